@@ -1,0 +1,101 @@
+//! API keys: who is calling, for which tenant, and what they may do.
+
+use std::fs;
+
+use axum::http::{HeaderMap, header::AUTHORIZATION};
+use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use super::{
+    codes::{self, Code},
+    routes::Verb,
+};
+use crate::settings::{self, Role, Settings};
+
+const DEFAULT_TENANT: &str = "default";
+const MIN_KEY_CHARS: usize = 16;
+
+pub struct Clients(Vec<Client>);
+
+struct Client {
+    /// Hashes have one length, so comparing them tells nothing of a key's.
+    key_hash: [u8; 32],
+    tenant: String,
+    role: Role,
+}
+
+impl Clients {
+    pub fn new(Settings { auth, server, .. }: &Settings) -> Result<Self, String> {
+        if auth.allow_anonymous && !auth.clients.is_empty() {
+            return Err("auth.allow_anonymous and auth.clients are both set; keep one of them".into());
+        }
+        if auth.clients.is_empty() && !auth.allow_anonymous && !server.listen.ip().to_canonical().is_loopback() {
+            return Err(format!(
+                "{} is reachable from other hosts, but no API key is set; set auth.clients.NAME.key, \
+                 or set auth.allow_anonymous (IDEMTOKEN__AUTH__ALLOW_ANONYMOUS=true) on a network that you trust",
+                server.listen
+            ));
+        }
+        let mut clients: Vec<Client> = Vec::new();
+        for (name, client) in &auth.clients {
+            let client = Client::new(client).map_err(|why| format!("auth.clients.{name} {why}"))?;
+            if clients.iter().any(|other| other.key_hash == client.key_hash) {
+                return Err(format!("auth.clients.{name} has the same key as another client"));
+            }
+            clients.push(client);
+        }
+        Ok(Self(clients))
+    }
+
+    /// Returns the caller's tenant.
+    pub fn admit(&self, headers: &HeaderMap, verb: Verb) -> Result<&str, Code> {
+        if self.0.is_empty() {
+            return Ok(DEFAULT_TENANT);
+        }
+        let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let (_, key) =
+            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(codes::UNAUTHORIZED)?;
+        let key_hash = hash(key.trim());
+        let known = self.0.iter().fold(None, |known, client| match client.key_hash.ct_eq(&key_hash).into() {
+            true => Some(client),
+            false => known,
+        });
+        match known {
+            None => Err(codes::UNAUTHORIZED),
+            Some(client) if client.role == Role::Issuer && verb != Verb::Issue => Err(codes::FORBIDDEN),
+            Some(client) => Ok(&client.tenant),
+        }
+    }
+}
+
+impl Client {
+    fn new(settings: &settings::Client) -> Result<Self, String> {
+        let key: SecretString = match (&settings.key, &settings.key_file) {
+            (Some(key), None) => key.clone(),
+            // The path is not quoted: it is where a key gets pasted by mistake.
+            (None, Some(file)) => {
+                fs::read_to_string(file).map_err(|why| format!("has a key_file that cannot be read: {why}"))?.into()
+            }
+            _ => return Err("needs either key or key_file, and not both".into()),
+        };
+        let key = key.expose_secret().trim_start_matches('\u{feff}').trim();
+        if key.len() < MIN_KEY_CHARS {
+            return Err(format!(
+                "has a key that is too short: it needs {MIN_KEY_CHARS} characters; make one with `openssl rand -hex 32`"
+            ));
+        }
+        if !key.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            return Err("has a key that no header can carry; use printable ASCII, on one line".into());
+        }
+        let tenant = settings.tenant.as_deref().map_or(DEFAULT_TENANT, str::trim);
+        if tenant.is_empty() {
+            return Err("has an empty tenant".into());
+        }
+        Ok(Self { key_hash: hash(key), tenant: tenant.into(), role: settings.role })
+    }
+}
+
+fn hash(key: &str) -> [u8; 32] {
+    Sha256::digest(key).into()
+}

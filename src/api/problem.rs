@@ -1,0 +1,125 @@
+//! Errors as RFC 9457 problem details. The field comments become descriptions in openapi.yaml.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use super::{
+    codes::{self, Code},
+    reply::{Reply, Time},
+};
+use crate::{ledger::Refusal, store::StoreError};
+
+/// Boxed, as it travels up through every `?`.
+pub struct Problem(Box<Details>);
+
+#[derive(Serialize, ToSchema)]
+pub struct Details {
+    /// The HTTP status.
+    status: u16,
+    /// The HTTP status in words.
+    title: &'static str,
+    /// Stable: branch on this. Treat a code that you do not know by its status.
+    code: &'static str,
+    /// What to do next, for a person.
+    #[schema(value_type = String)]
+    detail: Cow<'static, str>,
+    /// With `already_completed`: the first result, byte for byte.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value, required = false)]
+    result: Option<Box<RawValue>>,
+    /// With `already_granted`: when the holder was granted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = String, format = DateTime, required = false)]
+    granted_at: Option<Time>,
+    /// With `already_granted`: when the holder's lease ends, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = String, format = DateTime, required = false)]
+    lease_expires_at: Option<Time>,
+    /// With 500 and 503, if the call sent no attempt: the one made for it. Repeat the call with this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    attempt: Option<String>,
+    #[serde(skip)]
+    kind: Code,
+    /// For the log, where nothing else would tell the operator.
+    #[serde(skip)]
+    cause: Option<String>,
+}
+
+impl Problem {
+    pub fn invalid(detail: impl Into<Cow<'static, str>>) -> Self {
+        Self::from(codes::INVALID_REQUEST).saying(detail)
+    }
+
+    pub fn panicked() -> Self {
+        let mut problem = Self::from(codes::INTERNAL);
+        problem.0.cause = Some("the request's handler panicked".into());
+        problem
+    }
+
+    pub fn saying(mut self, detail: impl Into<Cow<'static, str>>) -> Self {
+        self.0.detail = detail.into();
+        self
+    }
+
+    /// Adds the attempt only where the outcome is unknown.
+    pub fn with_attempt(mut self, attempt: Option<&str>) -> Self {
+        self.0.attempt = attempt.filter(|_| self.0.kind.status.is_server_error()).map(Into::into);
+        self
+    }
+
+    pub fn cause(&self) -> Option<&str> {
+        self.0.cause.as_deref()
+    }
+}
+
+impl From<Code> for Problem {
+    fn from(kind: Code) -> Self {
+        Self(Box::new(Details {
+            status: kind.status.as_u16(),
+            title: kind.status.canonical_reason().unwrap_or_default(),
+            code: kind.name,
+            detail: kind.advice.into(),
+            result: None,
+            granted_at: None,
+            lease_expires_at: None,
+            attempt: None,
+            kind,
+            cause: None,
+        }))
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        let mut problem = Self::from(match refusal {
+            Refusal::TokenInvalid => codes::TOKEN_INVALID,
+            Refusal::AlreadyGranted { .. } => codes::ALREADY_GRANTED,
+            Refusal::AlreadyCompleted { .. } => codes::ALREADY_COMPLETED,
+            Refusal::Cancelled => codes::CANCELLED,
+            Refusal::NotHolder => codes::NOT_HOLDER,
+            Refusal::FingerprintMismatch => codes::FINGERPRINT_MISMATCH,
+            Refusal::Overloaded => codes::OVERLOADED,
+            Refusal::Store(_) => codes::STORE_UNAVAILABLE,
+        });
+        match refusal {
+            Refusal::AlreadyGranted { granted_at, lease_expires_at } => {
+                problem.0.granted_at = granted_at.map(Time);
+                problem.0.lease_expires_at = lease_expires_at.map(Time);
+            }
+            Refusal::AlreadyCompleted { result } => problem.0.result = result,
+            Refusal::Store(error @ StoreError::Unreadable) => problem.0.cause = Some(error.to_string()),
+            _ => {}
+        }
+        problem
+    }
+}
+
+impl From<Problem> for Reply {
+    fn from(Problem(details): Problem) -> Self {
+        Self::new(details.kind.status, details.code, &details)
+    }
+}

@@ -1,0 +1,161 @@
+//! The bodies of successful replies. Their comments become the descriptions in openapi.yaml.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use axum::http::StatusCode;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use crate::{
+    ledger::{Answer, Found, Record, Token},
+    store::Millis,
+};
+
+/// A reply that is ready to send.
+pub struct Reply {
+    pub status: StatusCode,
+    /// The state or the problem's code, for logs and metrics.
+    pub outcome: &'static str,
+    pub json: Vec<u8>,
+}
+
+impl Reply {
+    pub fn new(status: StatusCode, outcome: &'static str, body: &impl Serialize) -> Self {
+        let mut json = Vec::with_capacity(256);
+        serde_json::to_writer(&mut json, body).expect("replies have string keys and sane times");
+        Self { status, outcome, json }
+    }
+
+    pub fn state(state: &'static str) -> Self {
+        Self::new(StatusCode::OK, state, &Done { state })
+    }
+
+    pub fn issued(token: Token, expires_at: Millis) -> Self {
+        Self::new(StatusCode::CREATED, "issued", &Issued { token: token.to_text(), expires_at: Time(expires_at) })
+    }
+}
+
+impl From<Answer> for Reply {
+    fn from(answer: Answer) -> Self {
+        match answer {
+            Answer::Granted { grant, written_at } => {
+                let lease_expires_at = grant.lease_expires_at(written_at).map(Time);
+                let (attempt, fence, takeover) = (grant.attempt, grant.fence, grant.takeover);
+                Self::new(
+                    StatusCode::OK,
+                    "granted",
+                    &Granted { state: "granted", attempt, fence, takeover, lease_expires_at },
+                )
+            }
+            Answer::Completed => Self::state("completed"),
+            Answer::Released => Self::state("released"),
+            Answer::Cancelled => Self::state("cancelled"),
+            Answer::Status(found) => {
+                let status = Status::from(found);
+                Self::new(StatusCode::OK, status.state, &status)
+            }
+        }
+    }
+}
+
+pub struct Time(pub Millis);
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(&humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(self.0)))
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Issued {
+    /// 32 lower-case hex digits. Put it in the form.
+    token: String,
+    /// When the token lapses if it is not used.
+    #[schema(value_type = String, format = DateTime)]
+    expires_at: Time,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Granted {
+    /// Always `granted`.
+    state: &'static str,
+    /// Send it with complete or release.
+    attempt: String,
+    /// 1, then one more for each new holder.
+    fence: u64,
+    /// An earlier holder's lease lapsed, and it may have done the work: look before you act.
+    takeover: bool,
+    /// When another attempt may take over. Absent without a lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = String, format = DateTime, required = false)]
+    lease_expires_at: Option<Time>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Done {
+    /// The state that the call reached.
+    state: &'static str,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+pub struct Status {
+    /// `unknown`, `issued`, `granted`, `released`, `completed` or `cancelled`.
+    /// `unknown` does not mean "it never ran": records are kept only for the retention.
+    state: &'static str,
+    /// The last holder. Once sure that it is dead, complete or release with this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    attempt: Option<String>,
+    /// How many holders there have been.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    fence: Option<u64>,
+    /// Whether any holder was taken over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    takeover: Option<bool>,
+    /// When the last holder was first granted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = String, format = DateTime, required = false)]
+    granted_at: Option<Time>,
+    /// When the lease of a `granted` record ends, or ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = String, format = DateTime, required = false)]
+    lease_expires_at: Option<Time>,
+    /// When the state becomes `unknown`: an issued token's expiry, or the end of a record's retention.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = String, format = DateTime, required = false)]
+    expires_at: Option<Time>,
+    /// What complete sent, byte for byte.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value, required = false)]
+    result: Option<Box<RawValue>>,
+}
+
+impl From<Found> for Status {
+    fn from(found: Found) -> Self {
+        let bare =
+            |state, expires_at: Option<Millis>| Self { state, expires_at: expires_at.map(Time), ..Self::default() };
+        let stored = match found {
+            Found::Nothing => return bare("unknown", None),
+            Found::Issued { expires_at } => return bare("issued", Some(expires_at)),
+            Found::Record(stored) => stored,
+        };
+        let (state, lease_expires_at, grant) = match stored.record {
+            Record::Granted(grant) => ("granted", grant.lease_expires_at(stored.written_at), grant),
+            Record::Released(grant) => ("released", None, grant),
+            Record::Completed(grant) => ("completed", None, grant),
+            Record::Cancelled => return bare("cancelled", Some(stored.expires_at)),
+        };
+        Self {
+            attempt: Some(grant.attempt),
+            fence: Some(grant.fence),
+            takeover: Some(grant.takeover),
+            granted_at: grant.granted_at.map(Time),
+            lease_expires_at: lease_expires_at.map(Time),
+            result: stored.result,
+            ..bare(state, Some(stored.expires_at))
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What the binary can be asked to do. An error is one sentence for the operator.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use tokio::runtime;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use crate::{
+    api::{self, Clients},
+    server::Server,
+    settings::Settings,
+    store::{Store, StoreError},
+    telemetry::{self, Metrics},
+};
+
+pub fn serve(settings: Settings) -> Result<(), String> {
+    let clients = Clients::new(&settings)?;
+    telemetry::start_logging(&settings.log);
+    run(settings.server.threads, async {
+        let server = Server::bind(&settings)?;
+        let metrics = Arc::new(Metrics::new());
+        let store = Store::open(&settings, metrics.clone()).await?;
+        // A store that is merely away may come back, so only a refusal stops the start.
+        if let Err(StoreError::Refused(reason)) = store.probe().await {
+            return Err(reason);
+        }
+        info!(address = %server.address(), store = %store, "listening");
+
+        let draining = CancellationToken::new();
+        let app = api::App::new(settings, clients, store, metrics.clone(), draining.clone());
+        server.run(api::router(app), metrics, draining).await;
+        Ok(())
+    })?;
+    info!("stopped");
+    Ok(())
+}
+
+pub fn check(settings: &Settings) -> Result<(), String> {
+    Clients::new(settings)?;
+    run(1, async {
+        let store = Store::open(settings, Arc::new(Metrics::new())).await?;
+        println!("store: {store}");
+        let probed = store.probe().await;
+        for warning in store.warnings() {
+            println!("warning: {warning}");
+        }
+        probed.map_err(|error| error.to_string())?;
+        println!("ok: the settings are valid and the store takes writes");
+        Ok(())
+    })
+}
+
+/// For images without curl.
+pub fn healthcheck(settings: &Settings) -> Result<(), String> {
+    let mut address = settings.server.listen;
+    match address {
+        _ if !address.ip().is_unspecified() => {}
+        SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+    }
+    let patience = settings.store.timeout * 2;
+    let ask = || -> std::io::Result<String> {
+        let mut stream = TcpStream::connect_timeout(&address, patience)?;
+        stream.set_read_timeout(Some(patience))?;
+        stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n")?;
+        let mut status_line = String::new();
+        BufReader::new(stream).read_line(&mut status_line)?;
+        Ok(status_line)
+    };
+    match ask() {
+        Ok(line) if line.split(' ').nth(1) == Some("200") => Ok(()),
+        Ok(line) => Err(format!("{address} is not ready: {}", line.trim())),
+        Err(error) => Err(format!("{address} does not answer: {error}")),
+    }
+}
+
+/// Runs `work`, then drops every task, which closes the store.
+fn run(threads: usize, work: impl Future<Output = Result<(), String>>) -> Result<(), String> {
+    let threads = match threads {
+        // The other half is for the kernel's network work and for a store on the same machine.
+        0 => (thread::available_parallelism().map_or(1, usize::from) / 2).clamp(1, 8),
+        chosen => chosen,
+    };
+    let mut builder = match threads {
+        1 => runtime::Builder::new_current_thread(),
+        _ => runtime::Builder::new_multi_thread(),
+    };
+    let runtime = builder.worker_threads(threads).enable_all().build();
+    let runtime = runtime.map_err(|error| format!("cannot start {threads} threads: {error}"))?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_timeout(Duration::from_secs(2));
+    outcome
+}

@@ -1,0 +1,61 @@
+//! What a caller can ask of the ledger, and what it can be told.
+
+use serde_json::value::RawValue;
+
+use super::{Fingerprint, Grant, Stored};
+use crate::store::{Millis, StoreError};
+
+pub enum Call {
+    /// Consume for a token, claim for a key.
+    Grant(Claim),
+    Complete {
+        attempt: String,
+        result: Option<Box<RawValue>>,
+    },
+    Release {
+        attempt: String,
+    },
+    Cancel,
+    Status,
+}
+
+pub struct Claim {
+    pub attempt: String,
+    pub fingerprint: Option<Fingerprint>,
+    pub lease_seconds: Option<u32>,
+}
+
+pub enum Found {
+    Nothing,
+    Issued { expires_at: Millis },
+    Record(Stored),
+}
+
+pub enum Answer {
+    Granted { grant: Grant, written_at: Millis },
+    Completed,
+    Released,
+    Cancelled,
+    Status(Found),
+}
+
+/// A refusal changes nothing. After the last two, the outcome is unknown.
+pub enum Refusal {
+    TokenInvalid,
+    AlreadyGranted { granted_at: Option<Millis>, lease_expires_at: Option<Millis> },
+    AlreadyCompleted { result: Option<Box<RawValue>> },
+    Cancelled,
+    NotHolder,
+    FingerprintMismatch,
+    Overloaded,
+    Store(StoreError),
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Overloaded => Self::Overloaded,
+            other => Self::Store(other),
+        }
+    }
+}

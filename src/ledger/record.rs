@@ -1,0 +1,78 @@
+//! A record and its stored body: the postcard encoding of [`Record`], then the result, if any.
+//! The order of variants and fields is the format, and is frozen.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::Fingerprint;
+use crate::store::{Entry, Millis, Revision, StoreError};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Record {
+    Granted(Grant),
+    Released(Grant),
+    Completed(Grant),
+    Cancelled,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    /// First, so that a store can check the holder without parsing.
+    pub attempt: String,
+    pub fence: u64,
+    pub takeover: bool,
+    /// None until the record is rewritten: a new grant dates from the store's own stamp.
+    pub granted_at: Option<Millis>,
+    /// Runs from the store's stamp.
+    pub lease_seconds: Option<u32>,
+    pub fingerprint: Option<Fingerprint>,
+    /// Attempts that released or were taken over, oldest first.
+    pub retired: Vec<String>,
+}
+
+impl Grant {
+    pub fn lease(&self) -> Option<Millis> {
+        self.lease_seconds.map(|seconds| Millis::from(seconds) * 1000)
+    }
+
+    pub fn lease_expires_at(&self, written_at: Millis) -> Option<Millis> {
+        self.lease().map(|lease| written_at + lease)
+    }
+}
+
+impl Record {
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_extend(self, Vec::with_capacity(96)).expect("a Vec takes any record")
+    }
+
+    /// How the body of a record granted to `attempt` starts, and the edit that completes it.
+    pub fn completion(attempt: &str, result: Option<&RawValue>) -> (Vec<u8>, Vec<u8>) {
+        const GRANTED: u8 = 0;
+        const COMPLETED: u8 = 2;
+        let head = |variant| postcard::to_stdvec(&(variant, attempt)).expect("a Vec takes any text");
+        (head(GRANTED), [&head(COMPLETED), result.map_or("", RawValue::get).as_bytes()].concat())
+    }
+}
+
+/// A record as it was read, with what the store stamped on it.
+pub struct Stored {
+    pub record: Record,
+    pub result: Option<Box<RawValue>>,
+    pub revision: Revision,
+    pub written_at: Millis,
+    pub token_expires_at: Option<Millis>,
+    pub expires_at: Millis,
+}
+
+impl Stored {
+    pub fn decode(entry: Entry, expires_at: Millis) -> Result<Self, StoreError> {
+        let Entry { revision, written_at, token_expires_at, body } = entry;
+        let (mut record, rest) = postcard::take_from_bytes(&body).map_err(|_| StoreError::Unreadable)?;
+        if let Record::Granted(grant) | Record::Released(grant) | Record::Completed(grant) = &mut record {
+            grant.granted_at.get_or_insert(written_at);
+        }
+        let result = (!rest.is_empty()).then(|| serde_json::from_slice(rest));
+        let result = result.transpose().map_err(|_| StoreError::Unreadable)?;
+        Ok(Self { record, result, revision, written_at, token_expires_at, expires_at })
+    }
+}

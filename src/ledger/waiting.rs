@@ -1,0 +1,59 @@
+//! `wait_ms`. Waiters ask the store again, so they see what any instance did, on any store, and
+//! hold nothing of the store in between.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Answer, Refusal};
+use crate::telemetry::{Counted, Metrics};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// However many wait, no more than this stand in the store's queue ahead of another call.
+const MAX_POLLING: usize = 128;
+
+pub struct WaitingRoom {
+    seats: Semaphore,
+    turns: Semaphore,
+    metrics: Arc<Metrics>,
+    draining: CancellationToken,
+}
+
+impl WaitingRoom {
+    pub fn new(seats: u32, metrics: Arc<Metrics>, draining: CancellationToken) -> Self {
+        Self { seats: Semaphore::new(seats as usize), turns: Semaphore::new(MAX_POLLING), metrics, draining }
+    }
+
+    /// Repeats `ask` until the grant is no longer `held`, the time is up or the service stops.
+    pub async fn wait<Asked>(
+        &self,
+        mut held: Refusal,
+        wait: Duration,
+        ask: impl Fn() -> Asked,
+    ) -> Result<Answer, Refusal>
+    where
+        Asked: Future<Output = Result<Answer, Refusal>>,
+    {
+        let _seat = self.seats.try_acquire().map_err(|_| Refusal::Overloaded)?;
+        let _counted = Counted::new(&self.metrics.waiters);
+        let mut asked_at = Instant::now();
+        let deadline = asked_at + wait;
+        while asked_at < deadline {
+            let next_turn = async {
+                sleep_until(deadline.min(asked_at + POLL_INTERVAL)).await;
+                self.turns.acquire().await
+            };
+            let Some(_turn) = self.draining.run_until_cancelled(next_turn).await else { break };
+            asked_at = Instant::now();
+            match ask().await {
+                Err(still @ Refusal::AlreadyGranted { .. }) => held = still,
+                settled => return settled,
+            }
+        }
+        Err(held)
+    }
+}

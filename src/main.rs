@@ -1,0 +1,63 @@
+//! idemtoken: an HTTP service that lets any backend run an operation once.
+//!
+//! A request flows straight down and back, and imports run the same way:
+//!
+//! - [`server`] accepts, times and drains connections.
+//! - [`api`] turns HTTP into calls and answers into HTTP, and describes itself as OpenAPI.
+//! - [`ledger`] holds the rules, and runs them against a store.
+//! - [`store`] does guarded writes on Redis or SQLite, and knows nothing of the rules.
+//!
+//! [`settings`] and [`telemetry`] serve them all, and [`commands`] wires them together.
+
+mod api;
+mod commands;
+mod ledger;
+mod server;
+mod settings;
+mod store;
+mod telemetry;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+/// Lets any backend run an operation once. With no command, it serves.
+#[derive(Parser)]
+#[command(version, after_help = SETTINGS_HELP)]
+struct Cli {
+    /// A TOML file with the settings that differ from the defaults
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validate the settings and the store; fails where the service would refuse to serve
+    Check,
+    /// Succeed if the service on server.listen is ready
+    Healthcheck,
+}
+
+const SETTINGS_HELP: &str = "\
+Settings come from the defaults, then --config, then IDEMTOKEN__SECTION__KEY:
+  IDEMTOKEN__SERVER__LISTEN=127.0.0.1:8080
+  IDEMTOKEN__STORE__URL=sqlite:idemtoken.db    or redis://127.0.0.1:6379
+A running service documents its API at /docs.";
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = settings::load(cli.config.as_deref()).and_then(|settings| match cli.command {
+        None => commands::serve(settings),
+        Some(Command::Check) => commands::check(&settings),
+        Some(Command::Healthcheck) => commands::healthcheck(&settings),
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(sentence) => {
+            eprintln!("idemtoken: {sentence}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Serves one connection until it closes, goes quiet or is drained.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    http::{HeaderValue, Request, header::CONNECTION},
+};
+use futures_util::TryFutureExt;
+use hyper::{
+    body::Incoming,
+    server::conn::http1,
+    service::{Service as _, service_fn},
+};
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use tokio::{
+    io::{self, AsyncWriteExt},
+    net::TcpStream,
+    sync::OwnedSemaphorePermit,
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::pace::{Pace, Phase};
+use crate::{
+    api::{self, OverLimit},
+    settings::Limits,
+    telemetry::{Counted, Metrics},
+};
+
+/// Bounds a request's headers, and with them the memory of a connection.
+const MAX_BUFFER_BYTES: usize = 16 * 1024;
+const OVER_LIMIT_PATIENCE: Duration = Duration::from_secs(2);
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct Service {
+    router: TowerToHyperService<Router>,
+    limits: Limits,
+    metrics: Arc<Metrics>,
+    draining: CancellationToken,
+    closing: CancellationToken,
+}
+
+impl Service {
+    pub fn new(router: Router, limits: Limits, metrics: Arc<Metrics>, draining: CancellationToken) -> Self {
+        Self { router: TowerToHyperService::new(router), limits, metrics, draining, closing: CancellationToken::new() }
+    }
+
+    pub fn close_when_idle(&self) {
+        self.closing.cancel();
+    }
+
+    /// A connection without a `place` is past the limit, and gets one quick answer.
+    pub async fn serve(self: Arc<Self>, mut stream: TcpStream, place: Option<OwnedSemaphorePermit>) {
+        let _counted = Counted::new(&self.metrics.connections);
+        stream.set_nodelay(true).ok();
+        let pace = match place {
+            Some(_) => Pace::new(self.limits.header_timeout, self.limits.idle_timeout),
+            None => Pace::new(OVER_LIMIT_PATIENCE, OVER_LIMIT_PATIENCE),
+        };
+        let stalled = self.exchange(&mut stream, &pace, place.is_none()).await;
+
+        let farewell = async {
+            if stalled == Some(Phase::Headers) {
+                stream.write_all(&api::slow_headers_reply()).await?;
+            }
+            stream.shutdown().await?;
+            // Closing on unread bytes resets the connection, which can destroy a refusal on its way.
+            io::copy(&mut stream, &mut io::sink()).await
+        };
+        if stalled != Some(Phase::Idle) {
+            timeout(LINGER, farewell).await.ok();
+        }
+    }
+
+    /// Returns the phase in which the caller stalled, if it did.
+    async fn exchange(&self, stream: &mut TcpStream, pace: &Pace, over_limit: bool) -> Option<Phase> {
+        let answer = service_fn(|mut request: Request<Incoming>| {
+            pace.enter(Phase::Answering);
+            if over_limit {
+                request.extensions_mut().insert(OverLimit);
+            }
+            self.router.call(request).map_ok(move |mut response| {
+                pace.enter(Phase::Idle);
+                if over_limit || self.draining.is_cancelled() {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
+            })
+        });
+        let mut builder = http1::Builder::new();
+        builder.max_buf_size(MAX_BUFFER_BYTES).header_read_timeout(None);
+        let mut http = pin!(builder.serve_connection(TokioIo::new(pace.watch(stream)), answer));
+        tokio::select! {
+            biased;
+            _ = &mut http => return None,
+            phase = pace.stalled() => return Some(phase),
+            () = self.closing.cancelled() => {}
+        }
+        http.as_mut().graceful_shutdown();
+        http.await.ok();
+        None
+    }
+}

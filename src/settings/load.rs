@@ -1,0 +1,69 @@
+//! Layers the defaults, the file and the environment, and explains what is wrong without quoting values.
+
+use std::{env, path::Path};
+
+use config::{Config, ConfigError, Environment, File, FileFormat::Toml};
+
+use super::{Settings, spelling};
+
+const DEFAULTS: &str = include_str!("../../config/default.toml");
+const CONTAINER_DEFAULTS: &str = include_str!("../../config/container.toml");
+
+pub fn load(file: Option<&Path>) -> Result<Settings, String> {
+    let mut layers = Config::builder().add_source(File::from_str(DEFAULTS, Toml));
+    let defaults = layers.build_cloned().map_err(explain)?;
+    spelling::reject_near_misses(&defaults.cache, env::vars_os().map(|(name, _)| name))?;
+
+    if env::var_os("IDEMTOKEN_CONTAINER").is_some() {
+        layers = layers.add_source(File::from_str(CONTAINER_DEFAULTS, Toml));
+    }
+    if let Some(file) = file {
+        layers = layers.add_source(File::from(file).format(Toml));
+    }
+    let layers = layers.add_source(Environment::with_prefix("IDEMTOKEN").separator("__"));
+    let settings = layers.build().and_then(Config::try_deserialize).map_err(explain)?;
+    check_together(&settings)?;
+    Ok(settings)
+}
+
+fn check_together(Settings { fields, limits, .. }: &Settings) -> Result<(), String> {
+    let scope_length = fields.scope.default.chars().count() as u32;
+    for (name, default, least, max) in [
+        ("scope", scope_length, 1, fields.scope.max),
+        ("ttl_seconds", fields.ttl_seconds.default, 1, fields.ttl_seconds.max),
+        ("max_live", fields.max_live.default, 1, fields.max_live.max),
+        ("wait_ms", fields.wait_ms.default, 0, fields.wait_ms.max),
+    ] {
+        if !(least..=max).contains(&default) {
+            return Err(format!("fields.{name}.default must be within {least} and fields.{name}.max"));
+        }
+    }
+    // A completed result has to fit once as a request and once as a reply.
+    if limits.buffered_bytes / 2 < limits.body_bytes {
+        return Err("limits.buffered_bytes must be at least twice limits.body_bytes".into());
+    }
+    Ok(())
+}
+
+fn explain(error: ConfigError) -> String {
+    match error {
+        ConfigError::FileParse { uri, cause } => {
+            // The lines between the first and the last quote the file.
+            let text = cause.to_string();
+            let (place, reason) = (text.lines().next(), text.lines().last());
+            let file = uri.unwrap_or_default();
+            format!("{file}: {}: {}", place.unwrap_or_default(), reason.unwrap_or_default())
+        }
+        ConfigError::Type { key, expected, .. } => {
+            format!("setting {}: expected {expected}", key.unwrap_or_default())
+        }
+        ConfigError::At { error, key: Some(key), .. } => format!("setting {key}: {}", explain(*error)),
+        ConfigError::At { error, .. } => explain(*error),
+        ConfigError::Message(text) if text.starts_with("invalid ") => match text.rsplit_once(", expected ") {
+            Some((_, kind)) if !kind.starts_with("struct") => format!("expected {kind}"),
+            _ => "expected a section with settings in it, not a value".into(),
+        },
+        ConfigError::Message(text) => text.replace("unknown field", "unknown setting"),
+        other => other.to_string(),
+    }
+}

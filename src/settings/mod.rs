@@ -1,0 +1,161 @@
+//! The shape of the settings. Their meanings and defaults are in config/default.toml.
+
+mod load;
+mod spelling;
+mod values;
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
+
+use secrecy::SecretString;
+use serde::Deserialize;
+
+pub use load::load;
+use values::{address, duration, level, period, positive};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub server: Server,
+    pub store: Store,
+    pub records: Records,
+    pub fields: Fields,
+    pub limits: Limits,
+    pub auth: Auth,
+    pub log: Log,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Server {
+    #[serde(deserialize_with = "address")]
+    pub listen: SocketAddr,
+    pub threads: usize,
+    #[serde(deserialize_with = "duration")]
+    pub shutdown_delay: Duration,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Store {
+    pub url: SecretString,
+    #[serde(deserialize_with = "period")]
+    pub timeout: Duration,
+    pub min_replicas: u32,
+    pub require_durable: bool,
+    pub key_prefix: String,
+    pub ca_file: String,
+    pub sentinel_username: String,
+    pub sentinel_password: SecretString,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Records {
+    #[serde(deserialize_with = "period")]
+    retention: Duration,
+    #[serde(default)]
+    scopes: BTreeMap<String, Scope>,
+}
+
+impl Records {
+    pub fn retention(&self, scope: &str) -> Duration {
+        self.scopes.get(scope).map_or(self.retention, |scope| scope.retention)
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Scope {
+    #[serde(deserialize_with = "period")]
+    retention: Duration,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fields {
+    pub scope: Defaulted<String>,
+    pub subject: Bounded,
+    pub key: Bounded,
+    pub attempt: Bounded,
+    pub ttl_seconds: Defaulted<u32>,
+    pub max_live: Defaulted<u32>,
+    pub lease_seconds: Bounded,
+    pub wait_ms: Defaulted<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bounded {
+    #[serde(deserialize_with = "positive")]
+    pub max: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Defaulted<T> {
+    pub default: T,
+    pub max: u32,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    #[serde(deserialize_with = "positive")]
+    pub body_bytes: u32,
+    #[serde(deserialize_with = "positive")]
+    pub buffered_bytes: u32,
+    #[serde(deserialize_with = "positive")]
+    pub connections: u32,
+    #[serde(deserialize_with = "positive")]
+    pub waiters: u32,
+    #[serde(deserialize_with = "positive")]
+    pub queued: u32,
+    #[serde(deserialize_with = "period")]
+    pub header_timeout: Duration,
+    #[serde(deserialize_with = "period")]
+    pub body_timeout: Duration,
+    #[serde(deserialize_with = "period")]
+    pub idle_timeout: Duration,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Auth {
+    pub allow_anonymous: bool,
+    #[serde(default)]
+    pub clients: BTreeMap<String, Client>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Client {
+    pub key: Option<SecretString>,
+    pub key_file: Option<PathBuf>,
+    pub tenant: Option<String>,
+    #[serde(default)]
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Role {
+    #[default]
+    Full,
+    Issuer,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Log {
+    #[serde(deserialize_with = "level")]
+    pub level: tracing::Level,
+    pub format: LogFormat,
+    pub requests: bool,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub enum LogFormat {
+    Text,
+    Json,
+}

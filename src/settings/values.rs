@@ -1,0 +1,64 @@
+//! Reads single values. No error quotes the value, which may be a misplaced secret.
+
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
+
+use serde::{Deserialize, Deserializer, de::Error};
+
+use super::{LogFormat, Role};
+
+/// Keeps every sum of times far inside the 48 bits that are stored.
+const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
+
+pub fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    let parsed = humantime::parse_duration(String::deserialize(from)?.trim()).ok();
+    let expected = "expected a duration with its unit, such as \"10s\" or \"7d\", of at most 100 years";
+    parsed.filter(|time| *time <= LONGEST).ok_or_else(|| Error::custom(expected))
+}
+
+pub fn period<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    let time = Some(duration(from)?).filter(|time| time.as_millis() > 0);
+    time.ok_or_else(|| Error::custom("expected at least \"1ms\""))
+}
+
+pub fn positive<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    let number = u32::deserialize(from).ok().filter(|number| *number > 0);
+    number.ok_or_else(|| Error::custom("expected a whole number from 1 to 4294967295"))
+}
+
+pub fn address<'de, D: Deserializer<'de>>(from: D) -> Result<SocketAddr, D::Error> {
+    let found = String::deserialize(from)?.trim().to_socket_addrs().into_iter().flatten();
+    let preferred = found.min_by_key(SocketAddr::is_ipv6);
+    preferred.ok_or_else(|| Error::custom("expected an address and a port, such as \"127.0.0.1:8080\""))
+}
+
+pub fn level<'de, D: Deserializer<'de>>(from: D) -> Result<tracing::Level, D::Error> {
+    let parsed = String::deserialize(from)?.trim().parse();
+    parsed.map_err(|_| Error::custom("expected error, warn, info, debug or trace"))
+}
+
+impl TryFrom<String> for Role {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        match name.trim().to_lowercase().as_str() {
+            "full" => Ok(Self::Full),
+            "issuer" => Ok(Self::Issuer),
+            _ => Err("expected full or issuer"),
+        }
+    }
+}
+
+impl TryFrom<String> for LogFormat {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        match name.trim().to_lowercase().as_str() {
+            "text" => Ok(Self::Text),
+            "json" => Ok(Self::Json),
+            _ => Err("expected text or json"),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The store interface: what can be asked, and what comes back. Bodies are opaque here.
+
+/// Milliseconds: a length of time, or a time on the store's clock counted from 1970.
+pub type Millis = u64;
+
+/// Where a record lives. The tokens of one `owner` count against one cap.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Address {
+    pub owner: [u8; 16],
+    pub token: Option<[u8; 16]>,
+}
+
+pub struct Op {
+    pub address: Address,
+    pub action: Action,
+}
+
+/// Each action is atomic, and safe to run twice.
+pub enum Action {
+    /// Makes the address's token live, and drops the owner's oldest past `max_live`.
+    Issue {
+        ttl: Millis,
+        max_live: u32,
+    },
+    Read,
+    /// Writes the record if the guard holds. It is then kept for at least `keep`, and never for
+    /// less long than the record or the live token that it follows.
+    Write {
+        guard: Guard,
+        revision: Revision,
+        body: Vec<u8>,
+        keep: Millis,
+    },
+    /// A write that leaves nothing behind.
+    Probe,
+}
+
+/// Random, because a counter would repeat after an expiry or a failover.
+pub type Revision = [u8; 8];
+
+pub enum Guard {
+    /// There is no record.
+    Absent,
+    /// There is no record and the token is live. The write ends the token's life.
+    LiveToken,
+    Revision(Revision),
+    /// The body starts with these bytes. The new body is then an edit: its first as many bytes
+    /// replace them, and its rest is appended. `written_at` stays.
+    StartsWith(Vec<u8>),
+}
+
+impl Op {
+    pub fn size(&self) -> usize {
+        match &self.action {
+            Action::Write { body, .. } => body.len(),
+            _ => 0,
+        }
+    }
+}
+
+pub struct Reply {
+    pub now: Millis,
+    pub outcome: Outcome,
+}
+
+pub enum Outcome {
+    Applied {
+        pushed_out: u64,
+    },
+    /// What a read found, or what stood in the way of a write.
+    Found(Snapshot),
+}
+
+pub enum Snapshot {
+    Nothing,
+    LiveToken { expires_at: Millis },
+    Record { entry: super::Entry, expires_at: Millis },
+}
+
+/// After any of these, a write may or may not have happened.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// May pass by itself.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Needs an operator, so it also stops a start.
+    #[error("{0}")]
+    Refused(String),
+    #[error("a stored value is damaged or from a newer release; it was left as it is")]
+    Unreadable,
+    #[error("too many calls are queued for the store")]
+    Overloaded,
+}

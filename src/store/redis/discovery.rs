@@ -1,0 +1,122 @@
+//! Finds the primaries. A stale view costs only a 503: a node refuses what is not its own, and a
+//! deposed primary has no replicas to confirm its writes.
+
+use std::{collections::HashMap, ops::RangeInclusive, time::Duration};
+
+use deadpool_redis::{
+    Connection, Pool,
+    redis::{self, RedisResult, Value, from_redis_value_ref},
+};
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::{
+    dialer::Dialer,
+    failure::Failure,
+    keys::SLOTS,
+    url::{Endpoint, Topology},
+};
+use crate::store::StoreError;
+
+const PATIENCE: Duration = Duration::from_secs(1);
+const ALL_SLOTS: RangeInclusive<u16> = 0..=SLOTS - 1;
+
+pub type Shards<Primary = Endpoint> = Vec<(RangeInclusive<u16>, Primary)>;
+
+pub struct Discovery {
+    topology: Topology,
+    dialer: Dialer,
+    /// Whom to ask: the URL's addresses, then any Cluster nodes that they named.
+    sources: Vec<(Endpoint, Pool)>,
+    seed_count: usize,
+}
+
+impl Discovery {
+    pub fn new(topology: Topology, seeds: Vec<Endpoint>, dialer: Dialer) -> Self {
+        let sources: Vec<_> = seeds.into_iter().map(|seed| (seed.clone(), dialer.pool(&seed, 1))).collect();
+        Self { topology, dialer, seed_count: sources.len(), sources }
+    }
+
+    /// Asks all sources at once, so that a dead one hides nothing, and believes the newest epoch.
+    pub async fn shards(&mut self) -> Result<Shards, StoreError> {
+        let views = join_all(self.sources.iter().map(|(endpoint, pool)| async {
+            timeout(PATIENCE, self.ask(endpoint, pool)).await.unwrap_or_else(|_| Err(Failure::timed_out()))
+        }));
+        let newest = views.await.into_iter().max_by_key(|view| match view {
+            Ok(view) => (2, view.epoch),
+            Err(Failure::Final(_)) => (1, 0),
+            Err(_) => (0, 0),
+        });
+        let View { shards, nodes, .. } = newest.expect("a URL has at least one address")?;
+        let mut learnt: HashMap<_, _> = self.sources.drain(self.seed_count..).collect();
+        for node in nodes {
+            if self.sources.iter().all(|(known, _)| *known != node) {
+                let pool = learnt.remove(&node).unwrap_or_else(|| self.dialer.pool(&node, 1));
+                self.sources.push((node, pool));
+            }
+        }
+        Ok(shards)
+    }
+
+    async fn ask(&self, endpoint: &Endpoint, pool: &Pool) -> Result<View, Failure> {
+        if self.topology == Topology::Single {
+            return Ok(View { epoch: 0, shards: vec![(ALL_SLOTS, endpoint.clone())], nodes: Vec::new() });
+        }
+        let mut connection = pool.get().await?;
+        match &self.topology {
+            Topology::Sentinel { master } => ask_sentinel(&mut connection, master).await,
+            _ => ask_cluster(&mut connection, endpoint).await,
+        }
+    }
+}
+
+struct View {
+    epoch: u64,
+    shards: Shards,
+    /// Others that can be asked next time.
+    nodes: Vec<Endpoint>,
+}
+
+async fn ask_sentinel(sentinel: &mut Connection, master: &str) -> Result<View, Failure> {
+    let mut questions = redis::pipe();
+    questions.ignore_errors();
+    questions.cmd("SENTINEL").arg("MASTER").arg(master);
+    questions.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(master);
+    let (state, address): (RedisResult<HashMap<String, String>>, RedisResult<Option<_>>) =
+        questions.query_async(sentinel).await?;
+    let unknown = || StoreError::Refused(format!("no Sentinel knows a master named {master}; check store.url"));
+    let (host, port) = address?.ok_or_else(unknown)?;
+    let epoch = state.ok().and_then(|state| state.get("config-epoch")?.parse().ok()).unwrap_or(0);
+    Ok(View { epoch, shards: vec![(ALL_SLOTS, Endpoint { host, port })], nodes: Vec::new() })
+}
+
+/// Enough to find the Cluster when the URL's addresses are gone, and few to ask in a large one.
+const MAX_LEARNT_NODES: usize = 6;
+
+async fn ask_cluster(node: &mut Connection, asked: &Endpoint) -> Result<View, Failure> {
+    let mut questions = redis::pipe();
+    questions.ignore_errors().cmd("CLUSTER").arg("INFO").cmd("CLUSTER").arg("SLOTS");
+    let (info, ranges): (RedisResult<String>, RedisResult<Vec<Vec<Value>>>) = questions.query_async(node).await?;
+    if info.as_ref().is_err_and(|error| error.to_string().contains("cluster support disabled")) {
+        return Err(StoreError::Refused("this Redis is not a Cluster; use redis:// in store.url".into()).into());
+    }
+    let epoch = info?.lines().find_map(|line| line.strip_prefix("cluster_current_epoch:")?.parse().ok());
+    let mut view = View { epoch: epoch.unwrap_or(0), shards: Vec::new(), nodes: Vec::new() };
+    for range in ranges? {
+        let [Value::Int(first), Value::Int(last), nodes @ ..] = &range[..] else { continue };
+        let nodes: Vec<_> = nodes.iter().map_while(|node| cluster_endpoint(node, asked)).collect();
+        view.shards.extend(nodes.first().map(|primary| (*first as u16..=*last as u16, primary.clone())));
+        view.nodes.extend(nodes);
+    }
+    view.nodes.truncate(MAX_LEARNT_NODES);
+    if view.shards.is_empty() {
+        return Err(StoreError::Unavailable("Redis Cluster has no slots assigned".into()).into());
+    }
+    Ok(view)
+}
+
+fn cluster_endpoint(node: &Value, asked: &Endpoint) -> Option<Endpoint> {
+    let [host, Value::Int(port), ..] = node.as_sequence()? else { return None };
+    let host = from_redis_value_ref::<Option<String>>(host).ok()?.unwrap_or_default();
+    Some(Endpoint { host, port: *port as u16 }.or_host_of(asked))
+}

@@ -1,0 +1,34 @@
+//! Key names, and their Cluster slots. They are frozen: a changed name hides records, and hidden
+//! records are granted again.
+//!
+//! - `PREFIX{owner}`: a key's record, or the live tokens of a token's owner
+//! - `PREFIX{owner}token`: a token's record, in the same slot as the live tokens
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+
+use crate::store::Address;
+
+pub const SLOTS: u16 = 16_384;
+
+/// Writes the record's key into `key`, and returns the length of its `PREFIX{owner}` part.
+pub fn write_record_key(key: &mut Vec<u8>, prefix: &str, address: &Address) -> usize {
+    key.clear();
+    key.extend_from_slice(prefix.as_bytes());
+    key.push(b'{');
+    key.extend_from_slice(&text(&address.owner));
+    key.push(b'}');
+    let owner_part = key.len();
+    key.extend(address.token.iter().flat_map(text));
+    owner_part
+}
+
+pub fn slot(address: &Address) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(&text(&address.owner)) % SLOTS
+}
+
+/// Raw bytes could hold a brace, which would end the hash tag early.
+fn text(bytes: &[u8; 16]) -> [u8; 22] {
+    let mut text = [0; 22];
+    URL_SAFE_NO_PAD.encode_slice(bytes, &mut text).expect("16 bytes make 22 characters");
+    text
+}

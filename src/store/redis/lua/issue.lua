@@ -1,0 +1,25 @@
+-- Makes a token live.
+-- KEYS:    the token's record, the owner's live tokens
+-- ARGV:    token, then packed: ttl, max_live
+-- Returns: how many older tokens were pushed out
+local function issue(record_key, tokens_key, token, args, from)
+  local ttl, max_live = unpack('>I6I4', args, from)
+  -- A late second run must not bring a consumed token back.
+  if call('EXISTS', record_key) == 1 then return {} end
+
+  local tokens, kept, last_expiry = get(tokens_key), '', now + ttl
+  local others, pushed_out = 0, 0
+  for at = tokens and #tokens - LIVE_BYTES + 1 or 0, 2, -LIVE_BYTES do
+    local other, expires_at = unpack(LIVE, tokens, at)
+    if expires_at > now and other ~= token then
+      if others + 1 < max_live then
+        others, last_expiry = others + 1, math.max(last_expiry, expires_at)
+        kept = tokens:sub(at, at + LIVE_BYTES - 1) .. kept
+      else
+        pushed_out = pushed_out + 1
+      end
+    end
+  end
+  call('SET', tokens_key, VERSION .. kept .. pack(LIVE, token, now + ttl), 'PXAT', last_expiry)
+  return pushed_out
+end

@@ -1,0 +1,107 @@
+//! Reads `store.url`. No error quotes it, as it may hold a password.
+
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+
+const FORMS: &str = "store.url must start with sqlite:, redis://, rediss://, redis+sentinel://, \
+                     rediss+sentinel://, redis+cluster:// or rediss+cluster://";
+
+pub struct Url {
+    pub topology: Topology,
+    pub tls: bool,
+    pub endpoints: Vec<Endpoint>,
+    pub username: String,
+    pub password: String,
+    pub db: u16,
+    pub without_credentials: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Topology {
+    Single,
+    Sentinel { master: String },
+    Cluster,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Url {
+    pub fn parse(url: &str) -> Result<Self, &'static str> {
+        let (scheme, rest) = url.split_once("://").ok_or(FORMS)?;
+        let (credentials, place) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (username, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        let mut path = place.trim_end_matches('/').split('/');
+        let hosts = path.next().unwrap_or_default();
+
+        let (protocol, layout) = scheme.split_once('+').unwrap_or((scheme, ""));
+        let (topology, default_port) = match (protocol, layout) {
+            ("redis" | "rediss", "") => (Topology::Single, 6379),
+            ("redis" | "rediss", "cluster") => (Topology::Cluster, 6379),
+            ("redis" | "rediss", "sentinel") => {
+                let master =
+                    path.next().ok_or("store.url needs the master's name, as in redis+sentinel://h1:26379/MASTER")?;
+                (Topology::Sentinel { master: decode(master)? }, 26379)
+            }
+            _ => return Err(FORMS),
+        };
+        let endpoints =
+            hosts.split(',').map(|host| Endpoint::parse(host.trim(), default_port).filter(|at| !at.host.is_empty()));
+        let endpoints: Vec<_> = endpoints.collect::<Option<_>>().ok_or("store.url has a bad host or port")?;
+        let db = path.next().map_or(Ok(0), str::parse).ok().filter(|_| path.next().is_none());
+        let db = db.ok_or("store.url may end only in a database number")?;
+        match topology {
+            Topology::Single if endpoints.len() > 1 => {
+                Err("store.url with several hosts needs redis+sentinel:// or redis+cluster://")
+            }
+            Topology::Cluster if db > 0 => Err("store.url names a database, but a Cluster has only database 0"),
+            _ if password.is_empty() && !username.is_empty() => {
+                Err("store.url has a user but no password; write user:password@, or :password@ for the default user")
+            }
+            _ => Ok(Self {
+                topology,
+                tls: protocol == "rediss",
+                endpoints,
+                username: decode(username)?,
+                password: decode(password)?,
+                db,
+                without_credentials: format!("{scheme}://{place}"),
+            }),
+        }
+    }
+}
+
+fn decode(part: &str) -> Result<String, &'static str> {
+    Ok(percent_decode_str(part).decode_utf8().map_err(|_| "store.url has a bad % escape")?.into())
+}
+
+impl Endpoint {
+    /// Takes IPv6 addresses in brackets, as URLs have them, or bare with a port, as Redis sends them.
+    pub fn parse(text: &str, default_port: u16) -> Option<Self> {
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok()?),
+            _ => (text, default_port),
+        };
+        let host = host.trim_matches(['[', ']']);
+        let is_host = host.chars().all(|char| char.is_alphanumeric() || ".-_:".contains(char));
+        is_host.then(|| Self { host: host.into(), port })
+    }
+
+    /// A Cluster node leaves a host empty to say "the one that you reached me on".
+    pub fn or_host_of(mut self, asked: &Self) -> Self {
+        if self.host.is_empty() {
+            self.host.clone_from(&asked.host);
+        }
+        self
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}", self.host, self.port)
+    }
+}

@@ -1,0 +1,111 @@
+//! The embedded store: one thread owns the file, and commits each batch with one fsync.
+
+mod file;
+mod tables;
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::{self, Path, PathBuf},
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+};
+
+use flume::RecvTimeoutError;
+use rusqlite::{Connection, TransactionBehavior};
+
+use self::tables::Tables;
+use super::{
+    Millis, Op, Outcome, Reply, Snapshot, StoreError,
+    queue::{self, Inbox, Job, MAX_BATCH_BYTES, Queue},
+};
+use crate::settings::Settings;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+type Answer = Result<Reply, StoreError>;
+
+pub struct Sqlite {
+    path: PathBuf,
+    // Dropped in this order: the queue's end stops the worker, which is then waited for.
+    queue: Queue<(), Answer>,
+    _worker: Joined,
+}
+
+impl Sqlite {
+    pub fn open(location: &str, settings: &Settings) -> Result<Self, String> {
+        if settings.store.min_replicas > 0 {
+            return Err("store.min_replicas needs Redis, but store.url names a SQLite file".into());
+        }
+        let location = location.strip_prefix("//").unwrap_or(location);
+        let path = path::absolute(location).ok().filter(|_| location != ":memory:");
+        let path = path.ok_or("store.url needs a file, as in sqlite:idemtoken.db")?;
+        let db = file::open(&path).map_err(|why| format!("cannot use {} as the store: {why}", path.display()))?;
+        let (queue, inbox) = Queue::new(settings.limits.queued);
+        let worker = thread::spawn(move || work(db, &inbox));
+        Ok(Self { path, queue, _worker: Joined(Some(worker)) })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub async fn run(&self, op: &Arc<Op>) -> Answer {
+        self.queue.submit(op, ()).await?
+    }
+}
+
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        self.0.take().map(JoinHandle::join);
+    }
+}
+
+fn work(mut db: Connection, inbox: &Inbox<(), Answer>) {
+    let mut next_sweep = Instant::now();
+    loop {
+        let mut jobs = match inbox.recv_deadline(next_sweep) {
+            Ok(first) => queue::batch(first, inbox),
+            Err(RecvTimeoutError::Timeout) => Vec::new(),
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+        while !jobs.is_empty() {
+            let Ok(committed) = catch_unwind(AssertUnwindSafe(|| commit(&mut db, &jobs))) else { break };
+            let answers = committed.unwrap_or_else(|error| {
+                let error = StoreError::Unavailable(format!("SQLite failed: {error}"));
+                jobs.iter().map(|_| Err(error.clone())).collect()
+            });
+            queue::answer(&mut jobs, answers);
+        }
+        // A sweep that left rows behind goes on after the next batch. One that fails can wait,
+        // as every read filters by expiry.
+        if Instant::now() >= next_sweep && !(Tables { db: &db, now: now() }).sweep().unwrap_or(false) {
+            next_sweep = Instant::now() + SWEEP_INTERVAL;
+        }
+    }
+}
+
+fn commit(db: &mut Connection, jobs: &[Job<(), Answer>]) -> rusqlite::Result<Vec<Answer>> {
+    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let tables = Tables { db: &transaction, now: now() };
+    let mut answers = Vec::with_capacity(jobs.len());
+    let mut bytes_read = 0;
+    for job in jobs {
+        let outcome = tables.apply(&job.op)?;
+        if let Ok(Outcome::Found(Snapshot::Record { entry, .. })) = &outcome {
+            bytes_read += entry.body.len();
+        }
+        answers.push(outcome.map(|outcome| Reply { now: tables.now, outcome }));
+        if bytes_read >= MAX_BATCH_BYTES {
+            break;
+        }
+    }
+    transaction.commit()?;
+    Ok(answers)
+}
+
+fn now() -> Millis {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as Millis
+}

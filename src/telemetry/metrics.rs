@@ -1,0 +1,86 @@
+//! Every label is a `&'static str`, so none can take a caller's text.
+
+use std::time::Duration;
+
+use prometheus_client::{
+    encoding::text,
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::{Metric, Registry},
+};
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+pub struct Metrics {
+    registry: Registry,
+    calls: Family<Labels<2>, Counter>,
+    request_seconds: Family<Labels<1>, Histogram>,
+    pub store_seconds: Histogram,
+    pub store_up: Gauge,
+    store_risks: Family<Labels<1>, Gauge>,
+    pub takeovers: Counter,
+    pub tokens_pushed_out: Counter,
+    pub waiters: Gauge,
+    pub connections: Gauge,
+}
+
+impl Metrics {
+    pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("idemtoken");
+        let all = &mut registry;
+        let by_route = Family::new_with_constructor(latency as fn() -> Histogram);
+        Self {
+            calls: add(all, "calls", "Calls by route and outcome", Family::default()),
+            request_seconds: add(all, "request_duration_seconds", "Time to answer, waits included", by_route),
+            store_seconds: add(all, "store_duration_seconds", "Time of a store call, queue included", latency()),
+            store_up: add(all, "store_up", "1 if the last store call worked", Gauge::default()),
+            store_risks: add(all, "store_risk", "Redis primaries with this risk", Family::default()),
+            takeovers: add(all, "takeovers", "Grants taken over after a lease lapsed", Counter::default()),
+            tokens_pushed_out: add(all, "tokens_pushed_out", "Tokens dropped by max_live", Counter::default()),
+            waiters: add(all, "waiters", "Calls waiting because of wait_ms", Gauge::default()),
+            connections: add(all, "connections", "Open HTTP connections", Gauge::default()),
+            registry,
+        }
+    }
+
+    pub fn answered(&self, route: &'static str, outcome: &'static str, took: Duration) {
+        self.calls.get_or_create(&[("route", route), ("outcome", outcome)]).inc();
+        self.request_seconds.get_or_create(&[("route", route)]).observe(took.as_secs_f64());
+    }
+
+    pub fn store_risk(&self, risk: &'static str) -> Gauge {
+        self.store_risks.get_or_create(&[("risk", risk)]).clone()
+    }
+
+    pub fn render(&self) -> String {
+        let mut page = String::new();
+        text::encode(&mut page, &self.registry).expect("a String takes any write");
+        page
+    }
+}
+
+/// Adds one to a gauge for as long as it lives.
+pub struct Counted(Gauge);
+
+impl Counted {
+    pub fn new(gauge: &Gauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn latency() -> Histogram {
+    Histogram::new([0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0])
+}

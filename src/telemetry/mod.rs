@@ -1,0 +1,28 @@
+//! Logs and metrics. Neither ever holds a secret, a token, a key, a subject or a result.
+
+mod metrics;
+
+use std::{io, panic};
+
+use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+
+pub use metrics::{Counted, Metrics};
+
+use crate::settings::{Log, LogFormat};
+
+pub fn start_logging(log: &Log) {
+    // A closed or full log pipe must not take requests down with it.
+    let lines = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    let lines = match log.format {
+        LogFormat::Text => lines.with_ansi(false).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    // Libraries are left out, as their verbose levels print what is sent and received.
+    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), log.level);
+    tracing_subscriber::registry().with(lines).with(own).init();
+
+    // A panic's message may quote the text that caused it, so only its place is logged.
+    panic::set_hook(Box::new(|panic| {
+        tracing::error!(place = panic.location().map(ToString::to_string), "panic");
+    }));
+}
