@@ -19,9 +19,15 @@ pub type Inbox<Note, Answer> = flume::Receiver<Waiting<Note, Answer>>;
 pub type Waiting<Note, Answer> = (Weak<Op>, Note, oneshot::Sender<Answer>);
 
 pub struct Job<Note, Answer> {
-    pub op: Arc<Op>,
+    op: Arc<Op>,
     pub note: Note,
     caller: oneshot::Sender<Answer>,
+}
+
+impl<Note, Answer> Job<Note, Answer> {
+    pub fn op(&self) -> &Op {
+        &self.op
+    }
 }
 
 impl<Note, Answer> Queue<Note, Answer> {

@@ -84,10 +84,10 @@ impl Redis {
         &self.name
     }
 
-    /// Every op is safe to run twice. The caller's deadline ends the loop.
+    /// Follows a Cluster's redirects. The caller's deadline ends the loop.
     pub async fn run(&self, op: &Arc<Op>) -> Result<Reply, StoreError> {
         let slot = keys::slot(&op.address);
-        let (mut redirect, mut reconnected) = (None, false);
+        let mut redirect = None;
         loop {
             let was_redirected = redirect.is_some();
             let (node, asking) = match redirect.take() {
@@ -105,7 +105,6 @@ impl Redis {
                     redirect = to.map(|to| (self.routes.at(&to), asking));
                 }
                 Err(Failure::Migrating) => sleep(MIGRATION_PAUSE).await,
-                Err(Failure::Reconnect(_)) if !reconnected => reconnected = true,
                 Err(failure) => return Err(failure.into()),
             }
         }

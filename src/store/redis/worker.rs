@@ -48,12 +48,11 @@ pub async fn work(primary: Arc<Primary>, inbox: Inbox<Asking, Answer>) {
             },
         };
         while !jobs.is_empty() {
-            let sent = timeout(patience, AssertUnwindSafe(worker.send(&jobs)).catch_unwind()).await;
-            let sent = sent.ok().and_then(Result::ok).unwrap_or_else(|| Err(Failure::timed_out()));
-            let answers = sent.unwrap_or_else(|failure| jobs.iter().map(|_| Err(failure.clone())).collect());
-            if answers.iter().any(|answer| matches!(answer, Err(Failure::Reconnect(_)))) {
+            let answers = timeout(patience, AssertUnwindSafe(worker.send_or_resend(&jobs)).catch_unwind()).await;
+            let answers = answers.ok().and_then(Result::ok).unwrap_or_else(|| {
                 worker.hang_up();
-            }
+                all_failed(&jobs, &Failure::timed_out())
+            });
             queue::answer(&mut jobs, answers);
         }
     }
@@ -98,6 +97,19 @@ impl Worker {
         Ok(())
     }
 
+    /// Every op is safe to run twice, so a connection that went stale need cost no call.
+    async fn send_or_resend(&mut self, jobs: &[Job]) -> Vec<Answer> {
+        let mut answers = Vec::new();
+        for _ in 0..2 {
+            answers = self.send(jobs).await.unwrap_or_else(|failure| all_failed(jobs, &failure));
+            if !answers.iter().any(|answer| matches!(answer, Err(Failure::Reconnect(_)))) {
+                break;
+            }
+            self.hang_up();
+        }
+        answers
+    }
+
     /// One round trip, with one WAIT. Answers at least the first job.
     async fn send(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, Failure> {
         let connection = loop {
@@ -116,7 +128,7 @@ impl Worker {
             if call[0].note.0 {
                 pipeline.cmd("ASKING");
             }
-            pipeline.add_command(script::call(call.iter().map(job_op), &settings.key_prefix, waits));
+            pipeline.add_command(script::call(call.iter().map(Job::op), &settings.key_prefix, waits));
         }
         if waits {
             // Zero would wait for ever.
@@ -135,8 +147,8 @@ impl Worker {
     }
 }
 
-fn job_op(job: &Job) -> &crate::store::Op {
-    &job.op
+fn all_failed(jobs: &[Job], failure: &Failure) -> Vec<Answer> {
+    jobs.iter().map(|_| Err(failure.clone())).collect()
 }
 
 fn confirmation(wait_reply: Option<Value>, wanted: u32) -> Result<(), Failure> {

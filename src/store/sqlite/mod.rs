@@ -4,6 +4,7 @@ mod file;
 mod tables;
 
 use std::{
+    convert::Infallible,
     panic::{AssertUnwindSafe, catch_unwind},
     path::{self, Path, PathBuf},
     sync::Arc,
@@ -23,12 +24,17 @@ use crate::settings::Settings;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Answers larger than this in all are taken by their callers before more are read.
+const MAX_UNTAKEN_BYTES: usize = 64 * 1024;
+
 type Answer = Result<Reply, StoreError>;
+/// Dropped by the caller as it takes its answer.
+type Receipt = Option<flume::Sender<Infallible>>;
 
 pub struct Sqlite {
     path: PathBuf,
     // Dropped in this order: the queue's end stops the worker, which is then waited for.
-    queue: Queue<(), Answer>,
+    queue: Queue<(), (Answer, Receipt)>,
     _worker: Joined,
 }
 
@@ -51,7 +57,7 @@ impl Sqlite {
     }
 
     pub async fn run(&self, op: &Arc<Op>) -> Answer {
-        self.queue.submit(op, ()).await?
+        self.queue.submit(op, ()).await?.0
     }
 }
 
@@ -63,7 +69,7 @@ impl Drop for Joined {
     }
 }
 
-fn work(mut db: Connection, inbox: &Inbox<(), Answer>) {
+fn work(mut db: Connection, inbox: &Inbox<(), (Answer, Receipt)>) {
     let mut next_sweep = Instant::now();
     loop {
         let mut jobs = match inbox.recv_deadline(next_sweep) {
@@ -77,7 +83,10 @@ fn work(mut db: Connection, inbox: &Inbox<(), Answer>) {
                 let error = StoreError::Unavailable(format!("SQLite failed: {error}"));
                 jobs.iter().map(|_| Err(error.clone())).collect()
             });
-            queue::answer(&mut jobs, answers);
+            let is_large = answers.iter().map(size).sum::<usize>() > MAX_UNTAKEN_BYTES;
+            let (receipt, all_taken) = is_large.then(flume::unbounded).unzip();
+            queue::answer(&mut jobs, answers.into_iter().map(move |answer| (answer, receipt.clone())).collect());
+            all_taken.map(|receipts| receipts.recv());
         }
         // A sweep that left rows behind goes on after the next batch. One that fails can wait,
         // as every read filters by expiry.
@@ -87,23 +96,28 @@ fn work(mut db: Connection, inbox: &Inbox<(), Answer>) {
     }
 }
 
-fn commit(db: &mut Connection, jobs: &[Job<(), Answer>]) -> rusqlite::Result<Vec<Answer>> {
+fn commit(db: &mut Connection, jobs: &[Job<(), (Answer, Receipt)>]) -> rusqlite::Result<Vec<Answer>> {
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let tables = Tables { db: &transaction, now: now() };
     let mut answers = Vec::with_capacity(jobs.len());
     let mut bytes_read = 0;
     for job in jobs {
-        let outcome = tables.apply(&job.op)?;
-        if let Ok(Outcome::Found(Snapshot::Record { entry, .. })) = &outcome {
-            bytes_read += entry.body.len();
-        }
-        answers.push(outcome.map(|outcome| Reply { now: tables.now, outcome }));
+        let answer = tables.apply(job.op())?.map(|outcome| Reply { now: tables.now, outcome });
+        bytes_read += size(&answer);
+        answers.push(answer);
         if bytes_read >= MAX_BATCH_BYTES {
             break;
         }
     }
     transaction.commit()?;
     Ok(answers)
+}
+
+fn size(answer: &Answer) -> usize {
+    match answer {
+        Ok(Reply { outcome: Outcome::Found(Snapshot::Record { entry, .. }), .. }) => entry.body.len(),
+        _ => 0,
+    }
 }
 
 fn now() -> Millis {
