@@ -1,0 +1,99 @@
+use std::ops::Range;
+
+use deadpool_redis::redis::Value;
+
+use super::{DURABLE, Redis, free_port, wait_until};
+
+/// Three primaries, each with `replicas` replicas.
+pub struct Cluster {
+    pub nodes: Vec<Redis>,
+    replicas: usize,
+}
+
+impl Cluster {
+    pub fn start(replicas: usize) -> Self {
+        let buses: Vec<_> = (0..3 + 3 * replicas).map(|_| free_port()).collect();
+        let config = "cluster-enabled yes\ncluster-node-timeout 1500\ncluster-allow-replica-migration no\n\
+                      cluster-replica-validity-factor 0";
+        let nodes: Vec<_> =
+            buses.iter().map(|bus| Redis::start(&format!("{DURABLE}\n{config}\ncluster-port {bus}"))).collect();
+        for (index, slots) in ["0 5460", "5461 10922", "10923 16383"].iter().enumerate() {
+            nodes[index].run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
+            nodes[index].run(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+        }
+        for (index, node) in nodes.iter().enumerate() {
+            for other in 0..index {
+                node.run(&format!("CLUSTER MEET 127.0.0.1 {} {}", nodes[other].port, buses[other]));
+            }
+        }
+        for (index, replica) in nodes.iter().enumerate().skip(3) {
+            let primary = id(&nodes[index % 3]);
+            wait_until("the replica knows its primary", || {
+                replica.try_query::<()>(&["CLUSTER", "REPLICATE", &primary]).is_ok()
+            });
+        }
+        let cluster = Self { nodes, replicas };
+        cluster.settle();
+        cluster
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis+cluster://127.0.0.1:{},127.0.0.1:{}", self.nodes[0].port, self.nodes[1].port)
+    }
+
+    pub fn settle(&self) {
+        wait_until("the Cluster settles", || {
+            self.nodes.iter().all(|node| {
+                let ask = |what| node.try_query::<String>(&["CLUSTER", what]).unwrap_or_default();
+                let view = ask("NODES");
+                node.is_settled(self.replicas)
+                    && ask("INFO").contains("cluster_state:ok")
+                    && !view.contains("fail")
+                    && view.matches("slave").count() == 3 * self.replicas
+            })
+        });
+    }
+
+    pub fn primaries(&self) -> Vec<usize> {
+        (0..self.nodes.len()).filter(|index| self.nodes[*index].info("role") == "master").collect()
+    }
+
+    pub fn replica_of(&self, primary: usize) -> usize {
+        let port = self.nodes[primary].port.to_string();
+        self.nodes.iter().position(|node| node.info("master_port") == port).expect("a replica")
+    }
+
+    pub fn owner(&self, slot: u16) -> &Redis {
+        let owns = |node: &&Redis| {
+            let view: String = node.query("CLUSTER NODES");
+            let mine = view.lines().find(|line| line.contains("myself,master")).unwrap_or_default();
+            mine.split(' ').skip(8).any(|range| {
+                let (first, last) = range.split_once('-').unwrap_or((range, range));
+                first.parse().is_ok_and(|first| (first..=last.parse().unwrap()).contains(&slot))
+            })
+        };
+        self.nodes.iter().find(owns).expect("an owner")
+    }
+
+    /// Moves each slot to another primary, calling `halfway` once its keys have gone over.
+    pub fn reshard(&self, slots: Range<u16>, mut halfway: impl FnMut()) {
+        let primaries: Vec<_> = self.primaries().into_iter().map(|index| &self.nodes[index]).collect();
+        for slot in slots {
+            let from = self.owner(slot);
+            let to = primaries.iter().find(|node| node.port != from.port).unwrap();
+            to.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
+            from.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
+            while let keys @ [_, ..] = &from.query::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 100"))[..] {
+                from.query::<Value>(&format!("MIGRATE 127.0.0.1 {}  0 10000 KEYS {}", to.port, keys.join(" ")));
+            }
+            halfway();
+            for node in [to, &from].into_iter().chain(&primaries) {
+                node.run(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to)));
+            }
+        }
+    }
+}
+
+fn id(node: &Redis) -> String {
+    node.query("CLUSTER MYID")
+}

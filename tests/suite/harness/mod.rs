@@ -1,0 +1,80 @@
+//! Starts services, Redis servers and proxies on loopback, and ends them when they are dropped.
+
+mod cluster;
+mod http;
+mod process;
+mod proxy;
+mod redis;
+mod sentinel;
+mod service;
+
+use std::time::{Duration, Instant};
+
+pub use serde_json::{Value, json};
+
+pub use self::{
+    cluster::Cluster,
+    http::{Api, Operation, Raw, Reply},
+    process::free_port,
+    proxy::{Mode, Proxy},
+    redis::{DURABLE, Redis},
+    sentinel::Sentinels,
+    service::{Service, Setup, Store},
+};
+
+/// Far longer than anything takes: it only keeps a broken test from hanging.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Makes two tests of each `async fn name(store: Store)`, one for each store.
+macro_rules! on_both_stores {
+    ($(async fn $name:ident($store:ident: Store) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            async fn case($store: Store) $body
+
+            #[tokio::test]
+            async fn on_sqlite() {
+                case(Store::sqlite()).await;
+            }
+
+            #[tokio::test]
+            async fn on_redis() {
+                case(Store::redis()).await;
+            }
+        }
+    )*};
+}
+
+pub async fn pause(millis: u64) {
+    tokio::time::sleep(Duration::from_millis(millis)).await;
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(15));
+    }
+}
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let started = Instant::now();
+    while !holds().await {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        pause(25).await;
+    }
+}
+
+/// A time from a reply, in milliseconds since 1970.
+pub fn millis(time: &Value) -> i64 {
+    let text = time.as_str().expect("a time");
+    assert_eq!(text.len(), "2027-01-15T08:00:00.000Z".len(), "{text}");
+    humantime::parse_rfc3339(text).unwrap().duration_since(std::time::UNIX_EPOCH).unwrap().as_millis() as i64
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in: {text}");
+}

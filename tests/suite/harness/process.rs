@@ -1,0 +1,74 @@
+use std::{
+    fs::{self, File},
+    net::TcpListener,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::Mutex,
+};
+
+use super::wait_until;
+
+/// A child with its output in a file. Dropping it is kill -9.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn start(mut command: Command, log: &Path) -> Self {
+        let output = File::create(log).unwrap();
+        let child = command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).spawn();
+        let child = child.unwrap_or_else(|why| panic!("cannot run {command:?}: {why}; scripts/test installs Redis"));
+        Self { child, log: log.into() }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into()
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())]).status().unwrap().success());
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_until("the process ends", || self.has_ended());
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// A port that stays ours while its server is down: it is below the range that the system hands
+/// out, and other test runs use another block.
+pub fn free_port() -> u16 {
+    const BLOCK: u16 = 100;
+    static PORTS: Mutex<(std::ops::Range<u16>, Vec<TcpListener>)> = Mutex::new((0..0, Vec::new()));
+    let (ports, claims) = &mut *PORTS.lock().unwrap();
+    loop {
+        if let Some(port) = ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()) {
+            return port;
+        }
+        let mut blocks = (21_000..32_000).step_by(BLOCK.into());
+        let claim = blocks.find_map(|first| TcpListener::bind(("127.0.0.1", first)).ok()).expect("a free block");
+        let first = claim.local_addr().unwrap().port();
+        *ports = first + 1..first + BLOCK;
+        claims.push(claim);
+    }
+}

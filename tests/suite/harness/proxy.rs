@@ -1,0 +1,96 @@
+use std::{
+    io::{Read, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::{Arc, Mutex},
+    thread,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Pass,
+    /// Redis runs each script, and the connection breaks in place of its reply.
+    DropReplies,
+    /// The version in INFO reads as 6.
+    FeignRedis6,
+}
+
+struct State {
+    mode: Mode,
+    /// What was sent to Redis with a script call in it, a round trip each.
+    script_trips: Vec<Vec<u8>>,
+}
+
+/// Stands between the service and one Redis.
+pub struct Proxy {
+    port: u16,
+    state: Arc<Mutex<State>>,
+}
+
+impl Proxy {
+    pub fn start(redis_port: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let state = Arc::new(Mutex::new(State { mode: Mode::Pass, script_trips: Vec::new() }));
+        let alive = Arc::downgrade(&state);
+        thread::spawn(move || {
+            for service in listener.incoming().flatten() {
+                let Some(state) = alive.upgrade() else { return };
+                if let Ok(redis) = TcpStream::connect(("127.0.0.1", redis_port)) {
+                    relay(service, redis, state);
+                }
+            }
+        });
+        Self { port, state }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn set(&self, mode: Mode) {
+        self.state.lock().unwrap().mode = mode;
+    }
+
+    pub fn take_script_trips(&self) -> Vec<Vec<u8>> {
+        std::mem::take(&mut self.state.lock().unwrap().script_trips)
+    }
+}
+
+fn relay(service: TcpStream, redis: TcpStream, state: Arc<Mutex<State>>) {
+    let doomed = Arc::new(Mutex::new(false));
+    let (sent_state, sent_doom) = (state.clone(), doomed.clone());
+    pump(service.try_clone().unwrap(), redis.try_clone().unwrap(), move |sent| {
+        let mut state = sent_state.lock().unwrap();
+        if position(sent, b"EVALSHA").is_some() {
+            *sent_doom.lock().unwrap() |= state.mode == Mode::DropReplies;
+            if state.script_trips.len() < 1000 {
+                state.script_trips.push(sent.to_vec());
+            }
+        }
+        true
+    });
+    pump(redis, service, move |reply| {
+        let label = b"redis_version:";
+        if let Some(at) = position(reply, label).filter(|_| state.lock().unwrap().mode == Mode::FeignRedis6) {
+            reply[at + label.len()] = b'6';
+        }
+        !*doomed.lock().unwrap()
+    });
+}
+
+fn pump(mut from: TcpStream, mut to: TcpStream, mut passes: impl FnMut(&mut [u8]) -> bool + Send + 'static) {
+    to.set_nodelay(true).ok();
+    thread::spawn(move || {
+        let mut buffer = vec![0; 64 * 1024];
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            if !passes(&mut buffer[..count]) || to.write_all(&buffer[..count]).is_err() {
+                break;
+            }
+        }
+        to.shutdown(Shutdown::Both).ok();
+    });
+}
+
+fn position(bytes: &[u8], part: &[u8]) -> Option<usize> {
+    bytes.windows(part.len()).position(|window| window == part)
+}

@@ -1,0 +1,95 @@
+use std::{env, fs, net::TcpStream, process::Command, time::Duration};
+
+use deadpool_redis::redis::{self, Client, FromRedisValue, RedisResult, ToRedisArgs};
+use tempfile::TempDir;
+
+use super::{free_port, process::Process, wait_until};
+
+pub const DURABLE: &str = "appendonly yes\nappendfsync always";
+
+/// `REDIS_SERVER` names another server to test on, such as Valkey.
+pub struct Redis {
+    pub port: u16,
+    pub process: Process,
+    is_sentinel: bool,
+    dir: TempDir,
+}
+
+impl Redis {
+    pub fn start(config: &str) -> Self {
+        Self::start_on(free_port(), config)
+    }
+
+    pub fn start_on(port: u16, config: &str) -> Self {
+        let dir = TempDir::new().unwrap();
+        let is_sentinel = config.contains("sentinel monitor");
+        let data = if is_sentinel { "" } else { "save \"\"\nrepl-diskless-sync-delay 0" };
+        let place = format!("bind 127.0.0.1\nport {port}\ndir {:?}", dir.path());
+        fs::write(dir.path().join("redis.conf"), format!("{place}\n{data}\n{config}\n")).unwrap();
+        Self { port, process: Self::spawn(&dir, port, is_sentinel), is_sentinel, dir }
+    }
+
+    fn spawn(dir: &TempDir, port: u16, is_sentinel: bool) -> Process {
+        let mut command = Command::new(env::var("REDIS_SERVER").unwrap_or("redis-server".into()));
+        command.arg(dir.path().join("redis.conf")).args(is_sentinel.then_some("--sentinel"));
+        let mut process = Process::start(command, &dir.path().join("log"));
+        wait_until("Redis listens", || {
+            assert!(!process.has_ended(), "{}", process.log());
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+        process
+    }
+
+    /// kill -9, if it still runs, and a start on the same files.
+    pub fn restart(&mut self) {
+        self.process.kill();
+        self.process = Self::spawn(&self.dir, self.port, self.is_sentinel);
+    }
+
+    pub fn replica(&self, config: &str) -> Self {
+        let replica = Self::start(&format!("{config}\nreplicaof 127.0.0.1 {}", self.port));
+        wait_until("the replica is in step", || replica.info("master_link_status") == "up");
+        replica
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn try_query<T: FromRedisValue>(&self, words: impl ToRedisArgs) -> RedisResult<T> {
+        let mut connection = Client::open(self.url())?.get_connection_with_timeout(Duration::from_secs(10))?;
+        connection.set_read_timeout(Some(Duration::from_secs(30)))?;
+        redis::Cmd::new().arg(words).query(&mut connection)
+    }
+
+    #[track_caller]
+    pub fn query<T: FromRedisValue>(&self, line: &str) -> T {
+        self.try_query(line.split(' ').collect::<Vec<_>>()).unwrap_or_else(|why| panic!("{line}: {why}"))
+    }
+
+    #[track_caller]
+    pub fn run(&self, line: &str) {
+        self.query::<()>(line);
+    }
+
+    /// Empty where the server does not answer or has no such line.
+    pub fn info(&self, name: &str) -> String {
+        let info: String = self.try_query(&["INFO", "everything"]).unwrap_or_default();
+        info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default().into()
+    }
+
+    /// Whether it is a primary with this many replicas online, or a replica in step; and no
+    /// rewrite of its log is under way, during which a crash would bring back an older one.
+    pub fn is_settled(&self, replicas: usize) -> bool {
+        let info: String = self.try_query("INFO").unwrap_or_default();
+        let linked = info.contains("master_link_status:up")
+            || info.contains("role:master") && info.matches("state=online").count() == replicas;
+        linked && info.contains("aof_rewrite_in_progress:0") && info.contains("aof_rewrite_scheduled:0")
+    }
+
+    /// Freezes the replicas, and cuts their links so that nothing waits in a socket for them.
+    pub fn stall<'a>(&self, replicas: impl IntoIterator<Item = &'a Redis>) {
+        replicas.into_iter().for_each(|replica| replica.process.signal("STOP"));
+        self.run("CLIENT KILL TYPE replica");
+    }
+}

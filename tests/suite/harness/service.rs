@@ -1,0 +1,143 @@
+use std::{fs, ops::Deref, path::PathBuf, process::Command, sync::Arc};
+
+use tempfile::TempDir;
+
+use super::{Api, Redis, free_port, process::Process, wait_until};
+
+pub enum Store {
+    Sqlite(TempDir),
+    Redis(Redis),
+}
+
+impl Store {
+    pub fn sqlite() -> Self {
+        Self::Sqlite(TempDir::new().unwrap())
+    }
+
+    pub fn redis() -> Self {
+        Self::Redis(Redis::start(""))
+    }
+
+    pub fn file(&self) -> PathBuf {
+        let Self::Sqlite(dir) = self else { panic!("Redis has no SQLite file") };
+        dir.path().join("test.db")
+    }
+
+    pub fn setup(&self) -> Setup {
+        match self {
+            Self::Sqlite(_) => Setup::on(&format!("sqlite:{}", self.file().display())),
+            Self::Redis(redis) => Setup::on(&redis.url()),
+        }
+    }
+
+    pub fn serve(&self) -> Service {
+        self.setup().start()
+    }
+}
+
+/// How to run the binary: in an empty folder of its own, with only the environment given here.
+#[derive(Clone)]
+pub struct Setup {
+    pub port: u16,
+    dir: Arc<TempDir>,
+    env: Vec<(String, String)>,
+    args: Vec<String>,
+    shell_prelude: String,
+}
+
+impl Setup {
+    pub fn new() -> Self {
+        let (port, dir) = (free_port(), Arc::new(TempDir::new().unwrap()));
+        let setup = Self { port, dir, env: Vec::new(), args: Vec::new(), shell_prelude: String::new() };
+        setup.set("server.listen", format!("127.0.0.1:{port}"))
+    }
+
+    pub fn on(store_url: &str) -> Self {
+        // Tests share their cores, and a slow moment must not pass for an outage.
+        Self::new().set("store.url", store_url).set("store.timeout", "20s")
+    }
+
+    pub fn set(self, setting: &str, value: impl ToString) -> Self {
+        self.env(&format!("IDEMTOKEN__{}", setting.to_uppercase().replace('.', "__")), value)
+    }
+
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.env.push((name.into(), value.to_string()));
+        self
+    }
+
+    pub fn arg(mut self, arg: &str) -> Self {
+        self.args.push(arg.into());
+        self
+    }
+
+    pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub fn config(self, content: &str) -> Self {
+        self.file("settings.toml", content).arg("--config").arg("settings.toml")
+    }
+
+    pub fn after_shell(self, prelude: &str) -> Self {
+        Self { shell_prelude: prelude.into(), ..self }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    fn spawn(&self, log: &str) -> Process {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-ec", &format!("{}\nexec \"$0\" \"$@\"", self.shell_prelude), env!("CARGO_BIN_EXE_idemtoken")]);
+        command.args(&self.args).current_dir(self.dir.path()).env_clear().envs(self.env.clone());
+        Process::start(command, &self.path(log))
+    }
+
+    pub fn start(self) -> Service {
+        let mut process = self.spawn("log");
+        wait_until("the service listens", || {
+            assert!(!process.has_ended(), "{}", process.log());
+            process.log().contains("listening")
+        });
+        Service { api: Api::new(self.port), process, setup: self }
+    }
+
+    /// Runs to its end, and returns whether it succeeded, with its output.
+    pub fn finish(&self) -> (bool, String) {
+        let mut process = self.spawn("output");
+        (process.wait().success(), process.log())
+    }
+
+    /// The one sentence with which it refuses to start.
+    #[track_caller]
+    pub fn refusal(&self) -> String {
+        let (succeeded, output) = self.finish();
+        let sentence = output.lines().last().unwrap_or_default();
+        assert!(!succeeded && sentence.starts_with("idemtoken: "), "{output}");
+        output
+    }
+}
+
+pub struct Service {
+    pub api: Api,
+    pub process: Process,
+    pub setup: Setup,
+}
+
+impl Service {
+    /// kill -9, if it still runs, and a start on the same port.
+    pub fn restart(&mut self) {
+        self.process.kill();
+        *self = self.setup.clone().start();
+    }
+}
+
+impl Deref for Service {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}

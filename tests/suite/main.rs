@@ -1,0 +1,27 @@
+//! Every test runs the real binary over real HTTP, on stores that it starts itself.
+
+#[macro_use]
+mod harness;
+
+mod auth;
+mod bad_input;
+mod docs;
+mod durability;
+mod faults;
+mod fingerprints;
+mod format;
+mod leases;
+mod limits;
+mod model;
+mod races;
+mod recovery;
+mod replicas;
+mod round_trips;
+mod settings;
+mod shutdown;
+mod sqlite_file;
+mod state_table;
+mod telemetry;
+mod tokens;
+mod topologies;
+mod waiting;

@@ -1,0 +1,59 @@
+//! On Redis 8 and Valkey, a WAIT after a mere read passes at once. Redis 7.0 hides that, so
+//! `scripts/test --all` runs this file on one of them as well.
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn no_answer_rests_on_a_record_that_the_replica_lacks() {
+    let primary = Redis::start("");
+    let replica = primary.replica("");
+    let confirmed =
+        || Setup::new().set("store.url", primary.url()).set("store.min_replicas", 1).set("store.timeout", "1s");
+    // A WAIT covers its own connection's writes, so each reader is an instance that wrote nothing since.
+    let readers = [(); 6].map(|()| confirmed().start());
+    let writer = confirmed().start();
+    writer.until_ready().await;
+    let ([token, key], done, cancelled) = (writer.token_and_key().await, writer.key("done"), writer.key("cancelled"));
+    done.grant("a").await.is(200, "granted");
+
+    replica.process.signal("STOP");
+    for write in
+        [token.grant("a").await, key.grant("a").await, done.complete("a", json!(1)).await, cancelled.cancel().await]
+    {
+        write.is(503, "store_unavailable");
+    }
+    for read in [
+        token.via(&readers[0]).grant("a").await,
+        key.via(&readers[1]).grant("a").await,
+        done.via(&readers[2]).grant("b").await,
+        cancelled.via(&readers[3]).grant("b").await,
+        key.via(&readers[4]).status().await,
+        readers[5].key("never seen").status().await,
+    ] {
+        read.is(503, "store_unavailable");
+    }
+    writer.get("/readyz").await.is(503, "store_unavailable");
+
+    replica.process.signal("CONT");
+    writer.until_ready().await;
+    for operation in [token, key] {
+        operation.grant("b").await.is(409, "already_granted");
+        operation.grant("a").await.is(200, "granted");
+    }
+    done.grant("b").await.is(409, "already_completed");
+    cancelled.grant("b").await.is(409, "cancelled");
+}
+
+#[tokio::test]
+async fn a_batch_shares_one_wait() {
+    let primary = Redis::start("");
+    let _replica = primary.replica("");
+    let service = Setup::on(&primary.url()).set("store.min_replicas", 1).start();
+    primary.run("CONFIG RESETSTAT");
+    primary.run("CLIENT PAUSE 500");
+    let issues = futures_util::future::join_all((0..100).map(|_| service.post("/tokens", "{}"))).await;
+    assert!(issues.iter().all(|reply| reply.status == 201));
+    let calls =
+        |command| primary.info(&format!("cmdstat_{command}")).split(['=', ',']).nth(1).unwrap().parse::<u32>().unwrap();
+    assert!(calls("wait") == calls("evalsha") && calls("wait") < 100);
+}

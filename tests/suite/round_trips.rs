@@ -1,0 +1,64 @@
+use std::io::{Read, Write};
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn the_common_calls_take_one_script_call_in_one_round_trip() {
+    let redis = Redis::start("");
+    let proxy = Proxy::start(redis.port);
+    let service = Setup::on(&proxy.url()).start();
+    proxy.take_script_trips();
+    let operations = service.token_and_key().await;
+    assert_eq!(proxy.take_script_trips().len(), 1);
+    for operation in operations {
+        for (verb, attempt) in
+            [("grant", "a"), ("grant", "b"), ("grant", "a"), ("complete", "a"), ("complete", "a"), ("grant", "b")]
+        {
+            assert!(operation.call(verb, json!({"attempt": attempt})).await.status < 500);
+            assert_eq!(proxy.take_script_trips().len(), 1, "{verb} by {attempt}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_late_second_run_of_any_script_changes_nothing() {
+    let redis = Redis::start("");
+    let proxy = Proxy::start(redis.port);
+    let service = Setup::on(&proxy.url()).start();
+    let operations = service.token_and_key().await;
+    for operation in &operations {
+        operation.grant("a").await.is(200, "granted");
+        operation.release("a").await.is(200, "released");
+        operation.lease("b", 60).await.is(200, "granted");
+        operation.complete("b", json!(1)).await.is(200, "completed");
+    }
+    let dump = || {
+        let mut keys: Vec<String> = redis.query("KEYS *");
+        keys.sort();
+        keys.iter().map(|key| redis.query(&format!("GET {key}"))).collect::<Vec<Vec<u8>>>()
+    };
+    let before = dump();
+    assert_eq!(before.len(), 2, "the consumed token is deleted");
+    for trip in proxy.take_script_trips() {
+        let mut replay = std::net::TcpStream::connect(("127.0.0.1", redis.port)).unwrap();
+        replay.write_all(&trip).unwrap();
+        let mut reply_kind = [0];
+        replay.read_exact(&mut reply_kind).unwrap();
+        assert_eq!((&reply_kind, dump()), (b"*", before.clone()));
+    }
+}
+
+#[tokio::test]
+async fn after_a_lost_reply_the_503_carries_the_attempt_that_holds_the_grant() {
+    let redis = Redis::start("");
+    let proxy = Proxy::start(redis.port);
+    let service = Setup::on(&proxy.url()).start();
+    for operation in service.token_and_key().await {
+        proxy.set(Mode::DropReplies);
+        let doubt = operation.call("grant", json!({})).await.is(503, "store_unavailable");
+        assert_eq!(operation.grant("own").await.is(503, "store_unavailable").json.get("attempt"), None);
+        proxy.set(Mode::Pass);
+        operation.grant("other").await.is(409, "already_granted");
+        operation.grant(doubt.json["attempt"].as_str().unwrap()).await.is(200, "granted");
+    }
+}

@@ -1,0 +1,87 @@
+use std::fs;
+
+use futures_util::future::join_all;
+use rusqlite::Connection;
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn what_was_answered_survives_kill_9() {
+    let mut service = Setup::new().start();
+    let (used, unused) = (service.token(json!({})).await, service.token(json!({})).await);
+    used.grant("a").await.is(200, "granted");
+    service.restart();
+    used.via(&service).grant("b").await.is(409, "already_granted");
+    unused.via(&service).grant("b").await.is(200, "granted");
+}
+
+#[tokio::test]
+async fn expired_rows_are_swept_so_the_file_stops_growing() {
+    let store = Store::sqlite();
+    let service = store.setup().set("records.retention", "1s").set("fields.ttl_seconds.default", 1).start();
+    let number =
+        |sql: &str| Connection::open(store.file()).unwrap().query_row(sql, [], |row| row.get::<_, i64>(0)).unwrap();
+    let mut pages = Vec::new();
+    for _wave in 0..3 {
+        for _ in 0..20 {
+            join_all((0..40).map(|_| async { service.token_and_key().await[1].grant("a").await.is(200, "granted") }))
+                .await;
+        }
+        wait_until("the rows are swept", || {
+            number("SELECT (SELECT count(*) FROM ledger) + (SELECT count(*) FROM live_tokens)") == 0
+        });
+        pages.push((number("PRAGMA page_count"), number("PRAGMA freelist_count")));
+    }
+    let in_use: Vec<_> = pages.iter().map(|(all, free)| all - free).collect();
+    assert!(pages[0].1 > 0 && in_use[2] == in_use[0], "every page is free for reuse: {pages:?}");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_full_disk_is_503_with_nothing_lost() {
+    let mut service = Setup::new().after_shell("trap '' XFSZ; ulimit -S -f 1000").start();
+    let mut granted = 0;
+    while service.key(granted).grant("a").await.status == 200 {
+        granted += 1;
+        assert!(granted < 1000, "the disk never filled");
+    }
+    service.key(granted).grant("a").await.is(503, "store_unavailable");
+    eventually("it is not ready", async || service.get("/readyz").await.status == 503).await;
+
+    let room = Some((rlimit::INFINITY, rlimit::INFINITY));
+    rlimit::prlimit(service.process.id() as i32, rlimit::Resource::FSIZE, room, None).unwrap();
+    service.key(granted).grant("a").await.is(200, "granted");
+    service.setup = service.setup.clone().after_shell("");
+    service.restart();
+    for key in 0..=granted {
+        service.key(key).grant("b").await.is(409, "already_granted");
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_newer_or_foreign_file_is_refused_and_left_untouched() {
+    let store = Store::sqlite();
+    let mut service = store.serve();
+    service.key("k").grant("a").await.is(200, "granted");
+    service.process.signal("INT");
+    service.process.wait();
+    let whole = fs::read(store.file()).unwrap();
+    let changed = |sql: &str| {
+        fs::write(store.file(), &whole).unwrap();
+        Connection::open(store.file()).unwrap().execute_batch(sql).unwrap();
+        fs::read(store.file()).unwrap()
+    };
+    let mut scribbled = whole.clone();
+    scribbled[2 * 4096..3 * 4096].fill(0xAA);
+    for (content, cause) in [
+        (scribbled, "damaged"),
+        (whole[..whole.len() - 4096].to_vec(), "damaged"),
+        (b"someone's notes ".repeat(100), "damaged"),
+        (changed("PRAGMA user_version = 2"), "newer release"),
+        (changed("PRAGMA application_id = 0; PRAGMA user_version = 0"), "another program"),
+    ] {
+        fs::write(store.file(), &content).unwrap();
+        assert_has(&store.setup().refusal(), cause);
+        assert!(fs::read(store.file()).unwrap() == content, "{cause}");
+    }
+}
