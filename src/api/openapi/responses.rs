@@ -13,7 +13,6 @@ use crate::{
         routes::{Route, Verb},
     },
     ledger::Refusal,
-    telemetry::Metrics,
 };
 
 /// The errors that any POST can get, one status a row.
@@ -83,9 +82,7 @@ pub fn of_probe(path: &str) -> Value {
     match path {
         "/healthz" => json!({ "200": state("alive") }),
         "/readyz" => json!({ "200": state("ready"), "503": shared_reference(STORE_UNAVAILABLE) }),
-        _ => {
-            json!({ "200": { "description": "OpenMetrics text.", "content": { Metrics::CONTENT_TYPE: { "schema": { "type": "string" } } } } })
-        }
+        _ => json!({ "200": { "description": "The metrics, as OpenMetrics text." } }),
     }
 }
 

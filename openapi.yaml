@@ -1,0 +1,1535 @@
+openapi: 3.1.0
+info:
+  title: idemtoken
+  version: 0.1.0
+  description: |-
+    Lets any backend run an operation once.
+
+    **Only a 200 from consume or claim means "do the work".** Every duplicate, refusal and doubt is a non-2xx.
+
+    A **token** is issued when a page is rendered. A **key** is chosen by the caller. Once granted, both follow the same rules.
+
+    A 4xx changes nothing. After a 5xx or a timeout the outcome is unknown: repeat the call with the same `attempt`.
+    `null` is the same as leaving a field out. Replies will gain fields and codes, so ignore those that you do not know.
+    A caller's `X-Request-Id` comes back on the reply. An unknown route gets 404 `not_found`, and a wrong method 405 `method_not_allowed`.
+security:
+- {}
+- apiKey: []
+paths:
+  /tokens:
+    post:
+      tags:
+      - tokens
+      operationId: issue_token
+      summary: Issue a token
+      description: Call it when a page is rendered, and put the token in the form.
+      requestBody:
+        required: false
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/IssueToken'
+            example:
+              scope: checkout
+              subject: '42'
+              ttl_seconds: 1800
+              max_live: 32
+      responses:
+        '201':
+          description: The new token.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Issued'
+              example:
+                token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
+                expires_at: 2027-01-15T08:00:00.000Z
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /tokens/consume:
+    post:
+      tags:
+      - tokens
+      operationId: consume_token
+      summary: Consume a token
+      description: Trades the live token for a grant, in one atomic step. Do the work only on a 200.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ConsumeToken'
+            example:
+              scope: checkout
+              subject: '42'
+              token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
+              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+              fingerprint:
+                sku: mug
+                quantity: 2
+              lease_seconds: 60
+              wait_ms: 2000
+      responses:
+        '200':
+          description: Do the work.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Granted'
+              example:
+                state: granted
+                attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+                fence: 1
+                takeover: false
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '409':
+          description: |-
+            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+
+            `already_completed`: The work is done. Do not do it again; show the first result.
+
+            `cancelled`: This was cancelled. Do not do the work; start over with a new token or key.
+
+            `not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                already_granted:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: already_granted
+                    detail: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+                    granted_at: 2027-01-15T08:00:00.000Z
+                already_completed:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: already_completed
+                    detail: The work is done. Do not do it again; show the first result.
+                    result:
+                      order_id: 1001
+                cancelled:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: cancelled
+                    detail: This was cancelled. Do not do the work; start over with a new token or key.
+                not_holder:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: not_holder
+                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+        '410':
+          description: '`token_invalid`: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.'
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                token_invalid:
+                  value:
+                    status: 410
+                    title: Gone
+                    code: token_invalid
+                    detail: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '422':
+          description: '`fingerprint_mismatch`: This token or key was used for a different request. Do not do the work; a new request needs a new one.'
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                fingerprint_mismatch:
+                  value:
+                    status: 422
+                    title: Unprocessable Entity
+                    code: fingerprint_mismatch
+                    detail: This token or key was used for a different request. Do not do the work; a new request needs a new one.
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /tokens/complete:
+    post:
+      tags:
+      - tokens
+      operationId: complete_token
+      summary: The work is done
+      description: Keeps the result for duplicates. On a repeat, the first result stays.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/CompleteToken'
+            example:
+              scope: checkout
+              subject: '42'
+              token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
+              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+              result:
+                order_id: 1001
+      responses:
+        '200':
+          description: The result is kept.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Done'
+              example:
+                state: completed
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '409':
+          description: '`not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.'
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                not_holder:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: not_holder
+                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /tokens/release:
+    post:
+      tags:
+      - tokens
+      operationId: release_token
+      summary: The work failed and left no effect
+      description: Allows another attempt. The one that released is not granted again.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ReleaseToken'
+            example:
+              scope: checkout
+              subject: '42'
+              token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
+              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+      responses:
+        '200':
+          description: Another attempt may try.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Done'
+              example:
+                state: released
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '409':
+          description: |-
+            `not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+
+            `already_completed`: The work is done. Do not do it again; show the first result.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                not_holder:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: not_holder
+                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+                already_completed:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: already_completed
+                    detail: The work is done. Do not do it again; show the first result.
+                    result:
+                      order_id: 1001
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /tokens/cancel:
+    post:
+      tags:
+      - tokens
+      operationId: cancel_token
+      summary: Make sure that the work does not start
+      description: A 200 means that no effect remains, and that none will start while the record is kept.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/CancelToken'
+            example:
+              scope: checkout
+              subject: '42'
+              token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
+      responses:
+        '200':
+          description: The work will not start.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Done'
+              example:
+                state: cancelled
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '409':
+          description: |-
+            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+
+            `already_completed`: The work is done. Do not do it again; show the first result.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                already_granted:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: already_granted
+                    detail: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+                    granted_at: 2027-01-15T08:00:00.000Z
+                already_completed:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: already_completed
+                    detail: The work is done. Do not do it again; show the first result.
+                    result:
+                      order_id: 1001
+        '410':
+          description: '`token_invalid`: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.'
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                token_invalid:
+                  value:
+                    status: 410
+                    title: Gone
+                    code: token_invalid
+                    detail: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /tokens/status:
+    post:
+      tags:
+      - tokens
+      operationId: status_token
+      summary: Ask what happened
+      description: Changes nothing, and is never a grant.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/StatusToken'
+            example:
+              scope: checkout
+              subject: '42'
+              token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
+      responses:
+        '200':
+          description: What the store has.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Status'
+              example:
+                state: completed
+                attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+                fence: 1
+                takeover: false
+                granted_at: 2027-01-15T08:00:00.000Z
+                expires_at: 2027-01-22T08:00:00.000Z
+                result:
+                  order_id: 1001
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /keys/claim:
+    post:
+      tags:
+      - keys
+      operationId: claim_key
+      summary: Claim a key
+      description: Grants the key to the first attempt that claims it. Do the work only on a 200.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ClaimKey'
+            example:
+              scope: checkout
+              subject: '42'
+              key: order-20417
+              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+              fingerprint:
+                sku: mug
+                quantity: 2
+              lease_seconds: 60
+              wait_ms: 2000
+      responses:
+        '200':
+          description: Do the work.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Granted'
+              example:
+                state: granted
+                attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+                fence: 1
+                takeover: false
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '409':
+          description: |-
+            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+
+            `already_completed`: The work is done. Do not do it again; show the first result.
+
+            `cancelled`: This was cancelled. Do not do the work; start over with a new token or key.
+
+            `not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                already_granted:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: already_granted
+                    detail: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+                    granted_at: 2027-01-15T08:00:00.000Z
+                already_completed:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: already_completed
+                    detail: The work is done. Do not do it again; show the first result.
+                    result:
+                      order_id: 1001
+                cancelled:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: cancelled
+                    detail: This was cancelled. Do not do the work; start over with a new token or key.
+                not_holder:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: not_holder
+                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '422':
+          description: '`fingerprint_mismatch`: This token or key was used for a different request. Do not do the work; a new request needs a new one.'
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                fingerprint_mismatch:
+                  value:
+                    status: 422
+                    title: Unprocessable Entity
+                    code: fingerprint_mismatch
+                    detail: This token or key was used for a different request. Do not do the work; a new request needs a new one.
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /keys/complete:
+    post:
+      tags:
+      - keys
+      operationId: complete_key
+      summary: The work is done
+      description: Keeps the result for duplicates. On a repeat, the first result stays.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/CompleteKey'
+            example:
+              scope: checkout
+              subject: '42'
+              key: order-20417
+              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+              result:
+                order_id: 1001
+      responses:
+        '200':
+          description: The result is kept.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Done'
+              example:
+                state: completed
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '409':
+          description: '`not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.'
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                not_holder:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: not_holder
+                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /keys/release:
+    post:
+      tags:
+      - keys
+      operationId: release_key
+      summary: The work failed and left no effect
+      description: Allows another attempt. The one that released is not granted again.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ReleaseKey'
+            example:
+              scope: checkout
+              subject: '42'
+              key: order-20417
+              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+      responses:
+        '200':
+          description: Another attempt may try.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Done'
+              example:
+                state: released
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '409':
+          description: |-
+            `not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+
+            `already_completed`: The work is done. Do not do it again; show the first result.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                not_holder:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: not_holder
+                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+                already_completed:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: already_completed
+                    detail: The work is done. Do not do it again; show the first result.
+                    result:
+                      order_id: 1001
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /keys/cancel:
+    post:
+      tags:
+      - keys
+      operationId: cancel_key
+      summary: Make sure that the work does not start
+      description: A 200 means that no effect remains, and that none will start while the record is kept.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/CancelKey'
+            example:
+              scope: checkout
+              subject: '42'
+              key: order-20417
+      responses:
+        '200':
+          description: The work will not start.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Done'
+              example:
+                state: cancelled
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '409':
+          description: |-
+            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+
+            `already_completed`: The work is done. Do not do it again; show the first result.
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                already_granted:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: already_granted
+                    detail: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+                    granted_at: 2027-01-15T08:00:00.000Z
+                already_completed:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: already_completed
+                    detail: The work is done. Do not do it again; show the first result.
+                    result:
+                      order_id: 1001
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /keys/status:
+    post:
+      tags:
+      - keys
+      operationId: status_key
+      summary: Ask what happened
+      description: Changes nothing, and is never a grant.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/StatusKey'
+            example:
+              scope: checkout
+              subject: '42'
+              key: order-20417
+      responses:
+        '200':
+          description: What the store has.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Status'
+              example:
+                state: completed
+                attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+                fence: 1
+                takeover: false
+                granted_at: 2027-01-15T08:00:00.000Z
+                expires_at: 2027-01-22T08:00:00.000Z
+                result:
+                  order_id: 1001
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /healthz:
+    get:
+      tags:
+      - operations
+      operationId: healthz
+      summary: The process lives
+      security: []
+      responses:
+        '200':
+          description: It does.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Done'
+              example:
+                state: alive
+  /readyz:
+    get:
+      tags:
+      - operations
+      operationId: readyz
+      summary: The store takes writes
+      security: []
+      responses:
+        '200':
+          description: It does.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Done'
+              example:
+                state: ready
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /metrics:
+    get:
+      tags:
+      - operations
+      operationId: metrics
+      summary: Prometheus metrics
+      security: []
+      responses:
+        '200':
+          description: The metrics, as OpenMetrics text.
+components:
+  securitySchemes:
+    apiKey:
+      type: http
+      scheme: bearer
+      description: Needed once auth.clients is set.
+  responses:
+    invalid_request:
+      description: '`invalid_request`: Correct the field that is named here, and send the call again.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            invalid_request:
+              value:
+                status: 400
+                title: Bad Request
+                code: invalid_request
+                detail: '`token` is required: send a string.'
+    unauthorized:
+      description: '`unauthorized`: Send a valid API key as `Authorization: Bearer KEY`.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            unauthorized:
+              value:
+                status: 401
+                title: Unauthorized
+                code: unauthorized
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
+    not_found:
+      description: '`not_found`: There is no such route. Check the base URL; /docs lists the routes.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            not_found:
+              value:
+                status: 404
+                title: Not Found
+                code: not_found
+                detail: There is no such route. Check the base URL; /docs lists the routes.
+    method_not_allowed:
+      description: '`method_not_allowed`: Use a method from the Allow header.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            method_not_allowed:
+              value:
+                status: 405
+                title: Method Not Allowed
+                code: method_not_allowed
+                detail: Use a method from the Allow header.
+    request_timeout:
+      description: '`request_timeout`: The request did not arrive in time, and nothing changed. Send it again.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            request_timeout:
+              value:
+                status: 408
+                title: Request Timeout
+                code: request_timeout
+                detail: The request did not arrive in time, and nothing changed. Send it again.
+    too_large:
+      description: '`too_large`: The body is over the limit. Send less; to complete, send a smaller result.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            too_large:
+              value:
+                status: 413
+                title: Payload Too Large
+                code: too_large
+                detail: The body is over the limit. Send less; to complete, send a smaller result.
+    unsupported_media_type:
+      description: '`unsupported_media_type`: Send the body as JSON, with `Content-Type: application/json`.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            unsupported_media_type:
+              value:
+                status: 415
+                title: Unsupported Media Type
+                code: unsupported_media_type
+                detail: 'Send the body as JSON, with `Content-Type: application/json`.'
+    internal:
+      description: '`internal`: The service failed, and the outcome is unknown. Repeat the call with the same attempt.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            internal:
+              value:
+                status: 500
+                title: Internal Server Error
+                code: internal
+                detail: The service failed, and the outcome is unknown. Repeat the call with the same attempt.
+      headers:
+        Retry-After:
+          description: Seconds to wait.
+          schema:
+            type: integer
+    store_unavailable:
+      description: |-
+        `store_unavailable`: The store gave no sure answer, so the outcome is unknown. Do not do the work yet; repeat the call with the same attempt.
+
+        `overloaded`: This instance cannot take the call now, and the outcome is unknown. Repeat it shortly with the same attempt.
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            store_unavailable:
+              value:
+                status: 503
+                title: Service Unavailable
+                code: store_unavailable
+                detail: The store gave no sure answer, so the outcome is unknown. Do not do the work yet; repeat the call with the same attempt.
+            overloaded:
+              value:
+                status: 503
+                title: Service Unavailable
+                code: overloaded
+                detail: This instance cannot take the call now, and the outcome is unknown. Repeat it shortly with the same attempt.
+      headers:
+        Retry-After:
+          description: Seconds to wait.
+          schema:
+            type: integer
+    forbidden:
+      description: '`forbidden`: This API key may only call POST /tokens. Use a key with the role `full`.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            forbidden:
+              value:
+                status: 403
+                title: Forbidden
+                code: forbidden
+                detail: This API key may only call POST /tokens. Use a key with the role `full`.
+  schemas:
+    IssueToken:
+      type: object
+      additionalProperties: false
+      required: []
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          minLength: 1
+          maxLength: 128
+          description: 'The operation, such as `checkout`. Default: `default`.'
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        ttl_seconds:
+          type:
+          - integer
+          - 'null'
+          minimum: 1
+          maximum: 604800
+          description: 'How long the token lives if it is not used. Default: 1800.'
+        max_live:
+          type:
+          - integer
+          - 'null'
+          minimum: 1
+          maximum: 256
+          description: 'Unused tokens kept for this scope and subject; the oldest go first. No cap without a subject. Default: 32.'
+    ConsumeToken:
+      type: object
+      additionalProperties: false
+      required:
+      - token
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          minLength: 1
+          maxLength: 128
+          description: 'The operation, such as `checkout`. Default: `default`.'
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        token:
+          type: string
+          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+        attempt:
+          type:
+          - string
+          - 'null'
+          minLength: 1
+          maxLength: 128
+          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+        fingerprint:
+          description: 'What the request asks for: any JSON, nested at most 128 deep. Only its hash is kept. Key order, spacing and escapes make no difference, and `1.0` equals `1`.'
+        lease_seconds:
+          type:
+          - integer
+          - 'null'
+          minimum: 1
+          maximum: 86400
+          description: After this long without complete, release or a repeat of the call, another attempt may take over. Without it, nobody takes over.
+        wait_ms:
+          type:
+          - integer
+          - 'null'
+          minimum: 0
+          maximum: 30000
+          description: 'While another attempt holds the grant, wait this long for it to end or lapse. Default: 0.'
+    CompleteToken:
+      type: object
+      additionalProperties: false
+      required:
+      - token
+      - attempt
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          minLength: 1
+          maxLength: 128
+          description: 'The operation, such as `checkout`. Default: `default`.'
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        token:
+          type: string
+          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+        attempt:
+          type: string
+          minLength: 1
+          maxLength: 128
+          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+        result:
+          description: Any JSON. Duplicates get it back byte for byte.
+    ReleaseToken:
+      type: object
+      additionalProperties: false
+      required:
+      - token
+      - attempt
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          minLength: 1
+          maxLength: 128
+          description: 'The operation, such as `checkout`. Default: `default`.'
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        token:
+          type: string
+          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+        attempt:
+          type: string
+          minLength: 1
+          maxLength: 128
+          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+    CancelToken:
+      type: object
+      additionalProperties: false
+      required:
+      - token
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          minLength: 1
+          maxLength: 128
+          description: 'The operation, such as `checkout`. Default: `default`.'
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        token:
+          type: string
+          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+    StatusToken:
+      type: object
+      additionalProperties: false
+      required:
+      - token
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          minLength: 1
+          maxLength: 128
+          description: 'The operation, such as `checkout`. Default: `default`.'
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        token:
+          type: string
+          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+    ClaimKey:
+      type: object
+      additionalProperties: false
+      required:
+      - scope
+      - subject
+      - key
+      properties:
+        scope:
+          type: string
+          minLength: 1
+          maxLength: 128
+          description: The operation, such as `checkout`.
+        subject:
+          type:
+          - string
+          - integer
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        key:
+          type:
+          - string
+          - integer
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+        attempt:
+          type:
+          - string
+          - 'null'
+          minLength: 1
+          maxLength: 128
+          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+        fingerprint:
+          description: 'What the request asks for: any JSON, nested at most 128 deep. Only its hash is kept. Key order, spacing and escapes make no difference, and `1.0` equals `1`.'
+        lease_seconds:
+          type:
+          - integer
+          - 'null'
+          minimum: 1
+          maximum: 86400
+          description: After this long without complete, release or a repeat of the call, another attempt may take over. Without it, nobody takes over.
+        wait_ms:
+          type:
+          - integer
+          - 'null'
+          minimum: 0
+          maximum: 30000
+          description: 'While another attempt holds the grant, wait this long for it to end or lapse. Default: 0.'
+    CompleteKey:
+      type: object
+      additionalProperties: false
+      required:
+      - scope
+      - subject
+      - key
+      - attempt
+      properties:
+        scope:
+          type: string
+          minLength: 1
+          maxLength: 128
+          description: The operation, such as `checkout`.
+        subject:
+          type:
+          - string
+          - integer
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        key:
+          type:
+          - string
+          - integer
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+        attempt:
+          type: string
+          minLength: 1
+          maxLength: 128
+          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+        result:
+          description: Any JSON. Duplicates get it back byte for byte.
+    ReleaseKey:
+      type: object
+      additionalProperties: false
+      required:
+      - scope
+      - subject
+      - key
+      - attempt
+      properties:
+        scope:
+          type: string
+          minLength: 1
+          maxLength: 128
+          description: The operation, such as `checkout`.
+        subject:
+          type:
+          - string
+          - integer
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        key:
+          type:
+          - string
+          - integer
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+        attempt:
+          type: string
+          minLength: 1
+          maxLength: 128
+          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+    CancelKey:
+      type: object
+      additionalProperties: false
+      required:
+      - scope
+      - subject
+      - key
+      properties:
+        scope:
+          type: string
+          minLength: 1
+          maxLength: 128
+          description: The operation, such as `checkout`.
+        subject:
+          type:
+          - string
+          - integer
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        key:
+          type:
+          - string
+          - integer
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+    StatusKey:
+      type: object
+      additionalProperties: false
+      required:
+      - scope
+      - subject
+      - key
+      properties:
+        scope:
+          type: string
+          minLength: 1
+          maxLength: 128
+          description: The operation, such as `checkout`.
+        subject:
+          type:
+          - string
+          - integer
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        key:
+          type:
+          - string
+          - integer
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+    Issued:
+      type: object
+      required:
+      - token
+      - expires_at
+      properties:
+        expires_at:
+          type: string
+          format: date-time
+          description: When the token lapses if it is not used.
+        token:
+          type: string
+          description: 32 lower-case hex digits. Put it in the form.
+    Granted:
+      type: object
+      required:
+      - state
+      - attempt
+      - fence
+      - takeover
+      properties:
+        attempt:
+          type: string
+          description: Send it with complete or release.
+        fence:
+          type: integer
+          format: int64
+          description: 1, then one more for each new holder.
+          minimum: 0
+        lease_expires_at:
+          type: string
+          format: date-time
+          description: When another attempt may take over. Absent without a lease.
+        state:
+          type: string
+          description: Always `granted`.
+        takeover:
+          type: boolean
+          description: 'An earlier holder''s lease lapsed, and it may have done the work: look before you act.'
+    Done:
+      type: object
+      required:
+      - state
+      properties:
+        state:
+          type: string
+          description: The state that the call reached.
+    Status:
+      type: object
+      required:
+      - state
+      properties:
+        attempt:
+          type: string
+          description: The last holder. Once sure that it is dead, complete or release with this.
+        expires_at:
+          type: string
+          format: date-time
+          description: 'When the state becomes `unknown`: an issued token''s expiry, or the end of a record''s retention.'
+        fence:
+          type: integer
+          format: int64
+          description: How many holders there have been.
+          minimum: 0
+        granted_at:
+          type: string
+          format: date-time
+          description: When the last holder was first granted.
+        lease_expires_at:
+          type: string
+          format: date-time
+          description: When the lease of a `granted` record ends, or ended.
+        result:
+          description: What complete sent, byte for byte.
+        state:
+          type: string
+          description: |-
+            `unknown`, `issued`, `granted`, `released`, `completed` or `cancelled`.
+            `unknown` does not mean "it never ran": records are kept only for the retention.
+        takeover:
+          type: boolean
+          description: Whether any holder was taken over.
+    Problem:
+      type: object
+      required:
+      - status
+      - title
+      - code
+      - detail
+      properties:
+        attempt:
+          type: string
+          description: 'With 500 and 503, if the call sent no attempt: the one made for it. Repeat the call with this.'
+        code:
+          type: string
+          description: 'Stable: branch on this. Treat a code that you do not know by its status.'
+        detail:
+          type: string
+          description: What to do next, for a person.
+        granted_at:
+          type: string
+          format: date-time
+          description: 'With `already_granted`: when the holder was granted.'
+        lease_expires_at:
+          type: string
+          format: date-time
+          description: 'With `already_granted`: when the holder''s lease ends, if it has one.'
+        result:
+          description: 'With `already_completed`: the first result, byte for byte.'
+        status:
+          type: integer
+          format: int32
+          description: The HTTP status.
+          minimum: 0
+        title:
+          type: string
+          description: The HTTP status in words.
