@@ -1,0 +1,106 @@
+# Two instances on 127.0.0.1:8080 and :8081, a primary, two replicas and three Sentinels.
+#
+#   docker compose -f docker-compose.ha.yml up
+#
+# By default both replicas confirm each record, so any failover is safe, and calls get 503 while a
+# Redis node is away. MIN_REPLICAS=1 serves on through the loss of one node, but grants twice if the
+# primary and the one replica that confirmed are lost together. See docs/guarantees.md.
+
+x-idemtoken: &idemtoken
+  image: ${IMAGE:-idemtoken:local}
+  environment:
+    IDEMTOKEN__STORE__URL: redis+sentinel://sentinel-1,sentinel-2,sentinel-3/idemtoken
+    IDEMTOKEN__STORE__MIN_REPLICAS: ${MIN_REPLICAS:-2}
+    IDEMTOKEN__STORE__REQUIRE_DURABLE: "true"
+    # Safe while the ports are on loopback. To publish them further, set auth.clients in place of this.
+    IDEMTOKEN__AUTH__ALLOW_ANONYMOUS: "true"
+  stop_grace_period: 30s
+  restart: unless-stopped
+
+# Sentinel rewrites each node's file on a failover, so the file is made once, in the node's volume.
+# The nodes have fixed addresses because a stopped container's name does not resolve.
+x-redis: &redis
+  image: ${REDIS_IMAGE:-redis:8.8.0}
+  user: redis
+  command:
+    - sh
+    - -c
+    - |
+      [ -f /data/redis.conf ] || cat >/data/redis.conf <<END
+      dir /data
+      protected-mode no
+      appendonly yes
+      appendfsync always
+      maxmemory-policy noeviction
+      $$FIRST_ROLE
+      END
+      exec redis-server /data/redis.conf
+  environment:
+    FIRST_ROLE: replicaof ${SUBNET:-172.29.86}.101 6379
+  restart: unless-stopped
+
+x-sentinel: &sentinel
+  <<: *redis
+  command:
+    - sh
+    - -c
+    - |
+      [ -f /data/sentinel.conf ] || cat >/data/sentinel.conf <<END
+      protected-mode no
+      sentinel monitor idemtoken ${SUBNET:-172.29.86}.101 6379 2
+      sentinel down-after-milliseconds idemtoken 3000
+      sentinel failover-timeout idemtoken 10000
+      END
+      exec redis-server /data/sentinel.conf --sentinel
+
+services:
+  idemtoken-1:
+    <<: *idemtoken
+    build: &build
+      context: .
+      args: [BUILD_IMAGE, RUNTIME_IMAGE]
+    ports: ["127.0.0.1:${HOST_PORT:-8080}:8080"]
+  idemtoken-2:
+    <<: *idemtoken
+    # A name of its own, since two builds of one name clash.
+    image: ${IMAGE:-idemtoken:local-2}
+    build: *build
+    ports: ["127.0.0.1:${SECOND_HOST_PORT:-8081}:8080"]
+
+  redis-1:
+    <<: *redis
+    environment: { FIRST_ROLE: "" }
+    volumes: ["redis-1:/data"]
+    networks: { default: { ipv4_address: "${SUBNET:-172.29.86}.101" } }
+  redis-2:
+    <<: *redis
+    volumes: ["redis-2:/data"]
+    networks: { default: { ipv4_address: "${SUBNET:-172.29.86}.102" } }
+  redis-3:
+    <<: *redis
+    volumes: ["redis-3:/data"]
+    networks: { default: { ipv4_address: "${SUBNET:-172.29.86}.103" } }
+
+  sentinel-1:
+    <<: *sentinel
+    volumes: ["sentinel-1:/data"]
+  sentinel-2:
+    <<: *sentinel
+    volumes: ["sentinel-2:/data"]
+  sentinel-3:
+    <<: *sentinel
+    volumes: ["sentinel-3:/data"]
+
+networks:
+  default:
+    ipam:
+      config:
+        - subnet: ${SUBNET:-172.29.86}.0/24
+
+volumes:
+  redis-1:
+  redis-2:
+  redis-3:
+  sentinel-1:
+  sentinel-2:
+  sentinel-3:
