@@ -1,0 +1,53 @@
+"""Measures the release binary, with its default settings, and prints a Markdown table."""
+
+import argparse
+import os
+from pathlib import Path
+
+import scale
+import throughput
+from figures import Figure, chart
+from load import Plan
+from servers import HERE, Servers
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        throughput.peers,
+        throughput.replica,
+        throughput.fsync,
+        throughput.connections,
+        throughput.keys,
+        throughput.cluster,
+        scale.records,
+        scale.redis_bytes,
+        scale.waiters,
+        scale.soak,
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}; all by default")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=int, default=3, help="of one run")
+    parser.add_argument("--soak-minutes", type=int, default=10)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+
+    processor = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip(" \t:")
+    print(f"{os.cpu_count()} cores of {processor}\n\n| figure | median | spread |\n|---|--:|--:|")
+    figures: list[Figure] = []
+    for name in options.parts or PARTS:
+        with Servers() as servers:
+            for figure in PARTS[name](Plan(options.rounds, options.seconds, options.soak_minutes), servers):
+                print(figure.row(), flush=True)
+                figures.append(figure)
+    if not options.parts:
+        (HERE.parent / "docs/benchmark.svg").write_text(chart(figures))
+
+
+if __name__ == "__main__":
+    main()

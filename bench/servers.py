@@ -1,0 +1,119 @@
+"""Starts the service, Redis and the peers on loopback. Leaving the `with` ends them."""
+
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target")).resolve()
+ALWAYS = ("--appendonly", "yes", "--appendfsync", "always")
+
+
+@dataclass
+class Server:
+    port: int
+    pid: int
+    wrk_args: list[str] = field(default_factory=list)
+
+    def cpu_seconds(self) -> float:
+        """Counts its child processes too: nginx does its work in them."""
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
+        stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in [self.pid, *children]]
+        return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
+
+    def resident_mib(self) -> float:
+        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+    def post(self, path: str, body: dict[str, object]) -> None:
+        url, headers = f"http://127.0.0.1:{self.port}{path}", {"Content-Type": "application/json"}
+        urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers), timeout=10).close()
+
+    def cli(self, *words: str) -> str:
+        return subprocess.run(["redis-cli", "-p", str(self.port), *words], capture_output=True, text=True).stdout
+
+    def info(self, name: str) -> str:
+        return self.cli("INFO").partition(f"\n{name}:")[2].partition("\n")[0].strip()
+
+    @property
+    def redis_url(self) -> str:
+        return f"redis://127.0.0.1:{self.port}"
+
+
+class Servers(ExitStack):
+    def folder(self) -> Path:
+        # Not the system's temporary folder, which may be in memory, where fsync is free.
+        return Path(self.enter_context(tempfile.TemporaryDirectory(dir=TARGET)))
+
+    def redis(self, *options: str, folder: Path | None = None) -> Server:
+        port, data = free_port(), str(folder or self.folder())
+        place = ["--bind", "127.0.0.1", "--port", str(port), "--dir", data]
+        redis = self._start(["redis-server", *place, "--save", "", "--repl-diskless-sync-delay", "0", *options], port)
+        wait_until(lambda: redis.info("loading") == "0")
+        return redis
+
+    def replica(self, primary: Server) -> None:
+        self.redis("--replicaof", "127.0.0.1", str(primary.port))
+        wait_until(lambda: "state=online" in primary.cli("INFO"))
+        time.sleep(1.5)  # A new replica is sent writes only after its first acknowledgement.
+
+    def cluster(self) -> list[Server]:
+        nodes = [self.redis("--cluster-enabled", "yes", "--cluster-port", str(free_port())) for _ in range(3)]
+        nodes[0].cli("--cluster", "create", *(f"127.0.0.1:{node.port}" for node in nodes), "--cluster-yes")
+        wait_until(lambda: all("cluster_state:ok" in node.cli("CLUSTER", "INFO") for node in nodes))
+        return nodes
+
+    def idemtoken(self, store_url: str, min_replicas: int = 0) -> Server:
+        port = free_port()
+        settings = {
+            "IDEMTOKEN__SERVER__LISTEN": f"127.0.0.1:{port}",
+            "IDEMTOKEN__STORE__URL": store_url,
+            "IDEMTOKEN__STORE__MIN_REPLICAS": str(min_replicas),
+        }
+        service = self._start([str(TARGET / "release/idemtoken")], port, settings)
+        urllib.request.urlopen(f"http://127.0.0.1:{port}/readyz", timeout=60).close()
+        return service
+
+    def peer(self, name: str, redis: Server, wait: bool = False) -> Server:
+        port, folder = free_port(), self.folder()
+        command = [str(HERE / "peers/peer.sh"), name, str(port), str(redis.port), str(folder)]
+        peer = self._start(command, port, {"WORKERS": "2", "WAIT": str(int(wait))})
+        if name == "webdis":
+            peer.wrk_args = ["webdis", *(folder / "shas").read_text().split()]
+        return peer
+
+    def _start(self, command: list[str], port: int, env: dict[str, str] | None = None) -> Server:
+        log = self.folder() / "log"
+        with log.open("w") as output:
+            process = subprocess.Popen(command, env=os.environ | (env or {}), stdout=output, stderr=output)
+        self.callback(process.wait)
+        self.callback(process.terminate)
+
+        def listens() -> bool:
+            if process.poll() is not None:
+                raise SystemExit(f"{command[0]} ended: {log.read_text()}")
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        wait_until(listens)
+        return Server(port, process.pid)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def wait_until(holds: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 60
+    while not holds():
+        if time.monotonic() > deadline:
+            raise SystemExit("a server did not come up")
+        time.sleep(0.05)

@@ -1,0 +1,110 @@
+"""The service against its peers, on each kind of Redis."""
+
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median
+
+from figures import Figure, ratio
+from load import Plan, Run, wrk
+from servers import ALWAYS, Server, Servers
+
+ORDERS_A_SECOND = 100_000
+CALLS_AN_ORDER = 3
+
+
+def on_empty(
+    plan: Plan, server: Server, redis: Sequence[Server], connections: int = 64, workload: Sequence[str] = ()
+) -> Callable[[], Run]:
+    def run() -> Run:
+        for node in redis:
+            node.cli("FLUSHALL")
+        if "hot" in workload:
+            call: dict[str, object] = {"scope": "pay", "subject": "42", "key": "hot", "attempt": "a"}
+            server.post("/keys/claim", call)
+            server.post("/keys/complete", call | {"result": 1001})
+        return wrk(server, plan.seconds, connections, workload, redis)
+
+    return run
+
+
+def rate(name: str, runs: list[Run]) -> Figure:
+    return Figure(f"calls a second, {name}", [run.rps for run in runs], 0)
+
+
+def costs(name: str, runs: list[Run]) -> Iterator[Figure]:
+    yield Figure(f"CPU µs a call, {name}: the service", [run.server_cpu_us for run in runs], 1)
+    yield Figure(f"CPU µs a call, {name}: Redis", [run.redis_cpu_us for run in runs], 1)
+
+
+def peers(plan: Plan, servers: Servers) -> Iterator[Figure]:
+    redis = servers.redis()
+    contenders = {"idemtoken": servers.idemtoken(redis.redis_url)}
+    contenders |= {"nginx+Lua": servers.peer("nginx", redis), "webdis": servers.peer("webdis", redis)}
+    runs = plan.interleave({name: on_empty(plan, server, [redis]) for name, server in contenders.items()})
+    for peer in ("nginx+Lua", "webdis"):
+        yield ratio(f"throughput ÷ {peer}", runs["idemtoken"], runs[peer], bar=peer)
+    for name in contenders:
+        yield rate(name, runs[name])
+    for name in contenders:
+        yield Figure(f"p99 ms, {name}", [run.p99_ms for run in runs[name]])
+    yield from costs("pairs", runs["idemtoken"])
+
+
+def replica(plan: Plan, servers: Servers) -> Iterator[Figure]:
+    redis = servers.redis()
+    servers.replica(redis)
+    ours, nginx = servers.idemtoken(redis.redis_url, min_replicas=1), servers.peer("nginx", redis, wait=True)
+    runs = plan.interleave({"ours": on_empty(plan, ours, [redis]), "nginx": on_empty(plan, nginx, [redis])})
+    name = "nginx+Lua, waiting for one replica"
+    yield ratio(f"throughput ÷ {name}", runs["ours"], runs["nginx"], bar=name)
+    yield rate("waiting for one replica", runs["ours"])
+
+
+def fsync(plan: Plan, servers: Servers) -> Iterator[Figure]:
+    def on_new_file() -> Run:
+        with Servers() as own:
+            return wrk(own.idemtoken(f"sqlite:{own.folder()}/bench.db"), plan.seconds)
+
+    redis = servers.redis(*ALWAYS)
+    ours, nginx = servers.idemtoken(redis.redis_url), servers.peer("nginx", redis)
+    runs = plan.interleave(
+        {"ours": on_empty(plan, ours, [redis]), "nginx": on_empty(plan, nginx, [redis]), "sqlite": on_new_file}
+    )
+    name = "nginx+Lua, appendfsync always"
+    yield ratio(f"throughput ÷ {name}", runs["ours"], runs["nginx"], bar=name)
+    yield ratio("SQLite throughput ÷ Redis with appendfsync always", runs["sqlite"], runs["ours"])
+    yield rate("appendfsync always", runs["ours"])
+    yield rate("SQLite", runs["sqlite"])
+
+
+def connections(plan: Plan, servers: Servers) -> Iterator[Figure]:
+    redis = servers.redis()
+    both = {"ours": servers.idemtoken(redis.redis_url), "nginx": servers.peer("nginx", redis)}
+    one = plan.interleave({name: on_empty(plan, server, [redis], 1) for name, server in both.items()})
+    yield ratio("median latency on one connection ÷ nginx+Lua", one["ours"], one["nginx"], of="p50_ms")
+    yield Figure("median ms on one connection", [run.p50_ms for run in one["ours"]], 3)
+    many = plan.interleave({name: on_empty(plan, server, [redis], 640) for name, server in both.items()})
+    name = "nginx+Lua, 640 connections"
+    yield ratio(f"throughput ÷ {name}", many["ours"], many["nginx"], bar=name)
+    yield Figure("p99 ms, 640 connections", [run.p99_ms for run in many["ours"]])
+
+
+def keys(plan: Plan, servers: Servers) -> Iterator[Figure]:
+    redis = servers.redis()
+    ours = servers.idemtoken(redis.redis_url)
+    runs = plan.interleave({name: on_empty(plan, ours, [redis], workload=[name]) for name in ("keys", "hot")})
+    yield rate("claim+complete", runs["keys"])
+    yield rate("duplicates on one hot key", runs["hot"])
+
+
+def cluster(plan: Plan, servers: Servers) -> Iterator[Figure]:
+    nodes = servers.cluster()
+    ours = servers.idemtoken(f"redis+cluster://127.0.0.1:{nodes[0].port}")
+    runs = plan.interleave({"ours": on_empty(plan, ours, nodes)})["ours"]
+    yield rate("Cluster of three", runs)
+    service, redis = costs("Cluster", runs)
+    yield from (service, redis)
+    for name, cost in (("one-thread instances", service), ("shards", redis)):
+        busy_cores = ORDERS_A_SECOND * CALLS_AN_ORDER * median(cost.samples) / 1e6
+        yield Figure(
+            f"projection: {name}, each half busy, for {ORDERS_A_SECOND:,} orders a second", [2 * busy_cores], 1
+        )
