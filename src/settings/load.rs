@@ -50,9 +50,10 @@ fn explain(error: ConfigError) -> String {
         ConfigError::FileParse { uri, cause } => {
             // The lines between the first and the last quote the file.
             let text = cause.to_string();
-            let (place, reason) = (text.lines().next(), text.lines().last());
+            let mut parts: Vec<_> = text.lines().take(1).chain(text.lines().last()).collect();
+            parts.dedup();
             let file = uri.unwrap_or_default();
-            format!("{file}: {}: {}", place.unwrap_or_default(), reason.unwrap_or_default())
+            format!("{file}: {}; text needs quotes in TOML, even if it is all digits", parts.join(": "))
         }
         ConfigError::Type { key, expected, .. } => {
             format!("setting {}: expected {expected}", key.unwrap_or_default())

@@ -88,6 +88,7 @@ fn a_bad_setting_stops_the_start_in_one_sentence_that_shows_no_secret() {
         (in_file(format!("[store]\nurl = redis://:{SECRET}@host")), "line 2"),
         (in_file(format!("[store]\nurl = \"{SECRET}")), "line 2"),
         (in_file(format!("[store]\nurl = [\"{SECRET}\"]")), "store.url"),
+        (in_file(format!("auth.clients.a.key = {}", "7".repeat(32))), "needs quotes"),
         (Setup::new().arg("--config").arg("absent.toml"), "absent.toml"),
         (url(""), "no store is set"),
         (url("sqlite:absent/store.db"), "absent/store.db"),
