@@ -10,6 +10,7 @@ use axum::{
     },
     response::Response,
 };
+use futures_util::FutureExt;
 use tracing::{error, info};
 
 use super::{App, calls::without_panics, codes, problem::Problem, reply::Reply};
@@ -32,12 +33,14 @@ pub async fn observed(
 ) -> Response {
     let started = Instant::now();
     let id_text = || request_id.as_ref().map(|id| String::from_utf8_lossy(id.as_bytes()));
-    let reply = without_panics(work).await.unwrap_or_else(|problem| {
+    let render = |problem: Problem| {
         if let Some(cause) = problem.cause() {
             error!(route, request_id = id_text().as_deref(), cause, "request failed");
         }
-        problem.into()
-    });
+        Reply::from(problem)
+    };
+    let rendered = work.map(|outcome| Ok(outcome.unwrap_or_else(render)));
+    let reply = without_panics(rendered).await.unwrap_or_else(render);
     let (status, outcome, body) = match app.bodies.hold(reply.json) {
         Ok(body) => (reply.status, reply.outcome, body),
         Err(overloaded) => {

@@ -2,7 +2,7 @@ import os
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -18,16 +18,15 @@ def free_port():
 
 
 @contextmanager
-def serving(command, env, url):
+def running(command, env, is_ready):
     process = subprocess.Popen(command, env=os.environ | env)
     try:
         for _ in range(3000):
             assert process.poll() is None
-            try:
-                if requests.get(url, timeout=30).ok:
+            with suppress(OSError):
+                if is_ready():
                     break
-            except requests.ConnectionError:
-                time.sleep(0.1)
+            time.sleep(0.1)
         yield
     finally:
         process.terminate()
@@ -35,11 +34,11 @@ def serving(command, env, url):
 
 
 @contextmanager
-def idemtoken(folder, **settings):
+def idemtoken(folder, env=None, **settings):
     address = f"127.0.0.1:{free_port()}"
-    settings |= {"SERVER__LISTEN": address, "SERVER__SHUTDOWN_DELAY": "0s", "STORE__URL": f"sqlite:{folder}/test.db"}
-    env = {f"IDEMTOKEN__{name}": value for name, value in settings.items()}
-    with serving([TARGET / "debug/idemtoken"], env, f"http://{address}/readyz"):
+    defaults = {"SERVER__LISTEN": address, "SERVER__SHUTDOWN_DELAY": "0s", "STORE__URL": f"sqlite:{folder}/test.db"}
+    env = (env or {}) | {f"IDEMTOKEN__{name}": value for name, value in (defaults | settings).items()}
+    with running([TARGET / "debug/idemtoken"], env, lambda: requests.get(f"http://{address}/readyz").ok):
         yield f"http://{address}"
 
 
@@ -53,5 +52,6 @@ def service(tmp_path):
 def shop():
     """Started with the command that its users run."""
     port = free_port()
-    with serving([ROOT / "examples/shop/run"], {"SHOP_PORT": str(port)}, f"http://127.0.0.1:{port}"):
-        yield f"http://127.0.0.1:{port}"
+    url = f"http://127.0.0.1:{port}"
+    with running([ROOT / "examples/shop/run"], {"SHOP_PORT": str(port)}, lambda: requests.get(url).ok):
+        yield url

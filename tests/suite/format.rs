@@ -154,3 +154,17 @@ async fn live_tokens_in_redis_have_the_frozen_form_and_a_version() {
         .await
         .is(503, "store_unavailable");
 }
+
+/// No request can cause a panic, so this plants a record whose date cannot be printed.
+#[tokio::test]
+async fn a_panic_costs_one_request() {
+    let store = Store::sqlite();
+    let service = serve(&store);
+    put(&store, KEY_OWNER, "", &bytes(&format!("{HEADER} 000000000000 00 0161 01 00 01ffffffffffffff7f 00 00 00")));
+    let key = service.key("order-1");
+    for request in [key.request("status", json!({})), key.request("grant", json!({}))] {
+        Reply::of(request.header("x-request-id", "unlucky")).await.is(500, "internal");
+        service.token(json!({})).await.grant("a").await.is(200, "granted");
+    }
+    assert_has(&service.process.log(), "request_id=\"unlucky\"");
+}

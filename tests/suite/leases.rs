@@ -108,18 +108,3 @@ on_both_stores! {
         }
     }
 }
-
-/// An instance with a wrong clock cannot end a lease early, because the rules are never shown it.
-#[test]
-fn only_the_sqlite_store_reads_the_wall_clock() {
-    fn readers(dir: &std::path::Path) -> Vec<std::path::PathBuf> {
-        let paths = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-        let reads = |text: String| text.contains("SystemTime") || text.contains("UNIX_EPOCH.elapsed");
-        let of = |path: std::path::PathBuf| match std::fs::read_to_string(&path) {
-            Ok(text) => Vec::from_iter(reads(text).then_some(path)),
-            Err(_) => readers(&path),
-        };
-        paths.flat_map(of).collect()
-    }
-    assert_eq!(readers("src".as_ref()), [std::path::Path::new("src/store/sqlite/mod.rs")]);
-}

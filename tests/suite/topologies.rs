@@ -95,6 +95,7 @@ fn a_url_of_the_wrong_form_is_told_the_right_one() {
     let plain = Redis::start("");
     let node = Redis::start(&format!("cluster-enabled yes\ncluster-port {}", free_port()));
     let sentinel = Redis::start(&format!("sentinel monitor shop 127.0.0.1 {} 1", plain.port));
+    assert_has(&Setup::on(&format!("{}/99", plain.url())).refusal(), "no database");
     assert_has(&Setup::on(&node.url()).refusal(), "redis+cluster://");
     assert_has(&Setup::on(&sentinel.url()).refusal(), "redis+sentinel://");
     assert_has(&Setup::on(&plain.url().replace("redis", "redis+cluster")).refusal(), "use redis://");

@@ -35,6 +35,9 @@ impl Failure {
             (_, Some("NOPERM")) => {
                 refused("denies its user a command or key; allow +@all -@dangerous on store.key_prefix")
             }
+            _ if error.to_string().contains("switch database") => {
+                refused("has no database with the number in store.url")
+            }
             (_, Some("TRYAGAIN")) => Self::Migrating,
             (_, Some("UNREADABLE" | "WRONGTYPE")) => Unreadable.into(),
             (_, Some("NOSCRIPT")) => Self::Reconnect(unavailable("lost its scripts")),
