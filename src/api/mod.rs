@@ -13,7 +13,7 @@ mod reply;
 mod respond;
 mod routes;
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use axum::{
     Router,
@@ -73,7 +73,9 @@ pub fn router(app: App) -> Router {
     let mut router = pages().route("/healthz", get(healthz)).route("/readyz", get(readyz));
     for route in &ROUTES {
         let handler = move |State(app): Shared, request: Request| async move {
-            observed(&app, route.path, request_id(request.headers()), calls::answer(&app, route, request)).await
+            let id = request_id(request.headers());
+            // Pinned here, or each layer below would hold and move a copy of the future.
+            observed(&app, route.path, id, pin!(calls::answer(&app, route, request))).await
         };
         router = router.route(route.path, post(handler));
     }

@@ -36,15 +36,14 @@ pub static ROUTES: [Route; 11] = [
 impl Route {
     pub fn fields(&self) -> impl Iterator<Item = Field> {
         use Field::*;
-        let own: &[Field] = match self.verb {
-            Verb::Issue => &[TtlSeconds, MaxLive],
-            Verb::Grant => &[Attempt, Fingerprint, LeaseSeconds, WaitMs],
-            Verb::Complete => &[Attempt, Result],
-            Verb::Release => &[Attempt],
-            Verb::Cancel | Verb::Status => &[],
+        let all: &[Field] = match self.verb {
+            Verb::Issue => &[Scope, Subject, TtlSeconds, MaxLive],
+            Verb::Grant => &[Scope, Subject, Token, Attempt, Fingerprint, LeaseSeconds, WaitMs],
+            Verb::Complete => &[Scope, Subject, Token, Attempt, Result],
+            Verb::Release => &[Scope, Subject, Token, Attempt],
+            Verb::Cancel | Verb::Status => &[Scope, Subject, Token],
         };
-        let name = (self.verb != Verb::Issue).then_some(self.named_by);
-        [Scope, Subject].into_iter().chain(name).chain(own.iter().copied())
+        all.iter().map(|&field| if field == Token { self.named_by } else { field })
     }
 
     pub fn requires(&self, field: Field) -> bool {

@@ -10,7 +10,7 @@ use std::{
 };
 
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf},
     net::TcpStream,
     time::{Instant, sleep},
 };
@@ -41,7 +41,8 @@ impl Pace {
 
     pub fn watch<'a>(&'a self, stream: &'a mut TcpStream) -> impl AsyncRead + AsyncWrite + Unpin + 'a {
         let (reader, writer) = stream.split();
-        tokio::io::join(Watched { reader, pace: self }, writer)
+        // One plain send of a small reply costs the kernel less than a vectored write.
+        tokio::io::join(Watched { reader, pace: self }, BufWriter::with_capacity(1024, writer))
     }
 
     /// Ends when a phase has lasted too long. It never sleeps past the shorter timeout, so a phase

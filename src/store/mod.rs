@@ -7,7 +7,7 @@ mod queue;
 mod redis;
 mod sqlite;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 use secrecy::ExposeSecret;
@@ -46,7 +46,8 @@ impl Store {
     }
 
     pub async fn run(&self, op: Op) -> Result<Reply, StoreError> {
-        self.watched(self.send(op)).await
+        let op = Arc::new(op);
+        self.watched(pin!(self.send(&op))).await
     }
 
     /// Succeeds if every part of the store takes a write.
@@ -56,8 +57,8 @@ impl Store {
                 Backend::Redis(redis) => redis.address_on_each_primary()?,
                 Backend::Sqlite(_) => vec![Address { owner: [0; 16], token: None }],
             };
-            let probes = addresses.into_iter().map(|address| self.send(Op { address, action: Action::Probe }));
-            try_join_all(probes).await.map(drop)
+            let probes = addresses.into_iter().map(|address| Arc::new(Op { address, action: Action::Probe }));
+            try_join_all(probes.map(async |probe| self.send(&probe).await)).await.map(drop)
         };
         match self.watched(everywhere).await {
             // Taking a busy instance out of service would only overload the others.
@@ -74,11 +75,10 @@ impl Store {
         }
     }
 
-    async fn send(&self, op: Op) -> Result<Reply, StoreError> {
-        let op = Arc::new(op);
+    async fn send(&self, op: &Arc<Op>) -> Result<Reply, StoreError> {
         match &self.backend {
-            Backend::Redis(redis) => redis.run(&op).await,
-            Backend::Sqlite(sqlite) => sqlite.run(&op).await,
+            Backend::Redis(redis) => redis.run(op).await,
+            Backend::Sqlite(sqlite) => sqlite.run(op).await,
         }
     }
 

@@ -41,7 +41,7 @@ impl Dialer {
         Self(self.0.clone().set_redis_settings(login))
     }
 
-    pub fn pool(&self, endpoint: &Endpoint, size: usize) -> Pool {
+    pub fn pool(&self, endpoint: &Endpoint) -> Pool {
         let mut address = self.0.addr().clone();
         if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut address {
             (*host, *port) = (endpoint.host.clone(), endpoint.port);
@@ -50,7 +50,7 @@ impl Dialer {
         let untimed = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let manager =
             Manager::new_with_config(self.0.clone().set_addr(address), untimed).expect("nothing is left to parse");
-        Pool::builder(manager).max_size(size).build().expect("a pool without timeouts needs no runtime")
+        Pool::builder(manager).max_size(1).build().expect("a pool without timeouts needs no runtime")
     }
 }
 

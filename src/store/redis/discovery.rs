@@ -33,7 +33,7 @@ pub struct Discovery {
 
 impl Discovery {
     pub fn new(topology: Topology, seeds: Vec<Endpoint>, dialer: Dialer) -> Self {
-        let sources: Vec<_> = seeds.into_iter().map(|seed| (seed.clone(), dialer.pool(&seed, 1))).collect();
+        let sources: Vec<_> = seeds.into_iter().map(|seed| (seed.clone(), dialer.pool(&seed))).collect();
         Self { topology, dialer, seed_count: sources.len(), sources }
     }
 
@@ -51,7 +51,7 @@ impl Discovery {
         let mut learnt: HashMap<_, _> = self.sources.drain(self.seed_count..).collect();
         for node in nodes {
             if self.sources.iter().all(|(known, _)| *known != node) {
-                let pool = learnt.remove(&node).unwrap_or_else(|| self.dialer.pool(&node, 1));
+                let pool = learnt.remove(&node).unwrap_or_else(|| self.dialer.pool(&node));
                 self.sources.push((node, pool));
             }
         }

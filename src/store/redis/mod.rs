@@ -41,6 +41,7 @@ const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Redis {
     name: String,
+    is_cluster: bool,
     routes: Routes,
 }
 
@@ -72,7 +73,7 @@ impl Redis {
         let is_cluster = url.topology == Topology::Cluster;
         let context = Context { settings: store.clone(), queued: limits.queued, is_cluster, dialer, metrics };
         let mut discovery = Discovery::new(url.topology.clone(), url.endpoints, source_dialer);
-        let redis = Arc::new(Self { name: url.without_credentials, routes: Routes::new(context) });
+        let redis = Arc::new(Self { name: url.without_credentials, is_cluster, routes: Routes::new(context) });
         redis.routes.update(discovery.shards().await);
         if url.topology != Topology::Single {
             tokio::spawn(follow(Arc::downgrade(&redis), discovery));
@@ -86,7 +87,7 @@ impl Redis {
 
     /// Follows a Cluster's redirects. The caller's deadline ends the loop.
     pub async fn run(&self, op: &Arc<Op>) -> Result<Reply, StoreError> {
-        let slot = keys::slot(&op.address);
+        let slot = if self.is_cluster { keys::slot(&op.address) } else { 0 };
         let mut redirect = None;
         loop {
             let was_redirected = redirect.is_some();

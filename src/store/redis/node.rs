@@ -1,4 +1,4 @@
-//! One primary: its queue, its workers, and the risks last seen on it.
+//! One primary: its queue, its worker, and the risks last seen on it.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -11,15 +11,12 @@ use crate::{
     telemetry::Counted,
 };
 
-/// Two, so that one batch gathers and travels while Redis works on the other.
-const WORKERS: usize = 2;
-
 pub type Answer = Result<Reply, Failure>;
 
 /// Whether the op follows a Cluster's ASK redirect.
 pub struct Asking(pub bool);
 
-/// Its workers end when it is dropped.
+/// One worker, since a second only halves the batches. It ends when this is dropped.
 pub struct Node {
     queue: Queue<Asking, Answer>,
     pub primary: Arc<Primary>,
@@ -35,11 +32,9 @@ pub struct Primary {
 impl Node {
     pub fn start(endpoint: Endpoint, context: Arc<Context>) -> Self {
         let (queue, inbox) = Queue::new(context.queued);
-        let pool = context.dialer.pool(&endpoint, WORKERS);
+        let pool = context.dialer.pool(&endpoint);
         let primary = Arc::new(Primary { endpoint, pool, context, risks: Mutex::default() });
-        for _ in 0..WORKERS {
-            tokio::spawn(worker::work(primary.clone(), inbox.clone()));
-        }
+        tokio::spawn(worker::work(primary.clone(), inbox));
         Self { queue, primary }
     }
 

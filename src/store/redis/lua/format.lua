@@ -7,27 +7,48 @@ local VERSION = '\1'
 local HEADER, HEADER_BYTES = '>c1c8I6I6', 21
 local LIVE, LIVE_BYTES = '>c16I6', 22
 
-local call, pack, unpack = redis.call, struct.pack, struct.unpack
+local call, unpack, find, byte = redis.call, struct.unpack, string.find, string.byte
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
+-- A batch has few distinct times, and converting one is slow, so each is converted once.
+local function remembered(convert, format)
+  return setmetatable({}, { __index = function(known, number)
+    known[number] = convert(format, number)
+    return known[number]
+  end })
+end
+local digits, six_bytes = remembered(string.format, '%d'), remembered(struct.pack, '>I6')
+
 -- A value of another version is never taken for an absent one, and never overwritten.
-local function get(key)
-  local value = call('GET', key)
-  if value and value:sub(1, 1) ~= VERSION then error('UNREADABLE value', 0) end
+local function readable(value)
+  if value and byte(value) ~= 1 then error('UNREADABLE value', 0) end
   return value
 end
 
-local function put(key, revision, written_at, token_expires_at, body, expires_at)
-  call('SET', key, pack(HEADER, VERSION, revision, written_at, token_expires_at) .. body, 'PXAT', expires_at)
+local function get(key)
+  return readable(call('GET', key))
+end
+
+local function entry(revision, written_at, token_expires_at, body)
+  return VERSION .. revision .. six_bytes[written_at] .. six_bytes[token_expires_at] .. body
+end
+
+local function put_new(key, record, expires_at)
+  return call('SET', key, record, 'NX', 'PXAT', digits[expires_at])
+end
+
+-- Never shortens the record's life.
+local function put_over(key, record, keep)
+  call('SET', key, record, 'PXAT', digits[math.max(now + keep, call('PEXPIRETIME', key))])
 end
 
 -- Returns the position and the expiry of a live token, or nothing.
-local function find_live(tokens, wanted)
-  for at = 2, tokens and #tokens or 0, LIVE_BYTES do
-    local token, expires_at = unpack(LIVE, tokens, at)
-    if token == wanted and expires_at > now then return at, expires_at end
-  end
+local function find_live(tokens, token)
+  local at = tokens and find(tokens, token, 2, true)
+  if not at or at % LIVE_BYTES ~= 2 then return end
+  local expires_at = unpack('>I6', tokens, at + #token)
+  if expires_at > now then return at, expires_at end
 end
 
 -- Returns {expires_at, record}, {expires_at} for a live token, or {}.

@@ -7,9 +7,13 @@ local function issue(record_key, tokens_key, token, args, from)
   -- A late second run must not bring a consumed token back.
   if call('EXISTS', record_key) == 1 then return {} end
 
-  local tokens, kept, last_expiry = get(tokens_key), '', now + ttl
-  local others, pushed_out = 0, 0
-  for at = tokens and #tokens - LIVE_BYTES + 1 or 0, 2, -LIVE_BYTES do
+  local last_expiry = now + ttl
+  local expiry = six_bytes[last_expiry]
+  local tokens = readable(call('SET', tokens_key, VERSION .. token .. expiry, 'NX', 'GET', 'PXAT', digits[last_expiry]))
+  if not tokens then return 0 end
+
+  local kept, others, pushed_out = token .. expiry, 0, 0
+  for at = #tokens - LIVE_BYTES + 1, 2, -LIVE_BYTES do
     local other, expires_at = unpack(LIVE, tokens, at)
     if expires_at > now and other ~= token then
       if others + 1 < max_live then
@@ -20,6 +24,6 @@ local function issue(record_key, tokens_key, token, args, from)
       end
     end
   end
-  call('SET', tokens_key, VERSION .. kept .. pack(LIVE, token, now + ttl), 'PXAT', last_expiry)
+  call('SET', tokens_key, VERSION .. kept, 'PXAT', digits[last_expiry])
   return pushed_out
 end

@@ -8,8 +8,7 @@ end
 
 local function insert(record_key, tokens_key, token, args, from)
   local keep, revision, body = unpack('>I6c8I4c0', args, from)
-  local entry = pack(HEADER, VERSION, revision, now, 0) .. body
-  if call('SET', record_key, entry, 'NX', 'PXAT', now + keep) then return 0 end
+  if put_new(record_key, entry(revision, now, 0, body), now + keep) then return 0 end
   return read(record_key, tokens_key, token)
 end
 
@@ -19,7 +18,7 @@ local function replace(record_key, tokens_key, token, args, from)
   if not record or record:sub(2, 9) ~= expected then return snapshot(record_key, record, tokens_key, token) end
 
   local _, _, _, token_expires_at = unpack(HEADER, record)
-  put(record_key, revision, now, token_expires_at, body, math.max(now + keep, call('PEXPIRETIME', record_key)))
+  put_over(record_key, entry(revision, now, token_expires_at, body), keep)
   return 0
 end
 
@@ -32,7 +31,7 @@ local function edit(record_key, tokens_key, token, args, from)
 
   local _, _, written_at, token_expires_at = unpack(HEADER, record)
   local body = change:sub(1, #head) .. record:sub(HEADER_BYTES + #head + 1) .. change:sub(#head + 1)
-  put(record_key, revision, written_at, token_expires_at, body, math.max(now + keep, call('PEXPIRETIME', record_key)))
+  put_over(record_key, entry(revision, written_at, token_expires_at, body), keep)
   return 0
 end
 
