@@ -37,9 +37,18 @@ def costs(name: str, runs: list[Run]) -> Iterator[Figure]:
 
 def peers(plan: Plan, servers: Servers) -> Iterator[Figure]:
     redis = servers.redis()
-    contenders = {"idemtoken": servers.idemtoken(redis.redis_url)}
-    contenders |= {"nginx+Lua": servers.peer("nginx", redis), "webdis": servers.peer("webdis", redis)}
-    runs = plan.interleave({name: on_empty(plan, server, [redis]) for name, server in contenders.items()})
+
+    def on_new_webdis() -> Run:
+        # A webdis that outlives a run's connections now and then gives the next run a wrong reply.
+        with Servers() as own:
+            return on_empty(plan, own.peer("webdis", redis), [redis])()
+
+    contenders = {
+        "idemtoken": on_empty(plan, servers.idemtoken(redis.redis_url), [redis]),
+        "nginx+Lua": on_empty(plan, servers.peer("nginx", redis), [redis]),
+        "webdis": on_new_webdis,
+    }
+    runs = plan.interleave(contenders)
     for peer in ("nginx+Lua", "webdis"):
         yield ratio(f"throughput ÷ {peer}", runs["idemtoken"], runs[peer], bar=peer)
     for name in contenders:
