@@ -60,7 +60,7 @@ def order_from_form() -> ResponseReturnValue:
         # A refusal never means "it did not run": only our own table can say that.
         order_id = orders.find(shopper(), name)
         if refused.code == "fingerprint_mismatch" and order_id:
-            notice = f"This form was already sent, as order #{order_id}, so your changes were not ordered. Send it again for a new order."
+            notice = f"That form became order #{order_id}, so your changes were not ordered. Send this for a new order."
             return page("checkout.html", 409, token=idem.issue("checkout", shopper()), notice=notice)
         if not order_id and refused.code == "token_invalid":
             notice = "This form has expired, and we have no order from it. Please send it again."
