@@ -57,7 +57,7 @@ class Idemtoken:
         """
         family, verb = ("/keys", "/claim") if "key" in operation else ("/tokens", "/consume")
         # Made outside the retry loop: after a lost reply, the same attempt gets its grant back.
-        holder = {name: operation[name] for name in ("scope", "subject", "token", "key") if name in operation}
+        holder: Json = {name: operation[name] for name in ("scope", "subject", "token", "key") if name in operation}
         holder["attempt"] = str(uuid.uuid4())
         try:
             grant = self._call(family + verb, operation | holder, self.tries)
