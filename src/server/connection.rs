@@ -1,14 +1,22 @@
 //! Serves one connection until it closes, goes quiet or is drained.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use axum::{
     Router,
     http::{HeaderValue, Request, header::CONNECTION},
 };
 use futures_util::TryFutureExt;
+use http_body_util::BodyExt;
 use hyper::{
-    body::Incoming,
+    body::{Body, Bytes, Incoming},
     server::conn::http1,
     service::{Service as _, service_fn},
 };
@@ -80,9 +88,11 @@ impl Service {
             if over_limit {
                 request.extensions_mut().insert(OverLimit);
             }
+            let (request, is_read) = noting_its_end(request);
             self.router.call(request).map_ok(move |mut response| {
                 pace.enter(Phase::Idle);
-                if over_limit || self.draining.is_cancelled() {
+                // An unread body ends the connection. Unless told, a client would send its next call on it.
+                if over_limit || !is_read.load(Relaxed) || self.draining.is_cancelled() {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
                 response
@@ -101,4 +111,17 @@ impl Service {
         http.await.ok();
         None
     }
+}
+
+/// The flag is set once the whole body has been read.
+fn noting_its_end(
+    request: Request<Incoming>,
+) -> (Request<impl Body<Data = Bytes, Error = hyper::Error>>, Arc<AtomicBool>) {
+    let is_read = Arc::new(AtomicBool::new(request.body().is_end_stream()));
+    let flag = is_read.clone();
+    let at_the_end = async move {
+        flag.store(true, Relaxed);
+        None
+    };
+    (request.map(|body| body.with_trailers(at_the_end)), is_read)
 }

@@ -41,6 +41,36 @@ fn an_oversized_body_is_refused_whether_announced_or_chunked() {
     Raw::open(service.port).post("/tokens", &" ".repeat(8 * MIB)).reply().is(413, "too_large");
 }
 
+#[test]
+fn a_reply_says_that_the_connection_ends_exactly_when_the_body_was_left_unread() {
+    let service = Setup::new().set("limits.body_bytes", 100).set("limits.body_timeout", "200ms").start();
+    let unread = [
+        (Raw::head("/tokens", 101), 413),
+        (Raw::head("/tokens", 10), 408),
+        (Raw::head("/tokens", 10).replace("application/json", "text/plain") + "{", 415),
+        (Raw::head("/tokens?subject=42", 10), 400),
+        (Raw::head("/nowhere", 10), 404),
+        (Raw::head("/healthz", 10), 405),
+        (Raw::head("/healthz", 10).replace("POST", "GET"), 200),
+    ];
+    for (request, status) in unread {
+        let mut connection = Raw::open(service.port).send(&request);
+        let reply = connection.reply();
+        assert_eq!(reply.status, status, "{request}");
+        assert_eq!(reply.headers["connection"], "close", "{request}");
+        assert_eq!(connection.until_closed(), "");
+    }
+
+    let mut connection = Raw::open(service.port);
+    for (path, body, status) in
+        [("/tokens", "{", 400), ("/nowhere", "", 404), ("/tokens", "", 201), ("/tokens", "{}", 201)]
+    {
+        connection = connection.post(path, body);
+        let reply = connection.reply();
+        assert_eq!((reply.status, reply.headers.get("connection")), (status, None));
+    }
+}
+
 #[tokio::test]
 async fn past_the_connection_limit_calls_get_503_and_probes_still_answer() {
     let service = Setup::new().set("limits.connections", 8).start();
