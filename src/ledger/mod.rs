@@ -1,6 +1,7 @@
 //! Runs the [`rules`] against a store.
 
 mod call;
+mod change;
 mod fingerprint;
 mod identity;
 mod number;
@@ -19,7 +20,8 @@ pub use number::Number;
 pub use record::{Grant, Record, Stored};
 
 use self::{
-    rules::{Clock, Decision},
+    change::Change,
+    rules::{Decision, Facts},
     waiting::WaitingRoom,
 };
 use crate::{
@@ -30,8 +32,6 @@ use crate::{
 
 /// A write loses a round only to another call's write on the same record.
 const MAX_ROUNDS: usize = 16;
-/// For deciding on what was not read, where no rule looks at the time.
-const NO_CLOCK: Clock = Clock { now: 0, called_at: 0 };
 
 pub struct Ledger {
     store: Arc<Store>,
@@ -67,69 +67,36 @@ impl Ledger {
         }
     }
 
-    /// Sends the likely write without reading. If its guard fails, the store returns what it found,
-    /// which is enough to answer a duplicate: so the common calls take one round trip.
+    /// Sends the likely change with a guard, without reading. If the guard fails, the store returns what
+    /// it found, and the rules decide on that. So a first call and a duplicate each take one round trip.
     async fn settle(&self, identity: &Identity<'_>, call: &Call) -> Result<Answer, Refusal> {
-        let is_token = matches!(identity.name, Name::Token(_));
-        let Some(address) = identity.address() else {
-            return match rules::decide(call, is_token, Found::Nothing, NO_CLOCK)? {
-                Decision::Answer(answer) => Ok(answer),
-                _ => Err(Refusal::TokenInvalid),
-            };
-        };
+        let Some(address) = identity.address() else { return rules::without_a_token(call) };
+        let is_token = address.token.is_some();
         let retention = self.records.retention(&identity.scope).as_millis() as Millis;
-        let likely = if is_token { Found::Issued { expires_at: Millis::MAX } } else { Found::Nothing };
-        let mut guard = guard_of(&likely);
-        let mut decision = match call {
-            Call::Grant(_) | Call::Cancel => Some(rules::decide(call, is_token, likely, NO_CLOCK)?),
-            Call::Complete { .. } => Some(Decision::Complete),
-            Call::Release { .. } | Call::Status => None,
-        };
 
+        let mut change = rules::likely_change(call);
+        let mut guard = if is_token { Guard::LiveToken } else { Guard::Absent };
         let mut called_at = None;
         for _ in 0..MAX_ROUNDS {
-            let action = action_for(decision.as_ref(), call, guard, retention);
+            let action = change.as_ref().map_or(Action::Read, |change| change.action(guard, retention));
             let reply = self.store.run(Op { address, action }).await?;
-            let found = match (reply.outcome, decision) {
-                (Outcome::Found(snapshot), _) => decode(snapshot)?,
-                (Outcome::Applied { .. }, Some(Decision::Complete)) => return Ok(Answer::Completed),
-                (Outcome::Applied { .. }, Some(Decision::Write(record))) => {
-                    return Ok(rules::answer_after(record, reply.now));
-                }
-                (Outcome::Applied { .. }, Some(Decision::TakeOver(record))) => {
+            let Outcome::Found(snapshot) = reply.outcome else {
+                let change = change.ok_or(StoreError::Unreadable)?;
+                if let Change::TakeOver(_) = change {
                     self.metrics.takeovers.inc();
-                    return Ok(rules::answer_after(record, reply.now));
                 }
-                (Outcome::Applied { .. }, _) => return Err(StoreError::Unreadable.into()),
+                return Ok(change.answer(reply.now));
             };
+
+            let found = decode(snapshot)?;
             guard = guard_of(&found);
-            let clock = Clock { now: reply.now, called_at: *called_at.get_or_insert(reply.now) };
-            decision = match rules::decide(call, is_token, found, clock)? {
+            let facts = Facts { is_token, now: reply.now, called_at: *called_at.get_or_insert(reply.now) };
+            match rules::decide(call, found, facts)? {
                 Decision::Answer(answer) => return Ok(answer),
-                write => Some(write),
-            };
+                Decision::Write(next) => change = Some(next),
+            }
         }
         Err(Refusal::Overloaded)
-    }
-}
-
-fn action_for(decision: Option<&Decision>, call: &Call, guard: Guard, retention: Millis) -> Action {
-    let write = |guard, body, lease: Option<Millis>| Action::Write {
-        guard,
-        body,
-        revision: rand::random(),
-        keep: lease.unwrap_or(0) + retention,
-    };
-    match (decision, call) {
-        (Some(Decision::Write(record) | Decision::TakeOver(record)), _) => match record {
-            Record::Granted(grant) => write(guard, record.encode(), grant.lease()),
-            _ => write(guard, record.encode(), None),
-        },
-        (Some(Decision::Complete), Call::Complete { attempt, result }) => {
-            let (held, edit) = Record::completion(attempt, result.as_deref());
-            write(Guard::StartsWith(held), edit, None)
-        }
-        _ => Action::Read,
     }
 }
 

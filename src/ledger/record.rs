@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Fingerprint;
-use crate::store::{Entry, Millis, Revision, StoreError};
+use crate::store::{Edit, Entry, Millis, Revision, StoreError};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Record {
@@ -45,12 +45,28 @@ impl Record {
         postcard::to_extend(self, Vec::with_capacity(96)).expect("a Vec takes any record")
     }
 
-    /// How the body of a record granted to `attempt` starts, and the edit that completes it.
-    pub fn completion(attempt: &str, result: Option<&RawValue>) -> (Vec<u8>, Vec<u8>) {
-        const GRANTED: u8 = 0;
-        const COMPLETED: u8 = 2;
-        let head = |variant| postcard::to_stdvec(&(variant, attempt)).expect("a Vec takes any text");
-        (head(GRANTED), [&head(COMPLETED), result.map_or("", RawValue::get).as_bytes()].concat())
+    /// The edit that completes a record, if it is granted to `attempt`.
+    pub fn completion(attempt: &str, result: Option<&RawValue>) -> Edit {
+        Edit {
+            prefix: Head::Granted(attempt).encode(),
+            replacement: Head::Completed(attempt).encode(),
+            suffix: result.map_or("", RawValue::get).into(),
+        }
+    }
+}
+
+/// How a body starts: the state and the attempt. The variants are in the order of [`Record`]'s.
+#[derive(Serialize)]
+enum Head<'a> {
+    Granted(&'a str),
+    #[expect(dead_code, reason = "it holds its place in the order")]
+    Released(&'a str),
+    Completed(&'a str),
+}
+
+impl Head<'_> {
+    fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("a Vec takes any text")
     }
 }
 

@@ -1,97 +1,139 @@
-//! The state table, for tokens and keys on every store. No I/O, and no clock but the store's.
+//! The state table of docs/api.md, for tokens and keys on every store. It has one function for each
+//! verb, no I/O, and no clock but the store's.
 
-use super::{Answer, Call, Claim, Found, Grant, Record, Refusal, Stored};
+#[cfg(test)]
+mod tests;
+
+use serde_json::value::RawValue;
+
+use super::{Answer, Call, Claim, Found, Grant, Record, Refusal, Stored, change::Change};
 use crate::store::Millis;
 
-const RETIRED_ATTEMPTS_KEPT: usize = 16;
+pub const RETIRED_ATTEMPTS_KEPT: usize = 16;
 
-pub enum Decision {
+pub enum Decision<'a> {
     Answer(Answer),
-    /// Write this, provided that what was found still stands.
-    Write(Record),
-    /// The same, over a lapsed lease.
-    TakeOver(Record),
-    /// Complete the record, provided that the caller still holds it.
-    Complete,
+    /// Make this change, provided that what was found still stands.
+    Write(Change<'a>),
 }
 
+type Ruling<'a> = Result<Decision<'a>, Refusal>;
+
+/// What the rules know besides the call and the record.
 #[derive(Clone, Copy)]
-pub struct Clock {
+pub struct Facts {
+    pub is_token: bool,
     pub now: Millis,
     /// When this call first reached the store.
     pub called_at: Millis,
 }
 
-pub fn decide(call: &Call, is_token: bool, found: Found, clock: Clock) -> Result<Decision, Refusal> {
-    use {Decision::Write, Record::*};
-    let stored = match (call, found) {
-        (Call::Status, found) => return Ok(Decision::Answer(Answer::Status(found))),
-        (_, Found::Record(stored)) => stored,
-        (Call::Complete { .. } | Call::Release { .. }, _) => return Err(Refusal::NotHolder),
-        (_, Found::Nothing) if is_token => return Err(Refusal::TokenInvalid),
-        (Call::Grant(claim), _) => return Ok(Write(Granted(first_grant(claim)))),
-        (Call::Cancel, _) => return Ok(Write(Cancelled)),
-    };
-    let repeat = |answer| Ok(Decision::Answer(answer));
+impl Facts {
+    fn has_reached(self, time: Option<Millis>) -> bool {
+        time.is_some_and(|time| time <= self.now)
+    }
+}
 
-    match (call, &stored.record) {
-        (Call::Grant(claim), Granted(grant) | Completed(grant)) if asks_for_something_else(claim, grant) => {
+/// The change that a call makes if it is the first of its kind. It is sent before anything is read.
+pub fn likely_change(call: &Call) -> Option<Change<'_>> {
+    match call {
+        Call::Grant(claim) => Some(Change::Grant(first_grant(claim))),
+        Call::Complete { attempt, result } => Some(Change::Complete { attempt, result: result.as_deref() }),
+        Call::Cancel => Some(Change::Cancel),
+        Call::Release { .. } | Call::Status => None,
+    }
+}
+
+pub fn decide(call: &Call, found: Found, facts: Facts) -> Ruling<'_> {
+    match call {
+        Call::Grant(claim) => grant(claim, found, facts),
+        Call::Complete { attempt, result } => complete(attempt, result.as_deref(), found),
+        Call::Release { attempt } => release(attempt, found),
+        Call::Cancel => cancel(found, facts),
+        Call::Status => Ok(Decision::Answer(Answer::Status(found))),
+    }
+}
+
+/// The answer about a malformed token, which no store can hold.
+pub fn without_a_token(call: &Call) -> Result<Answer, Refusal> {
+    match call {
+        Call::Grant(_) | Call::Cancel => Err(Refusal::TokenInvalid),
+        Call::Complete { .. } | Call::Release { .. } => Err(Refusal::NotHolder),
+        Call::Status => Ok(Answer::Status(Found::Nothing)),
+    }
+}
+
+fn grant(claim: &Claim, found: Found, facts: Facts) -> Ruling<'_> {
+    let stored = match found {
+        Found::Nothing if facts.is_token => return Err(Refusal::TokenInvalid),
+        Found::Nothing | Found::Issued { .. } => return Ok(Decision::Write(Change::Grant(first_grant(claim)))),
+        Found::Record(stored) => stored,
+    };
+    match &stored.record {
+        Record::Granted(held) | Record::Completed(held) if asks_for_something_else(claim, held) => {
             Err(Refusal::FingerprintMismatch)
         }
-        (Call::Grant(claim), Granted(grant) | Released(grant)) if grant.retired.contains(&claim.attempt) => {
+        Record::Granted(last) | Record::Released(last) if last.retired.contains(&claim.attempt) => {
             Err(Refusal::NotHolder)
         }
-        (Call::Grant(claim), Granted(grant)) if claim.attempt == grant.attempt => {
-            Ok(renew(claim, grant, &stored, clock))
+        Record::Granted(held) if held.attempt == claim.attempt => Ok(renew(claim, held, stored.written_at, facts)),
+        Record::Granted(held) if facts.has_reached(held.lease_expires_at(stored.written_at)) => {
+            Ok(Decision::Write(Change::TakeOver(take_over(claim, held))))
         }
-        (Call::Grant(claim), Granted(grant)) if has_passed(grant.lease_expires_at(stored.written_at), clock) => {
-            Ok(Decision::TakeOver(Granted(take_over(claim, grant))))
-        }
-        (Call::Grant(_), Released(_)) if has_passed(stored.token_expires_at, clock) => Err(Refusal::TokenInvalid),
-        (Call::Grant(claim), Released(grant)) => Ok(Write(Granted(next_grant(claim, grant.clone())))),
-        (Call::Grant(_), Cancelled) => Err(Refusal::Cancelled),
+        Record::Granted(held) => Err(already_granted(held, &stored)),
+        Record::Released(_) if facts.has_reached(stored.token_expires_at) => Err(Refusal::TokenInvalid),
+        Record::Released(last) => Ok(Decision::Write(Change::Grant(next_grant(claim, last.clone())))),
+        Record::Completed(_) => Err(Refusal::AlreadyCompleted { result: stored.result }),
+        Record::Cancelled => Err(Refusal::Cancelled),
+    }
+}
 
-        (Call::Complete { attempt, .. }, Granted(grant)) if *attempt == grant.attempt => Ok(Decision::Complete),
-        (Call::Complete { attempt, .. }, Completed(grant)) if *attempt == grant.attempt => repeat(Answer::Completed),
+fn complete<'a>(attempt: &'a str, result: Option<&'a RawValue>, found: Found) -> Ruling<'a> {
+    let Found::Record(stored) = found else { return Err(Refusal::NotHolder) };
+    match &stored.record {
+        Record::Granted(held) if held.attempt == attempt => Ok(Decision::Write(Change::Complete { attempt, result })),
+        Record::Completed(done) if done.attempt == attempt => Ok(Decision::Answer(Answer::Completed)),
+        _ => Err(Refusal::NotHolder),
+    }
+}
 
-        (Call::Release { attempt }, Granted(grant)) if *attempt == grant.attempt => Ok(Write(Released(retire(grant)))),
-        (Call::Release { attempt }, Released(grant)) if *attempt == grant.attempt => repeat(Answer::Released),
-        (Call::Release { attempt }, Completed(grant)) if *attempt == grant.attempt => {
-            Err(Refusal::AlreadyCompleted { result: stored.result })
-        }
-        (Call::Complete { .. } | Call::Release { .. }, _) => Err(Refusal::NotHolder),
+fn release(attempt: &str, found: Found) -> Ruling<'_> {
+    let Found::Record(stored) = found else { return Err(Refusal::NotHolder) };
+    match &stored.record {
+        Record::Granted(held) if held.attempt == attempt => Ok(Decision::Write(Change::Release(retire(held)))),
+        Record::Released(last) if last.attempt == attempt => Ok(Decision::Answer(Answer::Released)),
+        Record::Completed(done) if done.attempt == attempt => Err(Refusal::AlreadyCompleted { result: stored.result }),
+        _ => Err(Refusal::NotHolder),
+    }
+}
 
+fn cancel(found: Found, facts: Facts) -> Ruling<'static> {
+    let stored = match found {
+        Found::Nothing if facts.is_token => return Err(Refusal::TokenInvalid),
+        Found::Nothing | Found::Issued { .. } => return Ok(Decision::Write(Change::Cancel)),
+        Found::Record(stored) => stored,
+    };
+    match &stored.record {
+        Record::Granted(held) => Err(already_granted(held, &stored)),
         // After a takeover the lapsed holder may have done the work, so "no effect" cannot be promised.
-        (_, Released(grant)) if grant.takeover => {
-            Err(Refusal::AlreadyGranted { granted_at: grant.granted_at, lease_expires_at: None })
+        Record::Released(last) if last.takeover => {
+            Err(Refusal::AlreadyGranted { granted_at: last.granted_at, lease_expires_at: None })
         }
-        (_, Released(_)) => Ok(Write(Cancelled)),
-        (_, Cancelled) => repeat(Answer::Cancelled),
-
-        (_, Granted(grant)) => Err(Refusal::AlreadyGranted {
-            granted_at: grant.granted_at,
-            lease_expires_at: grant.lease_expires_at(stored.written_at),
-        }),
-        (_, Completed(_)) => Err(Refusal::AlreadyCompleted { result: stored.result }),
+        Record::Released(_) => Ok(Decision::Write(Change::Cancel)),
+        Record::Completed(_) => Err(Refusal::AlreadyCompleted { result: stored.result }),
+        Record::Cancelled => Ok(Decision::Answer(Answer::Cancelled)),
     }
 }
 
-/// The answer that a record gives to the call that has just written it.
-pub fn answer_after(written: Record, written_at: Millis) -> Answer {
-    match written {
-        Record::Granted(grant) => Answer::Granted { grant, written_at },
-        Record::Released(_) => Answer::Released,
-        Record::Completed(_) => Answer::Completed,
-        Record::Cancelled => Answer::Cancelled,
-    }
-}
-
-fn has_passed(time: Option<Millis>, clock: Clock) -> bool {
-    time.is_some_and(|time| time <= clock.now)
+fn already_granted(held: &Grant, stored: &Stored) -> Refusal {
+    Refusal::AlreadyGranted { granted_at: held.granted_at, lease_expires_at: held.lease_expires_at(stored.written_at) }
 }
 
 fn asks_for_something_else(claim: &Claim, grant: &Grant) -> bool {
-    claim.fingerprint.zip(grant.fingerprint).is_some_and(|(asked, kept)| asked != kept)
+    match (claim.fingerprint, grant.fingerprint) {
+        (Some(asked), Some(kept)) => asked != kept,
+        _ => false,
+    }
 }
 
 fn first_grant(claim: &Claim) -> Grant {
@@ -106,8 +148,8 @@ fn first_grant(claim: &Claim) -> Grant {
     }
 }
 
-fn next_grant(claim: &Claim, Grant { fence, takeover, retired, .. }: Grant) -> Grant {
-    Grant { fence: fence + 1, takeover, retired, ..first_grant(claim) }
+fn next_grant(claim: &Claim, last: Grant) -> Grant {
+    Grant { fence: last.fence + 1, takeover: last.takeover, retired: last.retired, ..first_grant(claim) }
 }
 
 fn take_over(claim: &Claim, lapsed: &Grant) -> Grant {
@@ -115,23 +157,28 @@ fn take_over(claim: &Claim, lapsed: &Grant) -> Grant {
     Grant { takeover: true, fingerprint, ..next_grant(claim, retire(lapsed)) }
 }
 
+/// Notes that the grant's attempt must not be granted again.
 fn retire(grant: &Grant) -> Grant {
-    let forgotten = (grant.retired.len() + 1).saturating_sub(RETIRED_ATTEMPTS_KEPT);
-    let retired = grant.retired.iter().chain([&grant.attempt]).skip(forgotten).cloned().collect();
-    Grant { retired, ..grant.clone() }
+    let mut retired = grant.clone();
+    retired.retired.push(grant.attempt.clone());
+    if retired.retired.len() > RETIRED_ATTEMPTS_KEPT {
+        retired.retired.remove(0);
+    }
+    retired
 }
 
-fn renew(claim: &Claim, held: &Grant, stored: &Stored, clock: Clock) -> Decision {
+/// The holder repeats its call: it gets the same grant, and its lease starts again.
+fn renew(claim: &Claim, held: &Grant, written_at: Millis, facts: Facts) -> Decision<'static> {
     let grant = Grant {
         fingerprint: held.fingerprint.or(claim.fingerprint),
         lease_seconds: claim.lease_seconds.or(held.lease_seconds),
         ..held.clone()
     };
-    // Simultaneous copies of one repeat need restart the lease only once, not fight over it.
-    let lease_is_fresh = grant.lease_seconds.is_none() || stored.written_at >= clock.called_at;
+    // Simultaneous copies of one repeat need to restart the lease only once, not fight over it.
+    let lease_is_fresh = grant.lease_seconds.is_none() || written_at >= facts.called_at;
     if grant == *held && lease_is_fresh {
-        Decision::Answer(Answer::Granted { grant, written_at: stored.written_at })
+        Decision::Answer(Answer::Granted { grant, written_at })
     } else {
-        Decision::Write(Record::Granted(grant))
+        Decision::Write(Change::Renew(grant))
     }
 }

@@ -14,7 +14,7 @@ use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout_at};
 
 pub use entry::Entry;
-pub use op::{Action, Address, Guard, Millis, Op, Outcome, Reply, Revision, Snapshot, StoreError};
+pub use op::{Action, Address, Edit, Guard, Millis, Op, Outcome, Reply, Revision, Snapshot, StoreError, Write};
 
 use self::{health::Health, redis::Redis, sqlite::Sqlite};
 use crate::{settings::Settings, telemetry::Metrics};

@@ -23,36 +23,52 @@ pub enum Action {
         max_live: u32,
     },
     Read,
-    /// Writes the record if the guard holds. It is then kept for at least `keep`, and never for
-    /// less long than the record or the live token that it follows.
-    Write {
-        guard: Guard,
+    Write(Write),
+    /// Changes the body in place, if it starts with the edit's prefix. `written_at` stays.
+    Edit {
+        edit: Edit,
         revision: Revision,
-        body: Vec<u8>,
         keep: Millis,
     },
     /// A write that leaves nothing behind.
     Probe,
 }
 
+/// Writes the record if the guard holds.
+pub struct Write {
+    pub guard: Guard,
+    pub revision: Revision,
+    pub body: Vec<u8>,
+    /// The record is kept at least this long, and never less long than the record or the live token
+    /// that it follows.
+    pub keep: Millis,
+}
+
+pub struct Edit {
+    pub prefix: Vec<u8>,
+    /// Takes the place of the prefix.
+    pub replacement: Vec<u8>,
+    /// Is added at the end.
+    pub suffix: Vec<u8>,
+}
+
 /// Random, because a counter would repeat after an expiry or a failover.
 pub type Revision = [u8; 8];
 
+#[derive(Clone, Copy)]
 pub enum Guard {
     /// There is no record.
     Absent,
     /// There is no record and the token is live. The write ends the token's life.
     LiveToken,
     Revision(Revision),
-    /// The body starts with these bytes. The new body is then an edit: its first as many bytes
-    /// replace them, and its rest is appended. `written_at` stays.
-    StartsWith(Vec<u8>),
 }
 
 impl Op {
     pub fn size(&self) -> usize {
         match &self.action {
-            Action::Write { body, .. } => body.len(),
+            Action::Write(write) => write.body.len(),
+            Action::Edit { edit, .. } => edit.suffix.len(),
             _ => 0,
         }
     }

@@ -44,14 +44,16 @@ pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, prefix: &str, wait_fo
 }
 
 fn pack(Op { address, action }: &Op, out: &mut Vec<u8>) {
-    let (letter, expected): (u8, &[u8]) = match action {
-        Action::Issue { .. } => (b'i', &[]),
-        Action::Read => (b'r', &[]),
-        Action::Probe => (b't', &[]),
-        Action::Write { guard: Guard::LiveToken, .. } => (b'c', &[]),
-        Action::Write { guard: Guard::Absent, .. } => (b'n', &[]),
-        Action::Write { guard: Guard::Revision(revision), .. } => (b'p', revision),
-        Action::Write { guard: Guard::StartsWith(head), .. } => (b'e', head),
+    let letter = match action {
+        Action::Issue { .. } => b'i',
+        Action::Read => b'r',
+        Action::Probe => b't',
+        Action::Write(write) => match write.guard {
+            Guard::LiveToken => b'c',
+            Guard::Absent => b'n',
+            Guard::Revision(_) => b'p',
+        },
+        Action::Edit { .. } => b'e',
     };
     let token = address.token.as_slice().as_flattened();
     out.extend([letter, token.len() as u8]);
@@ -61,16 +63,28 @@ fn pack(Op { address, action }: &Op, out: &mut Vec<u8>) {
             out.extend(six_bytes(*ttl));
             out.extend(max_live.to_be_bytes());
         }
-        Action::Write { revision, body, keep, .. } => {
+        Action::Write(write) => {
+            out.extend(six_bytes(write.keep));
+            out.extend(write.revision);
+            pack_bytes(&write.body, out);
+            if let Guard::Revision(expected) = write.guard {
+                out.extend(expected);
+            }
+        }
+        Action::Edit { edit, revision, keep } => {
             out.extend(six_bytes(*keep));
             out.extend(revision);
-            for bytes in [body, expected] {
-                out.extend((bytes.len() as u32).to_be_bytes());
-                out.extend(bytes);
+            for part in [&edit.prefix, &edit.replacement, &edit.suffix] {
+                pack_bytes(part, out);
             }
         }
         Action::Read | Action::Probe => {}
     }
+}
+
+fn pack_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    out.extend((bytes.len() as u32).to_be_bytes());
+    out.extend(bytes);
 }
 
 /// The answers to the first ops of one call: at least one, and at most `sent`.

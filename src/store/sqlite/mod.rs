@@ -15,7 +15,7 @@ use std::{
 use flume::RecvTimeoutError;
 use rusqlite::{Connection, TransactionBehavior};
 
-use self::tables::Tables;
+use self::tables::{Failure, Tables};
 use super::{
     Millis, Op, Outcome, Reply, Snapshot, StoreError,
     queue::{self, Inbox, Job, MAX_BATCH_BYTES, Queue},
@@ -102,7 +102,11 @@ fn commit(db: &mut Connection, jobs: &[Job<(), (Answer, Receipt)>]) -> rusqlite:
     let mut answers = Vec::with_capacity(jobs.len());
     let mut bytes_read = 0;
     for job in jobs {
-        let answer = tables.apply(job.op())?.map(|outcome| Reply { now: tables.now, outcome });
+        let answer = match tables.apply(job.op()) {
+            Ok(outcome) => Ok(Reply { now: tables.now, outcome }),
+            Err(Failure::Op(error)) => Err(error),
+            Err(Failure::Sql(error)) => return Err(error),
+        };
         bytes_read += size(&answer);
         answers.push(answer);
         if bytes_read >= MAX_BATCH_BYTES {

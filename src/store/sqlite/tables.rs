@@ -1,16 +1,25 @@
 //! Each store action as SQL, inside the batch's transaction.
 
-use rusqlite::{Connection, OptionalExtension, Params, Result};
+use rusqlite::{Connection, OptionalExtension, Params};
 
-use crate::store::{Action, Address, Entry, Guard, Millis, Op, Outcome, Revision, Snapshot, StoreError};
+use crate::store::{Action, Address, Edit, Entry, Guard, Millis, Op, Outcome, Revision, Snapshot, StoreError, Write};
 
 /// More than a batch can add, so the sweep keeps up with any load.
 const SWEEP_ROWS: usize = 512;
 
 const APPLIED: Outcome = Outcome::Applied { pushed_out: 0 };
 
-/// An unreadable record fails one op, where an SQL error fails the batch.
-type Readable<T> = std::result::Result<T, StoreError>;
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// Fails the whole batch.
+    #[error(transparent)]
+    Sql(#[from] rusqlite::Error),
+    /// Fails one op, which has written nothing.
+    #[error(transparent)]
+    Op(#[from] StoreError),
+}
+
+type Result<T> = std::result::Result<T, Failure>;
 
 pub struct Tables<'a> {
     pub db: &'a Connection,
@@ -18,16 +27,19 @@ pub struct Tables<'a> {
 }
 
 impl Tables<'_> {
-    pub fn apply(&self, Op { address, action }: &Op) -> Result<Readable<Outcome>> {
+    pub fn apply(&self, Op { address, action }: &Op) -> Result<Outcome> {
         match action {
-            Action::Issue { ttl, max_live } => self.issue(address, *ttl, *max_live).map(Ok),
+            Action::Issue { ttl, max_live } => self.issue(address, *ttl, *max_live),
             Action::Read => self.found(address),
-            Action::Write { guard, revision, body, keep } => {
-                self.write(address, guard, *revision, body, self.now + keep)
-            }
+            Action::Write(write) => match write.guard {
+                Guard::Absent => self.insert(address, write, None),
+                Guard::LiveToken => self.consume(address, write),
+                Guard::Revision(expected) => self.replace(address, write, expected),
+            },
+            Action::Edit { edit, revision, keep } => self.edit(address, edit, *revision, *keep),
             Action::Probe => {
-                let expired_row = "INSERT OR REPLACE INTO ledger VALUES (x'', 0, randomblob(8))";
-                self.execute(expired_row, []).map(|_| Ok(APPLIED))
+                self.execute("INSERT OR REPLACE INTO ledger VALUES (x'', 0, randomblob(8))", [])?;
+                Ok(APPLIED)
             }
         }
     }
@@ -57,48 +69,18 @@ impl Tables<'_> {
         Ok(Outcome::Applied { pushed_out: pushed_out.into() })
     }
 
-    fn write(
-        &self,
-        address: &Address,
-        guard: &Guard,
-        revision: Revision,
-        body: &[u8],
-        keep_until: Millis,
-    ) -> Result<Readable<Outcome>> {
-        let mut new = Entry { revision, written_at: self.now, token_expires_at: None, body: body.to_vec() };
-        if let Guard::Absent | Guard::LiveToken = guard {
-            if let Guard::LiveToken = guard {
-                new.token_expires_at = self.live_token(address)?;
-                if new.token_expires_at.is_none() {
-                    return self.found(address);
-                }
-            }
-            return self.insert(address, &new, keep_until);
+    fn consume(&self, address: &Address, write: &Write) -> Result<Outcome> {
+        match self.live_token(address)? {
+            Some(token_expires_at) => self.insert(address, write, Some(token_expires_at)),
+            None => self.found(address),
         }
-
-        let snapshot = match self.snapshot(address)? {
-            Ok(snapshot) => snapshot,
-            Err(unreadable) => return Ok(Err(unreadable)),
-        };
-        let old = match (guard, &snapshot) {
-            (Guard::Revision(expected), Snapshot::Record { entry, .. }) if entry.revision == *expected => entry,
-            (Guard::StartsWith(head), Snapshot::Record { entry, .. }) if entry.body.starts_with(head) => {
-                let (new_head, tail) = body.split_at(head.len());
-                new.body = [new_head, &entry.body[head.len()..], tail].concat();
-                new.written_at = entry.written_at;
-                entry
-            }
-            _ => return Ok(Ok(Outcome::Found(snapshot))),
-        };
-        new.token_expires_at = old.token_expires_at;
-        let update = "UPDATE ledger SET expires_at = max(expires_at, ?), entry = ? WHERE id = ?";
-        self.execute(update, (keep_until as i64, new.encode(), id(address)))?;
-        Ok(Ok(APPLIED))
     }
 
     /// Insert first: only an expired row that the sweep has not reached gives way.
-    fn insert(&self, address: &Address, entry: &Entry, keep_until: Millis) -> Result<Readable<Outcome>> {
-        let expires_at = keep_until.max(entry.token_expires_at.unwrap_or(0));
+    fn insert(&self, address: &Address, write: &Write, token_expires_at: Option<Millis>) -> Result<Outcome> {
+        let entry =
+            Entry { revision: write.revision, written_at: self.now, token_expires_at, body: write.body.clone() };
+        let expires_at = (self.now + write.keep).max(token_expires_at.unwrap_or(0));
         let insert = "INSERT INTO ledger VALUES (?1, ?2, ?3)
             ON CONFLICT (id) DO UPDATE SET expires_at = ?2, entry = ?3 WHERE expires_at <= ?4";
         if self.execute(insert, (id(address), expires_at as i64, entry.encode(), self.now as i64))? == 0 {
@@ -107,35 +89,60 @@ impl Tables<'_> {
         if let Some(token) = address.token {
             self.execute("DELETE FROM live_tokens WHERE owner = ? AND token = ?", (address.owner, token))?;
         }
-        Ok(Ok(APPLIED))
+        Ok(APPLIED)
     }
 
-    fn found(&self, address: &Address) -> Result<Readable<Outcome>> {
-        Ok(self.snapshot(address)?.map(Outcome::Found))
+    fn replace(&self, address: &Address, write: &Write, expected: Revision) -> Result<Outcome> {
+        let old = match self.snapshot(address)? {
+            Snapshot::Record { entry, .. } if entry.revision == expected => entry,
+            other => return Ok(Outcome::Found(other)),
+        };
+        let new = Entry { revision: write.revision, written_at: self.now, body: write.body.clone(), ..old };
+        self.update(address, &new, write.keep)?;
+        Ok(APPLIED)
     }
 
-    fn snapshot(&self, address: &Address) -> Result<Readable<Snapshot>> {
+    fn edit(&self, address: &Address, edit: &Edit, revision: Revision, keep: Millis) -> Result<Outcome> {
+        let old = match self.snapshot(address)? {
+            Snapshot::Record { entry, .. } if entry.body.starts_with(&edit.prefix) => entry,
+            other => return Ok(Outcome::Found(other)),
+        };
+        let body = [&edit.replacement, &old.body[edit.prefix.len()..], &edit.suffix].concat();
+        self.update(address, &Entry { revision, body, ..old }, keep)?;
+        Ok(APPLIED)
+    }
+
+    fn update(&self, address: &Address, entry: &Entry, keep: Millis) -> Result<usize> {
+        let update = "UPDATE ledger SET expires_at = max(expires_at, ?), entry = ? WHERE id = ?";
+        self.execute(update, ((self.now + keep) as i64, entry.encode(), id(address)))
+    }
+
+    fn found(&self, address: &Address) -> Result<Outcome> {
+        Ok(Outcome::Found(self.snapshot(address)?))
+    }
+
+    fn snapshot(&self, address: &Address) -> Result<Snapshot> {
         let mut select =
             self.db.prepare_cached("SELECT expires_at, entry FROM ledger WHERE id = ? AND expires_at > ?")?;
         let row = select.query_row((id(address), self.now as i64), |row| <(i64, Vec<u8>)>::try_from(row));
-        Ok(match row.optional()? {
-            Some((time, bytes)) => {
-                Entry::decode(bytes).map(|entry| Snapshot::Record { entry, expires_at: time as Millis })
-            }
-            None => {
-                Ok(self.live_token(address)?.map_or(Snapshot::Nothing, |expires_at| Snapshot::LiveToken { expires_at }))
-            }
+        if let Some((expires_at, bytes)) = row.optional()? {
+            return Ok(Snapshot::Record { entry: Entry::decode(bytes)?, expires_at: expires_at as Millis });
+        }
+        Ok(match self.live_token(address)? {
+            Some(expires_at) => Snapshot::LiveToken { expires_at },
+            None => Snapshot::Nothing,
         })
     }
 
     fn live_token(&self, address: &Address) -> Result<Option<Millis>> {
         let select = "SELECT expires_at FROM live_tokens WHERE owner = ? AND token = ? AND expires_at > ?";
         let values = (address.owner, address.token, self.now as i64);
-        self.db.prepare_cached(select)?.query_row(values, |row| Ok(row.get::<_, i64>(0)? as Millis)).optional()
+        let expires_at = self.db.prepare_cached(select)?.query_row(values, |row| row.get::<_, i64>(0)).optional()?;
+        Ok(expires_at.map(|time| time as Millis))
     }
 
     fn execute(&self, sql: &str, values: impl Params) -> Result<usize> {
-        self.db.prepare_cached(sql)?.execute(values)
+        Ok(self.db.prepare_cached(sql)?.execute(values)?)
     }
 }
 

@@ -13,7 +13,7 @@ local function insert(record_key, tokens_key, token, args, from)
 end
 
 local function replace(record_key, tokens_key, token, args, from)
-  local keep, revision, body, expected = unpack('>I6c8I4c0I4c0', args, from)
+  local keep, revision, body, expected = unpack('>I6c8I4c0c8', args, from)
   local record = get(record_key)
   if not record or record:sub(2, 9) ~= expected then return snapshot(record_key, record, tokens_key, token) end
 
@@ -23,14 +23,14 @@ local function replace(record_key, tokens_key, token, args, from)
 end
 
 local function edit(record_key, tokens_key, token, args, from)
-  local keep, revision, change, head = unpack('>I6c8I4c0I4c0', args, from)
+  local keep, revision, head, replacement, suffix = unpack('>I6c8I4c0I4c0I4c0', args, from)
   local record = get(record_key)
   if not record or record:sub(HEADER_BYTES + 1, HEADER_BYTES + #head) ~= head then
     return snapshot(record_key, record, tokens_key, token)
   end
 
   local _, _, written_at, token_expires_at = unpack(HEADER, record)
-  local body = change:sub(1, #head) .. record:sub(HEADER_BYTES + #head + 1) .. change:sub(#head + 1)
+  local body = replacement .. record:sub(HEADER_BYTES + #head + 1) .. suffix
   put_over(record_key, entry(revision, written_at, token_expires_at, body), keep)
   return 0
 end
