@@ -3,8 +3,8 @@
 #   docker compose -f docker-compose.ha.yml up
 #
 # By default both replicas confirm each record, so any failover is safe, and calls get 503 while a
-# Redis node is away. MIN_REPLICAS=1 serves on through the loss of one node, but grants twice if the
-# primary and the one replica that confirmed are lost together. See docs/guarantees.md.
+# Redis node is away. MIN_REPLICAS=1 serves on through the loss of one node, and is for tokens only:
+# even a planned failover can then grant a key twice. See docs/guarantees.md.
 
 x-idemtoken: &idemtoken
   image: ${IMAGE:-idemtoken:local}
@@ -17,28 +17,17 @@ x-idemtoken: &idemtoken
   stop_grace_period: 30s
   restart: unless-stopped
 
-# Sentinel rewrites each node's file on a failover, so the file is made once, in the node's volume.
 # The nodes have fixed addresses because a stopped container's name does not resolve.
 x-redis: &redis
   image: ${REDIS_IMAGE:-redis:8.8.0}
   user: redis
-  command:
-    - sh
-    - -c
-    - |
-      [ -f /data/redis.conf ] || cat >/data/redis.conf <<END
-      dir /data
-      protected-mode no
-      appendonly yes
-      appendfsync always
-      maxmemory-policy noeviction
-      $$FIRST_ROLE
-      END
-      exec redis-server /data/redis.conf
-  environment:
-    FIRST_ROLE: replicaof ${SUBNET:-172.29.86}.101 6379
+  command: [sh, /ha-redis.sh]
+  environment: &redis-environment
+    FOLLOW: ${SUBNET:-172.29.86}.101
+    NODES: ${SUBNET:-172.29.86}.101 ${SUBNET:-172.29.86}.102 ${SUBNET:-172.29.86}.103
   restart: unless-stopped
 
+# Sentinel rewrites its file, so the file is made only once, in the volume.
 x-sentinel: &sentinel
   <<: *redis
   command:
@@ -69,16 +58,16 @@ services:
 
   redis-1:
     <<: *redis
-    environment: { FIRST_ROLE: "" }
-    volumes: ["redis-1:/data"]
+    environment: { <<: *redis-environment, FOLLOW: "" }
+    volumes: ["redis-1:/data", "./config/ha-redis.sh:/ha-redis.sh:ro,z"]
     networks: { default: { ipv4_address: "${SUBNET:-172.29.86}.101" } }
   redis-2:
     <<: *redis
-    volumes: ["redis-2:/data"]
+    volumes: ["redis-2:/data", "./config/ha-redis.sh:/ha-redis.sh:ro,z"]
     networks: { default: { ipv4_address: "${SUBNET:-172.29.86}.102" } }
   redis-3:
     <<: *redis
-    volumes: ["redis-3:/data"]
+    volumes: ["redis-3:/data", "./config/ha-redis.sh:/ha-redis.sh:ro,z"]
     networks: { default: { ipv4_address: "${SUBNET:-172.29.86}.103" } }
 
   sentinel-1:

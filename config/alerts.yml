@@ -1,13 +1,29 @@
-# Prometheus alert rules. Add this file to rule_files.
+# Prometheus alert rules. Add this file to rule_files. tests/alerts.yml tests them.
 groups:
   - name: idemtoken
     rules:
+      - alert: IdemtokenGone
+        expr: absent(idemtoken_store_up)
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: No instance answers a scrape, so orders may be failing unseen.
+
       - alert: IdemtokenStoreDown
         expr: idemtoken_store_up == 0
         for: 30s
         labels: { severity: page }
         annotations:
-          summary: The store takes no writes, so orders get 503. The service's log says why.
+          summary: The store, or a shard of it, takes no writes, so orders get 503. The service's log says why.
+
+      # The second half catches a loss that an instance counted before its first scrape.
+      - alert: IdemtokenStoreLostRecords
+        expr: |
+          increase(idemtoken_store_losses_total[15m]) > 0
+            or (idemtoken_store_losses_total > 0 unless idemtoken_store_losses_total offset 15m)
+        labels: { severity: page }
+        annotations:
+          summary: The store lost records, so their keys can be granted again. The service's log has the time window.
 
       - alert: IdemtokenCallsFailing
         expr: |
@@ -18,12 +34,19 @@ groups:
         annotations:
           summary: More than 1% of calls get a 5xx.
 
+      # Bound tokens are safe on a Redis that loses its newest writes. So those risks count only where
+      # keys are in use, or tokens are not bound.
       - alert: IdemtokenPromiseAtRisk
-        expr: idemtoken_store_risk{risk!="unknown"} > 0
+        expr: |
+          idemtoken_store_risk{risk!~"unknown|no_persistence|lazy_fsync|io_threads|replicas_not_awaited"} > 0
+            or (
+              idemtoken_store_risk{risk!="unknown"} > 0
+                and on (job, instance) (idemtoken_tokens_bound == 0 or rate(idemtoken_calls_total{route="/keys/claim"}[1h]) > 0)
+            )
         for: 10m
         labels: { severity: ticket }
         annotations:
-          summary: "Redis has the risk {{ $labels.risk }}. `idemtoken check` names the fix."
+          summary: "The store has the risk {{ $labels.risk }}. `idemtoken check` names the fix."
 
       - alert: IdemtokenStoreSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(idemtoken_store_duration_seconds_bucket[5m]))) > 0.25

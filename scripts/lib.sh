@@ -46,6 +46,16 @@ use_python() {
     pip install --quiet -r "$2"
 }
 
+# conda_program COMMAND [FOLDER PACKAGE]: prints its path, after installing it from conda-forge if it is missing.
+conda_program() {
+    local home=$TARGET/conda/${2:-$1}
+    if [ ! -x "$home/bin/$1" ] && command -v micromamba >/dev/null; then
+        say "Installing ${2:-$1} with micromamba"
+        micromamba create --quiet --yes --prefix "$home" --channel conda-forge "${3:-$1}" >&2
+    fi
+    PATH=$home/bin:$PATH command -v "$1" || die "This needs ${3:-$1}. Install it, or micromamba, which then fetches it."
+}
+
 # wait_until COMMAND...
 wait_until() {
     local deadline=$((SECONDS + 120))

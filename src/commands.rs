@@ -31,6 +31,7 @@ pub fn serve(settings: Settings) -> Result<(), String> {
         if let Err(StoreError::Refused(reason)) = store.probe().await {
             return Err(reason);
         }
+        store.inspect().await;
         info!(address = %server.address(), store = %store, "listening");
 
         let draining = CancellationToken::new();
@@ -45,14 +46,26 @@ pub fn serve(settings: Settings) -> Result<(), String> {
 pub fn check(settings: &Settings) -> Result<(), String> {
     Clients::new(settings)?;
     run(1, async {
-        let store = Store::open(settings, Arc::new(Metrics::new())).await?;
+        let metrics = Arc::new(Metrics::new());
+        let store = Store::open(settings, metrics.clone()).await?;
         println!("store: {store}");
         let probed = store.probe().await;
-        for warning in store.warnings() {
-            println!("warning: {warning}");
+        let warnings = store.inspect().await;
+        for warning in &warnings {
+            println!("warning: {}", warning.text);
         }
         probed.map_err(|error| error.to_string())?;
-        println!("ok: the settings are valid and the store takes writes");
+        if metrics.tokens_bound.get() > 0 {
+            println!("tokens: bound, so a restart or a failover of Redis voids the unused ones");
+        }
+        let verdict = if !warnings.is_empty() {
+            "usable, with the risks above"
+        } else if settings.store.assume_durable {
+            "usable, on your word (store.assume_durable) that the store is durable"
+        } else {
+            "ok"
+        };
+        println!("{verdict}: the settings are valid and the store takes writes");
         Ok(())
     })
 }

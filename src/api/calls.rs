@@ -5,13 +5,7 @@ use std::panic::AssertUnwindSafe;
 use axum::extract::Request;
 use futures_util::FutureExt;
 
-use super::{
-    App, OverLimit, codes,
-    command::{Command, Task},
-    problem::Problem,
-    reply::Reply,
-    routes::Route,
-};
+use super::{App, OverLimit, codes, command::Command, problem::Problem, reply::Reply, routes::Route};
 
 pub async fn answer(app: &App, route: &Route, request: Request) -> Result<Reply, Problem> {
     let (head, body) = request.into_parts();
@@ -29,13 +23,14 @@ pub async fn answer(app: &App, route: &Route, request: Request) -> Result<Reply,
     without_panics(run(app, &command)).await.map_err(|problem| problem.with_attempt(command.attempt_made_here()))
 }
 
-async fn run(app: &App, Command { identity, task }: &Command<'_>) -> Result<Reply, Problem> {
-    Ok(match task {
-        Task::Issue { token, ttl_seconds, max_live } => {
-            Reply::issued(*token, app.ledger.issue(identity, *ttl_seconds, *max_live).await?)
+async fn run(app: &App, command: &Command<'_>) -> Result<Reply, Problem> {
+    match command {
+        Command::Issue { space, ttl_seconds, max_live } => {
+            let (token, expires_at) = app.ledger.issue(space, *ttl_seconds, *max_live).await?;
+            Ok(Reply::issued(token, expires_at))
         }
-        Task::Run { call, wait, .. } => app.ledger.run(identity, call, *wait).await?.into(),
-    })
+        Command::Run { identity, call, wait, .. } => Ok(app.ledger.run(identity, call, *wait).await?.into()),
+    }
 }
 
 pub fn without_panics(

@@ -40,6 +40,12 @@ pub const TOKEN_INVALID: Code = code(
     "token_invalid",
     "The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.",
 );
+/// The same code, since the caller does the same.
+pub const TOKEN_VOID: Code = Code {
+    advice: "The token is void: the store has restarted or failed over since it was issued, and may have lost its use. \
+             Do not do the work. Look for the order in your own table; if there is none, show the form with a new token.",
+    ..TOKEN_INVALID
+};
 pub const TOO_LARGE: Code =
     code(413, "too_large", "The body is over the limit. Send less; to complete, send a smaller result.");
 pub const UNSUPPORTED_MEDIA_TYPE: Code =

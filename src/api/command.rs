@@ -9,25 +9,20 @@ use super::{
     routes::{Route, Verb},
 };
 use crate::{
-    ledger::{Call, Claim, Fingerprint, Identity, Name, Token},
+    ledger::{Call, Claim, Fingerprint, Identity, Name, Space, Token},
     settings::Fields,
 };
 
-pub struct Command<'a> {
-    pub identity: Identity<'a>,
-    pub task: Task,
-}
-
-pub enum Task {
-    Issue { token: Token, ttl_seconds: u32, max_live: u32 },
-    Run { call: Call, wait: Duration, attempt_is_ours: bool },
+pub enum Command<'a> {
+    Issue { space: Space<'a>, ttl_seconds: u32, max_live: u32 },
+    Run { identity: Identity<'a>, call: Call, wait: Duration, attempt_is_ours: bool },
 }
 
 impl<'a> Command<'a> {
     pub fn parse(body: &[u8], route: &Route, tenant: &'a str, limits: &Fields) -> Result<Self, Problem> {
         let input = Input::parse(body, route, limits)?;
         let scope = input.text(Field::Scope)?.unwrap_or_else(|| limits.scope.default.clone());
-        let subject = input.text(Field::Subject)?;
+        let space = Space { tenant, scope, subject: input.text(Field::Subject)? };
         let spelling = input.text(route.named_by)?.unwrap_or_default();
         let attempt = input.text(Field::Attempt)?;
         let attempt_is_ours = attempt.is_none();
@@ -48,11 +43,9 @@ impl<'a> Command<'a> {
         let mut wait_ms = 0;
         let call = match route.verb {
             Verb::Issue => {
-                let token = Token::random();
                 let ttl_seconds = input.integer(Field::TtlSeconds)?.unwrap_or(limits.ttl_seconds.default);
                 let max_live = input.integer(Field::MaxLive)?.unwrap_or(limits.max_live.default);
-                let identity = Identity { tenant, scope, subject, name: Name::Token(Some(token)) };
-                return Ok(Self { identity, task: Task::Issue { token, ttl_seconds, max_live } });
+                return Ok(Self::Issue { space, ttl_seconds, max_live });
             }
             Verb::Grant => {
                 wait_ms = input.integer(Field::WaitMs)?.unwrap_or(limits.wait_ms.default);
@@ -66,14 +59,14 @@ impl<'a> Command<'a> {
             Verb::Cancel => Call::Cancel,
             Verb::Status => Call::Status,
         };
-        let task = Task::Run { call, wait: Duration::from_millis(wait_ms.into()), attempt_is_ours };
-        Ok(Self { identity: Identity { tenant, scope, subject, name }, task })
+        let wait = Duration::from_millis(wait_ms.into());
+        Ok(Self::Run { identity: Identity { space, name }, call, wait, attempt_is_ours })
     }
 
     /// The attempt that the caller does not know, yet needs in order to repeat the call.
     pub fn attempt_made_here(&self) -> Option<&str> {
-        match &self.task {
-            Task::Run { call: Call::Grant(claim), attempt_is_ours: true, .. } => Some(&claim.attempt),
+        match self {
+            Self::Run { call: Call::Grant(claim), attempt_is_ours: true, .. } => Some(&claim.attempt),
             _ => None,
         }
     }

@@ -97,6 +97,7 @@ impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         let mut problem = Self::from(match refusal {
             Refusal::TokenInvalid => codes::TOKEN_INVALID,
+            Refusal::TokenVoid => codes::TOKEN_VOID,
             Refusal::AlreadyGranted { .. } => codes::ALREADY_GRANTED,
             Refusal::AlreadyCompleted { .. } => codes::ALREADY_COMPLETED,
             Refusal::Cancelled => codes::CANCELLED,

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::{Fingerprint, Grant, Stored};
+use super::{Fingerprint, Grant, Record, Stored};
 use crate::store::{Millis, StoreError};
 
 pub enum Call {
@@ -31,6 +31,16 @@ pub enum Found {
     Record(Stored),
 }
 
+impl Found {
+    /// Whether it shows no holder, no result and no cancel.
+    pub fn looks_free(&self) -> bool {
+        match self {
+            Self::Nothing | Self::Issued { .. } => true,
+            Self::Record(stored) => matches!(stored.record, Record::Released(_)),
+        }
+    }
+}
+
 pub enum Answer {
     Granted { grant: Grant, written_at: Millis },
     Completed,
@@ -42,8 +52,15 @@ pub enum Answer {
 /// A refusal changes nothing. After the last two, the outcome is unknown.
 pub enum Refusal {
     TokenInvalid,
-    AlreadyGranted { granted_at: Option<Millis>, lease_expires_at: Option<Millis> },
-    AlreadyCompleted { result: Option<Box<RawValue>> },
+    /// The token is from another history of the store, which may have lost its use.
+    TokenVoid,
+    AlreadyGranted {
+        granted_at: Option<Millis>,
+        lease_expires_at: Option<Millis>,
+    },
+    AlreadyCompleted {
+        result: Option<Box<RawValue>>,
+    },
     Cancelled,
     NotHolder,
     FingerprintMismatch,

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::{Answer, Grant, Record};
+use super::{Answer, Grant, Record, witnesses::Deed};
 use crate::store::{Action, Guard, Millis, Write};
 
 pub enum Change<'a> {
@@ -41,6 +41,23 @@ impl Change<'_> {
         match self {
             Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => grant.lease().unwrap_or(0) + retention,
             Self::Complete { .. } | Self::Release(_) | Self::Cancel => retention,
+        }
+    }
+
+    /// A holder may go on with a grant that survived, even if its token is void.
+    pub fn is_holders_own(&self) -> bool {
+        match self {
+            Self::Renew(_) | Self::Complete { .. } | Self::Release(_) => true,
+            Self::Grant(_) | Self::TakeOver(_) | Self::Cancel => false,
+        }
+    }
+
+    pub fn deed(&self) -> Deed {
+        match self {
+            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => Deed::Granted(grant.attempt.clone()),
+            Self::Complete { attempt, .. } => Deed::Completed(attempt.to_string()),
+            Self::Release(grant) => Deed::Released(grant.attempt.clone()),
+            Self::Cancel => Deed::Cancelled,
         }
     }
 

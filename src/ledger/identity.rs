@@ -1,39 +1,26 @@
 //! Which record a call is about, and where that record lives. The hash is frozen.
 
 use sha2::{Digest, Sha256};
-use uuid::Uuid;
 
-use crate::store::Address;
+use super::Token;
+use crate::store::{Address, History};
 
 pub struct Identity<'a> {
+    pub space: Space<'a>,
+    pub name: Name,
+}
+
+/// A token or key means something only within one tenant, scope and subject.
+pub struct Space<'a> {
     pub tenant: &'a str,
     pub scope: String,
     pub subject: Option<String>,
-    pub name: Name,
 }
 
 pub enum Name {
     /// None if malformed: it came from a browser, so it is an unknown token rather than a bad request.
     Token(Option<Token>),
     Key(String),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct Token(Uuid);
-
-impl Token {
-    pub fn random() -> Self {
-        Self(uuid::Builder::from_random_bytes(rand::random()).into_uuid())
-    }
-
-    /// Takes the plain and the dashed spelling, in either case.
-    pub fn parse(text: &str) -> Option<Self> {
-        Uuid::try_parse(text).ok().filter(|_| matches!(text.len(), 32 | 36)).map(Self)
-    }
-
-    pub fn to_text(self) -> String {
-        self.0.simple().encode_lower(&mut Uuid::encode_buffer()).to_owned()
-    }
 }
 
 impl Name {
@@ -43,24 +30,39 @@ impl Name {
             Self::Key(key) => key == text,
         }
     }
+
+    pub fn history(&self) -> Option<History> {
+        match self {
+            Self::Token(token) => token.and_then(Token::history),
+            Self::Key(_) => None,
+        }
+    }
 }
 
 impl Identity<'_> {
     pub fn address(&self) -> Option<Address> {
-        let subject = self.subject.as_deref().unwrap_or_default().as_bytes();
-        let (kind, name, token) = match &self.name {
-            Name::Key(key) => ("key", key.as_bytes(), None),
-            Name::Token(None) => return None,
-            Name::Token(Some(Token(token))) if self.subject.is_some() => ("token", &[][..], Some(token)),
-            // With no subject, a token is its own owner, so no cap applies.
-            Name::Token(Some(Token(token))) => ("token", &token.as_bytes()[..], Some(token)),
-        };
+        match &self.name {
+            Name::Token(token) => token.map(|token| self.space.address_of(token)),
+            Name::Key(key) => Some(Address { owner: self.space.owner("key", key.as_bytes()), token: None }),
+        }
+    }
+}
+
+impl Space<'_> {
+    pub fn address_of(&self, token: Token) -> Address {
+        let token = token.to_bytes();
+        // With no subject, a token is its own owner, so no cap applies.
+        let name: &[u8] = if self.subject.is_some() { &[] } else { &token };
+        Address { owner: self.owner("token", name), token: Some(token) }
+    }
+
+    fn owner(&self, kind: &str, name: &[u8]) -> [u8; 16] {
+        let subject = self.subject.as_deref().unwrap_or_default();
         let mut hash = Sha256::new();
-        for part in [kind.as_bytes(), self.tenant.as_bytes(), self.scope.as_bytes(), subject, name] {
+        for part in [kind.as_bytes(), self.tenant.as_bytes(), self.scope.as_bytes(), subject.as_bytes(), name] {
             hash.update((part.len() as u32).to_be_bytes());
             hash.update(part);
         }
-        let hash = hash.finalize();
-        Some(Address { owner: std::array::from_fn(|index| hash[index]), token: token.map(|token| token.into_bytes()) })
+        *hash.finalize().first_chunk().expect("SHA-256 has 32 bytes")
     }
 }

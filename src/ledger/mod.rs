@@ -4,10 +4,13 @@ mod call;
 mod change;
 mod fingerprint;
 mod identity;
+mod issue;
 mod number;
 mod record;
 mod rules;
+mod token;
 mod waiting;
+mod witnesses;
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,18 +18,20 @@ use tokio_util::sync::CancellationToken;
 
 pub use call::{Answer, Call, Claim, Found, Refusal};
 pub use fingerprint::Fingerprint;
-pub use identity::{Identity, Name, Token};
+pub use identity::{Identity, Name, Space};
 pub use number::Number;
 pub use record::{Grant, Record, Stored};
+pub use token::Token;
 
 use self::{
     change::Change,
     rules::{Decision, Facts},
     waiting::WaitingRoom,
+    witnesses::{Witness, Witnesses},
 };
 use crate::{
     settings::{Records, Settings},
-    store::{Action, Guard, Millis, Op, Outcome, Snapshot, Store, StoreError},
+    store::{Action, Address, Guard, Millis, Op, Outcome, Reply, Snapshot, Store, StoreError},
     telemetry::Metrics,
 };
 
@@ -37,34 +42,31 @@ pub struct Ledger {
     store: Arc<Store>,
     records: Records,
     waiting_room: WaitingRoom,
+    witnesses: Arc<Witnesses>,
     metrics: Arc<Metrics>,
 }
 
 impl Ledger {
     pub fn new(store: Arc<Store>, settings: &Settings, metrics: Arc<Metrics>, draining: CancellationToken) -> Self {
         let waiting_room = WaitingRoom::new(settings.limits.waiters, metrics.clone(), draining);
-        Self { store, records: settings.records.clone(), waiting_room, metrics }
-    }
-
-    /// Makes the identity's token live, and returns its expiry.
-    pub async fn issue(&self, identity: &Identity<'_>, ttl_seconds: u32, max_live: u32) -> Result<Millis, Refusal> {
-        let address = identity.address().ok_or(Refusal::TokenInvalid)?;
-        let ttl = Millis::from(ttl_seconds) * 1000;
-        let reply = self.store.run(Op { address, action: Action::Issue { ttl, max_live } }).await?;
-        let Outcome::Applied { pushed_out } = reply.outcome else { return Err(StoreError::Unreadable.into()) };
-        self.metrics.tokens_pushed_out.inc_by(pushed_out);
-        Ok(reply.now + ttl)
+        let witnesses = Arc::new(Witnesses::default());
+        tokio::spawn(witnesses.clone().watch(store.clone(), metrics.clone()));
+        Self { store, records: settings.records.clone(), waiting_room, witnesses, metrics }
     }
 
     /// Answers a call, waiting up to `wait` while another attempt holds the grant.
     pub async fn run(&self, identity: &Identity<'_>, call: &Call, wait: Duration) -> Result<Answer, Refusal> {
-        match self.settle(identity, call).await {
-            Err(held @ Refusal::AlreadyGranted { .. }) if !wait.is_zero() => {
-                // Boxed, so that calls which never wait do not carry its state.
-                Box::pin(self.waiting_room.wait(held, wait, || self.settle(identity, call))).await
-            }
-            settled => settled,
+        let mut settled = self.settle(identity, call).await;
+        if !wait.is_zero()
+            && let Err(held @ Refusal::AlreadyGranted { .. }) = settled
+        {
+            // Boxed, so that calls which never wait do not carry its state.
+            settled = Box::pin(self.waiting_room.wait(held, wait, || self.settle(identity, call))).await;
         }
+        if let Err(Refusal::TokenVoid) = settled {
+            self.metrics.tokens_voided.inc();
+        }
+        settled
     }
 
     /// Sends the likely change with a guard, without reading. If the guard fails, the store returns what
@@ -72,31 +74,42 @@ impl Ledger {
     async fn settle(&self, identity: &Identity<'_>, call: &Call) -> Result<Answer, Refusal> {
         let Some(address) = identity.address() else { return rules::without_a_token(call) };
         let is_token = address.token.is_some();
-        let retention = self.records.retention(&identity.scope).as_millis() as Millis;
+        let retention = self.records.retention(&identity.space.scope).as_millis() as Millis;
 
         let mut change = rules::likely_change(call);
         let mut guard = if is_token { Guard::LiveToken } else { Guard::Absent };
         let mut called_at = None;
+        let mut is_void = false;
         for _ in 0..MAX_ROUNDS {
             let action = change.as_ref().map_or(Action::Read, |change| change.action(guard, retention));
-            let reply = self.store.run(Op { address, action }).await?;
+            let is_holders_own = change.as_ref().is_some_and(Change::is_holders_own);
+            let history = identity.name.history().filter(|_| !is_holders_own);
+            let reply = self.store.run(Op { address, history, action }).await?;
             let Outcome::Found(snapshot) = reply.outcome else {
                 let change = change.ok_or(StoreError::Unreadable)?;
-                if let Change::TakeOver(_) = change {
-                    self.metrics.takeovers.inc();
-                }
-                return Ok(change.answer(reply.now));
+                return Ok(self.confirm(change, address, retention, &reply));
             };
 
             let found = decode(snapshot)?;
             guard = guard_of(&found);
-            let facts = Facts { is_token, now: reply.now, called_at: *called_at.get_or_insert(reply.now) };
+            is_void |= reply.has_other_history;
+            let facts = Facts { is_token, is_void, now: reply.now, called_at: *called_at.get_or_insert(reply.now) };
             match rules::decide(call, found, facts)? {
                 Decision::Answer(answer) => return Ok(answer),
                 Decision::Write(next) => change = Some(next),
             }
         }
         Err(Refusal::Overloaded)
+    }
+
+    /// Takes note of a change that the store has made, and gives the caller's answer.
+    fn confirm(&self, change: Change<'_>, address: Address, retention: Millis, reply: &Reply) -> Answer {
+        if let Change::TakeOver(_) = change {
+            self.metrics.takeovers.inc();
+        }
+        let kept_until = reply.now + change.keep(retention);
+        self.witnesses.note(reply.source, Witness { address, deed: change.deed(), written_at: reply.now, kept_until });
+        change.answer(reply.now)
     }
 }
 

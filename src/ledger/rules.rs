@@ -23,6 +23,8 @@ type Ruling<'a> = Result<Decision<'a>, Refusal>;
 #[derive(Clone, Copy)]
 pub struct Facts {
     pub is_token: bool,
+    /// The token is bound to another history than the store's.
+    pub is_void: bool,
     pub now: Millis,
     /// When this call first reached the store.
     pub called_at: Millis,
@@ -45,7 +47,11 @@ pub fn likely_change(call: &Call) -> Option<Change<'_>> {
 }
 
 pub fn decide(call: &Call, found: Found, facts: Facts) -> Ruling<'_> {
+    // A void token that looks free may have been used, and that use may be what the store lost.
+    let may_be_used = facts.is_void && found.looks_free();
     match call {
+        Call::Grant(_) | Call::Cancel if may_be_used => Err(Refusal::TokenVoid),
+        Call::Status if may_be_used => Ok(Decision::Answer(Answer::Status(Found::Nothing))),
         Call::Grant(claim) => grant(claim, found, facts),
         Call::Complete { attempt, result } => complete(attempt, result.as_deref(), found),
         Call::Release { attempt } => release(attempt, found),
@@ -77,7 +83,7 @@ fn grant(claim: &Claim, found: Found, facts: Facts) -> Ruling<'_> {
             Err(Refusal::NotHolder)
         }
         Record::Granted(held) if held.attempt == claim.attempt => Ok(renew(claim, held, stored.written_at, facts)),
-        Record::Granted(held) if facts.has_reached(held.lease_expires_at(stored.written_at)) => {
+        Record::Granted(held) if !facts.is_void && facts.has_reached(held.lease_expires_at(stored.written_at)) => {
             Ok(Decision::Write(Change::TakeOver(take_over(claim, held))))
         }
         Record::Granted(held) => Err(already_granted(held, &stored)),

@@ -42,10 +42,20 @@ pub struct Store {
     pub timeout: Duration,
     pub min_replicas: u32,
     pub require_durable: bool,
+    pub assume_durable: bool,
+    pub bind_tokens: BindTokens,
     pub key_prefix: String,
     pub ca_file: String,
     pub sentinel_username: String,
     pub sentinel_password: SecretString,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum BindTokens {
+    Auto,
+    Always,
+    Never,
 }
 
 #[derive(Clone, Deserialize)]

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::{LogFormat, Role};
+use super::{BindTokens, LogFormat, Role};
 
 /// Keeps every sum of times far inside the 48 bits that are stored.
 const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
@@ -37,6 +37,19 @@ pub fn address<'de, D: Deserializer<'de>>(from: D) -> Result<SocketAddr, D::Erro
 pub fn level<'de, D: Deserializer<'de>>(from: D) -> Result<tracing::Level, D::Error> {
     let parsed = String::deserialize(from)?.trim().parse();
     parsed.map_err(|_| Error::custom("expected error, warn, info, debug or trace"))
+}
+
+impl TryFrom<String> for BindTokens {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        match name.trim().to_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "always" => Ok(Self::Always),
+            "never" => Ok(Self::Never),
+            _ => Err("expected auto, always or never"),
+        }
+    }
 }
 
 impl TryFrom<String> for Role {

@@ -6,15 +6,19 @@ mod op;
 mod queue;
 mod redis;
 mod sqlite;
+mod warnings;
 
 use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 use secrecy::ExposeSecret;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 
 pub use entry::Entry;
-pub use op::{Action, Address, Edit, Guard, Millis, Op, Outcome, Reply, Revision, Snapshot, StoreError, Write};
+pub use op::{
+    Action, Address, Edit, Guard, History, Millis, Op, Outcome, Reply, Revision, Snapshot, Source, StoreError, Write,
+};
+pub use warnings::Warning;
 
 use self::{health::Health, redis::Redis, sqlite::Sqlite};
 use crate::{settings::Settings, telemetry::Metrics};
@@ -50,6 +54,19 @@ impl Store {
         self.watched(pin!(self.send(&op))).await
     }
 
+    /// Reads for the service's own checks, which are no part of the store's health or timings.
+    pub async fn peek(&self, address: Address) -> Result<Reply, StoreError> {
+        self.within_deadline(self.send(&Arc::new(Op::new(address, Action::Peek)))).await
+    }
+
+    /// The history that a new token at this address must name, if tokens there are bound.
+    pub fn binding(&self, address: &Address) -> Option<History> {
+        match &self.backend {
+            Backend::Redis(redis) => redis.binding(address),
+            Backend::Sqlite(_) => None,
+        }
+    }
+
     /// Succeeds if every part of the store takes a write.
     pub async fn probe(&self) -> Result<(), StoreError> {
         let everywhere = async {
@@ -57,7 +74,7 @@ impl Store {
                 Backend::Redis(redis) => redis.address_on_each_primary()?,
                 Backend::Sqlite(_) => vec![Address { owner: [0; 16], token: None }],
             };
-            let probes = addresses.into_iter().map(|address| Arc::new(Op { address, action: Action::Probe }));
+            let probes = addresses.into_iter().map(|address| Arc::new(Op::new(address, Action::Probe)));
             try_join_all(probes.map(async |probe| self.send(&probe).await)).await.map(drop)
         };
         match self.watched(everywhere).await {
@@ -67,10 +84,10 @@ impl Store {
         }
     }
 
-    /// What was last seen to put the promise at risk.
-    pub fn warnings(&self) -> Vec<String> {
+    /// Finishes the inspection that a probe began, and returns what puts the promise at risk.
+    pub async fn inspect(&self) -> Vec<Warning> {
         match &self.backend {
-            Backend::Redis(redis) => redis.warnings(),
+            Backend::Redis(redis) => redis.inspect().await,
             Backend::Sqlite(_) => Vec::new(),
         }
     }
@@ -84,11 +101,14 @@ impl Store {
 
     async fn watched<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
         let started = Instant::now();
-        let outcome = timeout_at(started + self.timeout, call).await.unwrap_or_else(|_| {
-            Err(StoreError::Unavailable(format!("the store gave no answer within {:?}", self.timeout)))
-        });
+        let outcome = self.within_deadline(call).await;
         self.health.record(outcome.as_ref().err(), started.elapsed());
         outcome
+    }
+
+    async fn within_deadline<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+        let too_late = |_| StoreError::Unavailable(format!("the store gave no answer within {:?}", self.timeout));
+        timeout(self.timeout, call).await.map_err(too_late)?
     }
 }
 

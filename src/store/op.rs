@@ -10,8 +10,18 @@ pub struct Address {
     pub token: Option<[u8; 16]>,
 }
 
+/// Names an unbroken run of a store's data. A Redis that may have gone back in time has another one.
+/// The other stores have none, and ignore an op's.
+#[derive(Clone, Copy, PartialEq)]
+pub struct History(pub [u8; 5]);
+
+/// Names one connection to a store. The store keeps that connection's writes in their order.
+pub type Source = u64;
+
 pub struct Op {
     pub address: Address,
+    /// If this is set and the store has another history, the op only reads.
+    pub history: Option<History>,
     pub action: Action,
 }
 
@@ -23,6 +33,8 @@ pub enum Action {
         max_live: u32,
     },
     Read,
+    /// A read on which no answer rests, so it does not wait for replicas.
+    Peek,
     Write(Write),
     /// Changes the body in place, if it starts with the edit's prefix. `written_at` stays.
     Edit {
@@ -65,6 +77,10 @@ pub enum Guard {
 }
 
 impl Op {
+    pub fn new(address: Address, action: Action) -> Self {
+        Self { address, history: None, action }
+    }
+
     pub fn size(&self) -> usize {
         match &self.action {
             Action::Write(write) => write.body.len(),
@@ -77,6 +93,18 @@ impl Op {
 pub struct Reply {
     pub now: Millis,
     pub outcome: Outcome,
+    /// The op named a history, and the store has another.
+    pub has_other_history: bool,
+    pub source: Source,
+}
+
+impl Reply {
+    pub fn size(&self) -> usize {
+        match &self.outcome {
+            Outcome::Found(Snapshot::Record { entry, .. }) => entry.body.len(),
+            _ => 0,
+        }
+    }
 }
 
 pub enum Outcome {

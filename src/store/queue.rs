@@ -10,24 +10,22 @@ const MAX_BATCH_JOBS: usize = 256;
 /// Bounds a batch's writes, and the records that it reads before it answers, when results are large.
 pub const MAX_BATCH_BYTES: usize = 4 << 20;
 
-/// `Note` is whatever a store sends along with an op; `Answer` is what its worker sends back.
+/// `Note` is whatever a store sends along with an op. `Answer` is what its worker sends back.
 pub struct Queue<Note, Answer>(flume::Sender<Waiting<Note, Answer>>);
 
 pub type Inbox<Note, Answer> = flume::Receiver<Waiting<Note, Answer>>;
 
-/// Holds its op weakly: once the caller gives up, the op is freed and never runs.
-pub type Waiting<Note, Answer> = (Weak<Op>, Note, oneshot::Sender<Answer>);
-
-pub struct Job<Note, Answer> {
-    op: Arc<Op>,
-    pub note: Note,
+pub struct Waiting<Note, Answer> {
+    /// Held weakly: once the caller gives up, the op is freed and never runs.
+    op: Weak<Op>,
+    note: Note,
     caller: oneshot::Sender<Answer>,
 }
 
-impl<Note, Answer> Job<Note, Answer> {
-    pub fn op(&self) -> &Op {
-        &self.op
-    }
+pub struct Job<Note, Answer> {
+    pub op: Arc<Op>,
+    pub note: Note,
+    caller: oneshot::Sender<Answer>,
 }
 
 impl<Note, Answer> Queue<Note, Answer> {
@@ -38,7 +36,7 @@ impl<Note, Answer> Queue<Note, Answer> {
 
     pub async fn submit(&self, op: &Arc<Op>, note: Note) -> Result<Answer, StoreError> {
         let (caller, answer) = oneshot::channel();
-        self.0.try_send((Arc::downgrade(op), note, caller)).map_err(|_| StoreError::Overloaded)?;
+        self.0.try_send(Waiting { op: Arc::downgrade(op), note, caller }).map_err(|_| StoreError::Overloaded)?;
         answer.await.map_err(|_| StoreError::Unavailable("the store's worker dropped a batch".into()))
     }
 }
@@ -46,7 +44,7 @@ impl<Note, Answer> Queue<Note, Answer> {
 pub fn batch<Note, Answer>(first: Waiting<Note, Answer>, inbox: &Inbox<Note, Answer>) -> Vec<Job<Note, Answer>> {
     let mut jobs = Vec::with_capacity(MAX_BATCH_JOBS.min(1 + inbox.len()));
     let mut bytes = 0;
-    for (op, note, caller) in [first].into_iter().chain(inbox.try_iter()) {
+    for Waiting { op, note, caller } in [first].into_iter().chain(inbox.try_iter()) {
         let Some(op) = op.upgrade() else { continue };
         bytes += op.size();
         jobs.push(Job { op, note, caller });

@@ -1,11 +1,13 @@
 //! Logs and metrics. Neither ever holds a secret, a token, a key, a subject or a result.
 
+mod loss;
 mod metrics;
 
 use std::{io, panic};
 
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
+pub use loss::Loss;
 pub use metrics::{Counted, Metrics};
 
 use crate::settings::{Log, LogFormat};

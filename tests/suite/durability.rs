@@ -46,7 +46,8 @@ fn what_cannot_be_seen_is_only_a_warning() {
 #[test]
 fn replicas_that_are_not_waited_for_are_a_warning() {
     let primary = Redis::start(DURABLE);
-    let _replica = primary.replica("");
+    let replica = primary.replica(DURABLE);
+    wait_until("both settle", || primary.is_settled(1) && replica.is_settled(0));
     assert_has(&strict(&primary.url()).start().process.log(), "store.min_replicas");
     let (passed, findings) = strict(&primary.url()).set("store.min_replicas", 1).arg("check").finish();
     assert!(passed && !findings.contains("warning"), "{findings}");
@@ -65,4 +66,100 @@ fn an_old_server_is_refused() {
 #[test]
 fn check_fails_where_redis_is_absent() {
     assert_has(&Setup::on(&format!("redis://127.0.0.1:{}", free_port())).arg("check").refusal(), "cannot be reached");
+}
+
+#[test]
+fn check_says_ok_only_about_what_it_saw() {
+    let verdict = |setup: Setup| {
+        let (passed, findings) = setup.arg("check").finish();
+        assert!(passed, "{findings}");
+        findings.lines().last().unwrap().to_owned()
+    };
+    let (sound, plain) = (Redis::start(DURABLE), Redis::start(""));
+    let hidden = Redis::start(&format!("{DURABLE}\nrename-command CONFIG \"\""));
+    assert!(verdict(strict(&sound.url())).starts_with("ok:"));
+    assert!(verdict(strict(&hidden.url())).starts_with("usable, with the risks above"));
+    assert!(verdict(strict(&plain.url()).set("store.assume_durable", true)).starts_with("usable, on your word"));
+}
+
+#[test]
+fn vouching_for_a_store_does_not_cover_eviction() {
+    let redis = Redis::start("maxmemory-policy volatile-lru");
+    assert_has(&strict(&redis.url()).set("store.assume_durable", true).refusal(), "noeviction");
+}
+
+#[test]
+fn a_blocked_wait_is_named() {
+    for config in ["rename-command WAIT \"\"", "user default on nopass ~* +@all -wait"] {
+        let redis = Redis::start(config);
+        let setup = Setup::on(&redis.url()).set("store.min_replicas", 1);
+        assert_has(&setup.refusal(), "blocks WAIT");
+        assert_has(&setup.arg("check").refusal(), "blocks WAIT");
+    }
+}
+
+/// A Cluster node with every slot and no INFO answers as such an endpoint does.
+#[test]
+fn an_endpoint_that_hides_shards_is_named() {
+    let node = Redis::start(&format!("cluster-enabled yes\ncluster-port {}\nrename-command INFO \"\"", free_port()));
+    node.run("CLUSTER ADDSLOTSRANGE 0 16383");
+    wait_until("it is up", || node.query::<String>("CLUSTER INFO").contains("cluster_state:ok"));
+    assert_has(&Setup::on(&node.url()).arg("check").refusal(), "shards that this endpoint hides");
+}
+
+async fn shows(service: &Service, risk: &str) {
+    eventually(risk, async || service.metric(&format!("store_risk{{risk=\"{risk}\"}}")).await > 0.0).await;
+}
+
+#[tokio::test]
+async fn replicas_that_are_unsynced_rewriting_or_chained_are_named() {
+    let primary = Redis::start(DURABLE);
+    let replica = primary.replica(DURABLE);
+    let service = Setup::new().set("store.url", primary.url()).set("store.min_replicas", 1).start();
+    service.until_ready().await;
+    service.key("k").grant("a").await.is(200, "granted");
+
+    let chained = replica.replica("");
+    shows(&service, "replicas_not_awaited").await;
+    drop(chained);
+
+    replica.run("CONFIG SET rdb-key-save-delay 8000000");
+    replica.run("BGREWRITEAOF");
+    shows(&service, "log_rewrite").await;
+
+    primary.run("CONFIG SET repl-diskless-sync-delay 60");
+    let _new = Redis::start(&format!("replicaof 127.0.0.1 {}", primary.port));
+    shows(&service, "replica_unsynced").await;
+}
+
+#[tokio::test]
+async fn a_half_moved_slot_is_named() {
+    let cluster = Cluster::start(0, DURABLE);
+    let service = Setup::on(&cluster.url()).start();
+    let to: String = cluster.nodes[1].query("CLUSTER MYID");
+    cluster.nodes[0].run(&format!("CLUSTER SETSLOT 7 MIGRATING {to}"));
+    shows(&service, "slot_half_moved").await;
+}
+
+#[tokio::test]
+async fn io_threads_are_named_on_redis_8_alone() {
+    let redis = Redis::start(&format!("{DURABLE}\nio-threads 4"));
+    let is_redis_8 = !redis.info("redis_version").starts_with("7.");
+    assert_eq!(Setup::on(&redis.url()).start().metric("store_risk{risk=\"io_threads\"}").await, f64::from(is_redis_8));
+}
+
+#[tokio::test]
+async fn the_advice_on_persistence_keeps_the_records() {
+    let mut redis = Redis::start("");
+    let service = Setup::on(&redis.url()).start();
+    service.key("k").grant("a").await.is(200, "granted");
+    for step in ["CONFIG SET appendonly yes", "CONFIG SET appendfsync always"] {
+        assert_has(&service.process.log(), step);
+        redis.run(step);
+    }
+    wait_until("the log is written", || redis.is_settled(0));
+    redis.run("CONFIG REWRITE");
+    redis.restart();
+    service.until_ready().await;
+    service.key("k").grant("b").await.is(409, "already_granted");
 }

@@ -129,7 +129,7 @@ async fn running_out_of_descriptors_neither_stops_nor_spins_it() {
 on_both_stores! {
     async fn under_a_256_mib_cap_it_survives_slow_connections_and_floods(store: Store) {
         rlimit::increase_nofile_limit(u64::MAX).unwrap();
-        let service = store.setup().set("server.threads", 1).after_shell("ulimit -d 262144").start();
+        let service = store.setup().set("server.threads", 1).set("store.timeout", "80s").after_shell("ulimit -d 262144").start();
         for key in 0..400 {
             service.key(key).grant("a").await.is(200, "granted");
         }
@@ -141,7 +141,7 @@ on_both_stores! {
         eventually("a large result is kept", async || service.post("/keys/complete", &body).await.status == 200).await;
         replies.extend(join_all((0..400).map(|_| Reply::of(service.key(0).request("status", json!({}))))).await);
         for reply in replies {
-            assert!(matches!(reply.outcome(), "completed" | "overloaded"), "{}", reply.outcome());
+            assert!(matches!(reply.outcome(), "completed" | "overloaded"), "{}", service.process.log());
         }
 
         service.token(json!({})).await.grant("a").await.is(200, "granted");

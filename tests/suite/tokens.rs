@@ -9,7 +9,8 @@ on_both_stores! {
         let service = store.serve();
         let issued = service.post("/tokens", page()).await.is(201, "").json;
         let token = issued["token"].as_str().unwrap();
-        assert_eq!(uuid::Uuid::parse_str(token).unwrap().get_version_num(), 4);
+        let version = if matches!(store, Store::Redis(_)) { 8 } else { 4 };
+        assert_eq!(uuid::Uuid::parse_str(token).unwrap().get_version_num(), version);
         assert!(token.len() == 32 && token == token.to_lowercase());
 
         let form = json!({"scope": "checkout", "subject": "42", "token": token});

@@ -103,7 +103,7 @@ fn a_url_of_the_wrong_form_is_told_the_right_one() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_spreads_records_and_answers_while_their_slots_move() {
-    let cluster = Cluster::start(0);
+    let cluster = Cluster::start(0, DURABLE);
     let service = Setup::on(&cluster.url()).start();
     let key = service.key("moves");
     key.grant("a").await.is(200, "granted");

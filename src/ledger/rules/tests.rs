@@ -34,7 +34,7 @@ fn stored(record: Record) -> Found {
 }
 
 fn at(now: Millis) -> Facts {
-    Facts { is_token: true, now, called_at: now }
+    Facts { is_token: true, is_void: false, now, called_at: now }
 }
 
 fn ruling(call: Call, found: Found, facts: Facts) -> &'static str {
@@ -50,6 +50,7 @@ fn ruling(call: Call, found: Found, facts: Facts) -> &'static str {
         Err(Refusal::AlreadyGranted { .. }) => "already granted",
         Err(Refusal::AlreadyCompleted { .. }) => "already completed",
         Err(Refusal::TokenInvalid) => "token invalid",
+        Err(Refusal::TokenVoid) => "void",
         Err(Refusal::NotHolder) => "not holder",
         _ => "something else",
     }
@@ -98,4 +99,20 @@ fn the_last_sixteen_attempts_stay_retired() {
     }
     assert_eq!(ruling(ask("0"), stored(Record::Released(last.clone())), at(WRITTEN_AT)), "grant");
     assert_eq!(ruling(ask("1"), stored(Record::Released(last)), at(WRITTEN_AT)), "not holder");
+}
+
+#[test]
+fn a_void_token_starts_nothing_but_its_surviving_record_answers() {
+    let void = |call, found| ruling(call, found, Facts { is_void: true, ..at(LEASE_END) });
+    let free =
+        || [Found::Nothing, Found::Issued { expires_at: TOKEN_END }, stored(Record::Released(retire(&leased())))];
+    assert_eq!(free().map(|found| void(ask("b"), found)), ["void"; 3]);
+    assert_eq!(free().map(|found| void(Call::Cancel, found)), ["void"; 3]);
+    assert_eq!(free().map(|found| void(Call::Status, found)), ["unknown"; 3]);
+
+    let lapsed = || stored(Record::Granted(leased()));
+    assert_eq!(void(ask("b"), lapsed()), "already granted");
+    assert_eq!(void(ask("a"), lapsed()), "renew");
+    assert_eq!(void(completion("a"), lapsed()), "complete");
+    assert_eq!(void(ask("b"), stored(Record::Completed(leased()))), "already completed");
 }

@@ -1,5 +1,5 @@
-//! Finds the primaries. A stale view costs only a 503: a node refuses what is not its own, and a
-//! deposed primary has no replicas to confirm its writes.
+//! Finds the primaries. A view can be stale. A node refuses slots that are not its own, but a deposed
+//! primary goes on confirming writes unless `store.min_replicas` counts every replica.
 
 use std::{collections::HashMap, ops::RangeInclusive, time::Duration};
 
@@ -23,6 +23,23 @@ const ALL_SLOTS: RangeInclusive<u16> = 0..=SLOTS - 1;
 
 pub type Shards<Primary = Endpoint> = Vec<(RangeInclusive<u16>, Primary)>;
 
+pub struct Layout {
+    pub shards: Shards,
+    /// How many replicas the Sentinels know of, those that are away included.
+    pub sentinel_replicas: Option<u32>,
+}
+
+/// Which source's reply to believe, from the worst to the best.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Worth {
+    NoAnswer,
+    /// It says what the operator must change.
+    Refusal,
+    View {
+        epoch: u64,
+    },
+}
+
 pub struct Discovery {
     topology: Topology,
     dialer: Dialer,
@@ -38,16 +55,16 @@ impl Discovery {
     }
 
     /// Asks all sources at once, so that a dead one hides nothing, and believes the newest epoch.
-    pub async fn shards(&mut self) -> Result<Shards, StoreError> {
+    pub async fn layout(&mut self) -> Result<Layout, StoreError> {
         let views = join_all(self.sources.iter().map(|(endpoint, pool)| async {
             timeout(PATIENCE, self.ask(endpoint, pool)).await.unwrap_or_else(|_| Err(Failure::timed_out()))
         }));
         let newest = views.await.into_iter().max_by_key(|view| match view {
-            Ok(view) => (2, view.epoch),
-            Err(Failure::Final(_)) => (1, 0),
-            Err(_) => (0, 0),
+            Ok(view) => Worth::View { epoch: view.epoch },
+            Err(Failure::Final(_)) => Worth::Refusal,
+            Err(_) => Worth::NoAnswer,
         });
-        let View { shards, nodes, .. } = newest.expect("a URL has at least one address")?;
+        let View { shards, sentinel_replicas, nodes, .. } = newest.expect("a URL has at least one address")?;
         let mut learnt: HashMap<_, _> = self.sources.drain(self.seed_count..).collect();
         for node in nodes {
             if self.sources.iter().all(|(known, _)| *known != node) {
@@ -55,12 +72,12 @@ impl Discovery {
                 self.sources.push((node, pool));
             }
         }
-        Ok(shards)
+        Ok(Layout { shards, sentinel_replicas })
     }
 
     async fn ask(&self, endpoint: &Endpoint, pool: &Pool) -> Result<View, Failure> {
         if self.topology == Topology::Single {
-            return Ok(View { epoch: 0, shards: vec![(ALL_SLOTS, endpoint.clone())], nodes: Vec::new() });
+            return Ok(View { shards: vec![(ALL_SLOTS, endpoint.clone())], ..View::default() });
         }
         let mut connection = pool.get().await?;
         match &self.topology {
@@ -70,9 +87,11 @@ impl Discovery {
     }
 }
 
+#[derive(Default)]
 struct View {
     epoch: u64,
     shards: Shards,
+    sentinel_replicas: Option<u32>,
     /// Others that can be asked next time.
     nodes: Vec<Endpoint>,
 }
@@ -86,8 +105,13 @@ async fn ask_sentinel(sentinel: &mut Connection, master: &str) -> Result<View, F
         questions.query_async(sentinel).await?;
     let unknown = || StoreError::Refused(format!("no Sentinel knows a master named {master}; check store.url"));
     let (host, port) = address?.ok_or_else(unknown)?;
-    let epoch = state.ok().and_then(|state| state.get("config-epoch")?.parse().ok()).unwrap_or(0);
-    Ok(View { epoch, shards: vec![(ALL_SLOTS, Endpoint { host, port })], nodes: Vec::new() })
+    let state = state.unwrap_or_default();
+    Ok(View {
+        epoch: state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
+        shards: vec![(ALL_SLOTS, Endpoint { host, port })],
+        sentinel_replicas: state.get("num-slaves").and_then(|count| count.parse().ok()),
+        nodes: Vec::new(),
+    })
 }
 
 /// Enough to find the Cluster when the URL's addresses are gone, and few to ask in a large one.
@@ -101,7 +125,7 @@ async fn ask_cluster(node: &mut Connection, asked: &Endpoint) -> Result<View, Fa
         return Err(StoreError::Refused("this Redis is not a Cluster; use redis:// in store.url".into()).into());
     }
     let epoch = info?.lines().find_map(|line| line.strip_prefix("cluster_current_epoch:")?.parse().ok());
-    let mut view = View { epoch: epoch.unwrap_or(0), shards: Vec::new(), nodes: Vec::new() };
+    let mut view = View { epoch: epoch.unwrap_or(0), ..View::default() };
     for range in ranges? {
         let [Value::Int(first), Value::Int(last), nodes @ ..] = &range[..] else { continue };
         let nodes: Vec<_> = nodes.iter().map_while(|node| cluster_endpoint(node, asked)).collect();

@@ -38,6 +38,9 @@ impl Failure {
             _ if error.to_string().contains("switch database") => {
                 refused("has no database with the number in store.url")
             }
+            (_, Some("CROSSSLOT")) => refused(
+                "spreads keys over shards that this endpoint hides; use its Cluster interface, with redis+cluster://",
+            ),
             (_, Some("TRYAGAIN")) => Self::Migrating,
             (_, Some("UNREADABLE" | "WRONGTYPE")) => Unreadable.into(),
             (_, Some("NOSCRIPT")) => Self::Reconnect(unavailable("lost its scripts")),
@@ -50,6 +53,17 @@ impl Failure {
             (_, Some(code)) => unavailable(&format!("answered {code}; its log and INFO errorstats say more")).into(),
             (ErrorKind::InvalidClientConfig, None) => refused(&format!("cannot be used with these settings: {error}")),
             (_, None) => Self::Reconnect(unavailable(&format!("cannot be reached: {error}"))),
+        }
+    }
+
+    /// Some managed services, and any ACL, can block WAIT.
+    pub fn of_wait(error: &RedisError) -> Self {
+        let was_demoted = error.to_string().contains("replica instances");
+        match error.code() {
+            Some("ERR" | "NOPERM") if !was_demoted => Self::Final(Refused(
+                "Redis blocks WAIT, which store.min_replicas needs; allow +wait, or set store.min_replicas to 0".into(),
+            )),
+            _ => Self::from_redis(error),
         }
     }
 

@@ -3,11 +3,17 @@
 //! The routing is ours, not the client library's, so that a batch and its WAIT share a connection,
 //! each primary is inspected, and a dead shard holds up only its own calls.
 
+mod conditions;
+mod context;
 mod dialer;
 mod discovery;
+mod evictions;
 mod failure;
+mod info;
 mod keys;
+mod link;
 mod node;
+mod replicas;
 mod risks;
 mod routes;
 mod script;
@@ -19,22 +25,22 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use self::{
+    context::Context,
     dialer::Dialer,
     discovery::Discovery,
     failure::Failure,
-    node::Asking,
+    link::Routing,
+    node::Node,
     risks::Risk,
     routes::Routes,
     url::{Endpoint, Topology, Url},
 };
-use super::{Address, Op, Reply, StoreError};
-use crate::{
-    settings::{self, Settings},
-    telemetry::Metrics,
-};
+use super::{Address, History, Op, Reply, StoreError, Warning};
+use crate::{settings::Settings, telemetry::Metrics};
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_millis(500);
 const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
@@ -43,15 +49,6 @@ pub struct Redis {
     name: String,
     is_cluster: bool,
     routes: Routes,
-}
-
-/// What all primaries share.
-struct Context {
-    settings: settings::Store,
-    queued: u32,
-    is_cluster: bool,
-    dialer: Dialer,
-    metrics: Arc<Metrics>,
 }
 
 impl Redis {
@@ -71,10 +68,10 @@ impl Redis {
             _ => dialer.clone(),
         };
         let is_cluster = url.topology == Topology::Cluster;
-        let context = Context { settings: store.clone(), queued: limits.queued, is_cluster, dialer, metrics };
+        let context = Context { settings: store.clone(), queue_capacity: limits.queued, is_cluster, dialer, metrics };
         let mut discovery = Discovery::new(url.topology.clone(), url.endpoints, source_dialer);
         let redis = Arc::new(Self { name: url.without_credentials, is_cluster, routes: Routes::new(context) });
-        redis.routes.update(discovery.shards().await);
+        redis.routes.update(discovery.layout().await);
         if url.topology != Topology::Single {
             tokio::spawn(follow(Arc::downgrade(&redis), discovery));
         }
@@ -87,28 +84,36 @@ impl Redis {
 
     /// Follows a Cluster's redirects. The caller's deadline ends the loop.
     pub async fn run(&self, op: &Arc<Op>) -> Result<Reply, StoreError> {
-        let slot = if self.is_cluster { keys::slot(&op.address) } else { 0 };
-        let mut redirect = None;
+        let (mut node, mut routing) = (self.node_for(&op.address)?, Routing::Direct);
+        let mut was_redirected = false;
         loop {
-            let was_redirected = redirect.is_some();
-            let (node, asking) = match redirect.take() {
-                Some(redirect) => redirect,
-                None => (self.routes.for_slot(slot)?, false),
-            };
-            match node.run(op, Asking(asking)).await {
+            match node.run(op, routing).await {
                 Ok(reply) => return Ok(reply),
                 Err(Failure::Redirected { to, asking }) => {
                     // Two nodes can point at each other until they hear the same news.
                     if was_redirected {
                         sleep(MIGRATION_PAUSE).await;
                     }
-                    let to = Endpoint::parse(&to, 0).map(|to| to.or_host_of(&node.primary.endpoint));
-                    redirect = to.map(|to| (self.routes.at(&to), asking));
+                    was_redirected = true;
+                    let to = Endpoint::parse(&to, 0).ok_or(Failure::Migrating)?;
+                    node = self.routes.at(&to.or_host_of(&node.endpoint));
+                    routing = if asking { Routing::Asking } else { Routing::Direct };
                 }
-                Err(Failure::Migrating) => sleep(MIGRATION_PAUSE).await,
+                Err(Failure::Migrating) => {
+                    sleep(MIGRATION_PAUSE).await;
+                    (node, routing) = (self.node_for(&op.address)?, Routing::Direct);
+                }
                 Err(failure) => return Err(failure.into()),
             }
         }
+    }
+
+    pub fn binding(&self, address: &Address) -> Option<History> {
+        self.node_for(address).ok()?.conditions.binding()
+    }
+
+    fn node_for(&self, address: &Address) -> Result<Arc<Node>, StoreError> {
+        self.routes.for_slot(if self.is_cluster { keys::slot(address) } else { 0 })
     }
 
     pub fn address_on_each_primary(&self) -> Result<Vec<Address>, StoreError> {
@@ -128,16 +133,18 @@ impl Redis {
         Ok(addresses)
     }
 
-    pub fn warnings(&self) -> Vec<String> {
-        self.routes.primaries().unwrap_or_default().iter().flat_map(|node| node.primary.warnings()).collect()
+    pub async fn inspect(&self) -> Vec<Warning> {
+        let primaries = self.routes.primaries().unwrap_or_default();
+        join_all(primaries.iter().map(|node| node.replicas.inspect())).await;
+        primaries.iter().flat_map(|node| node.conditions.warnings()).collect()
     }
 }
 
 async fn follow(redis: Weak<Redis>, mut discovery: Discovery) {
     loop {
         sleep(DISCOVERY_INTERVAL).await;
-        let shards = discovery.shards().await;
+        let layout = discovery.layout().await;
         let Some(redis) = redis.upgrade() else { return };
-        redis.routes.update(shards);
+        redis.routes.update(layout);
     }
 }

@@ -7,7 +7,12 @@ use std::{
 
 use tracing::info;
 
-use super::{Context, discovery::Shards, node::Node, url::Endpoint};
+use super::{
+    context::Context,
+    discovery::{Layout, Shards},
+    node::Node,
+    url::Endpoint,
+};
 use crate::store::StoreError;
 
 pub struct Routes {
@@ -48,21 +53,29 @@ impl Routes {
     }
 
     /// A failed discovery keeps the last view: the primaries may well outlive the Sentinels.
-    pub fn update(&self, discovered: Result<Shards, StoreError>) {
+    pub fn update(&self, discovered: Result<Layout, StoreError>) {
         let before = self.primaries();
-        let mut shards = match discovered {
-            Ok(shards) => shards,
-            Err(error) if before.is_err() => return self.table().shards = Err(error),
-            Err(_) => return,
+        let Layout { mut shards, sentinel_replicas } = match discovered {
+            Ok(layout) => layout,
+            Err(error) => {
+                if before.is_err() {
+                    self.table().shards = Err(error);
+                }
+                return;
+            }
         };
         shards.sort_by_key(|(slots, _)| *slots.start());
-        let routed = shards.iter().map(|(slots, endpoint)| (slots.clone(), self.at(endpoint))).collect();
+        let routed: Shards<_> = shards.iter().map(|(slots, endpoint)| (slots.clone(), self.at(endpoint))).collect();
+        if let Some(count) = sentinel_replicas {
+            routed[0].1.conditions.sentinel_lists(count);
+        }
         let mut table = self.table();
         table.shards = Ok(routed);
         table.nodes.retain(|endpoint, _| shards.iter().any(|(_, primary)| primary == endpoint));
 
         let Ok(before) = before else { return };
-        for primary in table.nodes.keys().filter(|now| before.iter().all(|old| old.primary.endpoint != **now)) {
+        let is_new = |endpoint: &&Endpoint| before.iter().all(|old| old.endpoint != **endpoint);
+        for primary in table.nodes.keys().filter(is_new) {
             info!(%primary, "Redis has a new primary");
         }
     }

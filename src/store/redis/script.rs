@@ -1,12 +1,13 @@
-//! The Rust side of lua/batch.lua: its arguments and its reply.
+//! The Rust side of lua/batch.lua, which describes the arguments and the reply.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, vec};
 
 use deadpool_redis::redis::{Cmd, Script, Value};
 
 use super::{failure::Failure, keys};
 use crate::store::{
-    Action, Entry, Guard, Millis, Op, Outcome, Reply, Snapshot, StoreError, entry::six_bytes, queue::MAX_BATCH_BYTES,
+    Action, Entry, Guard, History, Millis, Op, Outcome, Reply, Snapshot, Source, StoreError, entry::six_bytes,
+    queue::MAX_BATCH_BYTES,
 };
 
 /// The first line has Redis refuse the script up front on a replica or with its memory full.
@@ -14,6 +15,7 @@ use crate::store::{
 pub const SOURCE: &str = concat!(
     "#!lua\n",
     include_str!("lua/format.lua"),
+    include_str!("lua/history.lua"),
     include_str!("lua/issue.lua"),
     include_str!("lua/consume.lua"),
     include_str!("lua/record.lua"),
@@ -22,9 +24,26 @@ pub const SOURCE: &str = concat!(
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
-pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, prefix: &str, wait_follows: bool) -> Cmd {
+/// The Lua functions, numbered as in `ACTIONS` in lua/batch.lua.
+enum Opcode {
+    Issue = 1,
+    Consume,
+    Read,
+    Insert,
+    Replace,
+    Edit,
+    Touch,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    pub wait_follows: bool,
+    pub binds_tokens: bool,
+}
+
+pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, prefix: &str, options: Options) -> Cmd {
     let key_count: usize = ops.clone().map(|op| 1 + usize::from(op.address.token.is_some())).sum();
-    let mut command = Cmd::with_capacity(5 + key_count * 2, 128 * (1 + key_count));
+    let mut command = Cmd::with_capacity(4 + key_count * 2, 128 * (1 + key_count));
     command.arg("EVALSHA").arg(SCRIPT.get_hash()).arg(key_count);
     let mut buffer = Vec::with_capacity(128);
     for op in ops.clone() {
@@ -34,7 +53,7 @@ pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, prefix: &str, wait_fo
             command.arg(&buffer[..owner_part]);
         }
     }
-    command.arg(u8::from(wait_follows)).arg(MAX_BATCH_BYTES);
+    command.arg(&options.packed()[..]);
     for op in ops {
         buffer.clear();
         pack(op, &mut buffer);
@@ -43,21 +62,37 @@ pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, prefix: &str, wait_fo
     command
 }
 
-fn pack(Op { address, action }: &Op, out: &mut Vec<u8>) {
-    let letter = match action {
-        Action::Issue { .. } => b'i',
-        Action::Read => b'r',
-        Action::Probe => b't',
+/// An empty batch. On a single Redis it names keys of many slots, as a full batch does, so that an
+/// endpoint which hides shards is found out at once.
+pub fn greeting(prefix: &str, is_cluster: bool) -> Cmd {
+    let keys: Vec<_> = (0..if is_cluster { 0 } else { 16 }).map(|number| format!("{prefix}{{{number}}}")).collect();
+    let mut command = Cmd::new();
+    command.arg("EVALSHA").arg(SCRIPT.get_hash()).arg(keys.len()).arg(keys).arg(&Options::default().packed()[..]);
+    command
+}
+
+impl Options {
+    fn packed(self) -> [u8; 6] {
+        let [a, b, c, d] = (MAX_BATCH_BYTES as u32).to_be_bytes();
+        [self.wait_follows.into(), self.binds_tokens.into(), a, b, c, d]
+    }
+}
+
+fn pack(Op { address, history, action }: &Op, out: &mut Vec<u8>) {
+    let opcode = match action {
+        Action::Issue { .. } => Opcode::Issue,
+        Action::Read | Action::Peek => Opcode::Read,
         Action::Write(write) => match write.guard {
-            Guard::LiveToken => b'c',
-            Guard::Absent => b'n',
-            Guard::Revision(_) => b'p',
+            Guard::LiveToken => Opcode::Consume,
+            Guard::Absent => Opcode::Insert,
+            Guard::Revision(_) => Opcode::Replace,
         },
-        Action::Edit { .. } => b'e',
+        Action::Edit { .. } => Opcode::Edit,
+        Action::Probe => Opcode::Touch,
     };
-    let token = address.token.as_slice().as_flattened();
-    out.extend([letter, token.len() as u8]);
-    out.extend(token);
+    out.push(opcode as u8);
+    pack_short(address.token.as_ref().map_or(&[], |token| token), out);
+    pack_short(history.as_ref().map_or(&[], |History(mark)| mark), out);
     match action {
         Action::Issue { ttl, max_live } => {
             out.extend(six_bytes(*ttl));
@@ -66,7 +101,7 @@ fn pack(Op { address, action }: &Op, out: &mut Vec<u8>) {
         Action::Write(write) => {
             out.extend(six_bytes(write.keep));
             out.extend(write.revision);
-            pack_bytes(&write.body, out);
+            pack_long(&write.body, out);
             if let Guard::Revision(expected) = write.guard {
                 out.extend(expected);
             }
@@ -75,31 +110,77 @@ fn pack(Op { address, action }: &Op, out: &mut Vec<u8>) {
             out.extend(six_bytes(*keep));
             out.extend(revision);
             for part in [&edit.prefix, &edit.replacement, &edit.suffix] {
-                pack_bytes(part, out);
+                pack_long(part, out);
             }
         }
-        Action::Read | Action::Probe => {}
+        Action::Read | Action::Peek | Action::Probe => {}
     }
 }
 
-fn pack_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+/// SHORT_BYTES in lua/format.lua.
+fn pack_short(bytes: &[u8], out: &mut Vec<u8>) {
+    out.push(bytes.len() as u8);
+    out.extend(bytes);
+}
+
+/// LONG_BYTES in lua/format.lua.
+fn pack_long(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend((bytes.len() as u32).to_be_bytes());
     out.extend(bytes);
 }
 
-/// The answers to the first ops of one call: at least one, and at most `sent`.
-pub fn answers(reply: Value, sent: usize) -> Vec<Result<Reply, Failure>> {
-    let failure = match reply {
-        Value::Array(replies) => match replies[..] {
-            [Value::Int(now), _, ..] if replies.len() <= 1 + sent => {
-                let outcomes = replies.into_iter().skip(1).map(outcome);
-                return outcomes.map(|outcome| Ok(Reply { now: now as Millis, outcome: outcome? })).collect();
+/// What one call of the script returned.
+pub struct Returned {
+    now: Millis,
+    pub history: ReturnedHistory,
+    outcomes: vec::IntoIter<Value>,
+}
+
+#[derive(Clone, Copy)]
+pub enum ReturnedHistory {
+    NotNeeded,
+    Hidden,
+    Known(History),
+}
+
+impl ReturnedHistory {
+    pub fn was_read(self) -> bool {
+        !matches!(self, Self::NotNeeded)
+    }
+
+    pub fn known(self) -> Option<History> {
+        match self {
+            Self::Known(history) => Some(history),
+            Self::NotNeeded | Self::Hidden => None,
+        }
+    }
+}
+
+impl Returned {
+    pub fn parse(reply: Value) -> Result<Self, Failure> {
+        let Value::Array(parts) = reply else { return Err(unexpected(reply)) };
+        let mut parts = parts.into_iter();
+        let Some(Value::Int(now)) = parts.next() else { return Err(StoreError::Unreadable.into()) };
+        let history = match parts.next() {
+            Some(Value::BulkString(mark)) => {
+                mark.try_into().map_or(ReturnedHistory::Hidden, |mark| ReturnedHistory::Known(History(mark)))
             }
-            _ => StoreError::Unreadable.into(),
-        },
-        other => unexpected(other),
-    };
-    (0..sent).map(|_| Err(failure.clone())).collect()
+            _ => ReturnedHistory::NotNeeded,
+        };
+        Ok(Self { now: now as Millis, history, outcomes: parts })
+    }
+
+    /// The answers to the first of the ops that were sent. The script may have left the last ones undone.
+    pub fn answers<'a>(
+        self,
+        ops: impl Iterator<Item = &'a Op>,
+        source: Source,
+    ) -> impl Iterator<Item = Result<Reply, Failure>> {
+        ops.zip(self.outcomes).map(move |(op, reply)| {
+            let has_other_history = op.history.is_some() && op.history != self.history.known();
+            Ok(Reply { now: self.now, outcome: outcome(reply)?, has_other_history, source })
+        })
+    }
 }
 
 fn outcome(reply: Value) -> Result<Outcome, Failure> {
@@ -118,7 +199,7 @@ fn outcome(reply: Value) -> Result<Outcome, Failure> {
     }))
 }
 
-pub fn unexpected(reply: Value) -> Failure {
+fn unexpected(reply: Value) -> Failure {
     match reply {
         Value::ServerError(error) => Failure::from_redis(&error.into()),
         _ => StoreError::Unreadable.into(),

@@ -1,163 +1,115 @@
-//! Sends batches over one pooled connection, which it keeps: a checkout costs a round trip, and
-//! WAIT speaks only for the connection that wrote.
+//! Sends a primary's queue to it in batches, inspects it every second, and replaces a broken connection.
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use deadpool_redis::{
-    Connection,
-    redis::{self, Value},
-};
+use deadpool_redis::Pool;
 use futures_util::FutureExt;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::{
+    conditions::Conditions,
+    context::Context,
+    evictions::Evictions,
     failure::Failure,
-    node::{Answer, Asking, Primary},
-    risks::{self, TOO_OLD},
-    script,
+    info::Info,
+    link::{Answer, Job, Link, Routing},
+    risks,
+    url::Endpoint,
 };
-use crate::store::{
-    StoreError,
-    queue::{self, Inbox},
-};
+use crate::store::queue::{self, Inbox};
 
-const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
-/// A Cluster takes a script call for each op, so this is what bounds the size of its replies.
-const MAX_CLUSTER_CALLS: usize = 64;
+pub const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
 
-type Job = queue::Job<Asking, Answer>;
-
-pub async fn work(primary: Arc<Primary>, inbox: Inbox<Asking, Answer>) {
-    let patience = primary.context.settings.timeout;
-    let mut worker = Worker { primary, link: None };
-    let mut inspections = interval(INSPECTION_INTERVAL);
-    inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        let mut jobs = tokio::select! {
-            biased;
-            _ = inspections.tick() => {
-                if !matches!(timeout(patience, worker.inspect()).await, Ok(Ok(()))) {
-                    worker.hang_up();
-                }
-                inspections.reset();
-                continue;
-            }
-            first = inbox.recv_async() => match first {
-                Ok(first) => queue::batch(first, &inbox),
-                Err(_node_dropped) => return,
-            },
-        };
-        while !jobs.is_empty() {
-            let answers = timeout(patience, AssertUnwindSafe(worker.send_or_resend(&jobs)).catch_unwind()).await;
-            let answers = answers.ok().and_then(Result::ok).unwrap_or_else(|| {
-                worker.hang_up();
-                all_failed(&jobs, &Failure::timed_out())
-            });
-            queue::answer(&mut jobs, answers);
-        }
-    }
-}
-
-struct Worker {
-    primary: Arc<Primary>,
+pub struct Worker {
+    pool: Pool,
+    context: Arc<Context>,
+    conditions: Arc<Conditions>,
+    evictions: Evictions,
+    /// Present only between exchanges that went well. One that fails or times out drops its link.
     link: Option<Link>,
 }
 
-struct Link {
-    connection: Connection,
-    /// None until this connection's Redis has been looked at and has the script.
-    verdict: Option<Result<(), StoreError>>,
-}
-
 impl Worker {
-    fn hang_up(&mut self) {
-        drop(self.link.take().map(|link| Connection::take(link.connection)));
+    pub fn new(endpoint: &Endpoint, context: Arc<Context>, conditions: Arc<Conditions>) -> Self {
+        Self { pool: context.dialer.pool(endpoint), context, conditions, evictions: Evictions::default(), link: None }
     }
 
-    async fn inspect(&mut self) -> Result<(), Failure> {
-        let Primary { pool, context, .. } = &*self.primary;
-        let link = match &mut self.link {
-            Some(link) => link,
-            none => none.insert(Link { connection: pool.get().await?, verdict: None }),
-        };
-        let risks = risks::inspect(&mut link.connection, context.settings.min_replicas, context.is_cluster).await?;
-        if link.verdict.is_none() {
-            let loaded = redis::cmd("SCRIPT").arg("LOAD").arg(script::SOURCE).exec_async(&mut link.connection).await;
-            // With INFO hidden, the script's first line is what gives an old server away.
-            if loaded.as_ref().is_err_and(|error| error.to_string().contains("compiling")) {
-                return Err(StoreError::Refused(TOO_OLD.into()).into());
+    pub async fn work(mut self, inbox: Inbox<Routing, Answer>) {
+        let patience = self.context.settings.timeout;
+        let mut inspections = interval(INSPECTION_INTERVAL);
+        inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                biased;
+                _ = inspections.tick() => {
+                    self.link = timeout(patience, self.inspected_link()).await.ok().and_then(Result::ok);
+                    inspections.reset();
+                }
+                first = inbox.recv_async() => match first {
+                    Ok(first) => self.answer(queue::batch(first, &inbox)).await,
+                    Err(_node_dropped) => return,
+                },
             }
-            loaded?;
         }
-        self.primary.report(&risks);
-        let refused = risks.into_iter().find(|risk| context.settings.require_durable && risk.is_loss_of_durability());
-        link.verdict = Some(refused.map_or(Ok(()), |risk| {
-            Err(StoreError::Refused(format!("store.require_durable is set, and {}", self.primary.warning(risk))))
-        }));
-        Ok(())
+    }
+
+    async fn answer(&mut self, mut jobs: Vec<Job>) {
+        while !jobs.is_empty() {
+            let patience = self.context.settings.timeout;
+            let answers = match timeout(patience, AssertUnwindSafe(self.send_or_resend(&jobs)).catch_unwind()).await {
+                Ok(Ok(answers)) => answers,
+                _ => all_failed(&jobs, &Failure::timed_out()),
+            };
+            queue::answer(&mut jobs, answers);
+        }
     }
 
     /// Every op is safe to run twice, so a connection that went stale need cost no call.
     async fn send_or_resend(&mut self, jobs: &[Job]) -> Vec<Answer> {
-        let mut answers = Vec::new();
-        for _ in 0..2 {
-            answers = self.send(jobs).await.unwrap_or_else(|failure| all_failed(jobs, &failure));
-            if !answers.iter().any(|answer| matches!(answer, Err(Failure::Reconnect(_)))) {
-                break;
-            }
-            self.hang_up();
+        let answers = self.send(jobs).await;
+        if needs_new_link(&answers) { self.send(jobs).await } else { answers }
+    }
+
+    async fn send(&mut self, jobs: &[Job]) -> Vec<Answer> {
+        let link = match self.link.take() {
+            Some(link) => Ok(link),
+            None => self.inspected_link().await,
+        };
+        let mut link = match link {
+            Ok(link) => link,
+            Err(failure) => return all_failed(jobs, &failure),
+        };
+        let answers = link.send(jobs).await.unwrap_or_else(|failure| all_failed(jobs, &failure));
+        if !needs_new_link(&answers) {
+            self.link = Some(link);
         }
         answers
     }
 
-    /// One round trip, with one WAIT. Answers at least the first job.
-    async fn send(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, Failure> {
-        let connection = loop {
-            match &mut self.link {
-                Some(Link { connection, verdict: Some(verdict) }) => break verdict.clone().map(|()| connection)?,
-                _ => self.inspect().await?,
-            }
+    /// Takes the present link, or opens one, and looks at the server behind it.
+    async fn inspected_link(&mut self) -> Result<Link, Failure> {
+        let is_new = self.link.is_none();
+        let mut link = match self.link.take() {
+            Some(link) => link,
+            None => Link::new(self.pool.get().await?, self.context.clone(), self.conditions.clone()),
         };
-        let context = &self.primary.context;
-        let settings = &context.settings;
-        let waits = settings.min_replicas > 0;
-        let calls = jobs.chunks(if context.is_cluster { 1 } else { jobs.len() }).take(MAX_CLUSTER_CALLS);
-
-        let mut pipeline = redis::pipe();
-        for call in calls.clone() {
-            if call[0].note.0 {
-                pipeline.cmd("ASKING");
-            }
-            pipeline.add_command(script::call(call.iter().map(Job::op), &settings.key_prefix, waits));
+        let info = Info::of(link.connection(), self.context.is_cluster).await?;
+        risks::check_kind(&info, self.context.is_cluster)?;
+        let info_came_or_went = info.get("master_replid").is_some() != link.showed_info;
+        if is_new || info_came_or_went {
+            link.greet().await?;
+            link.showed_info = info.get("master_replid").is_some();
         }
-        if waits {
-            // Zero would wait for ever.
-            let patience = (settings.timeout.as_millis() as u64 / 2).max(1);
-            pipeline.cmd("WAIT").arg(settings.min_replicas).arg(patience);
-        }
-        let mut replies = connection.send_packed_commands(&pipeline, 0, pipeline.len()).await?;
-
-        let confirmed = if waits { confirmation(replies.pop(), settings.min_replicas) } else { Ok(()) };
-        let mut replies = replies.into_iter();
-        let answers = calls.flat_map(|call| {
-            let after_asking = replies.nth(call[0].note.0.into());
-            script::answers(after_asking.unwrap_or_default(), call.len())
-        });
-        Ok(answers.map(|answer| answer.and_then(|reply| confirmed.clone().map(|()| reply))).collect())
+        self.conditions.saw_primary(&info);
+        self.evictions.observe(&info, &self.context.metrics);
+        Ok(link)
     }
+}
+
+fn needs_new_link(answers: &[Answer]) -> bool {
+    answers.iter().any(|answer| matches!(answer, Err(Failure::Reconnect(_))))
 }
 
 fn all_failed(jobs: &[Job], failure: &Failure) -> Vec<Answer> {
     jobs.iter().map(|_| Err(failure.clone())).collect()
-}
-
-fn confirmation(wait_reply: Option<Value>, wanted: u32) -> Result<(), Failure> {
-    match wait_reply.unwrap_or_default() {
-        Value::Int(count) if count >= wanted.into() => Ok(()),
-        Value::Int(count) => {
-            Err(StoreError::Unavailable(format!("{count} of the {wanted} replicas in store.min_replicas confirmed"))
-                .into())
-        }
-        other => Err(script::unexpected(other)),
-    }
 }

@@ -27,10 +27,10 @@ pub struct Tables<'a> {
 }
 
 impl Tables<'_> {
-    pub fn apply(&self, Op { address, action }: &Op) -> Result<Outcome> {
+    pub fn apply(&self, Op { address, action, .. }: &Op) -> Result<Outcome> {
         match action {
             Action::Issue { ttl, max_live } => self.issue(address, *ttl, *max_live),
-            Action::Read => self.found(address),
+            Action::Read | Action::Peek => self.found(address),
             Action::Write(write) => match write.guard {
                 Guard::Absent => self.insert(address, write, None),
                 Guard::LiveToken => self.consume(address, write),

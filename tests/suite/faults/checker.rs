@@ -1,44 +1,110 @@
 //! The promise, as a check on each token's or key's story.
 
-use super::clients::{Event, Story};
+use super::clients::{Event, LEASE_MILLIS, Story};
 
-#[derive(Debug)]
-#[expect(dead_code, reason = "the stories are read in a failure's message")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Violation {
-    GrantedTwice(Story),
-    ResultLost(Story),
-    CancelLost(Story),
+    /// A new attempt was granted, though the holder had neither released nor let a lease lapse.
+    GrantedTwice,
+    TakenOverEarly,
+    /// An attempt followed a lapsed holder, and was not told so.
+    TakeoverHidden,
+    FenceReused,
+    ResultLost,
+    CancelLost,
     /// A holder, or a valid token, was turned away.
-    OrderLost(Story),
+    OrderLost,
 }
 
-pub fn check(history: &[Story]) -> Vec<Violation> {
-    history.iter().filter_map(|story| Some(judge(story)?(story.clone()))).collect()
+impl Violation {
+    /// Whether it lets work run twice. The others only forget what happened.
+    pub fn repeats_work(self) -> bool {
+        matches!(self, Self::GrantedTwice | Self::TakenOverEarly | Self::TakeoverHidden | Self::FenceReused)
+    }
 }
 
-fn judge(story: &Story) -> Option<fn(Story) -> Violation> {
-    let confirmed = |verb: &'static str| story.iter().filter(move |event| event.verb == verb && event.status == 200);
-    let gave_up =
-        |holder: &&Event| story.iter().any(|event| event.verb == "release" && event.attempt == holder.attempt);
-    let holders: Vec<_> = confirmed("grant").filter(|holder| !gave_up(holder)).collect();
-    let end = &story[story.len() - 2];
+/// `may_void` allows for bound tokens, which a failover voids.
+pub fn check(story: &Story, may_void: bool) -> Vec<Violation> {
+    let mut grants: Vec<_> = story.confirmed("grant").collect();
+    grants.sort_by_key(|grant| grant.fence);
+    let mut violations: Vec<_> = grants.windows(2).flat_map(|pair| succession(story, pair[0], pair[1])).collect();
+    violations.extend(loses_result(story).then_some(Violation::ResultLost));
+    violations.extend(loses_cancel(story).then_some(Violation::CancelLost));
+    violations.extend(loses_order(story, may_void).then_some(Violation::OrderLost));
+    violations
+}
 
-    if holders.len() > 1 {
-        return Some(Violation::GrantedTwice);
+fn succession(story: &Story, holder: &Event, next: &Event) -> Vec<Violation> {
+    let did = |verb| story.confirmed(verb).any(|event| event.attempt == holder.attempt);
+    let mut violations = Vec::from_iter((next.fence == holder.fence).then_some(Violation::FenceReused));
+    match holder.lease_end {
+        _ if did("release") => {}
+        Some(lease_end) if !did("complete") && next.fence > holder.fence => {
+            let taken_at = next.lease_end.map(|end| end - LEASE_MILLIS);
+            violations.extend(taken_at.is_some_and(|time| time < lease_end).then_some(Violation::TakenOverEarly));
+            violations.extend((!next.takeover).then_some(Violation::TakeoverHidden));
+        }
+        _ => violations.push(Violation::GrantedTwice),
     }
-    // A result is its attempt's name, so every copy must name the one holder, and be there at the end.
-    let mut results =
-        confirmed("complete").map(|done| &done.attempt).chain(story.iter().flat_map(|event| &event.result));
-    if results.any(|result| {
-        Some(result) != end.result.as_ref() || holders.first().is_none_or(|holder| holder.attempt != *result)
-    }) {
-        return Some(Violation::ResultLost);
+    violations
+}
+
+/// A result is its attempt's name, so every copy must name a holder, and be there at the end.
+fn loses_result(story: &Story) -> bool {
+    let completed = story.confirmed("complete").map(|done| &done.attempt);
+    let mut results = completed.chain(story.events.iter().flat_map(|event| &event.result));
+    results.any(|result| Some(result) != story.end().result.as_ref() || !story.was_granted(result))
+}
+
+fn loses_cancel(story: &Story) -> bool {
+    let released = |grant: &Event| story.confirmed("release").any(|event| event.attempt == grant.attempt);
+    story.was_cancelled() && (story.end().outcome != "cancelled" || !story.confirmed("grant").all(released))
+}
+
+fn loses_order(story: &Story, may_void: bool) -> bool {
+    let was_taken_over = story.events.iter().any(|event| event.takeover);
+    let is_excused = |event: &Event| may_void && event.is_void;
+    let is_turned_away = |event: &Event| match event.outcome.as_str() {
+        "not_holder" => !was_taken_over,
+        _ => !matches!(event.status, 200 | 409) && !is_excused(event),
+    };
+    let never_told = story.end().holder.as_ref().is_some_and(|holder| !story.was_granted(holder));
+    let nobody_won = story.confirmed("grant").next().is_none() && !story.was_cancelled();
+    story.events.iter().any(is_turned_away) || never_told || nobody_won && !story.events.iter().any(is_excused)
+}
+
+/// Each story differs from a sound one in one way.
+#[test]
+fn every_kind_of_violation_is_found() {
+    use Violation::*;
+    let event = |verb, attempt: &str, status, outcome: &str| Event {
+        verb,
+        attempt: attempt.into(),
+        status,
+        outcome: outcome.into(),
+        ..Event::default()
+    };
+    let grant = |attempt, fence| Event { fence, ..event("grant", attempt, 200, "granted") };
+    let lease =
+        |attempt, fence, at, takeover| Event { lease_end: Some(at + LEASE_MILLIS), takeover, ..grant(attempt, fence) };
+    let status = |state| event("status", "", 200, state);
+    let (release, cancel) = (event("release", "a", 200, "released"), event("cancel", "", 200, "cancelled"));
+    let complete = event("complete", "a", 200, "completed");
+    for (events, expected) in [
+        (vec![grant("a", 1), release.clone(), grant("b", 2), status("granted")], None),
+        (vec![grant("a", 1), grant("b", 2), status("granted")], Some(GrantedTwice)),
+        (vec![grant("a", 1), release, grant("b", 1), status("granted")], Some(FenceReused)),
+        (vec![lease("a", 1, 0, false), lease("b", 2, LEASE_MILLIS, true), status("granted")], None),
+        (vec![lease("a", 1, 0, false), lease("b", 2, LEASE_MILLIS - 1, true), status("granted")], Some(TakenOverEarly)),
+        (vec![lease("a", 1, 0, false), lease("b", 2, LEASE_MILLIS, false), status("granted")], Some(TakeoverHidden)),
+        (vec![grant("a", 1), complete.clone(), Event { result: Some("a".into()), ..status("completed") }], None),
+        (vec![grant("a", 1), complete, status("granted")], Some(ResultLost)),
+        (vec![cancel.clone(), status("cancelled")], None),
+        (vec![cancel, status("unknown")], Some(CancelLost)),
+        (vec![grant("a", 1), event("complete", "a", 409, "not_holder"), status("granted")], Some(OrderLost)),
+        (vec![event("grant", "a", 410, "token_invalid"), status("unknown")], Some(OrderLost)),
+    ] {
+        let story = Story { identity: Default::default(), events };
+        assert_eq!(check(&story, true), Vec::from_iter(expected), "{story:#?}");
     }
-    let cancelled = story.iter().any(|event| event.outcome == "cancelled");
-    if cancelled && (end.outcome != "cancelled" || !holders.is_empty()) {
-        return Some(Violation::CancelLost);
-    }
-    let turned_away = story.iter().any(|event| event.outcome == "not_holder" || !matches!(event.status, 200 | 409));
-    let never_told = end.holder.as_ref().is_some_and(|holder| confirmed("grant").all(|grant| grant.attempt != *holder));
-    (turned_away || never_told || holders.is_empty() && !cancelled).then_some(Violation::OrderLost as fn(_) -> _)
 }

@@ -1,6 +1,7 @@
 //! The callers: rivals race for each token or key, and repeat a call until it is answered.
 
 use std::{
+    collections::VecDeque,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -15,22 +16,69 @@ use tokio::task::JoinHandle;
 use crate::harness::*;
 
 const LANES: u64 = 16;
+const OPEN_PAGES: usize = 8;
 const LONGEST_RUN: Duration = Duration::from_secs(3600);
 
+pub const LEASE_MILLIS: i64 = 1000;
+
 /// A call with its final answer.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Event {
     pub verb: &'static str,
     pub attempt: String,
     pub status: u16,
     pub outcome: String,
-    /// What the reply named of the holder and the result.
+    // The rest is what the reply said.
     pub holder: Option<String>,
     pub result: Option<String>,
+    pub fence: u64,
+    pub takeover: bool,
+    pub lease_end: Option<i64>,
+    pub is_void: bool,
 }
 
 /// All that happened to one token or key. It ends with a status and a new attempt, after the last fault.
-pub type Story = Vec<Event>;
+#[derive(Clone, Debug)]
+pub struct Story {
+    pub identity: Value,
+    pub events: Vec<Event>,
+}
+
+impl Story {
+    pub fn is_token(&self) -> bool {
+        self.identity.get("token").is_some()
+    }
+
+    pub fn confirmed(&self, verb: &str) -> impl Iterator<Item = &Event> {
+        self.events.iter().filter(move |event| event.verb == verb && event.status == 200)
+    }
+
+    pub fn was_granted(&self, attempt: &str) -> bool {
+        self.confirmed("grant").any(|grant| grant.attempt == attempt)
+    }
+
+    pub fn was_cancelled(&self) -> bool {
+        self.events.iter().any(|event| event.outcome == "cancelled")
+    }
+
+    pub fn end(&self) -> &Event {
+        self.events.iter().rfind(|event| event.verb == "status").expect("a story ends with a status")
+    }
+}
+
+/// One token or key, and whether its attempts ask for a lease.
+struct Order {
+    operation: Operation,
+    is_leased: bool,
+}
+
+/// What an attempt does with its grant.
+#[derive(Clone, Copy)]
+enum Ending {
+    Completes,
+    Releases,
+    Dies,
+}
 
 struct Shared {
     apis: Vec<Api>,
@@ -70,30 +118,40 @@ impl Clients {
 impl Shared {
     async fn lane(self: Arc<Self>, seed: u64) -> Vec<Story> {
         let (mut random, started) = (StdRng::seed_from_u64(seed), Instant::now());
-        let mut stories: Vec<(Operation, Story)> = Vec::new();
+        let mut stories: Vec<(Order, Vec<Event>)> = Vec::new();
+        // Tokens are issued well ahead, as pages are, so that a fault falls between issue and use.
+        let mut open_pages = VecDeque::new();
         while !self.faults_are_over.load(Relaxed) || self.calls.load(Relaxed) < self.wanted_calls {
             assert!(started.elapsed() < LONGEST_RUN);
-            let operation = self.new_operation(seed, stories.len(), random.random()).await;
-            let (fails, cancels) = (random.random_bool(0.15), random.random_bool(0.15));
-            let cancel = async { if cancels { vec![self.call(&operation, "cancel", "").await] } else { Vec::new() } };
+            while open_pages.len() < OPEN_PAGES {
+                open_pages.push_back(self.new_operation(seed, stories.len() + open_pages.len(), random.random()).await);
+            }
+            let order = Order { operation: open_pages.pop_front().unwrap(), is_leased: random.random_bool(0.3) };
+            let ending = match random.random_range(0..20) {
+                0..3 => Ending::Releases,
+                3..8 => Ending::Dies,
+                _ => Ending::Completes,
+            };
+            let cancels = random.random_bool(0.15);
+            let cancel = async { if cancels { vec![self.call(&order, "cancel", "").await] } else { Vec::new() } };
             let (first, second, cancel) =
-                join!(self.work(&operation, "a", fails), self.work(&operation, "b", false), cancel);
-            stories.push((operation, [first, second, cancel].concat()));
+                join!(self.work(&order, "a", ending), self.work(&order, "b", Ending::Completes), cancel);
+            stories.push((order, [first, second, cancel].concat()));
 
             let (late_attempt, back) =
                 (format!("late{}", stories.len()), random.random_range(0..stories.len().min(50)));
-            let (earlier, story) = stories.iter_mut().nth_back(back).unwrap();
-            story.extend(self.work(earlier, &late_attempt, false).await);
+            let (earlier, events) = stories.iter_mut().nth_back(back).unwrap();
+            events.extend(self.work(earlier, &late_attempt, Ending::Completes).await);
             self.served.fetch_add(1, Relaxed);
             if self.calls.load(Relaxed) > self.wanted_calls {
                 pause(20).await;
             }
         }
-        for (operation, story) in &mut stories {
-            story.push(self.call(operation, "status", "").await);
-            story.push(self.call(operation, "grant", "audit").await);
+        for (order, events) in &mut stories {
+            events.push(self.call(order, "status", "").await);
+            events.push(self.call(order, "grant", "audit").await);
         }
-        stories.into_iter().map(|(_, story)| story).collect()
+        stories.into_iter().map(|(order, events)| Story { identity: order.operation.identity, events }).collect()
     }
 
     async fn new_operation(&self, lane: u64, number: usize, is_token: bool) -> Operation {
@@ -107,21 +165,24 @@ impl Shared {
         operation
     }
 
-    async fn work(&self, operation: &Operation, attempt: &str, fails: bool) -> Story {
-        let mut story = vec![self.call(operation, "grant", attempt).await];
-        if story[0].status == 200 {
-            story.push(self.call(operation, if fails { "release" } else { "complete" }, attempt).await);
+    async fn work(&self, order: &Order, attempt: &str, ending: Ending) -> Vec<Event> {
+        let mut events = vec![self.call(order, "grant", attempt).await];
+        match ending {
+            Ending::Completes if events[0].status == 200 => events.push(self.call(order, "complete", attempt).await),
+            Ending::Releases if events[0].status == 200 => events.push(self.call(order, "release", attempt).await),
+            _ => {}
         }
-        story
+        events
     }
 
-    async fn call(&self, operation: &Operation, verb: &'static str, attempt: &str) -> Event {
+    async fn call(&self, order: &Order, verb: &'static str, attempt: &str) -> Event {
         let fields = match verb {
-            "grant" | "release" => json!({"attempt": attempt}),
+            "grant" => json!({"attempt": attempt, "lease_seconds": order.is_leased.then_some(LEASE_MILLIS / 1000)}),
+            "release" => json!({"attempt": attempt}),
             "complete" => json!({"attempt": attempt, "result": attempt}),
             _ => json!({}),
         };
-        let reply = self.answered(|api| operation.via(api).request(verb, fields.clone())).await;
+        let reply = self.answered(|api| order.operation.via(api).request(verb, fields.clone())).await;
         let text = |field: &str| reply.json[field].as_str().map(String::from);
         Event {
             verb,
@@ -130,6 +191,10 @@ impl Shared {
             outcome: reply.outcome().into(),
             holder: text("attempt"),
             result: text("result"),
+            fence: reply.json["fence"].as_u64().unwrap_or(0),
+            takeover: reply.json["takeover"] == true,
+            lease_end: reply.json.get("lease_expires_at").map(millis),
+            is_void: reply.text.contains("The token is void"),
         }
     }
 

@@ -6,14 +6,17 @@ mod checker;
 mod clients;
 mod scenarios;
 
-use std::env;
+use std::{
+    env,
+    time::{Duration, Instant},
+};
 
 use rand::{SeedableRng, rngs::StdRng};
 
 use self::{
     checker::Violation,
-    clients::Clients,
-    scenarios::{ClusterFaults, OneRedis, Scenario, SentinelFaults, SnapshotsOnly, SqliteFaults},
+    clients::{Clients, Story},
+    scenarios::{Care, ClusterFaults, OneRedis, Scenario, SentinelFaults, SnapshotsOnly, SqliteFaults},
 };
 use crate::harness::*;
 
@@ -21,7 +24,18 @@ fn number(name: &str) -> Option<u64> {
     env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
-async fn run(name: &str, mut scenario: impl Scenario, faults: Option<u64>, calls: Option<u64>) -> Vec<Violation> {
+struct Run {
+    violations: Vec<(Violation, Story)>,
+    was_told_of_a_loss: bool,
+}
+
+impl Run {
+    fn finds(&self, kind: Violation, of_token: bool) -> usize {
+        self.violations.iter().filter(|(found, story)| *found == kind && story.is_token() == of_token).count()
+    }
+}
+
+async fn run(name: &str, mut scenario: impl Scenario, faults: Option<u64>, calls: Option<u64>) -> Run {
     let seed = number("SEED").unwrap_or(1);
     let mut random = StdRng::seed_from_u64(seed);
     let mut instances = scenario.instances();
@@ -29,28 +43,73 @@ async fn run(name: &str, mut scenario: impl Scenario, faults: Option<u64>, calls
         Clients::start(instances.iter().map(|instance| instance.api.clone()).collect(), seed, calls.unwrap_or(2000));
     let kinds = scenario.faults();
     let faults = faults.unwrap_or(kinds.len() as u64);
+    let tells_of_a_loss = |instances: &[Service]| instances.iter().any(|one| one.process.log().contains("has lost"));
+    let (mut was_told_of_a_loss, mut slowest_order) = (false, Duration::ZERO);
     for fault in kinds.iter().cycle().take(faults as usize) {
         clients.until_more_are_served().await;
+        // A restart begins a new log.
+        was_told_of_a_loss |= tells_of_a_loss(&instances);
         tokio::task::block_in_place(|| scenario.strike(*fault, &mut instances, &mut random));
+        if scenario.care() != Care::Full {
+            slowest_order = slowest_order.max(time_to_an_order(&instances).await);
+        }
+        tokio::task::block_in_place(|| scenario.mend());
     }
     let (history, calls) = clients.finish().await;
-    let violations = checker::check(&history);
-    let double = violations.iter().filter(|violation| matches!(violation, Violation::GrantedTwice(_))).count();
-    let (operations, count) = (history.len(), violations.len());
+    // The last check for losses is at most a second away.
+    pause(1500).await;
+    was_told_of_a_loss |= tells_of_a_loss(&instances);
+
+    let judged = |story: &Story| {
+        Vec::from_iter(checker::check(story, scenario.may_void()).into_iter().map(|kind| (kind, story.clone())))
+    };
+    let run = Run { violations: history.iter().flat_map(judged).collect(), was_told_of_a_loss };
+    let tokens = history.iter().filter(|story| story.is_token()).count();
+    let takeovers = history.iter().filter(|story| story.events.iter().any(|event| event.takeover)).count();
+    assert!(takeovers > 0, "no lease was taken over, so that was not checked");
     println!(
-        "RESULT {name}: seed={seed} calls={calls} faults={faults} operations={operations} violations={count} granted_twice={double}"
+        "RESULT {name}: seed={seed} calls={calls} faults={faults} takeovers={takeovers} violations={} \
+         tokens_twice={}/{tokens} keys_twice={}/{} loss_told={was_told_of_a_loss} slowest_order={slowest_order:.1?}",
+        run.violations.len(),
+        run.finds(Violation::GrantedTwice, true),
+        run.finds(Violation::GrantedTwice, false),
+        history.len() - tokens,
     );
-    violations
+    run
+}
+
+/// Places orders on every instance, enough to reach every shard, while any dead node is still dead.
+async fn time_to_an_order(instances: &[Service]) -> Duration {
+    let started = Instant::now();
+    for instance in instances.iter().cycle().take(32) {
+        eventually("a new order is served", async || {
+            let issued = instance.post("/tokens", "{}").await;
+            let form = json!({"token": issued.json["token"]});
+            issued.status == 201 && instance.post("/tokens/consume", form).await.status == 200
+        })
+        .await;
+    }
+    started.elapsed()
 }
 
 async fn holds(name: &str, scenario: impl Scenario) {
-    let violations = run(name, scenario, number("FAULTS"), number("CALLS")).await;
-    assert!(violations.is_empty(), "{:#?}", &violations[..violations.len().min(3)]);
+    let run = run(name, scenario, number("FAULTS"), number("CALLS")).await;
+    assert!(run.violations.is_empty(), "{:#?}", &run.violations[..run.violations.len().min(3)]);
+    assert!(!run.was_told_of_a_loss, "a false alarm");
 }
 
-async fn is_caught(name: &str, scenario: impl Scenario) {
-    let violations = run(name, scenario, Some(1), None).await;
-    assert!(violations.iter().any(|violation| matches!(violation, Violation::GrantedTwice(_))));
+/// Such a Redis does lose records, so keys are granted twice. That shows that the faults bite.
+async fn holds_for_tokens(name: &str, scenario: impl Scenario) {
+    let run = run(name, scenario, number("FAULTS"), number("CALLS")).await;
+    let repeated = run.violations.iter().find(|(kind, story)| story.is_token() && kind.repeats_work());
+    assert!(repeated.is_none(), "{repeated:#?}");
+    assert!(run.finds(Violation::GrantedTwice, false) > 0 && run.was_told_of_a_loss);
+}
+
+async fn is_caught(name: &str, scenario: impl Scenario) -> Run {
+    let run = run(name, scenario, Some(1), None).await;
+    assert!(run.finds(Violation::GrantedTwice, true) > 0);
+    run
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -65,20 +124,38 @@ async fn the_promise_holds_on_one_redis() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_promise_holds_under_sentinel() {
-    holds("sentinel", SentinelFaults { group: Sentinels::start(), min_replicas: 2 }).await;
+    holds("sentinel", SentinelFaults::start(Care::Full)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_promise_holds_on_a_cluster() {
-    holds("cluster", ClusterFaults(Cluster::start(1))).await;
+    holds("cluster", ClusterFaults::start(Care::Full)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_checker_finds_double_grants_with_snapshots_only() {
-    is_caught("unprotected, snapshots only", SnapshotsOnly(Redis::start(""))).await;
+async fn no_token_is_granted_twice_on_one_ordinary_redis() {
+    holds_for_tokens("ordinary, one redis", SnapshotsOnly(Redis::start(""), Care::Ordinary)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_checker_finds_double_grants_with_no_wait() {
-    is_caught("unprotected, no WAIT", SentinelFaults { group: Sentinels::start(), min_replicas: 0 }).await;
+async fn no_token_is_granted_twice_under_an_ordinary_sentinel() {
+    holds_for_tokens("ordinary, sentinel", SentinelFaults::start(Care::Ordinary)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_token_is_granted_twice_on_an_ordinary_cluster() {
+    holds_for_tokens("ordinary, cluster", ClusterFaults::start(Care::Ordinary)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_checker_finds_unbound_tokens_granted_twice_after_a_restart() {
+    let run = is_caught("unbound, one redis", SnapshotsOnly(Redis::start(""), Care::Unbound)).await;
+    for kind in [Violation::FenceReused, Violation::ResultLost, Violation::OrderLost] {
+        assert!(run.finds(kind, true) + run.finds(kind, false) > 0, "no {kind:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_checker_finds_unbound_tokens_granted_twice_after_a_failover() {
+    is_caught("unbound, sentinel", SentinelFaults::start(Care::Unbound)).await;
 }

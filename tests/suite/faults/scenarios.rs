@@ -1,4 +1,5 @@
-//! The deployments, and what goes wrong in each. A strike ends once the deployment is whole again.
+//! The deployments, and what goes wrong in each. A strike ends once a primary is up, and
+//! mending ends once the deployment is whole again.
 
 use std::{thread::sleep, time::Duration};
 
@@ -20,10 +21,46 @@ pub enum Fault {
     Reshard,
 }
 
+/// How much the operator has done for the promise.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Care {
+    /// Every condition of docs/guarantees.md.
+    Full,
+    /// No append-only file and no WAIT.
+    Ordinary,
+    /// The same, and tokens are not bound.
+    Unbound,
+}
+
+impl Care {
+    fn persistence(self) -> &'static str {
+        if self == Self::Full { DURABLE } else { "" }
+    }
+
+    fn setup(self, url: &str, replicas: u32) -> Setup {
+        match self {
+            Self::Full => on(url).set("store.min_replicas", replicas),
+            Self::Ordinary => on(url),
+            Self::Unbound => on(url).set("store.bind_tokens", "never"),
+        }
+    }
+}
+
 pub trait Scenario {
     fn setup(&self) -> Setup;
     fn faults(&self) -> &'static [Fault];
     fn strike_store(&mut self, fault: Fault, random: &mut StdRng);
+
+    fn mend(&mut self) {}
+
+    fn care(&self) -> Care {
+        Care::Full
+    }
+
+    /// Even with full care, tokens are bound while a replica syncs or a slot moves.
+    fn may_void(&self) -> bool {
+        false
+    }
 
     fn instances(&self) -> Vec<Service> {
         vec![self.setup().start(), self.setup().start()]
@@ -113,70 +150,121 @@ impl Scenario for OneRedis {
     }
 }
 
-pub struct SnapshotsOnly(pub Redis);
-
-impl Scenario for SnapshotsOnly {
-    fn setup(&self) -> Setup {
-        on(&self.0.url())
-    }
-
-    fn faults(&self) -> &'static [Fault] {
-        &[KillRedis]
-    }
-
-    fn strike_store(&mut self, _: Fault, random: &mut StdRng) {
-        self.0.run("SAVE");
-        linger(random);
-        linger(random);
-        self.0.restart();
+fn restart_the_dead(nodes: &mut [Redis]) {
+    for node in nodes {
+        if node.process.has_ended() {
+            // It comes back believing that it is still the primary.
+            node.restart();
+        }
     }
 }
 
-pub struct SentinelFaults {
-    pub group: Sentinels,
-    pub min_replicas: u32,
+fn go_back_to_a_snapshot(redis: &mut Redis, random: &mut StdRng) {
+    redis.run("SAVE");
+    linger(random);
+    linger(random);
+    redis.restart();
+}
+
+pub struct SnapshotsOnly(pub Redis, pub Care);
+
+impl Scenario for SnapshotsOnly {
+    fn setup(&self) -> Setup {
+        self.1.setup(&self.0.url(), 0)
+    }
+
+    fn care(&self) -> Care {
+        self.1
+    }
+
+    fn may_void(&self) -> bool {
+        true
+    }
+
+    fn faults(&self) -> &'static [Fault] {
+        &[KillRedis, KillInstance, KillRedis]
+    }
+
+    fn strike_store(&mut self, _: Fault, random: &mut StdRng) {
+        go_back_to_a_snapshot(&mut self.0, random);
+    }
+}
+
+pub struct SentinelFaults(Sentinels, Care);
+
+impl SentinelFaults {
+    pub fn start(care: Care) -> Self {
+        Self(Sentinels::start(care.persistence()), care)
+    }
 }
 
 impl Scenario for SentinelFaults {
     fn setup(&self) -> Setup {
-        on(&self.group.url()).set("store.min_replicas", self.min_replicas)
+        self.1.setup(&self.0.url(), 2)
+    }
+
+    fn care(&self) -> Care {
+        self.1
+    }
+
+    fn may_void(&self) -> bool {
+        true
     }
 
     fn faults(&self) -> &'static [Fault] {
-        &[KillPrimaryAhead, StallReplica, KillInstance, ManualFailover]
+        match self.1 {
+            Care::Full => &[KillPrimaryAhead, StallReplica, KillInstance, ManualFailover],
+            _ => &[KillPrimaryAhead, KillInstance, ManualFailover, KillRedis],
+        }
     }
 
     fn strike_store(&mut self, fault: Fault, random: &mut StdRng) {
-        let group = &mut self.group;
+        let group = &mut self.0;
         let primary = group.settle();
         let replicas = [(primary + 1) % 3, (primary + 2) % 3];
         match fault {
-            StallReplica => stall_for_a_while(&group.nodes[*replicas.choose(random).unwrap()], random),
+            StallReplica => return stall_for_a_while(&group.nodes[*replicas.choose(random).unwrap()], random),
+            KillRedis => return go_back_to_a_snapshot(&mut group.nodes[primary], random),
             KillPrimaryAhead => kill_ahead(&mut group.nodes, primary, &replicas, random),
             _ => wait_until("a failover starts", || {
                 group.sentinels[0].try_query::<()>(&["SENTINEL", "FAILOVER", "shop"]).is_ok()
             }),
         }
-        if fault != StallReplica {
-            wait_until("the Sentinels name another primary", || group.primary().is_some_and(|now| now != primary));
-        }
-        if fault == KillPrimaryAhead {
-            // It comes back believing that it is still the primary.
-            group.nodes[primary].restart();
-        }
-        group.settle();
+        wait_until("the Sentinels name another primary", || group.primary().is_some_and(|now| now != primary));
+    }
+
+    fn mend(&mut self) {
+        restart_the_dead(&mut self.0.nodes);
+        self.0.settle();
     }
 }
 
-pub struct ClusterFaults(pub Cluster);
+pub struct ClusterFaults(Cluster, Care);
+
+impl ClusterFaults {
+    pub fn start(care: Care) -> Self {
+        Self(Cluster::start(1, care.persistence()), care)
+    }
+}
 
 impl Scenario for ClusterFaults {
     fn setup(&self) -> Setup {
-        on(&self.0.url()).set("store.min_replicas", 1)
+        self.1.setup(&self.0.url(), 1)
+    }
+
+    fn care(&self) -> Care {
+        self.1
+    }
+
+    fn may_void(&self) -> bool {
+        true
     }
 
     fn faults(&self) -> &'static [Fault] {
-        &[KillPrimaryAhead, Reshard, ManualFailover, StallReplica, KillInstance]
+        match self.1 {
+            Care::Full => &[KillPrimaryAhead, Reshard, ManualFailover, StallReplica, KillInstance],
+            _ => &[KillPrimaryAhead, Reshard, ManualFailover, KillRedis, KillInstance],
+        }
     }
 
     fn strike_store(&mut self, fault: Fault, random: &mut StdRng) {
@@ -186,10 +274,8 @@ impl Scenario for ClusterFaults {
         let replica = cluster.replica_of(primary);
         match fault {
             StallReplica => stall_for_a_while(&cluster.nodes[replica], random),
-            KillPrimaryAhead => {
-                kill_ahead(&mut cluster.nodes, primary, &[replica], random);
-                cluster.nodes[primary].restart();
-            }
+            KillRedis => go_back_to_a_snapshot(&mut cluster.nodes[primary], random),
+            KillPrimaryAhead => kill_ahead(&mut cluster.nodes, primary, &[replica], random),
             Reshard => {
                 let first = random.random_range(0..16_000);
                 cluster.reshard(first..first + 60, || sleep(Duration::from_millis(20)));
@@ -200,6 +286,10 @@ impl Scenario for ClusterFaults {
                 cluster.nodes[primary].info("role") == "slave"
             }),
         }
-        cluster.settle();
+    }
+
+    fn mend(&mut self) {
+        restart_the_dead(&mut self.0.nodes);
+        self.0.settle();
     }
 }

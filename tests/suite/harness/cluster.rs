@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use deadpool_redis::redis::Value;
 
-use super::{DURABLE, Redis, free_port, wait_until};
+use super::{Redis, free_port, wait_until};
 
 /// Three primaries, each with `replicas` replicas.
 pub struct Cluster {
@@ -11,12 +11,12 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn start(replicas: usize) -> Self {
+    pub fn start(replicas: usize, persistence: &str) -> Self {
         let buses: Vec<_> = (0..3 + 3 * replicas).map(|_| free_port()).collect();
         let config = "cluster-enabled yes\ncluster-node-timeout 1500\ncluster-allow-replica-migration no\n\
                       cluster-replica-validity-factor 0";
         let nodes: Vec<_> =
-            buses.iter().map(|bus| Redis::start(&format!("{DURABLE}\n{config}\ncluster-port {bus}"))).collect();
+            buses.iter().map(|bus| Redis::start(&format!("{persistence}\n{config}\ncluster-port {bus}"))).collect();
         for (index, slots) in ["0 5460", "5461 10922", "10923 16383"].iter().enumerate() {
             nodes[index].run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
             nodes[index].run(&format!("CLUSTER ADDSLOTSRANGE {slots}"));

@@ -1,4 +1,4 @@
-use super::{DURABLE, Redis, wait_until};
+use super::{Redis, wait_until};
 
 /// A primary, two replicas and three Sentinels.
 pub struct Sentinels {
@@ -7,9 +7,9 @@ pub struct Sentinels {
 }
 
 impl Sentinels {
-    pub fn start() -> Self {
-        let primary = Redis::start(DURABLE);
-        let replicas = [primary.replica(DURABLE), primary.replica(DURABLE)];
+    pub fn start(persistence: &str) -> Self {
+        let primary = Redis::start(persistence);
+        let replicas = [primary.replica(persistence), primary.replica(persistence)];
         let config = format!(
             "sentinel monitor shop 127.0.0.1 {} 2\nsentinel down-after-milliseconds shop 1000\n\
              sentinel failover-timeout shop 3000\nsentinel parallel-syncs shop 2",

@@ -39,6 +39,7 @@ impl Store {
 #[derive(Clone)]
 pub struct Setup {
     pub port: u16,
+    binary: String,
     dir: Arc<TempDir>,
     env: Vec<(String, String)>,
     args: Vec<String>,
@@ -48,7 +49,14 @@ pub struct Setup {
 impl Setup {
     pub fn new() -> Self {
         let (port, dir) = (free_port(), Arc::new(TempDir::new().unwrap()));
-        let setup = Self { port, dir, env: Vec::new(), args: Vec::new(), shell_prelude: String::new() };
+        let setup = Self {
+            port,
+            binary: env!("CARGO_BIN_EXE_idemtoken").into(),
+            dir,
+            env: Vec::new(),
+            args: Vec::new(),
+            shell_prelude: String::new(),
+        };
         setup.set("server.listen", format!("127.0.0.1:{port}"))
     }
 
@@ -80,6 +88,11 @@ impl Setup {
         self.file("settings.toml", content).arg("--config").arg("settings.toml")
     }
 
+    /// Runs the release that wrote format 1.
+    pub fn released(self) -> Self {
+        Self { binary: std::env::var("RELEASED_BINARY").expect("scripts/test --all sets RELEASED_BINARY"), ..self }
+    }
+
     pub fn after_shell(self, prelude: &str) -> Self {
         Self { shell_prelude: prelude.into(), ..self }
     }
@@ -90,7 +103,7 @@ impl Setup {
 
     fn spawn(&self, log: &str) -> Process {
         let mut command = Command::new("/bin/sh");
-        command.args(["-ec", &format!("{}\nexec \"$0\" \"$@\"", self.shell_prelude), env!("CARGO_BIN_EXE_idemtoken")]);
+        command.args(["-ec", &format!("{}\nexec \"$0\" \"$@\"", self.shell_prelude), &self.binary]);
         command.args(&self.args).current_dir(self.dir.path()).env_clear().envs(self.env.clone());
         Process::start(command, &self.path(log))
     }

@@ -1,13 +1,19 @@
--- The stored format, shared by the files that follow. All of them are joined into one script,
--- whose KEYS, ARGV and reply are described in batch.lua.
---
--- A record:               version | revision | written_at | token_expires_at | body (see store/entry.rs)
--- An owner's live tokens: version, then for each token, oldest first: token | expires_at
-local VERSION = '\1'
-local HEADER, HEADER_BYTES = '>c1c8I6I6', 21
-local LIVE, LIVE_BYTES = '>c16I6', 22
-
+-- The stored format of docs/format.md, shared by the files that follow. All of them are joined into
+-- one script, whose KEYS, ARGV and reply are described in batch.lua.
 local call, unpack, find, byte = redis.call, struct.unpack, string.find, string.byte
+
+-- Field types, as struct.unpack spells them. Numbers are big-endian. The last two start with their length.
+local BYTE, COUNT, MILLIS, REVISION, TOKEN = '>B', '>I4', '>I6', 'c8', 'c16'
+local SHORT_BYTES, LONG_BYTES = '>Bc0', '>I4c0'
+
+local VERSION = '\1'
+-- A record is its version, revision, written_at and token_expires_at, and then its body.
+local HEADER, HEADER_BYTES = 'x' .. REVISION .. MILLIS .. MILLIS, 21
+-- An owner's live tokens are the version and then, oldest first, each token with its expiry.
+local LIVE, LIVE_BYTES, FIRST_LIVE = TOKEN .. MILLIS, 22, 2
+-- The arguments of every write start with: keep, revision, body.
+local WRITE = MILLIS .. REVISION .. LONG_BYTES
+
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
@@ -18,7 +24,7 @@ local function remembered(convert, format)
     return known[number]
   end })
 end
-local digits, six_bytes = remembered(string.format, '%d'), remembered(struct.pack, '>I6')
+local digits, six_bytes = remembered(string.format, '%d'), remembered(struct.pack, MILLIS)
 
 -- A value of another version is never taken for an absent one, and never overwritten.
 local function readable(value)
@@ -45,9 +51,9 @@ end
 
 -- Returns the position and the expiry of a live token, or nothing.
 local function find_live(tokens, token)
-  local at = tokens and find(tokens, token, 2, true)
-  if not at or at % LIVE_BYTES ~= 2 then return end
-  local expires_at = unpack('>I6', tokens, at + #token)
+  local at = tokens and find(tokens, token, FIRST_LIVE, true)
+  if not at or at % LIVE_BYTES ~= FIRST_LIVE then return end
+  local expires_at = unpack(MILLIS, tokens, at + #token)
   if expires_at > now then return at, expires_at end
 end
 

@@ -1,9 +1,9 @@
+
 -- Makes a token live.
--- KEYS:    the token's record, the owner's live tokens
--- ARGV:    token, then packed: ttl, max_live
+-- Arguments: ttl, max_live
 -- Returns: how many older tokens were pushed out
 local function issue(record_key, tokens_key, token, args, from)
-  local ttl, max_live = unpack('>I6I4', args, from)
+  local ttl, max_live = unpack(MILLIS .. COUNT, args, from)
   -- A late second run must not bring a consumed token back.
   if call('EXISTS', record_key) == 1 then return {} end
 
@@ -13,7 +13,7 @@ local function issue(record_key, tokens_key, token, args, from)
   if not tokens then return 0 end
 
   local kept, others, pushed_out = token .. expiry, 0, 0
-  for at = #tokens - LIVE_BYTES + 1, 2, -LIVE_BYTES do
+  for at = #tokens - LIVE_BYTES + 1, FIRST_LIVE, -LIVE_BYTES do
     local other, expires_at = unpack(LIVE, tokens, at)
     if expires_at > now and other ~= token then
       if others + 1 < max_live then

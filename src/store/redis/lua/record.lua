@@ -1,36 +1,38 @@
--- Reads a record, or writes it under a guard (see store/op.rs).
--- KEYS:    the record and, for a token, the owner's live tokens
--- ARGV:    token, then for a write, packed: keep, revision, body, what the guard expects
--- Returns: 0 if this call wrote, else a snapshot
+
+-- These read a record, or write it under a guard (see store/op.rs). Each returns 0 if it wrote, else a snapshot.
 local function read(record_key, tokens_key, token)
   return snapshot(record_key, get(record_key), tokens_key, token)
 end
 
 local function insert(record_key, tokens_key, token, args, from)
-  local keep, revision, body = unpack('>I6c8I4c0', args, from)
+  local keep, revision, body = unpack(WRITE, args, from)
   if put_new(record_key, entry(revision, now, 0, body), now + keep) then return 0 end
   return read(record_key, tokens_key, token)
 end
 
 local function replace(record_key, tokens_key, token, args, from)
-  local keep, revision, body, expected = unpack('>I6c8I4c0c8', args, from)
+  local keep, revision, body, expected_revision = unpack(WRITE .. REVISION, args, from)
   local record = get(record_key)
-  if not record or record:sub(2, 9) ~= expected then return snapshot(record_key, record, tokens_key, token) end
+  if not record then return snapshot(record_key, record, tokens_key, token) end
+  local old_revision, _, token_expires_at = unpack(HEADER, record)
+  if old_revision ~= expected_revision then return snapshot(record_key, record) end
 
-  local _, _, _, token_expires_at = unpack(HEADER, record)
   put_over(record_key, entry(revision, now, token_expires_at, body), keep)
   return 0
 end
 
+local EDIT = MILLIS .. REVISION .. LONG_BYTES .. LONG_BYTES .. LONG_BYTES
+
 local function edit(record_key, tokens_key, token, args, from)
-  local keep, revision, head, replacement, suffix = unpack('>I6c8I4c0I4c0I4c0', args, from)
+  local keep, revision, prefix, replacement, suffix = unpack(EDIT, args, from)
   local record = get(record_key)
-  if not record or record:sub(HEADER_BYTES + 1, HEADER_BYTES + #head) ~= head then
+  local prefix_end = HEADER_BYTES + #prefix
+  if not record or record:sub(HEADER_BYTES + 1, prefix_end) ~= prefix then
     return snapshot(record_key, record, tokens_key, token)
   end
 
-  local _, _, written_at, token_expires_at = unpack(HEADER, record)
-  local body = replacement .. record:sub(HEADER_BYTES + #head + 1) .. suffix
+  local _, written_at, token_expires_at = unpack(HEADER, record)
+  local body = replacement .. record:sub(prefix_end + 1) .. suffix
   put_over(record_key, entry(revision, written_at, token_expires_at, body), keep)
   return 0
 end

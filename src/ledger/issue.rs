@@ -1,0 +1,46 @@
+//! Makes new tokens live, bound to the store's history where the store asks for that.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{Ledger, MAX_ROUNDS, Refusal, Space, Token};
+use crate::store::{Action, Address, Millis, Op, Outcome};
+
+/// Over all rounds, this gives a Cluster's routes time to follow a slot that has moved.
+const REROUTING_PAUSE: Duration = Duration::from_millis(50);
+
+impl Ledger {
+    /// Returns the new token and its expiry.
+    pub async fn issue(&self, space: &Space<'_>, ttl_seconds: u32, max_live: u32) -> Result<(Token, Millis), Refusal> {
+        let ttl = Millis::from(ttl_seconds) * 1000;
+        for round in 0..MAX_ROUNDS {
+            let (token, address) = self.mint(space);
+            let op = Op { address, history: token.history(), action: Action::Issue { ttl, max_live } };
+            let reply = self.store.run(op).await?;
+            if let Outcome::Applied { pushed_out } = reply.outcome {
+                self.metrics.tokens_pushed_out.inc_by(pushed_out);
+                return Ok((token, reply.now + ttl));
+            }
+            // The store has another history than we knew. Its reply has told us the new one.
+            if round > 0 {
+                sleep(REROUTING_PAUSE).await;
+            }
+        }
+        Err(Refusal::Overloaded)
+    }
+
+    /// Without a subject, a token's bytes pick its Cluster shard, and each shard has a history of its
+    /// own. So this draws tokens until one lands on the shard that it names: one draw a shard, on average.
+    fn mint(&self, space: &Space<'_>) -> (Token, Address) {
+        let mut token = Token::random();
+        loop {
+            let address = space.address_of(token);
+            let wanted = self.store.binding(&address);
+            if token.history() == wanted {
+                return (token, address);
+            }
+            token = Token::bound_to(wanted);
+        }
+    }
+}

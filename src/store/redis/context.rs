@@ -1,0 +1,14 @@
+//! What all the nodes of one Redis deployment share.
+
+use std::sync::Arc;
+
+use super::dialer::Dialer;
+use crate::{settings, telemetry::Metrics};
+
+pub struct Context {
+    pub settings: settings::Store,
+    pub queue_capacity: u32,
+    pub is_cluster: bool,
+    pub dialer: Dialer,
+    pub metrics: Arc<Metrics>,
+}

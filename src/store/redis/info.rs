@@ -1,0 +1,93 @@
+//! What one Redis node shows of itself. Managed services hide CONFIG and an ACL may hide INFO, so any
+//! part can be missing.
+
+use std::collections::HashMap;
+
+use deadpool_redis::{
+    Connection,
+    redis::{self, RedisResult},
+};
+
+use super::{failure::Failure, url::Endpoint};
+
+pub struct Info {
+    info: String,
+    config: HashMap<String, String>,
+    /// CLUSTER NODES: a line for each node, with `id address flags primary ping pong epoch link slots…`.
+    cluster_nodes: String,
+}
+
+pub struct Replica {
+    pub endpoint: Endpoint,
+    pub is_synced: bool,
+}
+
+impl Info {
+    pub async fn of(connection: &mut Connection, is_cluster: bool) -> Result<Self, Failure> {
+        let mut questions = redis::pipe();
+        questions.ignore_errors().cmd("INFO").cmd("CONFIG").arg("GET").arg("*appendfsync*");
+        let (info, config): (RedisResult<String>, RedisResult<HashMap<String, String>>) =
+            questions.query_async(connection).await?;
+        let cluster_nodes = match is_cluster {
+            true => redis::cmd("CLUSTER").arg("NODES").query_async(connection).await.unwrap_or_default(),
+            false => String::new(),
+        };
+        Ok(Self { info: info.unwrap_or_default(), config: config.unwrap_or_default(), cluster_nodes })
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        let in_info = || self.info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        self.config.get(name).map(String::as_str).or_else(in_info)
+    }
+
+    pub fn is(&self, name: &str, value: &str) -> bool {
+        self.get(name) == Some(value)
+    }
+
+    /// False for what is hidden.
+    pub fn differs(&self, name: &str, value: &str) -> bool {
+        self.get(name).is_some_and(|shown| shown != value)
+    }
+
+    /// Of a version, this is the major number.
+    pub fn number(&self, name: &str) -> Option<u64> {
+        self.get(name)?.split('.').next()?.parse().ok()
+    }
+
+    /// The replicas that are attached now, from lines like `slave0:ip=…,port=…,state=online,…`.
+    pub fn replicas(&self) -> Vec<Replica> {
+        let replica = |index| {
+            let fields = self.get(&format!("slave{index}"))?.split(',');
+            let fields: HashMap<_, _> = fields.filter_map(|field| field.split_once('=')).collect();
+            let endpoint = Endpoint { host: fields.get("ip")?.to_string(), port: fields.get("port")?.parse().ok()? };
+            Some(Replica { endpoint, is_synced: fields.get("state") == Some(&"online") })
+        };
+        (0..self.number("connected_slaves").unwrap_or(0)).filter_map(replica).collect()
+    }
+
+    /// Redis keeps its backlog for an hour after its last replica has gone.
+    pub fn shows_replication(&self) -> bool {
+        self.differs("connected_slaves", "0") || self.differs("repl_backlog_active", "0")
+    }
+
+    /// A slot on the move is shown as `[slot->-id]` or `[slot-<-id]`.
+    pub fn has_half_moved_slot(&self) -> bool {
+        self.own_cluster_line().is_some_and(|line| line.contains("->-") || line.contains("-<-"))
+    }
+
+    /// This node's replicas, those that are away included. A primary with no slots counts too: it may be
+    /// this node's dead forerunner, which will come back as its replica.
+    pub fn replicas_known_to_cluster(&self) -> Option<u32> {
+        let own_id = self.own_cluster_line()?.split(' ').next()?;
+        let may_follow_us = |line: &&str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, _, _, primary, ..] if primary == own_id => true,
+            [_, _, flags, _, _, _, _, _] => flags.contains("master"),
+            _ => false,
+        };
+        Some(self.cluster_nodes.lines().filter(may_follow_us).count() as u32)
+    }
+
+    fn own_cluster_line(&self) -> Option<&str> {
+        self.cluster_nodes.lines().find(|line| line.contains("myself"))
+    }
+}

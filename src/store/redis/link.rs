@@ -1,0 +1,151 @@
+//! The one connection to a primary. It is kept out of its pool: a checkout costs a round trip, and
+//! WAIT speaks only for the connection that wrote.
+
+use std::sync::Arc;
+
+use deadpool_redis::{
+    Connection,
+    redis::{self, Pipeline, Value},
+};
+
+use super::{
+    conditions::Conditions,
+    context::Context,
+    failure::Failure,
+    risks::TOO_OLD,
+    script::{self, Options},
+};
+use crate::store::{Action, Reply, Source, StoreError, queue};
+
+/// A Cluster takes a script call for each op, so this is what bounds the size of its replies.
+const MAX_CLUSTER_CALLS: usize = 64;
+
+pub type Answer = Result<Reply, Failure>;
+pub type Job = queue::Job<Routing, Answer>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Routing {
+    Direct,
+    /// The op follows a Cluster's ASK redirect.
+    Asking,
+}
+
+pub struct Link {
+    /// None only while it is being dropped.
+    connection: Option<Connection>,
+    source: Source,
+    context: Arc<Context>,
+    conditions: Arc<Conditions>,
+    /// Whether INFO could be read when the server was last greeted.
+    pub showed_info: bool,
+}
+
+impl Link {
+    pub fn new(connection: Connection, context: Arc<Context>, conditions: Arc<Conditions>) -> Self {
+        Self { connection: Some(connection), source: rand::random(), context, conditions, showed_info: false }
+    }
+
+    pub fn connection(&mut self) -> &mut Connection {
+        self.connection.as_mut().expect("it is taken only on drop")
+    }
+
+    /// Loads the script, and runs it on an empty batch to learn the history.
+    pub async fn greet(&mut self) -> Result<(), Failure> {
+        let loaded = redis::cmd("SCRIPT").arg("LOAD").arg(script::SOURCE).exec_async(self.connection()).await;
+        // With INFO hidden, the script's first line is what gives an old server away.
+        if loaded.as_ref().is_err_and(|error| error.to_string().contains("compiling")) {
+            return Err(StoreError::Refused(TOO_OLD.into()).into());
+        }
+        loaded?;
+        let greeting = script::greeting(&self.context.settings.key_prefix, self.context.is_cluster);
+        let reply = script::Returned::parse(self.connection().send_packed_command(&greeting).await?)?;
+        self.conditions.saw_history(reply.history.known());
+        Ok(())
+    }
+
+    /// One round trip, with one WAIT. Answers at least the first job.
+    pub async fn send(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, Failure> {
+        self.conditions.verdict()?;
+        let ops_in_a_call = if self.context.is_cluster { 1 } else { jobs.len() };
+        let calls: Vec<_> = jobs.chunks(ops_in_a_call).take(MAX_CLUSTER_CALLS).collect();
+        let waits = self.context.settings.min_replicas > 0 && jobs.iter().any(needs_replicas);
+
+        let pipeline = self.encode(&calls, waits);
+        let mut replies = self.connection().send_packed_commands(&pipeline, 0, pipeline.len()).await?;
+        let confirmed = if waits { self.confirmation(replies.pop().unwrap_or_default()) } else { Ok(()) };
+        let mut answers = self.decode(&calls, replies);
+
+        if let Err(unconfirmed) = confirmed {
+            for (job, answer) in jobs.iter().zip(&mut answers) {
+                if needs_replicas(job) && answer.is_ok() {
+                    *answer = Err(unconfirmed.clone());
+                }
+            }
+        }
+        Ok(answers)
+    }
+
+    fn encode(&self, calls: &[&[Job]], waits: bool) -> Pipeline {
+        let settings = &self.context.settings;
+        let options = Options { wait_follows: waits, binds_tokens: self.conditions.binding().is_some() };
+        let mut pipeline = redis::pipe();
+        for call in calls {
+            if call[0].note == Routing::Asking {
+                pipeline.cmd("ASKING");
+            }
+            pipeline.add_command(script::call(call.iter().map(|job| &*job.op), &settings.key_prefix, options));
+        }
+        if waits {
+            // Zero would wait for ever.
+            let patience = (settings.timeout.as_millis() as u64 / 2).max(1);
+            pipeline.cmd("WAIT").arg(settings.min_replicas).arg(patience);
+        }
+        pipeline
+    }
+
+    fn decode(&self, calls: &[&[Job]], replies: Vec<Value>) -> Vec<Answer> {
+        let mut replies = replies.into_iter();
+        let mut answers = Vec::new();
+        for call in calls {
+            if call[0].note == Routing::Asking {
+                replies.next();
+            }
+            match script::Returned::parse(replies.next().unwrap_or_default()) {
+                Ok(returned) => {
+                    if returned.history.was_read() {
+                        self.conditions.saw_history(returned.history.known());
+                    }
+                    answers.extend(returned.answers(call.iter().map(|job| &*job.op), self.source));
+                }
+                Err(failure) => answers.extend(call.iter().map(|_| Err(failure.clone()))),
+            }
+        }
+        answers
+    }
+
+    fn confirmation(&self, wait_reply: Value) -> Result<(), Failure> {
+        let wanted = self.context.settings.min_replicas;
+        match wait_reply {
+            Value::Int(count) if count >= wanted.into() => Ok(()),
+            Value::Int(count) => {
+                let shortfall = format!("{count} of the {wanted} replicas in store.min_replicas confirmed");
+                Err(StoreError::Unavailable(shortfall).into())
+            }
+            Value::ServerError(error) => Err(Failure::of_wait(&error.into())),
+            _ => Err(StoreError::Unreadable.into()),
+        }
+    }
+}
+
+impl Drop for Link {
+    /// The connection may be broken or owed a reply, so it must not go back into its pool.
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            drop(Connection::take(connection));
+        }
+    }
+}
+
+fn needs_replicas(job: &Job) -> bool {
+    !matches!(job.op.action, Action::Peek)
+}

@@ -1,0 +1,127 @@
+//! The one thread that owns the file. It commits each batch with one fsync, and sweeps in between.
+
+use std::{
+    convert::Infallible,
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+};
+
+use flume::RecvTimeoutError;
+use rusqlite::{Connection, TransactionBehavior};
+
+use super::{
+    place::Place,
+    tables::{Failure, Tables},
+};
+use crate::store::{
+    Millis, Reply, StoreError,
+    queue::{self, Inbox, MAX_BATCH_BYTES},
+};
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// Answers larger than this in all are taken by their callers before more are read.
+const MAX_UNTAKEN_BYTES: usize = 64 * 1024;
+
+type Answer = Result<Reply, StoreError>;
+type Job = queue::Job<(), Delivery>;
+
+pub struct Delivery {
+    pub answer: Answer,
+    _receipt: Receipt,
+}
+
+/// Goes out with an answer, and is dropped when the caller takes that answer.
+#[derive(Clone)]
+struct Receipt {
+    _open: flume::Sender<Infallible>,
+}
+
+struct Receipts(flume::Receiver<Infallible>);
+
+impl Receipts {
+    fn new() -> (Receipt, Self) {
+        let (open, all_closed) = flume::bounded(0);
+        (Receipt { _open: open }, Self(all_closed))
+    }
+
+    /// Returns once every receipt has been dropped.
+    fn wait(self) {
+        self.0.recv().ok();
+    }
+}
+
+pub struct Worker {
+    // Dropped in this order.
+    pub db: Connection,
+    pub place: Place,
+}
+
+impl Worker {
+    pub fn work(mut self, inbox: &Inbox<(), Delivery>) {
+        let mut next_sweep = Instant::now();
+        loop {
+            match inbox.recv_deadline(next_sweep) {
+                Ok(first) => self.answer(queue::batch(first, inbox)),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            // A sweep that left rows behind goes on after the next batch.
+            if Instant::now() >= next_sweep && !self.sweep() {
+                next_sweep = Instant::now() + SWEEP_INTERVAL;
+            }
+        }
+    }
+
+    fn answer(&mut self, mut jobs: Vec<Job>) {
+        while !jobs.is_empty() {
+            let Ok(committed) = catch_unwind(AssertUnwindSafe(|| self.commit_in_place(&jobs))) else { return };
+            let answers = committed.unwrap_or_else(|error| jobs.iter().map(|_| Err(error.clone())).collect());
+            let is_large = answers.iter().flatten().map(Reply::size).sum::<usize>() > MAX_UNTAKEN_BYTES;
+            let (receipt, receipts) = Receipts::new();
+            let deliveries = answers.into_iter().map(|answer| Delivery { answer, _receipt: receipt.clone() });
+            queue::answer(&mut jobs, deliveries.collect());
+            drop(receipt);
+            if is_large {
+                receipts.wait();
+            }
+        }
+    }
+
+    /// The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
+    fn commit_in_place(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, StoreError> {
+        self.place.check()?;
+        let answers = self.commit(jobs).map_err(|error| StoreError::Unavailable(format!("SQLite failed: {error}")))?;
+        self.place.check()?;
+        Ok(answers)
+    }
+
+    fn commit(&mut self, jobs: &[Job]) -> rusqlite::Result<Vec<Answer>> {
+        let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let tables = Tables { db: &transaction, now: now() };
+        let mut answers = Vec::with_capacity(jobs.len());
+        let mut bytes_read = 0;
+        for job in jobs {
+            let answer = match tables.apply(&job.op) {
+                Ok(outcome) => Ok(Reply { now: tables.now, outcome, has_other_history: false, source: 0 }),
+                Err(Failure::Op(error)) => Err(error),
+                Err(Failure::Sql(error)) => return Err(error),
+            };
+            bytes_read += answer.as_ref().map_or(0, Reply::size);
+            answers.push(answer);
+            if bytes_read >= MAX_BATCH_BYTES {
+                break;
+            }
+        }
+        transaction.commit()?;
+        Ok(answers)
+    }
+
+    /// Says whether expired rows may be left. A sweep that fails can wait, as every read filters by expiry.
+    fn sweep(&mut self) -> bool {
+        self.place.check().is_ok() && Tables { db: &self.db, now: now() }.sweep().unwrap_or(false)
+    }
+}
+
+fn now() -> Millis {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as Millis
+}

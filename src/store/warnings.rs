@@ -1,0 +1,46 @@
+//! The risks that were last seen on a store. Each is logged when it appears, and counted while it lasts.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tracing::warn;
+
+use crate::telemetry::{Counted, Metrics};
+
+#[derive(Clone, PartialEq)]
+pub struct Warning {
+    /// The label in `idemtoken_store_risk`.
+    pub risk: &'static str,
+    /// What was seen, and the fix.
+    pub text: String,
+}
+
+pub struct Warnings {
+    metrics: Arc<Metrics>,
+    current: Mutex<Vec<(Warning, Counted)>>,
+}
+
+impl Warnings {
+    pub fn new(metrics: Arc<Metrics>) -> Self {
+        Self { metrics, current: Mutex::default() }
+    }
+
+    pub fn replace(&self, seen: Vec<Warning>) {
+        let mut current = self.current();
+        current.retain(|(known, _)| seen.contains(known));
+        for warning in seen {
+            if current.iter().all(|(known, _)| *known != warning) {
+                warn!(risk = warning.risk, "{}", warning.text);
+                let counted = Counted::new(&self.metrics.store_risk(warning.risk));
+                current.push((warning, counted));
+            }
+        }
+    }
+
+    pub fn list(&self) -> Vec<Warning> {
+        self.current().iter().map(|(warning, _)| warning.clone()).collect()
+    }
+
+    fn current(&self) -> MutexGuard<'_, Vec<(Warning, Counted)>> {
+        self.current.lock().expect("nothing panics under this lock")
+    }
+}

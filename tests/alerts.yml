@@ -1,0 +1,46 @@
+# `promtool test rules tests/alerts.yml`, which scripts/lint runs.
+rule_files: [../config/alerts.yml]
+
+tests:
+  - name: bound tokens on an ordinary managed Redis raise no alert
+    interval: 1m
+    input_series:
+      - { series: 'idemtoken_store_up{instance="a"}', values: 1x60 }
+      - { series: 'idemtoken_tokens_bound{instance="a"}', values: 1x60 }
+      - { series: 'idemtoken_store_losses_total{instance="a"}', values: 0x60 }
+      - { series: 'idemtoken_store_risk{instance="a",risk="no_persistence"}', values: 1x60 }
+      - { series: 'idemtoken_store_risk{instance="a",risk="replicas_not_awaited"}', values: 1x60 }
+      - { series: 'idemtoken_store_risk{instance="a",risk="unknown"}', values: 1x60 }
+      - { series: 'idemtoken_calls_total{instance="a",route="/tokens",outcome="issued"}', values: 0+100x60 }
+    promql_expr_test:
+      - { expr: ALERTS, eval_time: 50m, exp_samples: [] }
+
+  - name: keys or unbound tokens on that Redis do, and eviction always does
+    interval: 1m
+    input_series:
+      - { series: 'idemtoken_store_up{instance="keys"}', values: 1x60 }
+      - { series: 'idemtoken_tokens_bound{instance="keys"}', values: 1x60 }
+      - { series: 'idemtoken_store_risk{instance="keys",risk="no_persistence"}', values: 1x60 }
+      - { series: 'idemtoken_calls_total{instance="keys",route="/keys/claim",outcome="granted"}', values: 0+100x60 }
+      - { series: 'idemtoken_tokens_bound{instance="unbound"}', values: 0x60 }
+      - { series: 'idemtoken_store_risk{instance="unbound",risk="no_persistence"}', values: 1x60 }
+      - { series: 'idemtoken_tokens_bound{instance="evicts"}', values: 1x60 }
+      - { series: 'idemtoken_store_risk{instance="evicts",risk="eviction"}', values: 1x60 }
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="IdemtokenPromiseAtRisk", alertstate="firing"})
+        eval_time: 50m
+        exp_samples: [{ labels: "{}", value: 3 }]
+
+  - name: a loss pages for a while, and a service that is gone pages
+    interval: 1m
+    input_series:
+      - { series: 'idemtoken_store_up{instance="a"}', values: 1x59 stale }
+      - { series: 'idemtoken_store_losses_total{instance="a"}', values: 0x19 1x39 stale }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 21m
+        exp_samples: [{ labels: '{alertname="IdemtokenStoreLostRecords"}', value: 1 }]
+      - { expr: ALERTS, eval_time: 50m, exp_samples: [] }
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 63m
+        exp_samples: [{ labels: '{alertname="IdemtokenGone"}', value: 1 }]

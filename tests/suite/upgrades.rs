@@ -1,0 +1,29 @@
+//! The release that wrote format 1, and this one, on one store. `scripts/test --all` builds that
+//! release and runs these tests.
+
+use crate::harness::*;
+
+fn stores() -> [Store; 2] {
+    [Store::sqlite(), Store::redis()]
+}
+
+#[tokio::test]
+#[ignore = "needs RELEASED_BINARY"]
+async fn each_release_goes_on_with_what_the_other_wrote() {
+    for store in stores() {
+        let (old, new) = (store.setup().released().start(), store.serve());
+        for (one, other) in [(&old, &new), (&new, &old)] {
+            let [token, key] = one.token_and_key().await;
+            for operation in [token, key, one.token(json!({})).await] {
+                let elsewhere = operation.via(other);
+                elsewhere.call("grant", json!({"attempt": "a", "fingerprint": 1})).await.is(200, "granted");
+                operation.call("grant", json!({"fingerprint": 2})).await.is(422, "fingerprint_mismatch");
+                operation.release("a").await.is(200, "released");
+                elsewhere.lease("b", 60).await.is(200, "granted");
+                operation.complete("b", json!([7])).await.is(200, "completed");
+                assert_eq!(elsewhere.grant("c").await.is(409, "already_completed").json["result"], json!([7]));
+                assert_eq!(elsewhere.status().await.json, operation.status().await.json);
+            }
+        }
+    }
+}
