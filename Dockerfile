@@ -1,5 +1,5 @@
 ARG BUILD_IMAGE=rust:1.95.0-slim-bookworm
-ARG RUNTIME_IMAGE=debian:12.11-slim
+ARG RUNTIME_IMAGE=debian:12.15-slim
 
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /build

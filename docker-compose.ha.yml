@@ -8,6 +8,8 @@
 
 x-idemtoken: &idemtoken
   image: ${IMAGE:-idemtoken:local}
+  # It is built here. Without this, Compose first asks a registry for that name.
+  pull_policy: never
   environment:
     IDEMTOKEN__STORE__URL: redis+sentinel://sentinel-1,sentinel-2,sentinel-3/idemtoken
     IDEMTOKEN__STORE__MIN_REPLICAS: ${MIN_REPLICAS:-2}
@@ -19,7 +21,7 @@ x-idemtoken: &idemtoken
 
 # The nodes have fixed addresses because a stopped container's name does not resolve.
 x-redis: &redis
-  image: ${REDIS_IMAGE:-redis:8.8.0}
+  image: ${REDIS_IMAGE:-redis:8.8.2}
   user: redis
   command: [sh, /ha-redis.sh]
   environment: &redis-environment

@@ -2,6 +2,8 @@
 services:
   idemtoken:
     image: ${IMAGE:-idemtoken:local}
+    # It is built here. Without this, Compose first asks a registry for that name.
+    pull_policy: never
     build:
       context: .
       # Taken from the environment if they are set there. The Dockerfile has the defaults.
@@ -20,7 +22,7 @@ services:
     restart: unless-stopped
 
   redis:
-    image: ${REDIS_IMAGE:-redis:8.8.0}
+    image: ${REDIS_IMAGE:-redis:8.8.2}
     command: redis-server --appendonly yes --appendfsync always --maxmemory-policy noeviction --protected-mode no
     volumes:
       - redis-data:/data

@@ -10,7 +10,7 @@ groups:
           summary: No instance answers a scrape, so orders may be failing unseen.
 
       - alert: IdemtokenStoreDown
-        expr: idemtoken_store_up == 0
+        expr: idemtoken_store_shards_down > 0 or idemtoken_store_up == 0
         for: 30s
         labels: { severity: page }
         annotations:

@@ -22,13 +22,13 @@ use crate::{
 
 pub fn serve(settings: Settings) -> Result<(), String> {
     let clients = Clients::new(&settings)?;
-    telemetry::start_logging(&settings.log);
-    run(settings.server.threads, async {
+    let metrics = Arc::new(Metrics::new());
+    let log = telemetry::start_logging(&settings.log, &metrics);
+    let outcome = run(settings.server.threads, async {
         let server = Server::bind(&settings)?;
-        let metrics = Arc::new(Metrics::new());
         let store = Store::open(&settings, metrics.clone()).await?;
         // A store that is merely away may come back, so only a refusal stops the start.
-        if let Err(StoreError::Refused(reason)) = store.probe().await {
+        if let Err(StoreError::Refused(reason)) = store.probe_all().await {
             return Err(reason);
         }
         store.inspect().await;
@@ -38,9 +38,12 @@ pub fn serve(settings: Settings) -> Result<(), String> {
         let app = api::App::new(settings, clients, store, metrics.clone(), draining.clone());
         server.run(api::router(app), metrics, draining).await;
         Ok(())
-    })?;
-    info!("stopped");
-    Ok(())
+    });
+    if outcome.is_ok() {
+        info!("stopped");
+    }
+    log.finish();
+    outcome
 }
 
 pub fn check(settings: &Settings) -> Result<(), String> {
@@ -49,7 +52,7 @@ pub fn check(settings: &Settings) -> Result<(), String> {
         let metrics = Arc::new(Metrics::new());
         let store = Store::open(settings, metrics.clone()).await?;
         println!("store: {store}");
-        let probed = store.probe().await;
+        let probed = store.probe_all().await;
         let warnings = store.inspect().await;
         for warning in &warnings {
             println!("warning: {}", warning.text);

@@ -1,7 +1,5 @@
 //! API keys: who is calling, for which tenant, and what they may do.
 
-use std::fs;
-
 use axum::http::{HeaderMap, header::AUTHORIZATION};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
@@ -75,7 +73,7 @@ impl Client {
             (Some(key), None) => key.clone(),
             // The path is not quoted: it is where a key gets pasted by mistake.
             (None, Some(file)) => {
-                fs::read_to_string(file).map_err(|why| format!("has a key_file that cannot be read: {why}"))?.into()
+                settings::read_secret(file).map_err(|why| format!("has a key_file that cannot be read: {why}"))?.into()
             }
             _ => return Err("needs either key or key_file, and not both".into()),
         };

@@ -1,4 +1,4 @@
-//! Holds request and reply bodies within one memory budget.
+//! Reads request bodies and holds reply bodies, within the limits and the [`Budget`].
 
 use std::sync::Arc;
 
@@ -7,27 +7,30 @@ use axum::{
     http::{HeaderMap, header::CONTENT_TYPE},
 };
 use http_body_util::BodyExt;
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
-};
+use tokio::time::timeout;
 
-use super::{codes, problem::Problem};
+use super::{
+    budget::{Budget, Direction, FREE_BYTES, Share},
+    codes,
+    problem::Problem,
+};
 use crate::settings::Limits;
 
-/// Bodies up to this size are outside the budget, so large ones never shut out ordinary calls.
-const FREE_BYTES: usize = 8 * 1024;
-
 pub struct Bodies {
-    budget: Arc<Semaphore>,
+    budget: Arc<Budget>,
     limits: Limits,
 }
 
 /// Bytes, and their share of the budget until this is dropped.
-#[derive(Default)]
 pub struct Held {
     pub bytes: Vec<u8>,
-    share: Option<OwnedSemaphorePermit>,
+    pub share: Share,
+}
+
+impl Held {
+    fn pay(&mut self) -> Result<(), Problem> {
+        if self.share.cover(self.bytes.len()) { Ok(()) } else { Err(codes::OVERLOADED.into()) }
+    }
 }
 
 impl AsRef<[u8]> for Held {
@@ -38,14 +41,14 @@ impl AsRef<[u8]> for Held {
 
 impl Bodies {
     pub fn new(limits: Limits) -> Self {
-        Self { budget: Arc::new(Semaphore::new(limits.buffered_bytes as usize)), limits }
+        Self { budget: Budget::new(limits.buffered_bytes as usize), limits }
     }
 
     pub async fn read(&self, headers: &HeaderMap, mut body: Body) -> Result<Held, Problem> {
         self.check_size(body.size_hint().lower())?;
         let is_json = is_labelled_json(headers);
         let read = async {
-            let mut held = Held::default();
+            let mut held = Held { bytes: Vec::new(), share: self.budget.share(Direction::Request) };
             while let Some(frame) = body.frame().await {
                 let frame = frame.map_err(|_| Problem::invalid("The body was cut off or badly chunked."))?;
                 let Ok(chunk) = frame.into_data() else { continue };
@@ -55,7 +58,7 @@ impl Bodies {
                 self.check_size((held.bytes.len() + chunk.len()) as u64)?;
                 held.bytes.extend_from_slice(&chunk);
                 // Paid for as it arrives: a slow sender holds no more than it has sent.
-                self.pay(&mut held)?;
+                held.pay()?;
             }
             Ok(held)
         };
@@ -63,28 +66,14 @@ impl Bodies {
     }
 
     /// A reply's share is freed once the caller has taken it.
-    pub fn hold(&self, bytes: Vec<u8>) -> Result<Bytes, Problem> {
+    pub fn hold(&self, mut bytes: Vec<u8>) -> Result<Bytes, Problem> {
         if bytes.len() <= FREE_BYTES {
             return Ok(bytes.into());
         }
-        let mut held = Held { bytes, share: None };
-        self.pay(&mut held)?;
+        bytes.shrink_to_fit();
+        let mut held = Held { bytes, share: self.budget.share(Direction::Reply) };
+        held.pay()?;
         Ok(Bytes::from_owner(held))
-    }
-
-    fn pay(&self, held: &mut Held) -> Result<(), Problem> {
-        let paid = held.share.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        // The cap lets a result through that was stored under higher limits.
-        let price = held.bytes.len().saturating_sub(FREE_BYTES).min(self.limits.buffered_bytes as usize);
-        if price > paid {
-            let more =
-                self.budget.clone().try_acquire_many_owned((price - paid) as u32).map_err(|_| codes::OVERLOADED)?;
-            match &mut held.share {
-                Some(share) => share.merge(more),
-                none => *none = Some(more),
-            }
-        }
-        Ok(())
     }
 
     fn check_size(&self, bytes: u64) -> Result<(), Problem> {

@@ -1,25 +1,25 @@
 //! The path of every POST: admit, read, parse, ask the ledger.
 
-use std::panic::AssertUnwindSafe;
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use axum::extract::Request;
 use futures_util::FutureExt;
 
-use super::{App, OverLimit, codes, command::Command, problem::Problem, reply::Reply, routes::Route};
+use super::{App, Seating, bodies::Held, codes, command::Command, problem::Problem, reply::Reply, routes::Route};
 
 pub async fn answer(app: &App, route: &Route, request: Request) -> Result<Reply, Problem> {
     let (head, body) = request.into_parts();
-    if head.extensions.get::<OverLimit>().is_some() {
+    let tenant = app.clients.admit(&head.headers, route.verb)?;
+    if head.extensions.get::<Arc<dyn Seating>>().is_some_and(|guest| !guest.take_seat()) {
         return Err(codes::OVERLOADED.into());
     }
-    let tenant = app.clients.admit(&head.headers, route.verb)?;
     if head.uri.query().is_some_and(|query| !query.is_empty()) {
         return Err(Problem::invalid("A query string is not read. Put every field in the JSON body."));
     }
-    let mut body = app.bodies.read(&head.headers, body).await?;
-    drop(head);
-    // The share of the budget lives on, for the result that was copied out.
-    let command = Command::parse(&std::mem::take(&mut body.bytes), route, tenant, &app.settings.fields)?;
+    // The body's share of the budget is kept until the call ends, since the command has a copy of the result.
+    let Held { bytes, share: _share } = app.bodies.read(&head.headers, body).await?;
+    let command = Command::parse(&bytes, route, tenant, &app.settings.fields)?;
+    drop((head, bytes));
     without_panics(run(app, &command)).await.map_err(|problem| problem.with_attempt(command.attempt_made_here()))
 }
 

@@ -62,6 +62,10 @@ pub const STORE_UNAVAILABLE: Code = code(
     "store_unavailable",
     "The store gave no sure answer, so the outcome is unknown. Do not do the work yet; repeat the call with the same attempt.",
 );
+pub const STORE_FULL: Code = Code {
+    advice: "The store is full, and takes no new tokens or records. Do not do the work yet; repeat the call with the same attempt.",
+    ..STORE_UNAVAILABLE
+};
 pub const OVERLOADED: Code = code(
     503,
     "overloaded",

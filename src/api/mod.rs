@@ -2,6 +2,7 @@
 
 mod auth;
 mod bodies;
+mod budget;
 mod calls;
 mod codes;
 mod command;
@@ -13,10 +14,14 @@ mod reply;
 mod respond;
 mod routes;
 
-use std::{pin::pin, sync::Arc};
+use std::{
+    pin::pin,
+    sync::{Arc, OnceLock},
+};
 
 use axum::{
     Router,
+    body::Bytes,
     extract::{Request, State},
     http::{HeaderMap, header::CONTENT_TYPE},
     middleware::{Next, from_fn},
@@ -39,9 +44,11 @@ use self::{
 };
 use crate::{ledger::Ledger, settings::Settings, store::Store, telemetry::Metrics};
 
-/// Marks a request on a connection past `limits.connections`: only probes are served.
-#[derive(Clone)]
-pub struct OverLimit;
+/// Comes with a request whose connection has made no admitted call yet.
+pub trait Seating: Send + Sync {
+    /// False if `limits.connections` is reached.
+    fn take_seat(&self) -> bool;
+}
 
 pub struct App {
     settings: Settings,
@@ -51,6 +58,8 @@ pub struct App {
     store: Arc<Store>,
     metrics: Arc<Metrics>,
     draining: CancellationToken,
+    /// Rendered once, so that slow readers share one copy.
+    openapi: OnceLock<Bytes>,
 }
 
 type Shared = State<Arc<App>>;
@@ -65,7 +74,16 @@ impl App {
     ) -> Self {
         let store = Arc::new(store);
         let ledger = Ledger::new(store.clone(), &settings, metrics.clone(), draining.clone());
-        Self { bodies: Bodies::new(settings.limits), settings, clients, ledger, store, metrics, draining }
+        Self {
+            bodies: Bodies::new(settings.limits),
+            settings,
+            clients,
+            ledger,
+            store,
+            metrics,
+            draining,
+            openapi: OnceLock::new(),
+        }
     }
 }
 
@@ -108,21 +126,27 @@ async fn readyz(State(app): Shared, headers: HeaderMap) -> Response {
         if app.draining.is_cancelled() {
             return Err(Problem::from(codes::OVERLOADED).saying("This instance is shutting down. Use another."));
         }
-        let unready =
-            |_| Problem::from(codes::STORE_UNAVAILABLE).saying("The store does not take writes. The log says why.");
-        app.store.probe().await.map(|()| Reply::state("ready")).map_err(unready)
+        if !app.store.is_ready().await {
+            return Err(
+                Problem::from(codes::STORE_UNAVAILABLE).saying("The store does not take writes. The log says why.")
+            );
+        }
+        Ok(Reply::state("ready"))
     };
     observed(&app, "/readyz", request_id(&headers), readiness).await
 }
 
 async fn metrics(State(app): Shared) -> impl IntoResponse {
     // Keeps store_up true on an idle instance.
-    app.store.probe().await.ok();
+    app.store.probe_all().await.ok();
     ([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], app.metrics.render())
 }
 
 async fn openapi(State(app): Shared) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/yaml")], openapi::yaml(&app.settings.fields))
+    (
+        [(CONTENT_TYPE, "application/yaml")],
+        app.openapi.get_or_init(|| openapi::yaml(&app.settings.fields).into()).clone(),
+    )
 }
 
 async fn misrouted(State(app): Shared, headers: HeaderMap, code: Code) -> Response {

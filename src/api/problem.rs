@@ -104,6 +104,8 @@ impl From<Refusal> for Problem {
             Refusal::NotHolder => codes::NOT_HOLDER,
             Refusal::FingerprintMismatch => codes::FINGERPRINT_MISMATCH,
             Refusal::Overloaded => codes::OVERLOADED,
+            Refusal::Store(StoreError::Panicked) => codes::INTERNAL,
+            Refusal::Store(StoreError::Full) => codes::STORE_FULL,
             Refusal::Store(_) => codes::STORE_UNAVAILABLE,
         });
         match refusal {
@@ -112,7 +114,9 @@ impl From<Refusal> for Problem {
                 problem.0.lease_expires_at = lease_expires_at.map(Time);
             }
             Refusal::AlreadyCompleted { result } => problem.0.result = result,
-            Refusal::Store(error @ StoreError::Unreadable) => problem.0.cause = Some(error.to_string()),
+            Refusal::Store(error @ (StoreError::Unreadable | StoreError::Panicked)) => {
+                problem.0.cause = Some(error.to_string())
+            }
             _ => {}
         }
         problem

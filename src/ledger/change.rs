@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::{Answer, Grant, Record, witnesses::Deed};
-use crate::store::{Action, Guard, Millis, Write};
+use crate::store::{Action, Guard, Millis, Revision, Write};
 
 pub enum Change<'a> {
     /// A grant to the first attempt, or to the next one after a release.
@@ -22,8 +22,8 @@ pub enum Change<'a> {
 
 impl Change<'_> {
     /// `guard` says what the change was decided on.
-    pub fn action(&self, guard: Guard, retention: Millis) -> Action {
-        let (revision, keep) = (rand::random(), self.keep(retention));
+    pub fn action(&self, guard: Guard, revision: Revision, retention: Millis) -> Action {
+        let keep = self.keep(retention);
         let record = match self {
             Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => Record::Granted(grant.clone()),
             Self::Release(grant) => Record::Released(grant.clone()),

@@ -81,10 +81,19 @@ impl Ledger {
         let mut called_at = None;
         let mut is_void = false;
         for _ in 0..MAX_ROUNDS {
-            let action = change.as_ref().map_or(Action::Read, |change| change.action(guard, retention));
+            let revision = rand::random();
+            let action = change.as_ref().map_or(Action::Read, |change| change.action(guard, revision, retention));
             let is_holders_own = change.as_ref().is_some_and(Change::is_holders_own);
             let history = identity.name.history().filter(|_| !is_holders_own);
             let reply = self.store.run(Op { address, history, action }).await?;
+            if let Outcome::Edited { before, expires_at } = &reply.outcome
+                && let Err(damaged) = Stored::decode(before.clone(), *expires_at)
+            {
+                // The store checked only the start of the body. A damaged record goes back as it was.
+                let undo = Action::Restore { over: Some(revision), entry: before.clone(), expires_at: *expires_at };
+                self.store.run(Op::new(address, undo)).await?;
+                return Err(damaged.into());
+            }
             let Outcome::Found(snapshot) = reply.outcome else {
                 let change = change.ok_or(StoreError::Unreadable)?;
                 return Ok(self.confirm(change, address, retention, &reply));

@@ -87,6 +87,9 @@ impl Stored {
         if let Record::Granted(grant) | Record::Released(grant) | Record::Completed(grant) = &mut record {
             grant.granted_at.get_or_insert(written_at);
         }
+        if !rest.is_empty() && !matches!(record, Record::Completed(_)) {
+            return Err(StoreError::Unreadable);
+        }
         let result = (!rest.is_empty()).then(|| serde_json::from_slice(rest));
         let result = result.transpose().map_err(|_| StoreError::Unreadable)?;
         Ok(Self { record, result, revision, written_at, token_expires_at, expires_at })

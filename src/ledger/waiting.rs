@@ -38,7 +38,8 @@ impl WaitingRoom {
     where
         Asked: Future<Output = Result<Answer, Refusal>>,
     {
-        let _seat = self.seats.try_acquire().map_err(|_| Refusal::Overloaded)?;
+        // With no seat, the refusal is still the right answer. It only comes sooner.
+        let Ok(_seat) = self.seats.try_acquire() else { return Err(held) };
         let _counted = Counted::new(&self.metrics.waiters);
         let mut asked_at = Instant::now();
         let deadline = asked_at + wait;

@@ -24,21 +24,22 @@ use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use tokio::{
     io::{self, AsyncWriteExt},
     net::TcpStream,
-    sync::OwnedSemaphorePermit,
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::pace::{Pace, Phase};
+use super::{
+    lobby::Ticket,
+    pace::{Pace, Phase},
+};
 use crate::{
-    api::{self, OverLimit},
+    api::{self, Seating},
     settings::Limits,
     telemetry::{Counted, Metrics},
 };
 
 /// Bounds a request's headers, and with them the memory of a connection.
 const MAX_BUFFER_BYTES: usize = 16 * 1024;
-const OVER_LIMIT_PATIENCE: Duration = Duration::from_secs(2);
 const LINGER: Duration = Duration::from_secs(2);
 
 pub struct Service {
@@ -58,15 +59,15 @@ impl Service {
         self.closing.cancel();
     }
 
-    /// A connection without a `place` is past the limit, and gets one quick answer.
-    pub async fn serve(self: Arc<Self>, mut stream: TcpStream, place: Option<OwnedSemaphorePermit>) {
+    pub async fn serve(self: Arc<Self>, stream: TcpStream, ticket: Arc<Ticket>) {
         let _counted = Counted::new(&self.metrics.connections);
+        ticket.shown_out.run_until_cancelled(self.converse(stream, &ticket)).await;
+    }
+
+    async fn converse(&self, mut stream: TcpStream, ticket: &Arc<Ticket>) {
         stream.set_nodelay(true).ok();
-        let pace = match place {
-            Some(_) => Pace::new(self.limits.header_timeout, self.limits.idle_timeout),
-            None => Pace::new(OVER_LIMIT_PATIENCE, OVER_LIMIT_PATIENCE),
-        };
-        let stalled = self.exchange(&mut stream, &pace, place.is_none()).await;
+        let pace = Pace::new(self.limits.header_timeout, self.limits.idle_timeout);
+        let stalled = self.exchange(&mut stream, &pace, ticket).await;
 
         let farewell = async {
             if stalled == Some(Phase::Headers) {
@@ -82,17 +83,17 @@ impl Service {
     }
 
     /// Returns the phase in which the caller stalled, if it did.
-    async fn exchange(&self, stream: &mut TcpStream, pace: &Pace, over_limit: bool) -> Option<Phase> {
+    async fn exchange(&self, stream: &mut TcpStream, pace: &Pace, ticket: &Arc<Ticket>) -> Option<Phase> {
         let answer = service_fn(|mut request: Request<Incoming>| {
             pace.enter(Phase::Answering);
-            if over_limit {
-                request.extensions_mut().insert(OverLimit);
+            if !ticket.has_seat() {
+                request.extensions_mut().insert::<Arc<dyn Seating>>(ticket.clone());
             }
             let (request, is_read) = noting_its_end(request);
             self.router.call(request).map_ok(move |mut response| {
                 pace.enter(Phase::Idle);
                 // An unread body ends the connection. Unless told, a client would send its next call on it.
-                if over_limit || !is_read.load(Relaxed) || self.draining.is_cancelled() {
+                if !is_read.load(Relaxed) || self.draining.is_cancelled() {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
                 response

@@ -1,32 +1,28 @@
 //! Accepts connections within their limit, and drains them on a signal.
 
 mod connection;
+mod lobby;
 mod pace;
 
-use std::{collections::VecDeque, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::Router;
 use tokio::{
     net::{TcpListener, TcpSocket},
     signal::unix::{Signal, SignalKind, signal},
-    sync::Semaphore,
-    task::JoinHandle,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{info, warn};
 
-use self::connection::Service;
+use self::{connection::Service, lobby::Lobby};
 use crate::{
     settings::{Limits, Settings},
-    telemetry::Metrics,
+    telemetry::{Metrics, Throttle},
 };
 
 const BACKLOG: u32 = 4096;
-/// Connections past the limit that are held just long enough to answer a probe or say 503.
-const MAX_OVER_LIMIT: usize = 256;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-const ACCEPT_QUIET_PERIOD: Duration = Duration::from_secs(15);
 /// With the defaults, enough for the slowest body and its store call.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -92,33 +88,16 @@ impl Server {
 }
 
 async fn accept(listener: TcpListener, service: &Arc<Service>, connections: &TaskTracker, limits: Limits) {
-    // Some descriptors stay free for the store and for the connections past the limit.
-    let descriptors = rlimit::increase_nofile_limit(u64::MAX).map_or(usize::MAX, |limit| limit as usize);
-    let allowed = (limits.connections as usize).min(descriptors / 4 * 3);
-    if allowed < limits.connections as usize {
-        warn!(allowed, "the open-file limit allows fewer connections than limits.connections; raise `ulimit -n`");
-    }
-    let places = Arc::new(Semaphore::new(allowed));
-    let mut over_limit: VecDeque<JoinHandle<()>> = VecDeque::new();
-    let mut warned_at: Option<Instant> = None;
-    loop {
+    let lobby = Lobby::new(limits.connections);
+    let failures = Throttle::default();
+    for number in 0.. {
         match listener.accept().await {
             Ok((stream, _)) => {
-                let place = places.clone().try_acquire_owned().ok();
-                let has_place = place.is_some();
-                let task = connections.spawn(service.clone().serve(stream, place));
-                if !has_place {
-                    // The oldest gives way, so that silent connections cannot keep a probe out.
-                    over_limit.retain(|task| !task.is_finished());
-                    over_limit.push_back(task);
-                    if over_limit.len() > MAX_OVER_LIMIT.min(descriptors / 8) {
-                        over_limit.pop_front().inspect(JoinHandle::abort);
-                    }
-                }
+                let ticket = lobby.enter(number).await;
+                connections.spawn(service.clone().serve(stream, ticket));
             }
             Err(error) => {
-                if warned_at.is_none_or(|at| at.elapsed() > ACCEPT_QUIET_PERIOD) {
-                    warned_at = Some(Instant::now());
+                if failures.is_due() {
                     warn!(%error, "cannot accept connections for now");
                 }
                 sleep(ACCEPT_PAUSE).await;

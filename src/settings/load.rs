@@ -4,24 +4,29 @@ use std::{env, path::Path};
 
 use config::{Config, ConfigError, Environment, File, FileFormat::Toml};
 
-use super::{Settings, spelling};
+use super::{Settings, environment};
 
 const DEFAULTS: &str = include_str!("../../config/default.toml");
 const CONTAINER_DEFAULTS: &str = include_str!("../../config/container.toml");
 
 pub fn load(file: Option<&Path>) -> Result<Settings, String> {
-    let mut layers = Config::builder().add_source(File::from_str(DEFAULTS, Toml));
-    let defaults = layers.build_cloned().map_err(explain)?;
-    spelling::reject_near_misses(&defaults.cache, env::vars_os().map(|(name, _)| name))?;
-
+    let mut defaults = Config::builder().add_source(File::from_str(DEFAULTS, Toml));
     if env::var_os("IDEMTOKEN_CONTAINER").is_some() {
-        layers = layers.add_source(File::from_str(CONTAINER_DEFAULTS, Toml));
+        defaults = defaults.add_source(File::from_str(CONTAINER_DEFAULTS, Toml));
     }
-    if let Some(file) = file {
-        layers = layers.add_source(File::from(file).format(Toml));
+    let defaults = defaults.build().map_err(explain)?;
+    let file = Config::builder().add_source(Vec::from_iter(file.map(|path| File::from(path).format(Toml))));
+    let file = file.build().map_err(explain)?;
+    let variables = environment::read(&defaults, &file)?;
+    let environment = Environment::with_prefix("IDEMTOKEN").separator("__").source(Some(variables.values));
+
+    let layers = Config::builder().add_source(defaults).add_source(file).add_source(environment);
+    let settings: Settings = layers.build().and_then(Config::try_deserialize).map_err(explain)?;
+    if let Some(name) =
+        variables.blank_key.filter(|_| settings.auth.clients.is_empty() && !settings.auth.allow_anonymous)
+    {
+        return Err(format!("{name} is blank, and no other API key is set; give it a value, or remove it"));
     }
-    let layers = layers.add_source(Environment::with_prefix("IDEMTOKEN").separator("__"));
-    let settings = layers.build().and_then(Config::try_deserialize).map_err(explain)?;
     check_together(&settings)?;
     Ok(settings)
 }

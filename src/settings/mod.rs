@@ -1,6 +1,8 @@
 //! The shape of the settings. Their meanings and defaults are in config/default.toml.
 
+mod environment;
 mod load;
+mod secret;
 mod spelling;
 mod values;
 
@@ -10,6 +12,7 @@ use secrecy::SecretString;
 use serde::Deserialize;
 
 pub use load::load;
+pub use secret::{password, read_secret};
 use values::{address, duration, level, period, positive};
 
 #[derive(Deserialize)]
@@ -45,9 +48,13 @@ pub struct Store {
     pub assume_durable: bool,
     pub bind_tokens: BindTokens,
     pub key_prefix: String,
+    pub password_file: String,
     pub ca_file: String,
+    pub client_cert_file: String,
+    pub client_key_file: String,
     pub sentinel_username: String,
     pub sentinel_password: SecretString,
+    pub sentinel_password_file: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]

@@ -1,48 +1,67 @@
 //! Catches environment variables that were meant as settings but would be ignored.
 
-use std::ffi::OsString;
-
-use config::{Value, ValueKind};
+use config::{Config, Value, ValueKind};
 
 /// Settings under a name that the operator chooses, which the defaults therefore do not list.
-const NAMED: [(&str, &[&str]); 2] =
-    [("AUTH__CLIENTS", &["KEY_FILE", "KEY", "TENANT", "ROLE"]), ("RECORDS__SCOPES", &["RETENTION"])];
+pub struct Named {
+    pub section: &'static str,
+    keys: &'static [&'static str],
+    pub advice_on_twins: &'static str,
+}
 
-/// Leaves alone what merely shares the prefix, such as the `IDEMTOKEN_PORT` that Kubernetes injects.
-pub fn reject_near_misses(defaults: &Value, names: impl Iterator<Item = OsString>) -> Result<(), String> {
-    let known = variables("IDEMTOKEN".into(), defaults);
-    for name in names {
-        let name = name.to_string_lossy();
-        let upper = name.to_uppercase();
-        let words = words(&upper);
-        let meant = known.iter().find(|right| self::words(right) == words).cloned();
-        match meant.or_else(|| named_variable(&words)) {
-            Some(right) if right != upper => {
-                return Err(format!("{name} is not a setting; spell it {right}"));
+pub const NAMED: [Named; 2] = [
+    Named {
+        section: "AUTH__CLIENTS",
+        keys: &["KEY_FILE", "KEY", "TENANT", "ROLE"],
+        advice_on_twins: "give the client that lower-case name in the file. If the variable's key has been in use, \
+                          its records are in the tenant `default`, unless a variable set another",
+    },
+    Named { section: "RECORDS__SCOPES", keys: &["RETENTION"], advice_on_twins: "set it in the file instead" },
+];
+
+/// The variable of every setting that has a default.
+pub struct Known(Vec<String>);
+
+impl From<&Config> for Known {
+    fn from(defaults: &Config) -> Self {
+        Self(variables("IDEMTOKEN".into(), &defaults.cache))
+    }
+}
+
+impl Known {
+    /// Leaves alone what merely shares the prefix, such as `IDEMTOKEN_URL` for a client.
+    pub fn reject_near_miss(&self, typed: &str) -> Result<(), String> {
+        let name = typed.to_uppercase();
+        let has_short_prefix = name.starts_with("IDEMTOKEN_") && !name.starts_with("IDEMTOKEN__");
+        match self.with_the_words_of(&name) {
+            Some(right) if right != name => Err(format!("{typed} is not a setting; spell it {right}")),
+            None if has_short_prefix && name.contains("__") => {
+                Err(format!("{typed} is not a setting; the form is IDEMTOKEN__SECTION__KEY"))
             }
-            None if upper.starts_with("IDEMTOKEN_") && upper.find("__") > Some("IDEMTOKEN".len()) => {
-                return Err(format!("{name} is not a setting; the form is IDEMTOKEN__SECTION__KEY"));
-            }
-            _ => {}
+            _ => Ok(()),
         }
     }
-    Ok(())
+
+    fn with_the_words_of(&self, name: &str) -> Option<String> {
+        let typed = words(name);
+        let with_default = self.0.iter().find(|right| words(right) == typed).cloned();
+        with_default.or_else(|| NAMED.iter().find_map(|named| named.variable(&typed)))
+    }
+}
+
+impl Named {
+    fn variable(&self, typed_words: &str) -> Option<String> {
+        let name_and_key = typed_words.strip_prefix(&format!("IDEMTOKEN_{}_", words(self.section)))?;
+        self.keys.iter().find_map(|key| {
+            let name = name_and_key.strip_suffix(key)?.strip_suffix('_')?;
+            Some(format!("IDEMTOKEN__{}__{name}__{key}", self.section))
+        })
+    }
 }
 
 fn variables(path: String, value: &Value) -> Vec<String> {
     let ValueKind::Table(table) = &value.kind else { return vec![path] };
-    let children = table.iter();
-    children.flat_map(|(key, child)| variables(format!("{path}__{}", key.to_uppercase()), child)).collect()
-}
-
-fn named_variable(words: &str) -> Option<String> {
-    NAMED.iter().find_map(|(section, keys)| {
-        let rest = words.strip_prefix(&format!("IDEMTOKEN_{}_", self::words(section)))?;
-        keys.iter().find_map(|key| {
-            let name = rest.strip_suffix(key)?.strip_suffix('_')?;
-            Some(format!("IDEMTOKEN__{section}__{name}__{key}"))
-        })
-    })
+    table.iter().flat_map(|(key, child)| variables(format!("{path}__{}", key.to_uppercase()), child)).collect()
 }
 
 /// The name with every run of underscores and dots as one underscore.

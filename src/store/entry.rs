@@ -7,6 +7,7 @@ use super::{Millis, Revision, StoreError};
 const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 21;
 
+#[derive(Clone, PartialEq)]
 pub struct Entry {
     pub revision: Revision,
     pub written_at: Millis,

@@ -6,11 +6,12 @@ mod op;
 mod queue;
 mod redis;
 mod sqlite;
+mod tls;
 mod warnings;
 
 use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::future::try_join_all;
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout};
 
@@ -67,20 +68,39 @@ impl Store {
         }
     }
 
-    /// Succeeds if every part of the store takes a write.
-    pub async fn probe(&self) -> Result<(), StoreError> {
-        let everywhere = async {
-            let addresses = match &self.backend {
-                Backend::Redis(redis) => redis.address_on_each_primary()?,
-                Backend::Sqlite(_) => vec![Address { owner: [0; 16], token: None }],
-            };
-            let probes = addresses.into_iter().map(|address| Arc::new(Op::new(address, Action::Probe)));
-            try_join_all(probes.map(async |probe| self.send(&probe).await)).await.map(drop)
+    /// Succeeds if every shard takes a write. Of several errors, it gives one that needs an operator.
+    pub async fn probe_all(&self) -> Result<(), StoreError> {
+        let probes = self.probes();
+        let shards = probes.len();
+        let errors: Vec<_> = join_all(probes).await.into_iter().filter_map(Result::err).collect();
+        self.health.record_shards_down(errors.len());
+        let worst = errors.iter().max_by_key(|error| matches!(error, StoreError::Refused(_)));
+        match worst {
+            Some(StoreError::Unavailable(why)) if shards > 1 => {
+                Err(StoreError::Unavailable(format!("{} of {shards} shards take no writes: {why}", errors.len())))
+            }
+            worst => worst.cloned().map_or(Ok(()), Err),
+        }
+    }
+
+    /// Whether any shard takes a write. Taking every instance out of service for one shard would stop the rest.
+    pub async fn is_ready(&self) -> bool {
+        FuturesUnordered::from_iter(self.probes()).any(async |probed| probed.is_ok()).await
+    }
+
+    fn probes(&self) -> Vec<impl Future<Output = Result<(), StoreError>>> {
+        let addresses = match &self.backend {
+            Backend::Redis(redis) => redis.address_on_each_primary(),
+            Backend::Sqlite(_) => vec![Address::default()],
         };
-        match self.watched(everywhere).await {
+        addresses.into_iter().map(|address| self.probe(address)).collect()
+    }
+
+    async fn probe(&self, address: Address) -> Result<(), StoreError> {
+        match self.run(Op::new(address, Action::Probe)).await {
             // Taking a busy instance out of service would only overload the others.
             Err(StoreError::Overloaded) if self.health.is_up() => Ok(()),
-            probed => probed,
+            probed => probed.map(drop),
         }
     }
 
@@ -107,8 +127,17 @@ impl Store {
     }
 
     async fn within_deadline<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
-        let too_late = |_| StoreError::Unavailable(format!("the store gave no answer within {:?}", self.timeout));
-        timeout(self.timeout, call).await.map_err(too_late)?
+        timeout(self.timeout, call).await.map_err(|_| self.silence())?
+    }
+
+    fn silence(&self) -> StoreError {
+        let mut why = format!("the store gave no answer within {:?}", self.timeout);
+        if let Backend::Redis(redis) = &self.backend
+            && let Some(hint) = redis.hint_on_silence()
+        {
+            why = format!("{why}; {hint}");
+        }
+        StoreError::Unavailable(why)
     }
 }
 

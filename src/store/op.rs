@@ -1,10 +1,12 @@
 //! The store interface: what can be asked, and what comes back. Bodies are opaque here.
 
+use super::Entry;
+
 /// Milliseconds: a length of time, or a time on the store's clock counted from 1970.
 pub type Millis = u64;
 
 /// Where a record lives. The tokens of one `owner` count against one cap.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Address {
     pub owner: [u8; 16],
     pub token: Option<[u8; 16]>,
@@ -41,6 +43,12 @@ pub enum Action {
         edit: Edit,
         revision: Revision,
         keep: Millis,
+    },
+    /// Writes a record exactly as given, over that revision or, with none, where there is no record.
+    Restore {
+        over: Option<Revision>,
+        entry: Entry,
+        expires_at: Millis,
     },
     /// A write that leaves nothing behind.
     Probe,
@@ -81,11 +89,16 @@ impl Op {
         Self { address, history: None, action }
     }
 
-    pub fn size(&self) -> usize {
+    /// What the op costs a batch, in bytes written or their equal in work.
+    pub fn weight(&self) -> usize {
+        /// An issue looks at each of its owner's live tokens.
+        const PER_LIVE_TOKEN: usize = 512;
         match &self.action {
+            Action::Issue { max_live, .. } => *max_live as usize * PER_LIVE_TOKEN,
             Action::Write(write) => write.body.len(),
             Action::Edit { edit, .. } => edit.suffix.len(),
-            _ => 0,
+            Action::Restore { entry, .. } => entry.body.len(),
+            Action::Read | Action::Peek | Action::Probe => 0,
         }
     }
 }
@@ -111,6 +124,11 @@ pub enum Outcome {
     Applied {
         pushed_out: u64,
     },
+    /// An edit was applied. This is the record as it was, with the expiry that it had.
+    Edited {
+        before: Entry,
+        expires_at: Millis,
+    },
     /// What a read found, or what stood in the way of a write.
     Found(Snapshot),
 }
@@ -118,7 +136,16 @@ pub enum Outcome {
 pub enum Snapshot {
     Nothing,
     LiveToken { expires_at: Millis },
-    Record { entry: super::Entry, expires_at: Millis },
+    Record { entry: Entry, expires_at: Millis },
+}
+
+impl Snapshot {
+    pub fn revision(&self) -> Option<Revision> {
+        match self {
+            Self::Record { entry, .. } => Some(entry.revision),
+            Self::Nothing | Self::LiveToken { .. } => None,
+        }
+    }
 }
 
 /// After any of these, a write may or may not have happened.
@@ -134,4 +161,8 @@ pub enum StoreError {
     Unreadable,
     #[error("too many calls are queued for the store")]
     Overloaded,
+    #[error("the store is full, and takes no new tokens or records")]
+    Full,
+    #[error("the store's worker panicked")]
+    Panicked,
 }

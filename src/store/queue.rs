@@ -1,7 +1,11 @@
 //! Group commit: calls queue up, and a worker takes whatever is waiting, with no timer.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
+use flume::TrySendError;
 use tokio::sync::oneshot;
 
 use super::{Op, StoreError};
@@ -9,6 +13,8 @@ use super::{Op, StoreError};
 const MAX_BATCH_JOBS: usize = 256;
 /// Bounds a batch's writes, and the records that it reads before it answers, when results are large.
 pub const MAX_BATCH_BYTES: usize = 4 << 20;
+/// Keeps a worker that panics at once from spinning.
+pub const PAUSE_AFTER_PANIC: Duration = Duration::from_millis(100);
 
 /// `Note` is whatever a store sends along with an op. `Answer` is what its worker sends back.
 pub struct Queue<Note, Answer>(flume::Sender<Waiting<Note, Answer>>);
@@ -36,8 +42,14 @@ impl<Note, Answer> Queue<Note, Answer> {
 
     pub async fn submit(&self, op: &Arc<Op>, note: Note) -> Result<Answer, StoreError> {
         let (caller, answer) = oneshot::channel();
-        self.0.try_send(Waiting { op: Arc::downgrade(op), note, caller }).map_err(|_| StoreError::Overloaded)?;
-        answer.await.map_err(|_| StoreError::Unavailable("the store's worker dropped a batch".into()))
+        self.0.try_send(Waiting { op: Arc::downgrade(op), note, caller }).map_err(|error| match error {
+            TrySendError::Full(_) => StoreError::Overloaded,
+            TrySendError::Disconnected(_) => {
+                StoreError::Unavailable("the store's worker has died; restart the service".into())
+            }
+        })?;
+        // A worker answers every job that it takes, unless it panics.
+        answer.await.map_err(|_| StoreError::Panicked)
     }
 }
 
@@ -46,7 +58,7 @@ pub fn batch<Note, Answer>(first: Waiting<Note, Answer>, inbox: &Inbox<Note, Ans
     let mut bytes = 0;
     for Waiting { op, note, caller } in [first].into_iter().chain(inbox.try_iter()) {
         let Some(op) = op.upgrade() else { continue };
-        bytes += op.size();
+        bytes += op.weight();
         jobs.push(Job { op, note, caller });
         if jobs.len() == MAX_BATCH_JOBS || bytes >= MAX_BATCH_BYTES {
             break;
@@ -59,5 +71,22 @@ pub fn batch<Note, Answer>(first: Waiting<Note, Answer>, inbox: &Inbox<Note, Ans
 pub fn answer<Note, Answer>(jobs: &mut Vec<Job<Note, Answer>>, answers: Vec<Answer>) {
     for (job, answer) in jobs.drain(..answers.len()).zip(answers) {
         job.caller.send(answer).ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Action, Address};
+
+    #[tokio::test]
+    async fn a_panic_and_a_dead_worker_are_each_called_by_their_name() {
+        let op = Arc::new(Op::new(Address { owner: [0; 16], token: None }, Action::Read));
+        let (queue, inbox) = Queue::<(), ()>::new(1);
+        let worker =
+            std::thread::spawn(move || panic!("with {} job in hand", batch(inbox.recv().unwrap(), &inbox).len()));
+        assert!(matches!(queue.submit(&op, ()).await, Err(StoreError::Panicked)));
+        worker.join().unwrap_err();
+        assert!(matches!(queue.submit(&op, ()).await, Err(StoreError::Unavailable(_))));
     }
 }

@@ -17,6 +17,8 @@ pub struct Metrics {
     pub store_seconds: Histogram,
     pub store_up: Gauge,
     store_risks: Family<Labels<1>, Gauge>,
+    pub store_shards_down: Gauge,
+    pub log_lines_dropped: Counter,
     pub store_losses: Counter,
     pub takeovers: Counter,
     pub tokens_bound: Gauge,
@@ -39,6 +41,8 @@ impl Metrics {
             store_seconds: add(all, "store_duration_seconds", "Time of a store call, queue included", latency()),
             store_up: add(all, "store_up", "1 if the last store call worked", Gauge::default()),
             store_risks: add(all, "store_risk", "Store nodes with this risk", Family::default()),
+            store_shards_down: add(all, "store_shards_down", "Shards that took no write just now", Gauge::default()),
+            log_lines_dropped: add(all, "log_lines_dropped", "Log lines that nobody read in time", Counter::default()),
             store_losses: add(all, "store_losses", "Times that the store lost confirmed records", Counter::default()),
             tokens_bound: add(all, "tokens_bound", "Redis primaries whose new tokens are bound", Gauge::default()),
             tokens_voided: add(all, "tokens_voided", "Calls refused because the token was void", Counter::default()),
@@ -62,6 +66,7 @@ impl Metrics {
     pub fn render(&self) -> String {
         let mut page = String::new();
         text::encode(&mut page, &self.registry).expect("a String takes any write");
+        page.shrink_to_fit();
         page
     }
 }

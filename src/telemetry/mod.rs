@@ -1,20 +1,24 @@
 //! Logs and metrics. Neither ever holds a secret, a token, a key, a subject or a result.
 
+mod log_queue;
 mod loss;
 mod metrics;
+mod throttle;
 
-use std::{io, panic};
+use std::{panic, sync::Arc};
 
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
+pub use log_queue::LogQueue;
 pub use loss::Loss;
 pub use metrics::{Counted, Metrics};
+pub use throttle::Throttle;
 
 use crate::settings::{Log, LogFormat};
 
-pub fn start_logging(log: &Log) {
-    // A closed or full log pipe must not take requests down with it.
-    let lines = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+pub fn start_logging(log: &Log, metrics: &Metrics) -> LogQueue {
+    let queue = LogQueue::start(metrics.log_lines_dropped.clone());
+    let lines = fmt::layer().with_writer(Arc::new(queue.clone())).with_target(false).log_internal_errors(false);
     let lines = match log.format {
         LogFormat::Text => lines.with_ansi(false).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
@@ -27,4 +31,5 @@ pub fn start_logging(log: &Log) {
     panic::set_hook(Box::new(|panic| {
         tracing::error!(place = panic.location().map(ToString::to_string), "panic");
     }));
+    queue
 }

@@ -13,7 +13,7 @@ async fn each_risk_is_a_warning_with_its_fix_and_a_refusal_if_durability_is_requ
     ] {
         let redis = Redis::start(&config);
         let service = Setup::on(&redis.url()).start();
-        assert_has(&service.process.log(), fix);
+        service.process.logs(fix);
         assert_eq!(service.metric(&format!("store_risk{{risk=\"{risk}\"}}")).await, 1.0);
         let (passed, findings) = Setup::on(&redis.url()).arg("check").finish();
         assert!(passed && findings.contains(fix), "{findings}");
@@ -40,7 +40,7 @@ async fn a_redis_that_turns_unsafe_gets_503_until_it_is_mended() {
 #[test]
 fn what_cannot_be_seen_is_only_a_warning() {
     let redis = Redis::start(&format!("{DURABLE}\nrename-command CONFIG \"\""));
-    assert_has(&strict(&redis.url()).start().process.log(), "does not show all its settings");
+    strict(&redis.url()).start().process.logs("does not show all its settings");
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn replicas_that_are_not_waited_for_are_a_warning() {
     let primary = Redis::start(DURABLE);
     let replica = primary.replica(DURABLE);
     wait_until("both settle", || primary.is_settled(1) && replica.is_settled(0));
-    assert_has(&strict(&primary.url()).start().process.log(), "store.min_replicas");
+    strict(&primary.url()).start().process.logs("store.min_replicas");
     let (passed, findings) = strict(&primary.url()).set("store.min_replicas", 1).arg("check").finish();
     assert!(passed && !findings.contains("warning"), "{findings}");
     let too_many = Setup::new().set("store.url", primary.url()).set("store.min_replicas", 2);
@@ -154,7 +154,7 @@ async fn the_advice_on_persistence_keeps_the_records() {
     let service = Setup::on(&redis.url()).start();
     service.key("k").grant("a").await.is(200, "granted");
     for step in ["CONFIG SET appendonly yes", "CONFIG SET appendfsync always"] {
-        assert_has(&service.process.log(), step);
+        service.process.logs(step);
         redis.run(step);
     }
     wait_until("the log is written", || redis.is_settled(0));

@@ -125,7 +125,10 @@ on_both_stores! {
         let token = Operation { api: service.api.clone(), identity: json!({"scope": "pay", "subject": 42, "token": TOKEN}) };
         put_live_token(&store, TOKEN_OWNER);
         let newer = bytes(&format!("02{} 000000000000 00 0161 01 00 00 00 00 00", &HEADER[2..]));
-        for unreadable in [newer, bytes(&format!("{HEADER} 000000000000 09")), vec![1], vec![]] {
+        // The last three start as a grant to `a` does, and are damaged after that.
+        let damaged = ["09", "00 0161", "00 0161 01 07 00 00 00 00", "00 0161 01 00 00 00 00 00 31"];
+        let damaged = damaged.map(|body| bytes(&format!("{HEADER} 000000000000 {body}")));
+        for unreadable in [newer, vec![1], vec![]].into_iter().chain(damaged) {
             for (operation, owner, token) in [(&service.key("order-1"), KEY_OWNER, ""), (&token, TOKEN_OWNER, TOKEN)] {
                 put(&store, owner, token, &unreadable);
                 for reply in [operation.grant("a").await, operation.complete("a", json!(1)).await, operation.release("a").await, operation.cancel().await, operation.status().await] {
@@ -166,5 +169,5 @@ async fn a_panic_costs_one_request() {
         Reply::of(request.header("x-request-id", "unlucky")).await.is(500, "internal");
         service.token(json!({})).await.grant("a").await.is(200, "granted");
     }
-    assert_has(&service.process.log(), "request_id=\"unlucky\"");
+    service.process.logs("request_id=\"unlucky\"");
 }

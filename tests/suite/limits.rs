@@ -74,23 +74,65 @@ fn a_reply_says_that_the_connection_ends_exactly_when_the_body_was_left_unread()
 #[tokio::test]
 async fn past_the_connection_limit_calls_get_503_and_probes_still_answer() {
     let service = Setup::new().set("limits.connections", 8).start();
-    let silent: Vec<_> = (0..400).map(|_| Raw::open(service.port)).collect();
+    let mut seated: Vec<_> = (0..8).map(|_| Raw::open(service.port).post("/tokens", "{}")).collect();
+    for connection in &mut seated {
+        connection.reply().is(201, "");
+    }
     service.post("/tokens", "{}").await.is(503, "overloaded");
     service.get("/healthz").await.is(200, "alive");
     service.get("/readyz").await.is(200, "ready");
-    drop(silent);
+    service.process.logs("limits.connections is reached");
+    drop(seated);
     eventually("it serves again", async || service.post("/tokens", "{}").await.status == 201).await;
 }
 
 #[tokio::test]
-async fn past_the_waiter_limit_a_wait_gets_503() {
-    let service = Setup::new().set("limits.waiters", 1).start();
+async fn under_a_256_mib_cap_connections_with_no_key_give_way_to_callers() {
+    const KEY: &str = "a-key-of-sixteen-characters";
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let setup =
+        Setup::new().set("auth.clients.a.key", KEY).set("server.threads", 1).set("limits.header_timeout", "80s");
+    let service = setup.after_shell("ulimit -d 262144").start();
+    let call = format!("POST /tokens HTTP/1.1\r\nhost: test\r\nauthorization: Bearer {KEY}\r\n\r\n");
+    let mut early = Raw::open(service.port).send(&call);
+    early.reply().is(201, "");
+
+    let unread_pages = "GET /openapi.yaml HTTP/1.1\r\nhost: test\r\n\r\n".repeat(3);
+    for opening in [String::new(), unread_pages, format!("POST /tokens HTTP/1.1\r\nx: {}", "x".repeat(15_000))] {
+        let _keyless: Vec<_> = (0..4400).map(|_| Raw::open(service.port).send(&opening)).collect();
+        Raw::open(service.port).send(&call).reply().is(201, "");
+        early = early.send(&call);
+        early.reply().is(201, "");
+    }
+    service.process.logs("closing the oldest");
+}
+
+#[tokio::test]
+async fn past_the_waiter_limit_a_duplicate_gets_its_409_without_waiting() {
+    let service = Setup::new().set("limits.waiters", 1).set("fields.wait_ms.max", 600_000).start();
     let operation = service.key("k");
     operation.grant("a").await.is(200, "granted");
-    let _waiter = tokio::spawn(Reply::try_of(operation.request("grant", json!({"wait_ms": 30_000}))));
+    let _waiter = tokio::spawn(Reply::try_of(operation.request("grant", json!({"wait_ms": 600_000}))));
     until_waiting(&service, 1).await;
-    operation.call("grant", json!({"wait_ms": 30_000})).await.is(503, "overloaded");
-    operation.grant("b").await.is(409, "already_granted");
+    operation.call("grant", json!({"wait_ms": 600_000})).await.is(409, "already_granted");
+}
+
+#[tokio::test]
+async fn stalled_readers_of_a_large_result_hold_up_no_complete_and_no_modest_replay() {
+    let service = Setup::new().start();
+    for key in 0..3 {
+        service.key(key).grant("a").await.is(200, "granted");
+    }
+    service.post("/keys/complete", large_completion(0)).await.is(200, "completed");
+    let status = r#"{"scope":"pay","subject":42,"key":0}"#;
+    // More than the kernel's buffers take.
+    let requests = (Raw::head("/keys/status", status.len()) + status).repeat(12);
+    let _stalled: Vec<_> = (0..40).map(|_| Raw::open(service.port).send(&requests)).collect();
+    eventually("they fill their part", async || service.key(0).status().await.status == 503).await;
+
+    service.key(1).complete("a", json!("x".repeat(20_000))).await.is(200, "completed");
+    service.key(1).grant("b").await.is(409, "already_completed");
+    service.post("/keys/complete", large_completion(2)).await.is(200, "completed");
 }
 
 #[tokio::test]
@@ -111,7 +153,7 @@ async fn past_the_queue_limit_a_call_gets_503() {
 #[tokio::test]
 async fn running_out_of_descriptors_neither_stops_nor_spins_it() {
     let service = Setup::new().after_shell("ulimit -n 32").start();
-    let silent: Vec<_> = (0..100).map(|_| Raw::open(service.port)).collect();
+    let silent: Vec<_> = (0..100).map(|_| Raw::open(service.port).post("/tokens", "{}")).collect();
     wait_until("descriptors run out", || service.process.log().contains("cannot accept connections"));
     let is_running =
         || std::fs::read_to_string(format!("/proc/{}/stat", service.process.id())).unwrap().contains(") R ");

@@ -7,7 +7,7 @@ use crate::harness::*;
 /// Returns the start and the end of the window in the log line.
 async fn told(service: &Service) -> (Value, i64) {
     eventually("the loss is counted", async || service.metric("store_losses_total").await > 0.0).await;
-    let log = service.process.log();
+    let log = service.process.logs("has lost");
     let line: Value = serde_json::from_str(log.lines().find(|line| line.contains("has lost")).unwrap()).unwrap();
     assert_eq!(line["level"], "ERROR");
     (line["from"].clone(), millis(&line["until"]))
@@ -103,6 +103,6 @@ async fn a_sqlite_file_that_is_deleted_or_replaced_means_503() {
         harm(&service.setup).unwrap();
         service.key("after").grant("a").await.is(503, "store_unavailable");
         service.get("/readyz").await.is(503, "store_unavailable");
-        assert_has(&service.process.log(), "deleted or replaced");
+        service.process.logs("deleted or replaced");
     }
 }

@@ -36,8 +36,8 @@ async fn from_a_redis_that_is_absent_at_the_start() {
     }
     let _redis = Redis::start_on(port, DURABLE);
     service.key(0).grant("a").await.is(200, "granted");
-    let log = service.process.log();
-    assert!(log.lines().count() <= 5 && log.contains("works again"), "{log}");
+    let log = service.process.logs("works again");
+    assert!(log.lines().count() <= 5, "{log}");
 }
 
 #[tokio::test]
@@ -57,13 +57,6 @@ async fn from_a_demotion() {
 }
 
 #[tokio::test]
-async fn from_full_memory() {
-    let log =
-        recovers_from(|redis| redis.run("CONFIG SET maxmemory 1"), |redis| redis.run("CONFIG SET maxmemory 0")).await;
-    assert_has(&log, "is full");
-}
-
-#[tokio::test]
 async fn from_loading() {
     let slow_load = "key-load-delay 20000\nloading-process-events-interval-bytes 1024\nrdbcompression no";
     let mut redis = Redis::start(slow_load);
@@ -75,7 +68,7 @@ async fn from_loading() {
     redis.run("SAVE");
     redis.restart();
     is_out(&service).await;
-    assert_has(&service.process.log(), "is loading");
+    service.process.logs("is loading");
     redis.run("CONFIG SET key-load-delay 0");
     service.until_ready().await;
     service.key("k").grant("b").await.is(409, "already_granted");

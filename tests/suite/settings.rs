@@ -8,7 +8,7 @@ async fn with_no_settings_it_serves_from_a_file_in_its_folder() {
     service.token(json!({})).await.grant("a").await.is(200, "granted");
     assert!(service.setup.path("idemtoken.db").exists());
     for part in [&format!("127.0.0.1:{}", service.port), "idemtoken.db", "SQLite is for one instance"] {
-        assert_has(&service.process.log(), part);
+        service.process.logs(part);
     }
     assert!(service.setup.clone().arg("healthcheck").finish().0);
     assert_has(&Setup::new().arg("healthcheck").refusal(), "does not answer");
@@ -27,15 +27,6 @@ async fn the_environment_overrides_a_file_as_windows_saves_it() {
     service.post("/tokens", json!({"ttl_seconds": 20})).await.is(201, "");
     service.post("/tokens", json!({"ttl_seconds": 21})).await.is(400, "invalid_request");
     service.post("/tokens", json!({"scope": "123456789"})).await.is(400, "invalid_request");
-}
-
-#[tokio::test]
-async fn what_kubernetes_injects_is_ignored() {
-    let mut setup = Setup::new().env("IDEMTOKEN_SERVICE_HOST", "10.0.0.1");
-    for name in ["IDEMTOKEN_PORT", "IDEMTOKEN_PORT_8080_TCP", "IDEMTOKEN_STORE_PORT", "IDEMTOKEN_REDIS_PORT_6379_TCP"] {
-        setup = setup.env(name, "tcp://10.0.0.1:8080");
-    }
-    setup.start().get("/readyz").await.is(200, "ready");
 }
 
 #[test]
@@ -96,7 +87,7 @@ fn a_bad_setting_stops_the_start_in_one_sentence_that_shows_no_secret() {
         (url("postgres://user:PASS@127.0.0.1"), "must start with"),
         (url("redis://user:PASS"), "bad host or port"),
         (url("redis://PASS@127.0.0.1:1"), "no password"),
-        (url("redis://127.0.0.1:1/0?password=PASS"), "database number"),
+        (url("redis://127.0.0.1:1/0?password=PASS"), "has a query"),
         (url("redis+sentinel://:PASS@127.0.0.1:1"), "master's name"),
         (url("redis+cluster://:PASS@127.0.0.1:1/2"), "only database 0"),
         (url("redis://127.0.0.1:1").set("store.key_prefix", "{a}"), "store.key_prefix"),

@@ -85,3 +85,41 @@ async fn a_damaged_newer_or_foreign_file_is_refused_and_left_untouched() {
         assert!(fs::read(store.file()).unwrap() == content, "{cause}");
     }
 }
+
+/// Runs the block of docs/operations.md that has this word.
+fn follow_the_manual(word: &str, service: &Service) {
+    let manual = fs::read_to_string("docs/operations.md").unwrap();
+    let mut blocks = manual.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let script = blocks.find(|block| block.contains(word)).unwrap();
+    let run =
+        std::process::Command::new("sh").args(["-ec", script]).current_dir(service.setup.path("")).output().unwrap();
+    assert!(run.status.success(), "{run:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_documented_backup_ends_under_traffic_and_restores_over_a_crash() {
+    let mut service = Setup::new().start();
+    let used_later = service.token(json!({})).await;
+    for key in 0..20 {
+        service.key(key).grant("a").await.is(200, "granted");
+        service.key(key).complete("a", json!("x".repeat(500_000))).await.is(200, "completed");
+    }
+    let api = service.api.clone();
+    let traffic = tokio::spawn(async move {
+        for key in 100..100_000 {
+            api.key(key).grant("a").await.is(200, "granted");
+        }
+    });
+    tokio::task::block_in_place(|| follow_the_manual("VACUUM INTO", &service));
+    used_later.grant("a").await.is(200, "granted");
+    traffic.abort();
+    assert!(traffic.await.unwrap_err().is_cancelled());
+
+    service.process.kill();
+    follow_the_manual("live_tokens", &service);
+    service.restart();
+    for key in 0..20 {
+        service.key(key).grant("b").await.is(409, "already_completed");
+    }
+    used_later.via(&service).grant("b").await.is(410, "token_invalid");
+}

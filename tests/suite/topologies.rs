@@ -1,55 +1,12 @@
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-
 use crate::harness::*;
 
-async fn serves(service: &Service) {
+pub async fn serves(service: &Service) {
     service.until_ready().await;
     for operation in service.token_and_key().await {
         operation.grant("a").await.is(200, "granted");
         operation.complete("a", json!(1)).await.is(200, "completed");
         operation.grant("b").await.is(409, "already_completed");
     }
-}
-
-/// Writes a private CA and a server certificate, and returns the Redis settings that use them on `port`.
-fn tls(files: &Setup, port: u16) -> String {
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "test CA");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let certificate = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap();
-    let mut config = format!("tls-port {port}\ntls-auth-clients no\ntls-replication yes\n");
-    for (setting, pem) in [("ca-cert", authority.pem()), ("cert", certificate.pem()), ("key", key.serialize_pem())] {
-        std::fs::write(files.path(setting), pem).unwrap();
-        config += &format!("tls-{setting}-file {:?}\n", files.path(setting));
-    }
-    config
-}
-
-#[tokio::test]
-async fn tls_trusts_a_private_ca_only_when_told_to() {
-    let port = free_port();
-    let setup = Setup::on(&format!("rediss://127.0.0.1:{port}"));
-    let _redis = Redis::start(&tls(&setup, port));
-    assert_has(&setup.clone().arg("check").refusal(), "certificate");
-    serves(&setup.clone().set("store.ca_file", "ca-cert").start()).await;
-    serves(&setup.env("SSL_CERT_FILE", "ca-cert").start()).await;
-}
-
-#[tokio::test]
-async fn sentinel_and_cluster_work_over_tls() {
-    let (setup, port, sentinel_port) = (Setup::new().set("store.ca_file", "ca-cert"), free_port(), free_port());
-    let config = tls(&setup, port);
-    let primary = Redis::start(&config);
-    let _sentinel =
-        Redis::start(&format!("{config}tls-port {sentinel_port}\nsentinel monitor shop 127.0.0.1 {port} 1"));
-    serves(&setup.clone().set("store.url", format!("rediss+sentinel://127.0.0.1:{sentinel_port}/shop")).start()).await;
-
-    drop(primary);
-    let node = Redis::start(&format!("{config}tls-cluster yes\ncluster-enabled yes\ncluster-port {}", free_port()));
-    node.run("CLUSTER ADDSLOTSRANGE 0 16383");
-    serves(&setup.set("store.url", format!("rediss+cluster://127.0.0.1:{port}")).start()).await;
 }
 
 #[tokio::test]
@@ -60,7 +17,11 @@ async fn a_restricted_acl_user_keeps_to_its_database_and_prefix() {
     };
     serves(&setup("p%40ss%2Fw%3Ard").set("store.require_durable", true).start()).await;
     serves(&setup("p@ss/w:rd").start()).await;
-    assert!(redis.info("db3").starts_with("keys=4,") && redis.info("db0").is_empty());
+    let in_a_file =
+        Setup::on(&format!("valkey://shop@127.0.0.1:{}/3", redis.port)).file("secret", "\u{feff}p@ss/w:rd\r\n");
+    serves(&in_a_file.set("store.key_prefix", "shop:").set("store.password_file", "secret").start()).await;
+    assert_has(&setup("other").set("store.password_file", "secret").refusal(), "keep one of them");
+    assert!(redis.info("db3").starts_with("keys=6,") && redis.info("db0").is_empty());
 
     assert_has(&setup("wrong").refusal(), "user name or password");
     assert_has(&setup("p@ss/w:rd").set("store.key_prefix", "other:").refusal(), "store.key_prefix");
@@ -71,7 +32,8 @@ async fn sentinel_has_its_own_credentials_and_a_dead_first_address() {
     let primary = Redis::start("requirepass data-secret");
     let sentinel = Redis::start(&format!(
         "sentinel monitor shop 127.0.0.1 {} 1\nsentinel auth-pass shop data-secret\n\
-         user default off\nuser watcher on >007 +@all",
+         user default off\nuser watcher on >007 +sentinel|get-master-addr-by-name +sentinel|master\n\
+         user blind on >007 +@all -@dangerous",
         primary.port
     ));
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -80,9 +42,11 @@ async fn sentinel_has_its_own_credentials_and_a_dead_first_address() {
         Setup::on(&format!("redis+sentinel://:data-secret@{hosts}/{master}/2"))
             .set("store.sentinel_username", "watcher")
     };
-    let service = setup("shop").set("store.sentinel_password", "007").start();
+    let service = setup("shop").set("store.sentinel_password_file", "secret").file("secret", "007\n").start();
     serves(&service).await;
     assert_has(&setup("shop").set("store.sentinel_password", "7").refusal(), "store.sentinel_password");
+    let blind = setup("shop").set("store.sentinel_username", "blind").set("store.sentinel_password", "007");
+    assert_has(&blind.refusal(), "+sentinel|get-master-addr-by-name +sentinel|master");
     assert_has(&setup("shpo").set("store.sentinel_password", "007").refusal(), "master named shpo");
 
     drop(sentinel);

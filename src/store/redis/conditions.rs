@@ -1,6 +1,9 @@
 //! What was last seen of one primary and its replicas: their risks, and so whether new tokens are bound.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
 
 use super::{
     context::Context,
@@ -13,6 +16,9 @@ use crate::{
     store::{History, StoreError, Warning, warnings::Warnings},
     telemetry::Counted,
 };
+
+/// A Redis at its limit is full one moment and not the next, so the risk stands this long.
+const FULL_LINGERS: Duration = Duration::from_secs(5);
 
 pub struct Conditions {
     primary: Endpoint,
@@ -29,6 +35,7 @@ struct Seen {
     history: Option<History>,
     attached: Vec<Endpoint>,
     has_had_replicas: bool,
+    found_full_at: Option<Instant>,
     /// How many replicas Sentinel or the Cluster knows of, those that are away included.
     listed_replicas: Option<u32>,
     inspected_replicas: Vec<InspectedReplica>,
@@ -50,6 +57,10 @@ impl Conditions {
     pub fn binding(&self) -> Option<History> {
         let seen = self.seen();
         seen.binding.as_ref().and(seen.history)
+    }
+
+    pub fn was_seen(&self) -> bool {
+        self.seen().risks.is_some()
     }
 
     pub fn warnings(&self) -> Vec<Warning> {
@@ -96,6 +107,10 @@ impl Conditions {
         });
     }
 
+    pub fn saw_it_full(&self) {
+        self.update(|seen| seen.found_full_at = Some(Instant::now()));
+    }
+
     pub fn saw_replicas(&self, replicas: Vec<InspectedReplica>) {
         self.update(|seen| seen.inspected_replicas = replicas);
     }
@@ -117,6 +132,9 @@ impl Conditions {
         };
         if wants_binding && seen.history.is_none() {
             risks.push(Risk::HistoryHidden);
+        }
+        if seen.found_full_at.is_some_and(|at| at.elapsed() < FULL_LINGERS) {
+            risks.push(Risk::MemoryFull);
         }
         let binds = wants_binding && seen.history.is_some();
         seen.binding = binds.then(|| Counted::new(&self.context.metrics.tokens_bound));

@@ -1,44 +1,57 @@
-//! Makes a connection pool for any address, with the credentials and the TLS trust of the settings.
-
-use std::fs;
+//! Makes a connection pool for any address, with the credentials and the TLS files of the settings.
 
 use deadpool_redis::{
     Manager, Pool,
     redis::{
-        AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo,
-        TlsCertificates, io::tcp::TcpSettings,
+        AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo,
+        RedisConnectionInfo, TlsCertificates, io::tcp::TcpSettings,
     },
 };
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use secrecy::ExposeSecret;
 
-use super::url::{Endpoint, Url};
-use crate::settings;
+use super::{
+    failure::Failure,
+    url::{Endpoint, Url},
+};
+use crate::{
+    settings::{self, password},
+    store::{StoreError, tls},
+};
 
 #[derive(Clone)]
 pub struct Dialer(ConnectionInfo);
 
 impl Dialer {
-    pub fn new(url: &Url, ca_file: &str) -> Result<Self, String> {
+    pub fn new(url: &Url, store: &settings::Store) -> Result<Self, String> {
         let (host, port) = (String::new(), 0);
         let address = match url.tls {
             true => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
             false => ConnectionAddr::Tcp(host, port),
         };
         let mut info = address.into_connection_info().map_err(|error| error.to_string())?;
-        if !ca_file.is_empty() {
+        let files = tls::Files::read(store)?;
+        if files.are_set() {
             if !url.tls {
-                return Err("store.ca_file is set, but store.url does not use TLS; start it with rediss".into());
+                return Err("store.ca_file or a client certificate is set, but store.url does not use TLS; \
+                            start it with rediss"
+                    .into());
             }
-            info = trusting(info, ca_file).map_err(|why| format!("cannot use store.ca_file {ca_file}: {why}"))?;
+            info = with_files(info, files)?;
         }
-        let login = login(&url.username, &url.password).set_db(url.db.into());
+        let password = password(&url.password, &store.password_file, "store.password_file")?;
+        if password.is_empty() && !url.username.is_empty() {
+            return Err("store.url has a user but no password; write user:password@, or :password@ for the default \
+                        user, or set store.password_file"
+                .into());
+        }
+        let login = login(&url.username, &password).set_db(url.db.into());
         Ok(Self(info.set_redis_settings(login).set_tcp_settings(TcpSettings::default().set_nodelay(true))))
     }
 
-    pub fn for_sentinels(&self, store: &settings::Store) -> Self {
-        let login = login(&store.sentinel_username, store.sentinel_password.expose_secret());
-        Self(self.0.clone().set_redis_settings(login))
+    pub fn for_sentinels(&self, store: &settings::Store) -> Result<Self, String> {
+        let given = store.sentinel_password.expose_secret();
+        let password = password(given, &store.sentinel_password_file, "store.sentinel_password_file")?;
+        Ok(Self(self.0.clone().set_redis_settings(login(&store.sentinel_username, &password))))
     }
 
     pub fn pool(&self, endpoint: &Endpoint) -> Pool {
@@ -52,13 +65,33 @@ impl Dialer {
             Manager::new_with_config(self.0.clone().set_addr(address), untimed).expect("nothing is left to parse");
         Pool::builder(manager).max_size(1).build().expect("a pool without timeouts needs no runtime")
     }
+
+    /// A server that expects another kind of connection hangs up or stays silent, and does not say why.
+    pub fn likely_mismatch(&self) -> &'static str {
+        match self.0.addr() {
+            ConnectionAddr::TcpTls { .. } => {
+                "if this port has no TLS, use redis://; if Redis wants a client certificate, as it does by default, \
+                 set store.client_cert_file and store.client_key_file to one that it trusts"
+            }
+            _ => "if this port has TLS, use rediss://",
+        }
+    }
+
+    /// Adds a hint to a failure that came before the server said anything.
+    pub fn explain(&self, failure: Failure) -> Failure {
+        match failure {
+            Failure::HungUp(why) => {
+                Failure::Reconnect(StoreError::Unavailable(format!("{why}; {}", self.likely_mismatch())))
+            }
+            other => other,
+        }
+    }
 }
 
-fn trusting(info: ConnectionInfo, ca_file: &str) -> Result<ConnectionInfo, String> {
-    let pem = fs::read(ca_file).map_err(|error| error.to_string())?;
-    CertificateDer::from_pem_slice(&pem).map_err(|_| "it holds no PEM certificate")?;
-    let client = Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert: Some(pem) });
-    Ok(client.map_err(|error| error.to_string())?.get_connection_info().clone())
+fn with_files(info: ConnectionInfo, files: tls::Files) -> Result<ConnectionInfo, String> {
+    let client_tls = files.identity.map(|own| ClientTlsConfig { client_cert: own.certificate, client_key: own.key });
+    let client = Client::build_with_tls(info, TlsCertificates { client_tls, root_cert: files.authorities });
+    Ok(client.map_err(|why| format!("cannot use the store's TLS files: {why}"))?.get_connection_info().clone())
 }
 
 fn login(username: &str, password: &str) -> RedisConnectionInfo {

@@ -4,7 +4,7 @@
 use std::{collections::HashMap, ops::RangeInclusive, time::Duration};
 
 use deadpool_redis::{
-    Connection, Pool,
+    Connection, Pool, PoolError,
     redis::{self, RedisResult, Value, from_redis_value_ref},
 };
 use futures_util::future::join_all;
@@ -57,7 +57,9 @@ impl Discovery {
     /// Asks all sources at once, so that a dead one hides nothing, and believes the newest epoch.
     pub async fn layout(&mut self) -> Result<Layout, StoreError> {
         let views = join_all(self.sources.iter().map(|(endpoint, pool)| async {
-            timeout(PATIENCE, self.ask(endpoint, pool)).await.unwrap_or_else(|_| Err(Failure::timed_out()))
+            timeout(PATIENCE, self.ask(endpoint, pool))
+                .await
+                .unwrap_or_else(|_| Err(self.dialer.explain(Failure::HungUp("Redis gave no answer in time".into()))))
         }));
         let newest = views.await.into_iter().max_by_key(|view| match view {
             Ok(view) => Worth::View { epoch: view.epoch },
@@ -79,11 +81,13 @@ impl Discovery {
         if self.topology == Topology::Single {
             return Ok(View { shards: vec![(ALL_SLOTS, endpoint.clone())], ..View::default() });
         }
-        let mut connection = pool.get().await?;
-        match &self.topology {
-            Topology::Sentinel { master } => ask_sentinel(&mut connection, master).await,
-            _ => ask_cluster(&mut connection, endpoint).await,
-        }
+        let view = match (&self.topology, pool.get().await) {
+            (Topology::Sentinel { master }, Ok(mut sentinel)) => ask_sentinel(&mut sentinel, master).await,
+            (Topology::Sentinel { .. }, Err(PoolError::Backend(error))) => Err(Failure::of_sentinel(error)),
+            (_, Ok(mut node)) => ask_cluster(&mut node, endpoint).await,
+            (_, Err(error)) => Err(error.into()),
+        };
+        view.map_err(|failure| self.dialer.explain(failure))
     }
 }
 
@@ -102,9 +106,9 @@ async fn ask_sentinel(sentinel: &mut Connection, master: &str) -> Result<View, F
     questions.cmd("SENTINEL").arg("MASTER").arg(master);
     questions.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(master);
     let (state, address): (RedisResult<HashMap<String, String>>, RedisResult<Option<_>>) =
-        questions.query_async(sentinel).await?;
+        questions.query_async(sentinel).await.map_err(Failure::of_sentinel)?;
     let unknown = || StoreError::Refused(format!("no Sentinel knows a master named {master}; check store.url"));
-    let (host, port) = address?.ok_or_else(unknown)?;
+    let (host, port) = address.map_err(Failure::of_sentinel)?.ok_or_else(unknown)?;
     let state = state.unwrap_or_default();
     Ok(View {
         epoch: state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),

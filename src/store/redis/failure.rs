@@ -5,7 +5,10 @@ use deadpool_redis::{
     redis::{ErrorKind, RedisError},
 };
 
-use crate::store::StoreError::{self, Refused, Unavailable, Unreadable};
+use crate::store::{
+    StoreError::{self, Refused, Unavailable, Unreadable},
+    tls,
+};
 
 #[derive(Clone)]
 pub enum Failure {
@@ -16,6 +19,10 @@ pub enum Failure {
     },
     /// Cluster: the slot is half moved.
     Migrating,
+    /// Redis is full, and did not start the script.
+    OutOfMemory,
+    /// The server closed the connection, or sent what is not Redis's protocol.
+    HungUp(String),
     /// This connection is of no more use, but a new one may be.
     Reconnect(StoreError),
     Final(StoreError),
@@ -29,11 +36,11 @@ impl Failure {
         let unavailable = |why: &str| Unavailable(format!("Redis {why}"));
         let refused = |why: &str| Self::Final(Refused(format!("Redis {why}")));
         match (error.kind(), error.code()) {
-            (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => refused(
-                "refused the user name or password; check store.url and, for a Sentinel, store.sentinel_password",
-            ),
+            (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
+                refused("refused the user name or password; check store.url and store.password_file")
+            }
             (_, Some("NOPERM")) => {
-                refused("denies its user a command or key; allow +@all -@dangerous on store.key_prefix")
+                refused("denies its user a command or key; allow +@all -@dangerous +info on store.key_prefix")
             }
             _ if error.to_string().contains("switch database") => {
                 refused("has no database with the number in store.url")
@@ -46,14 +53,45 @@ impl Failure {
             (_, Some("NOSCRIPT")) => Self::Reconnect(unavailable("lost its scripts")),
             // After a failover, the same name may lead to the new primary.
             (_, Some("READONLY" | "MASTERDOWN")) => Self::Reconnect(unavailable("is a replica, not a primary")),
-            (_, Some("OOM")) => unavailable("is full; raise maxmemory or shorten records.retention").into(),
+            (_, Some("OOM")) => Self::OutOfMemory,
+            (_, Some("FULL")) => StoreError::Full.into(),
             (_, Some("LOADING")) => unavailable("is loading its data").into(),
             (_, Some("MISCONF")) => unavailable("cannot write to its disk").into(),
             (_, Some("CLUSTERDOWN")) => unavailable("Cluster is down").into(),
             (_, Some(code)) => unavailable(&format!("answered {code}; its log and INFO errorstats say more")).into(),
-            (ErrorKind::InvalidClientConfig, None) => refused(&format!("cannot be used with these settings: {error}")),
-            (_, None) => Self::Reconnect(unavailable(&format!("cannot be reached: {error}"))),
+            (kind, None) => {
+                let text = error.to_string();
+                let cure = tls::cure(&text).map(|cure| format!("; {cure}")).unwrap_or_default();
+                let has_hung_up =
+                    kind == ErrorKind::Parse || error.is_connection_dropped() && !error.is_connection_refusal();
+                match kind {
+                    ErrorKind::InvalidClientConfig => {
+                        refused(&format!("cannot be used with these settings: {text}{cure}"))
+                    }
+                    _ if has_hung_up && cure.is_empty() => Self::HungUp(format!("Redis cannot be reached: {text}")),
+                    _ => Self::Reconnect(unavailable(&format!("cannot be reached: {text}{cure}"))),
+                }
+            }
         }
+    }
+
+    /// A Sentinel has credentials and commands of its own, so the advice differs.
+    pub fn of_sentinel(error: RedisError) -> Self {
+        let refused = |why: &str| Self::Final(Refused(format!("a Sentinel {why}")));
+        match (error.kind(), error.code()) {
+            (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
+                refused("refused the user name or password; check store.sentinel_username and store.sentinel_password")
+            }
+            (_, Some("NOPERM")) => refused(
+                "denies store.sentinel_username a command; on the Sentinels, allow \
+                 +sentinel|get-master-addr-by-name +sentinel|master",
+            ),
+            _ => error.into(),
+        }
+    }
+
+    pub fn needs_new_link(&self) -> bool {
+        matches!(self, Self::HungUp(_) | Self::Reconnect(_))
     }
 
     /// Some managed services, and any ACL, can block WAIT.
@@ -97,6 +135,8 @@ impl From<Failure> for StoreError {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Reconnect(error) | Failure::Final(error) => error,
+            Failure::HungUp(why) => Unavailable(why),
+            Failure::OutOfMemory => Self::Full,
             Failure::Redirected { .. } | Failure::Migrating => Unavailable("Redis Cluster is moving a slot".into()),
         }
     }

@@ -13,7 +13,7 @@ use super::{
     context::Context,
     failure::Failure,
     risks::TOO_OLD,
-    script::{self, Options},
+    script::{self, Options, Variant},
 };
 use crate::store::{Action, Reply, Source, StoreError, queue};
 
@@ -51,26 +51,39 @@ impl Link {
 
     /// Loads the script, and runs it on an empty batch to learn the history.
     pub async fn greet(&mut self) -> Result<(), Failure> {
-        let loaded = redis::cmd("SCRIPT").arg("LOAD").arg(script::SOURCE).exec_async(self.connection()).await;
-        // With INFO hidden, the script's first line is what gives an old server away.
-        if loaded.as_ref().is_err_and(|error| error.to_string().contains("compiling")) {
-            return Err(StoreError::Refused(TOO_OLD.into()).into());
+        for variant in [Variant::Normal, Variant::WhenFull] {
+            let loaded = redis::cmd("SCRIPT").arg("LOAD").arg(variant.source()).exec_async(self.connection()).await;
+            // With INFO hidden, the script's first line is what gives an old server away.
+            if loaded.as_ref().is_err_and(|error| error.to_string().contains("compiling")) {
+                return Err(StoreError::Refused(TOO_OLD.into()).into());
+            }
+            loaded?;
         }
-        loaded?;
         let greeting = script::greeting(&self.context.settings.key_prefix, self.context.is_cluster);
         let reply = script::Returned::parse(self.connection().send_packed_command(&greeting).await?)?;
         self.conditions.saw_history(reply.history.known());
         Ok(())
     }
 
-    /// One round trip, with one WAIT. Answers at least the first job.
+    /// Answers at least the first job.
     pub async fn send(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, Failure> {
         self.conditions.verdict()?;
+        let answers = self.exchange(jobs, Variant::Normal).await?;
+        if !answers.iter().any(|answer| matches!(answer, Err(Failure::OutOfMemory))) {
+            return Ok(answers);
+        }
+        // Work that has begun must be able to end, or its lease lapses and it runs again.
+        self.conditions.saw_it_full();
+        self.exchange(jobs, Variant::WhenFull).await
+    }
+
+    /// One round trip, with one WAIT.
+    async fn exchange(&mut self, jobs: &[Job], variant: Variant) -> Result<Vec<Answer>, Failure> {
         let ops_in_a_call = if self.context.is_cluster { 1 } else { jobs.len() };
         let calls: Vec<_> = jobs.chunks(ops_in_a_call).take(MAX_CLUSTER_CALLS).collect();
         let waits = self.context.settings.min_replicas > 0 && jobs.iter().any(needs_replicas);
 
-        let pipeline = self.encode(&calls, waits);
+        let pipeline = self.encode(&calls, variant, waits);
         let mut replies = self.connection().send_packed_commands(&pipeline, 0, pipeline.len()).await?;
         let confirmed = if waits { self.confirmation(replies.pop().unwrap_or_default()) } else { Ok(()) };
         let mut answers = self.decode(&calls, replies);
@@ -85,9 +98,9 @@ impl Link {
         Ok(answers)
     }
 
-    fn encode(&self, calls: &[&[Job]], waits: bool) -> Pipeline {
+    fn encode(&self, calls: &[&[Job]], variant: Variant, waits: bool) -> Pipeline {
         let settings = &self.context.settings;
-        let options = Options { wait_follows: waits, binds_tokens: self.conditions.binding().is_some() };
+        let options = Options { variant, wait_follows: waits, binds_tokens: self.conditions.binding().is_some() };
         let mut pipeline = redis::pipe();
         for call in calls {
             if call[0].note == Routing::Asking {

@@ -48,6 +48,7 @@ const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
 pub struct Redis {
     name: String,
     is_cluster: bool,
+    likely_mismatch: &'static str,
     routes: Routes,
 }
 
@@ -62,15 +63,17 @@ impl Redis {
             metrics.store_risk(risk.label()).set(0);
         }
 
-        let dialer = Dialer::new(&url, &store.ca_file)?;
+        let dialer = Dialer::new(&url, store)?;
         let source_dialer = match url.topology {
-            Topology::Sentinel { .. } => dialer.for_sentinels(store),
+            Topology::Sentinel { .. } => dialer.for_sentinels(store)?,
             _ => dialer.clone(),
         };
         let is_cluster = url.topology == Topology::Cluster;
+        let likely_mismatch = dialer.likely_mismatch();
         let context = Context { settings: store.clone(), queue_capacity: limits.queued, is_cluster, dialer, metrics };
         let mut discovery = Discovery::new(url.topology.clone(), url.endpoints, source_dialer);
-        let redis = Arc::new(Self { name: url.without_credentials, is_cluster, routes: Routes::new(context) });
+        let redis =
+            Arc::new(Self { name: url.without_credentials, is_cluster, likely_mismatch, routes: Routes::new(context) });
         redis.routes.update(discovery.layout().await);
         if url.topology != Topology::Single {
             tokio::spawn(follow(Arc::downgrade(&redis), discovery));
@@ -80,6 +83,12 @@ impl Redis {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Why Redis may be silent, if it has never answered.
+    pub fn hint_on_silence(&self) -> Option<&'static str> {
+        let has_answered = self.routes.primaries().unwrap_or_default().iter().any(|node| node.conditions.was_seen());
+        (!has_answered).then_some(self.likely_mismatch)
     }
 
     /// Follows a Cluster's redirects. The caller's deadline ends the loop.
@@ -116,21 +125,23 @@ impl Redis {
         self.routes.for_slot(if self.is_cluster { keys::slot(address) } else { 0 })
     }
 
-    pub fn address_on_each_primary(&self) -> Result<Vec<Address>, StoreError> {
-        let mut unreached = self.routes.primaries()?;
+    /// If no primary is known, this gives one address, on which an op then fails with the reason.
+    pub fn address_on_each_primary(&self) -> Vec<Address> {
+        let Ok(mut unreached) = self.routes.primaries() else { return vec![Address::default()] };
         let mut addresses = Vec::new();
         // Far more tries than it takes to hit a node that has a single slot.
         for number in 0..u128::from(keys::SLOTS) * 32 {
             let address = Address { owner: number.to_be_bytes(), token: None };
-            let node = self.routes.for_slot(keys::slot(&address))?;
-            if unreached.extract_if(.., |other| Arc::ptr_eq(other, &node)).count() > 0 {
+            let Ok(node) = self.node_for(&address) else { continue };
+            if let Some(index) = unreached.iter().position(|other| Arc::ptr_eq(other, &node)) {
+                unreached.swap_remove(index);
                 addresses.push(address);
             }
             if unreached.is_empty() {
                 break;
             }
         }
-        Ok(addresses)
+        addresses
     }
 
     pub async fn inspect(&self) -> Vec<Warning> {

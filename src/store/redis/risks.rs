@@ -20,11 +20,12 @@ pub enum Risk {
     ReplicaUnsynced,
     SlotHalfMoved,
     HistoryHidden,
+    MemoryFull,
     Unknown,
 }
 
 impl Risk {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Eviction,
         Self::NoPersistence,
         Self::LazyFsync,
@@ -35,6 +36,7 @@ impl Risk {
         Self::ReplicaUnsynced,
         Self::SlotHalfMoved,
         Self::HistoryHidden,
+        Self::MemoryFull,
         Self::Unknown,
     ];
 
@@ -50,6 +52,7 @@ impl Risk {
             Self::ReplicaUnsynced => "replica_unsynced",
             Self::SlotHalfMoved => "slot_half_moved",
             Self::HistoryHidden => "history_hidden",
+            Self::MemoryFull => "memory_full",
             Self::Unknown => "unknown",
         }
     }
@@ -90,6 +93,9 @@ impl Risk {
             Self::HistoryHidden => {
                 "hides INFO replication from scripts, so tokens cannot be bound and a used one can come back \
                  after a restart or a failover; allow +info, or set store.assume_durable if the store is durable"
+            }
+            Self::MemoryFull => {
+                "is full, so new tokens and records get 503; raise maxmemory or shorten records.retention"
             }
             Self::Unknown => {
                 "does not show all its settings; make sure of maxmemory-policy noeviction, appendonly yes \
@@ -132,7 +138,7 @@ impl Risk {
             Self::ReplicaUnsynced => node.replicas().iter().any(|replica| !replica.is_synced),
             Self::SlotHalfMoved => node.has_half_moved_slot(),
             // Only the script can tell.
-            Self::HistoryHidden => false,
+            Self::HistoryHidden | Self::MemoryFull => false,
             Self::Unknown => {
                 ["maxmemory_policy", "aof_enabled", "appendfsync"].iter().any(|name| node.get(name).is_none())
             }

@@ -10,10 +10,7 @@ use crate::store::{
     queue::MAX_BATCH_BYTES,
 };
 
-/// The first line has Redis refuse the script up front on a replica or with its memory full.
-/// Without it, a demoted node would answer "not found".
-pub const SOURCE: &str = concat!(
-    "#!lua\n",
+const BODY: &str = concat!(
     include_str!("lua/format.lua"),
     include_str!("lua/history.lua"),
     include_str!("lua/issue.lua"),
@@ -22,7 +19,30 @@ pub const SOURCE: &str = concat!(
     include_str!("lua/batch.lua"),
 );
 
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+/// The two differ only in their first lines. Either `#!lua` line has a replica refuse the script up front.
+/// Without it, a demoted node would answer "not found".
+#[derive(Clone, Copy)]
+pub enum Variant {
+    /// A full Redis refuses it too.
+    Normal,
+    /// Runs on a full Redis, and makes no new token or record.
+    WhenFull,
+}
+
+impl Variant {
+    pub fn source(self) -> String {
+        match self {
+            Self::Normal => format!("#!lua\nlocal IS_FULL = false\n{BODY}"),
+            Self::WhenFull => format!("#!lua flags=allow-oom\nlocal IS_FULL = true\n{BODY}"),
+        }
+    }
+
+    fn hash(self) -> &'static str {
+        static SCRIPTS: LazyLock<[Script; 2]> =
+            LazyLock::new(|| [Variant::Normal, Variant::WhenFull].map(|variant| Script::new(&variant.source())));
+        SCRIPTS[self as usize].get_hash()
+    }
+}
 
 /// The Lua functions, numbered as in `ACTIONS` in lua/batch.lua.
 enum Opcode {
@@ -32,11 +52,13 @@ enum Opcode {
     Insert,
     Replace,
     Edit,
+    Restore,
     Touch,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Options {
+    pub variant: Variant,
     pub wait_follows: bool,
     pub binds_tokens: bool,
 }
@@ -44,7 +66,7 @@ pub struct Options {
 pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, prefix: &str, options: Options) -> Cmd {
     let key_count: usize = ops.clone().map(|op| 1 + usize::from(op.address.token.is_some())).sum();
     let mut command = Cmd::with_capacity(4 + key_count * 2, 128 * (1 + key_count));
-    command.arg("EVALSHA").arg(SCRIPT.get_hash()).arg(key_count);
+    command.arg("EVALSHA").arg(options.variant.hash()).arg(key_count);
     let mut buffer = Vec::with_capacity(128);
     for op in ops.clone() {
         let owner_part = keys::write_record_key(&mut buffer, prefix, &op.address);
@@ -66,8 +88,9 @@ pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, prefix: &str, options
 /// endpoint which hides shards is found out at once.
 pub fn greeting(prefix: &str, is_cluster: bool) -> Cmd {
     let keys: Vec<_> = (0..if is_cluster { 0 } else { 16 }).map(|number| format!("{prefix}{{{number}}}")).collect();
+    let options = Options { variant: Variant::WhenFull, wait_follows: false, binds_tokens: false };
     let mut command = Cmd::new();
-    command.arg("EVALSHA").arg(SCRIPT.get_hash()).arg(keys.len()).arg(keys).arg(&Options::default().packed()[..]);
+    command.arg("EVALSHA").arg(options.variant.hash()).arg(keys.len()).arg(keys).arg(&options.packed()[..]);
     command
 }
 
@@ -88,6 +111,7 @@ fn pack(Op { address, history, action }: &Op, out: &mut Vec<u8>) {
             Guard::Revision(_) => Opcode::Replace,
         },
         Action::Edit { .. } => Opcode::Edit,
+        Action::Restore { .. } => Opcode::Restore,
         Action::Probe => Opcode::Touch,
     };
     out.push(opcode as u8);
@@ -112,6 +136,11 @@ fn pack(Op { address, history, action }: &Op, out: &mut Vec<u8>) {
             for part in [&edit.prefix, &edit.replacement, &edit.suffix] {
                 pack_long(part, out);
             }
+        }
+        Action::Restore { over, entry, expires_at } => {
+            out.extend(six_bytes(*expires_at));
+            pack_short(over.as_ref().map_or(&[], |revision| revision), out);
+            pack_long(&entry.encode(), out);
         }
         Action::Read | Action::Peek | Action::Probe => {}
     }
@@ -189,14 +218,19 @@ fn outcome(reply: Value) -> Result<Outcome, Failure> {
         Value::Array(parts) => parts.into_iter(),
         other => return Err(unexpected(other)),
     };
-    Ok(Outcome::Found(match (parts.next(), parts.next()) {
+    let snapshot = match (parts.next(), parts.next()) {
         (None, _) => Snapshot::Nothing,
         (Some(Value::Int(time @ 0..)), None) => Snapshot::LiveToken { expires_at: time as Millis },
         (Some(Value::Int(time @ 0..)), Some(Value::BulkString(bytes))) => {
-            Snapshot::Record { entry: Entry::decode(bytes)?, expires_at: time as Millis }
+            let (entry, expires_at) = (Entry::decode(bytes)?, time as Millis);
+            if parts.next().is_some() {
+                return Ok(Outcome::Edited { before: entry, expires_at });
+            }
+            Snapshot::Record { entry, expires_at }
         }
         _ => return Err(StoreError::Unreadable.into()),
-    }))
+    };
+    Ok(Outcome::Found(snapshot))
 }
 
 fn unexpected(reply: Value) -> Failure {

@@ -4,8 +4,23 @@ use std::fmt;
 
 use percent_encoding::percent_decode_str;
 
-const FORMS: &str = "store.url must start with sqlite:, redis://, rediss://, redis+sentinel://, \
-                     rediss+sentinel://, redis+cluster:// or rediss+cluster://";
+const FORMS: &str = "store.url must start with sqlite:, redis://, redis+sentinel:// or redis+cluster://; \
+                     rediss, valkey and valkeys can stand for redis";
+
+/// Query parameters that other clients take, by the start of their names, and what to do here instead.
+const PARAMETERS: [(&[&str], &str); 8] = [
+    (&["sentinel"], "set store.sentinel_username and store.sentinel_password"),
+    (&["pass", "user", "auth"], "write user:password@ before the host, or set store.password_file"),
+    (&["db", "database"], "end the URL with /NUMBER"),
+    (&["ssl_certfile", "ssl_keyfile"], "set store.client_cert_file and store.client_key_file"),
+    (
+        &["ssl", "tls", "insecure", "verify", "skip_verify"],
+        "rediss:// turns TLS on, and certificates are always checked; set store.ca_file to trust a private one",
+    ),
+    (&["timeout", "socket_", "dial_", "read_", "connect"], "set store.timeout"),
+    (&["master", "service"], "write redis+sentinel://HOST:PORT/MASTER"),
+    (&["prefix", "keyprefix", "namespace"], "set store.key_prefix"),
+];
 
 pub struct Url {
     pub topology: Topology,
@@ -31,23 +46,29 @@ pub struct Endpoint {
 }
 
 impl Url {
-    pub fn parse(url: &str) -> Result<Self, &'static str> {
+    pub fn parse(url: &str) -> Result<Self, String> {
         let (scheme, rest) = url.split_once("://").ok_or(FORMS)?;
+        let (protocol, layout) = scheme.split_once('+').unwrap_or((scheme, ""));
+        let tls = match protocol {
+            "redis" | "valkey" => false,
+            "rediss" | "valkeys" => true,
+            _ => return Err(FORMS.into()),
+        };
         let (credentials, place) = rest.rsplit_once('@').unwrap_or(("", rest));
+        reject_query(rest, place)?;
         let (username, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let mut path = place.trim_end_matches('/').split('/');
         let hosts = path.next().unwrap_or_default();
 
-        let (protocol, layout) = scheme.split_once('+').unwrap_or((scheme, ""));
-        let (topology, default_port) = match (protocol, layout) {
-            ("redis" | "rediss", "") => (Topology::Single, 6379),
-            ("redis" | "rediss", "cluster") => (Topology::Cluster, 6379),
-            ("redis" | "rediss", "sentinel") => {
+        let (topology, default_port) = match layout {
+            "" => (Topology::Single, 6379),
+            "cluster" => (Topology::Cluster, 6379),
+            "sentinel" => {
                 let master =
                     path.next().ok_or("store.url needs the master's name, as in redis+sentinel://h1:26379/MASTER")?;
                 (Topology::Sentinel { master: decode(master)? }, 26379)
             }
-            _ => return Err(FORMS),
+            _ => return Err(FORMS.into()),
         };
         let endpoints =
             hosts.split(',').map(|host| Endpoint::parse(host.trim(), default_port).filter(|at| !at.host.is_empty()));
@@ -56,15 +77,12 @@ impl Url {
         let db = db.ok_or("store.url may end only in a database number")?;
         match topology {
             Topology::Single if endpoints.len() > 1 => {
-                Err("store.url with several hosts needs redis+sentinel:// or redis+cluster://")
+                Err("store.url with several hosts needs redis+sentinel:// or redis+cluster://".into())
             }
-            Topology::Cluster if db > 0 => Err("store.url names a database, but a Cluster has only database 0"),
-            _ if password.is_empty() && !username.is_empty() => {
-                Err("store.url has a user but no password; write user:password@, or :password@ for the default user")
-            }
+            Topology::Cluster if db > 0 => Err("store.url names a database, but a Cluster has only database 0".into()),
             _ => Ok(Self {
                 topology,
-                tls: protocol == "rediss",
+                tls,
                 endpoints,
                 username: decode(username)?,
                 password: decode(password)?,
@@ -73,6 +91,21 @@ impl Url {
             }),
         }
     }
+}
+
+/// The whole URL is searched for known parameters, since a password in a query can hold an `@`.
+fn reject_query(whole: &str, place: &str) -> Result<(), String> {
+    let whole = whole.to_lowercase();
+    let names = whole.split(['?', '&', ';']).skip(1).filter_map(|parameter| Some(parameter.split_once('=')?.0));
+    let advice_on =
+        |name: &str| PARAMETERS.iter().find(|(starts, _)| starts.iter().any(|start| name.starts_with(start)));
+    let mut advice: Vec<_> = names.filter_map(advice_on).map(|(_, advice)| *advice).collect();
+    advice.dedup();
+    if advice.is_empty() && !place.contains(['?', '#', '=']) {
+        return Ok(());
+    }
+    advice.insert(0, "store.url has a query or a fragment (the part from ? or #), which is not read; remove it");
+    Err(advice.join("; "))
 }
 
 fn decode(part: &str) -> Result<String, &'static str> {

@@ -4,7 +4,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use deadpool_redis::Pool;
 use futures_util::FutureExt;
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::{
     conditions::Conditions,
@@ -34,7 +34,14 @@ impl Worker {
         Self { pool: context.dialer.pool(endpoint), context, conditions, evictions: Evictions::default(), link: None }
     }
 
+    /// A panic drops the batch in hand, which tells its callers, and the work starts again.
     pub async fn work(mut self, inbox: Inbox<Routing, Answer>) {
+        while AssertUnwindSafe(self.serve(&inbox)).catch_unwind().await.is_err() {
+            sleep(queue::PAUSE_AFTER_PANIC).await;
+        }
+    }
+
+    async fn serve(&mut self, inbox: &Inbox<Routing, Answer>) {
         let patience = self.context.settings.timeout;
         let mut inspections = interval(INSPECTION_INTERVAL);
         inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -46,7 +53,7 @@ impl Worker {
                     inspections.reset();
                 }
                 first = inbox.recv_async() => match first {
-                    Ok(first) => self.answer(queue::batch(first, &inbox)).await,
+                    Ok(first) => self.answer(queue::batch(first, inbox)).await,
                     Err(_node_dropped) => return,
                 },
             }
@@ -55,11 +62,8 @@ impl Worker {
 
     async fn answer(&mut self, mut jobs: Vec<Job>) {
         while !jobs.is_empty() {
-            let patience = self.context.settings.timeout;
-            let answers = match timeout(patience, AssertUnwindSafe(self.send_or_resend(&jobs)).catch_unwind()).await {
-                Ok(Ok(answers)) => answers,
-                _ => all_failed(&jobs, &Failure::timed_out()),
-            };
+            let answers = timeout(self.context.settings.timeout, self.send_or_resend(&jobs)).await;
+            let answers = answers.unwrap_or_else(|_| all_failed(&jobs, &Failure::timed_out()));
             queue::answer(&mut jobs, answers);
         }
     }
@@ -73,7 +77,7 @@ impl Worker {
     async fn send(&mut self, jobs: &[Job]) -> Vec<Answer> {
         let link = match self.link.take() {
             Some(link) => Ok(link),
-            None => self.inspected_link().await,
+            None => self.inspected_link().await.map_err(|failure| self.context.dialer.explain(failure)),
         };
         let mut link = match link {
             Ok(link) => link,
@@ -107,7 +111,7 @@ impl Worker {
 }
 
 fn needs_new_link(answers: &[Answer]) -> bool {
-    answers.iter().any(|answer| matches!(answer, Err(Failure::Reconnect(_))))
+    answers.iter().any(|answer| answer.as_ref().is_err_and(Failure::needs_new_link))
 }
 
 fn all_failed(jobs: &[Job], failure: &Failure) -> Vec<Answer> {

@@ -1,13 +1,14 @@
 //! The embedded store: one file, and one thread that owns it.
 
 mod file;
+mod location;
 mod place;
 mod tables;
 mod worker;
 
 use std::{
     fmt::Display,
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::Arc,
     thread::{self, JoinHandle},
 };
@@ -34,9 +35,7 @@ impl Sqlite {
         if settings.store.bind_tokens == BindTokens::Always {
             return Err("store.bind_tokens = always needs Redis, but store.url names a SQLite file".into());
         }
-        let location = location.strip_prefix("//").unwrap_or(location);
-        let path = path::absolute(location).ok().filter(|_| location != ":memory:");
-        let path = path.ok_or("store.url needs a file, as in sqlite:idemtoken.db")?;
+        let path = location::path(location)?;
         let unusable = |why: &dyn Display| format!("cannot use {} as the store: {why}", path.display());
         let db = file::open(&path).map_err(|why| unusable(&why))?;
         let place = Place::of(&path).map_err(|why| unusable(&why))?;

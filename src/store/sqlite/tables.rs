@@ -37,6 +37,7 @@ impl Tables<'_> {
                 Guard::Revision(expected) => self.replace(address, write, expected),
             },
             Action::Edit { edit, revision, keep } => self.edit(address, edit, *revision, *keep),
+            Action::Restore { over, entry, expires_at } => self.restore(address, *over, entry, *expires_at),
             Action::Probe => {
                 self.execute("INSERT OR REPLACE INTO ledger VALUES (x'', 0, randomblob(8))", [])?;
                 Ok(APPLIED)
@@ -57,7 +58,7 @@ impl Tables<'_> {
 
     fn issue(&self, address: &Address, ttl: Millis, max_live: u32) -> Result<Outcome> {
         let (owner, now) = (address.owner, self.now as i64);
-        self.execute("INSERT INTO live_tokens VALUES (?, ?, ?)", (owner, address.token, now + ttl as i64))?;
+        self.execute("INSERT OR IGNORE INTO live_tokens VALUES (?, ?, ?)", (owner, address.token, now + ttl as i64))?;
         let live = "SELECT count(*) FROM live_tokens WHERE owner = ? AND expires_at > ?";
         let live: u32 = self.db.prepare_cached(live)?.query_row((owner, now), |row| row.get(0))?;
         let pushed_out = live.saturating_sub(max_live);
@@ -103,12 +104,21 @@ impl Tables<'_> {
     }
 
     fn edit(&self, address: &Address, edit: &Edit, revision: Revision, keep: Millis) -> Result<Outcome> {
-        let old = match self.snapshot(address)? {
-            Snapshot::Record { entry, .. } if entry.body.starts_with(&edit.prefix) => entry,
+        let (before, expires_at) = match self.snapshot(address)? {
+            Snapshot::Record { entry, expires_at } if entry.body.starts_with(&edit.prefix) => (entry, expires_at),
             other => return Ok(Outcome::Found(other)),
         };
-        let body = [&edit.replacement, &old.body[edit.prefix.len()..], &edit.suffix].concat();
-        self.update(address, &Entry { revision, body, ..old }, keep)?;
+        let body = [&edit.replacement, &before.body[edit.prefix.len()..], &edit.suffix].concat();
+        self.update(address, &Entry { revision, body, ..before }, keep)?;
+        Ok(Outcome::Edited { before, expires_at })
+    }
+
+    fn restore(&self, address: &Address, over: Option<Revision>, entry: &Entry, expires_at: Millis) -> Result<Outcome> {
+        let found = self.snapshot(address)?;
+        if found.revision() != over {
+            return Ok(Outcome::Found(found));
+        }
+        self.execute("REPLACE INTO ledger VALUES (?, ?, ?)", (id(address), expires_at as i64, entry.encode()))?;
         Ok(APPLIED)
     }
 

@@ -3,6 +3,7 @@
 use std::{
     convert::Infallible,
     panic::{AssertUnwindSafe, catch_unwind},
+    thread,
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
@@ -57,7 +58,14 @@ pub struct Worker {
 }
 
 impl Worker {
+    /// A panic drops the batch in hand, which tells its callers, and the work starts again.
     pub fn work(mut self, inbox: &Inbox<(), Delivery>) {
+        while catch_unwind(AssertUnwindSafe(|| self.serve(inbox))).is_err() {
+            thread::sleep(queue::PAUSE_AFTER_PANIC);
+        }
+    }
+
+    fn serve(&mut self, inbox: &Inbox<(), Delivery>) {
         let mut next_sweep = Instant::now();
         loop {
             match inbox.recv_deadline(next_sweep) {
@@ -74,7 +82,7 @@ impl Worker {
 
     fn answer(&mut self, mut jobs: Vec<Job>) {
         while !jobs.is_empty() {
-            let Ok(committed) = catch_unwind(AssertUnwindSafe(|| self.commit_in_place(&jobs))) else { return };
+            let committed = self.commit_in_place(&jobs);
             let answers = committed.unwrap_or_else(|error| jobs.iter().map(|_| Err(error.clone())).collect());
             let is_large = answers.iter().flatten().map(Reply::size).sum::<usize>() > MAX_UNTAKEN_BYTES;
             let (receipt, receipts) = Receipts::new();

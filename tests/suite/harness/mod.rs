@@ -1,5 +1,6 @@
 //! Starts services, Redis servers and proxies on loopback, and ends them when they are dropped.
 
+mod certificates;
 mod cluster;
 mod http;
 mod process;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use serde_json::{Value, json};
 
 pub use self::{
+    certificates::Certificates,
     cluster::Cluster,
     http::{Api, Operation, Raw, Reply},
     process::free_port,

@@ -30,6 +30,13 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into()
     }
 
+    /// Waits for the text, since a line is written a moment after its cause. Returns the whole log.
+    #[track_caller]
+    pub fn logs(&self, part: &str) -> String {
+        wait_until(&format!("the log has {part:?}"), || self.log().contains(part));
+        self.log()
+    }
+
     pub fn signal(&self, name: &str) {
         assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())]).status().unwrap().success());
     }

@@ -5,7 +5,7 @@
 --          return. Then for each op, packed: opcode, token, history, the action's own arguments.
 -- Returns: the time, the history if it was read, then each op's reply or error.
 --          Ops past the byte limit are not run.
-local ACTIONS = { issue, consume, read, insert, replace, edit, touch }
+local ACTIONS = { issue, consume, read, insert, replace, edit, restore, touch }
 local OP = BYTE .. SHORT_BYTES .. SHORT_BYTES
 
 local wait_follows, binds_tokens, room = unpack(BYTE .. BYTE .. COUNT, ARGV[1])
@@ -24,7 +24,7 @@ for index = 2, #ARGV do
   local ok, reply = pcall(action, record_key, tokens_key, token, args, own_args)
   if not ok then
     reply = type(reply) == 'table' and reply or { err = reply }
-  elseif type(reply) == 'number' then
+  elseif type(reply) == 'number' or reply[3] == WROTE then
     wrote = true
   elseif reply[2] then
     room = room - #reply[2]

@@ -3,14 +3,14 @@
 local call, unpack, find, byte = redis.call, struct.unpack, string.find, string.byte
 
 -- Field types, as struct.unpack spells them. Numbers are big-endian. The last two start with their length.
-local BYTE, COUNT, MILLIS, REVISION, TOKEN = '>B', '>I4', '>I6', 'c8', 'c16'
+local BYTE, COUNT, MILLIS, REVISION = '>B', '>I4', '>I6', 'c8'
 local SHORT_BYTES, LONG_BYTES = '>Bc0', '>I4c0'
 
 local VERSION = '\1'
 -- A record is its version, revision, written_at and token_expires_at, and then its body.
 local HEADER, HEADER_BYTES = 'x' .. REVISION .. MILLIS .. MILLIS, 21
 -- An owner's live tokens are the version and then, oldest first, each token with its expiry.
-local LIVE, LIVE_BYTES, FIRST_LIVE = TOKEN .. MILLIS, 22, 2
+local FIRST_LIVE, TOKEN_BYTES, LIVE_BYTES = 2, 16, 22
 -- The arguments of every write start with: keep, revision, body.
 local WRITE = MILLIS .. REVISION .. LONG_BYTES
 
@@ -40,20 +40,28 @@ local function entry(revision, written_at, token_expires_at, body)
   return VERSION .. revision .. six_bytes[written_at] .. six_bytes[token_expires_at] .. body
 end
 
+local function needs_room()
+  if IS_FULL then error('FULL memory', 0) end
+end
+
+-- Says whether there was no record, so that this one was written.
 local function put_new(key, record, expires_at)
+  if IS_FULL and call('EXISTS', key) == 0 then needs_room() end
   return call('SET', key, record, 'NX', 'PXAT', digits[expires_at])
 end
 
--- Never shortens the record's life.
+-- Never shortens the record's life. Returns the expiry that it had.
 local function put_over(key, record, keep)
-  call('SET', key, record, 'PXAT', digits[math.max(now + keep, call('PEXPIRETIME', key))])
+  local expires_at = call('PEXPIRETIME', key)
+  call('SET', key, record, 'PXAT', digits[math.max(now + keep, expires_at)])
+  return expires_at
 end
 
 -- Returns the position and the expiry of a live token, or nothing.
 local function find_live(tokens, token)
   local at = tokens and find(tokens, token, FIRST_LIVE, true)
   if not at or at % LIVE_BYTES ~= FIRST_LIVE then return end
-  local expires_at = unpack(MILLIS, tokens, at + #token)
+  local expires_at = unpack(MILLIS, tokens, at + TOKEN_BYTES)
   if expires_at > now then return at, expires_at end
 end
 

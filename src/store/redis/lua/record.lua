@@ -21,8 +21,10 @@ local function replace(record_key, tokens_key, token, args, from)
   return 0
 end
 
+local WROTE = 1
 local EDIT = MILLIS .. REVISION .. LONG_BYTES .. LONG_BYTES .. LONG_BYTES
 
+-- If it wrote, it returns the snapshot from before, and a mark that it did.
 local function edit(record_key, tokens_key, token, args, from)
   local keep, revision, prefix, replacement, suffix = unpack(EDIT, args, from)
   local record = get(record_key)
@@ -33,7 +35,15 @@ local function edit(record_key, tokens_key, token, args, from)
 
   local _, written_at, token_expires_at = unpack(HEADER, record)
   local body = replacement .. record:sub(prefix_end + 1) .. suffix
-  put_over(record_key, entry(revision, written_at, token_expires_at, body), keep)
+  return { put_over(record_key, entry(revision, written_at, token_expires_at, body), keep), record, WROTE }
+end
+
+local function restore(record_key, _, _, args, from)
+  local expires_at, expected_revision, new = unpack(MILLIS .. SHORT_BYTES .. LONG_BYTES, args, from)
+  local record = get(record_key)
+  if (record and unpack(HEADER, record) or '') ~= expected_revision then return snapshot(record_key, record) end
+  if not record then needs_room() end
+  call('SET', record_key, new, 'PXAT', digits[expires_at])
   return 0
 end
 

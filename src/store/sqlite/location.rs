@@ -1,0 +1,33 @@
+//! Reads the part of `store.url` after `sqlite:`.
+
+use std::path::{self, PathBuf};
+
+use tracing::warn;
+
+/// It is a plain path. A query, an escape or a quote would become a part of the file's name, and a new
+/// file grants every key again. So no file is made under such a name, but one that exists is used.
+pub fn path(location: &str) -> Result<PathBuf, String> {
+    let location = location.strip_prefix("//").unwrap_or(location);
+    let path = path::absolute(location).ok().filter(|_| !location.contains(":memory:"));
+    let path = path.ok_or("store.url needs a file, as in sqlite:idemtoken.db")?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let slip = if name.contains(['?', '#', ';']) {
+        "a query or a comment"
+    } else if name.contains(['%', '"', '\'', '$', '\\']) {
+        "an escape, a quote or a variable"
+    } else if location.starts_with(char::is_whitespace)
+        || location.starts_with("file:")
+        || location.starts_with("sqlite:")
+    {
+        "something before the path"
+    } else {
+        return Ok(path);
+    };
+    if !path.exists() {
+        return Err(format!("store.url has {slip}, which would be a part of the file's name; write sqlite:PATH alone"));
+    }
+    warn!(
+        "store.url has {slip}, which is a part of the file's name; to tidy it, stop the service and rename the file too"
+    );
+    Ok(path)
+}
