@@ -44,9 +44,8 @@ impl Bodies {
         Self { budget: Budget::new(limits.buffered_bytes as usize), limits }
     }
 
-    pub async fn read(&self, headers: &HeaderMap, mut body: Body) -> Result<Held, Problem> {
+    pub async fn read(&self, is_json: bool, mut body: Body) -> Result<Held, Problem> {
         self.check_size(body.size_hint().lower())?;
-        let is_json = is_labelled_json(headers);
         let read = async {
             let mut held = Held { bytes: Vec::new(), share: self.budget.share(Direction::Request) };
             while let Some(frame) = body.frame().await {
@@ -81,7 +80,7 @@ impl Bodies {
     }
 }
 
-fn is_labelled_json(headers: &HeaderMap) -> bool {
+pub fn is_labelled_json(headers: &HeaderMap) -> bool {
     let label = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
     label.and_then(|label| label.trim().split_once('/')).is_some_and(|(kind, subtype)| {
         kind.eq_ignore_ascii_case("application")

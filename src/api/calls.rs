@@ -5,7 +5,15 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 use axum::extract::Request;
 use futures_util::FutureExt;
 
-use super::{App, Seating, bodies::Held, codes, command::Command, problem::Problem, reply::Reply, routes::Route};
+use super::{
+    App, Seating,
+    bodies::{Held, is_labelled_json},
+    codes,
+    command::Command,
+    problem::Problem,
+    reply::Reply,
+    routes::Route,
+};
 
 pub async fn answer(app: &App, route: &Route, request: Request) -> Result<Reply, Problem> {
     let (head, body) = request.into_parts();
@@ -16,10 +24,13 @@ pub async fn answer(app: &App, route: &Route, request: Request) -> Result<Reply,
     if head.uri.query().is_some_and(|query| !query.is_empty()) {
         return Err(Problem::invalid("A query string is not read. Put every field in the JSON body."));
     }
+    let is_json = is_labelled_json(&head.headers);
+    // The head pins the connection's read buffer, so a slow body would need a second one.
+    drop(head);
     // The body's share of the budget is kept until the call ends, since the command has a copy of the result.
-    let Held { bytes, share: _share } = app.bodies.read(&head.headers, body).await?;
+    let Held { bytes, share: _share } = app.bodies.read(is_json, body).await?;
     let command = Command::parse(&bytes, route, tenant, &app.settings.fields)?;
-    drop((head, bytes));
+    drop(bytes);
     without_panics(run(app, &command)).await.map_err(|problem| problem.with_attempt(command.attempt_made_here()))
 }
 

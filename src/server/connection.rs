@@ -21,6 +21,7 @@ use hyper::{
     service::{Service as _, service_fn},
 };
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use socket2::SockRef;
 use tokio::{
     io::{self, AsyncWriteExt},
     net::TcpStream,
@@ -40,6 +41,8 @@ use crate::{
 
 /// Bounds a request's headers, and with them the memory of a connection.
 const MAX_BUFFER_BYTES: usize = 16 * 1024;
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_BYTES: u32 = 16 * 1024;
 const LINGER: Duration = Duration::from_secs(2);
 
 pub struct Service {
@@ -59,15 +62,22 @@ impl Service {
         self.closing.cancel();
     }
 
-    pub async fn serve(self: Arc<Self>, stream: TcpStream, ticket: Arc<Ticket>) {
+    pub async fn serve(self: Arc<Self>, mut stream: TcpStream, ticket: Arc<Ticket>) {
         let _counted = Counted::new(&self.metrics.connections);
-        ticket.shown_out.run_until_cancelled(self.converse(stream, &ticket)).await;
+        stream.set_nodelay(true).ok();
+        // The kernel's buffers count against a container's memory, and would take megabytes for a slow reader.
+        #[cfg(target_os = "linux")]
+        SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES).ok();
+
+        if ticket.shown_out.run_until_cancelled(self.converse(&mut stream, &ticket)).await.is_none() {
+            // A reset frees those buffers at once.
+            SockRef::from(&stream).set_linger(Some(Duration::ZERO)).ok();
+        }
     }
 
-    async fn converse(&self, mut stream: TcpStream, ticket: &Arc<Ticket>) {
-        stream.set_nodelay(true).ok();
+    async fn converse(&self, stream: &mut TcpStream, ticket: &Arc<Ticket>) {
         let pace = Pace::new(self.limits.header_timeout, self.limits.idle_timeout);
-        let stalled = self.exchange(&mut stream, &pace, ticket).await;
+        let stalled = self.exchange(stream, &pace, ticket).await;
 
         let farewell = async {
             if stalled == Some(Phase::Headers) {
@@ -75,7 +85,7 @@ impl Service {
             }
             stream.shutdown().await?;
             // Closing on unread bytes resets the connection, which can destroy a refusal on its way.
-            io::copy(&mut stream, &mut io::sink()).await
+            io::copy(stream, &mut io::sink()).await
         };
         if stalled != Some(Phase::Idle) {
             timeout(LINGER, farewell).await.ok();
