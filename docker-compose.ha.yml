@@ -14,8 +14,9 @@ x-idemtoken: &idemtoken
     IDEMTOKEN__STORE__URL: redis+sentinel://sentinel-1,sentinel-2,sentinel-3/idemtoken
     IDEMTOKEN__STORE__MIN_REPLICAS: ${MIN_REPLICAS:-2}
     IDEMTOKEN__STORE__REQUIRE_DURABLE: "true"
-    # Safe while the ports are on loopback. To publish them further, set auth.clients in place of this.
+    # Safe while the ports are on loopback. To publish them further, set auth.clients in place of these two.
     IDEMTOKEN__AUTH__ALLOW_ANONYMOUS: "true"
+    IDEMTOKEN__AUTH__ANONYMOUS_ADMIN: "true"
   stop_grace_period: 30s
   restart: unless-stopped
 

@@ -11,8 +11,9 @@ services:
     environment:
       IDEMTOKEN__STORE__URL: redis://redis:6379
       IDEMTOKEN__STORE__REQUIRE_DURABLE: "true"
-      # Safe while the port is on loopback. To publish it further, set auth.clients in place of this.
+      # Safe while the port is on loopback. To publish it further, set auth.clients in place of these two.
       IDEMTOKEN__AUTH__ALLOW_ANONYMOUS: "true"
+      IDEMTOKEN__AUTH__ANONYMOUS_ADMIN: "true"
     ports:
       - 127.0.0.1:${HOST_PORT:-8080}:8080
     depends_on:

@@ -454,6 +454,69 @@ paths:
           $ref: '#/components/responses/internal'
         '503':
           $ref: '#/components/responses/store_unavailable'
+  /tokens/override:
+    post:
+      tags:
+      - tokens
+      operationId: override_token
+      summary: Correct a completed record
+      description: Needs the role `admin`. `attempt` must be the one that completed it. Each use is logged.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/OverrideToken'
+            example:
+              scope: checkout
+              subject: '42'
+              token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
+              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+              state: completed
+              result:
+                order_id: 1001
+      responses:
+        '200':
+          description: The record is corrected.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Done'
+              example:
+                state: completed
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '409':
+          description: '`not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.'
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                not_holder:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: not_holder
+                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
   /keys/claim:
     post:
       tags:
@@ -820,6 +883,124 @@ paths:
           $ref: '#/components/responses/internal'
         '503':
           $ref: '#/components/responses/store_unavailable'
+  /keys/override:
+    post:
+      tags:
+      - keys
+      operationId: override_key
+      summary: Correct a completed record
+      description: Needs the role `admin`. `attempt` must be the one that completed it. Each use is logged.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/OverrideKey'
+            example:
+              scope: checkout
+              subject: '42'
+              key: order-20417
+              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+              state: completed
+              result:
+                order_id: 1001
+      responses:
+        '200':
+          description: The record is corrected.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Done'
+              example:
+                state: completed
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '409':
+          description: '`not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.'
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                not_holder:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: not_holder
+                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
+  /grants/list:
+    post:
+      tags:
+      - grants
+      operationId: list_grants
+      summary: List the open grants
+      description: Needs the role `admin`. Gives the tenant's grants that are neither completed nor released, if their caller sent its own `attempt` or a lease.
+      requestBody:
+        required: false
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ListGrants'
+            example:
+              scope: checkout
+              subject: '42'
+              older_than_seconds: 900
+              limit: 100
+      responses:
+        '200':
+          description: One page.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenGrants'
+              example:
+                grants:
+                - scope: checkout
+                  subject: '42'
+                  token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
+                  attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+                  fence: 1
+                  takeover: false
+                  granted_at: 2027-01-15T08:00:00.000Z
+                  lease_expires_at: null
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
   /healthz:
     get:
       tags:
@@ -1008,7 +1189,7 @@ components:
           schema:
             type: integer
     forbidden:
-      description: '`forbidden`: This API key may only call POST /tokens. Use a key with the role `full`.'
+      description: '`forbidden`: This API key''s role does not allow this route. An `issuer` may only call POST /tokens.'
       content:
         application/problem+json:
           schema:
@@ -1019,7 +1200,7 @@ components:
                 status: 403
                 title: Forbidden
                 code: forbidden
-                detail: This API key may only call POST /tokens. Use a key with the role `full`.
+                detail: This API key's role does not allow this route. An `issuer` may only call POST /tokens.
   schemas:
     IssueToken:
       type: object
@@ -1224,6 +1405,47 @@ components:
         token:
           type: string
           description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+    OverrideToken:
+      type: object
+      additionalProperties: false
+      required:
+      - token
+      - attempt
+      - state
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          minLength: 1
+          maxLength: 128
+          description: 'The operation, such as `checkout`. Default: `default`.'
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        token:
+          type: string
+          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+        attempt:
+          type: string
+          minLength: 1
+          maxLength: 128
+          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+        state:
+          type: string
+          enum:
+          - completed
+          - released
+          description: '`completed` replaces the result, or erases it if none is sent. `released` lets the work run again.'
+        result:
+          description: Any JSON. Duplicates get it back byte for byte.
     ClaimKey:
       type: object
       additionalProperties: false
@@ -1416,6 +1638,93 @@ components:
           minimum: -9223372036854775808
           maximum: 18446744073709551615
           description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+    OverrideKey:
+      type: object
+      additionalProperties: false
+      required:
+      - scope
+      - subject
+      - key
+      - attempt
+      - state
+      properties:
+        scope:
+          type: string
+          minLength: 1
+          maxLength: 128
+          description: The operation, such as `checkout`.
+        subject:
+          type:
+          - string
+          - integer
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        key:
+          type:
+          - string
+          - integer
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+        attempt:
+          type: string
+          minLength: 1
+          maxLength: 128
+          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+        state:
+          type: string
+          enum:
+          - completed
+          - released
+          description: '`completed` replaces the result, or erases it if none is sent. `released` lets the work run again.'
+        result:
+          description: Any JSON. Duplicates get it back byte for byte.
+    ListGrants:
+      type: object
+      additionalProperties: false
+      required: []
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          minLength: 1
+          maxLength: 128
+          description: 'The operation, such as `checkout`. Default: every scope.'
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+        older_than_seconds:
+          type:
+          - integer
+          - 'null'
+          minimum: 0
+          maximum: 4294967295
+          description: 'Only grants that were made at least this long ago. Default: 0.'
+        limit:
+          type:
+          - integer
+          - 'null'
+          minimum: 1
+          maximum: 1000
+          description: 'The most grants on one page. Default: 100.'
+        cursor:
+          type:
+          - string
+          - 'null'
+          description: The `next_cursor` of the page before. Send the same filters with it.
     Issued:
       type: object
       required:
@@ -1498,6 +1807,58 @@ components:
         takeover:
           type: boolean
           description: Whether any holder was taken over.
+    OpenGrants:
+      type: object
+      required:
+      - grants
+      properties:
+        grants:
+          type: array
+          items:
+            type: object
+            required:
+            - scope
+            - attempt
+            - fence
+            - takeover
+            - granted_at
+            properties:
+              attempt:
+                type: string
+                description: The holder. Complete or release with this.
+              fence:
+                type: integer
+                format: int64
+                description: How many holders there have been.
+                minimum: 0
+              granted_at:
+                type: string
+                format: date-time
+              key:
+                type: string
+              lease_expires_at:
+                type:
+                - string
+                - 'null'
+                format: date-time
+                description: Null without a lease.
+              scope:
+                type: string
+              subject:
+                type:
+                - string
+                - 'null'
+                description: Null for a token that was issued without one.
+              takeover:
+                type: boolean
+                description: Whether any holder was taken over.
+              token:
+                type: string
+                description: A grant has either this or `key`.
+          description: The oldest is first.
+        next_cursor:
+          type: string
+          description: Present if there are more. Send it as `cursor`.
     Problem:
       type: object
       required:

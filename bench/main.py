@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import open_grants
 import scale
 import throughput
 from figures import Figure, chart
@@ -20,6 +21,8 @@ PARTS = {
         throughput.connections,
         throughput.keys,
         throughput.cluster,
+        open_grants.tracking,
+        open_grants.listing,
         scale.records,
         scale.redis_bytes,
         scale.waiters,

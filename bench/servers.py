@@ -70,13 +70,10 @@ class Servers(ExitStack):
         wait_until(lambda: all("cluster_state:ok" in node.cli("CLUSTER", "INFO") for node in nodes))
         return nodes
 
-    def idemtoken(self, store_url: str, min_replicas: int = 0) -> Server:
+    def idemtoken(self, store_url: str, **more: str) -> Server:
         port = free_port()
-        settings = {
-            "IDEMTOKEN__SERVER__LISTEN": f"127.0.0.1:{port}",
-            "IDEMTOKEN__STORE__URL": store_url,
-            "IDEMTOKEN__STORE__MIN_REPLICAS": str(min_replicas),
-        }
+        named = {"SERVER__LISTEN": f"127.0.0.1:{port}", "STORE__URL": store_url, **more}
+        settings = {f"IDEMTOKEN__{name}": value for name, value in named.items()}
         service = self._start([str(TARGET / "release/idemtoken")], port, settings)
         urllib.request.urlopen(f"http://127.0.0.1:{port}/readyz", timeout=60).close()
         return service

@@ -61,7 +61,7 @@ def peers(plan: Plan, servers: Servers) -> Iterator[Figure]:
 def replica(plan: Plan, servers: Servers) -> Iterator[Figure]:
     redis = servers.redis()
     servers.replica(redis)
-    ours, nginx = servers.idemtoken(redis.redis_url, min_replicas=1), servers.peer("nginx", redis, wait=True)
+    ours, nginx = servers.idemtoken(redis.redis_url, STORE__MIN_REPLICAS="1"), servers.peer("nginx", redis, wait=True)
     runs = plan.interleave({"ours": on_empty(plan, ours, [redis]), "nginx": on_empty(plan, nginx, [redis])})
     name = "nginx+Lua, waiting for one replica"
     yield ratio(f"throughput ÷ {name}", runs["ours"], runs["nginx"], bar=name)

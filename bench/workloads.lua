@@ -1,6 +1,7 @@
 -- wrk script for the work that only idemtoken does. It prints the same RESULT line as pairs.lua.
 --
 --   wrk ... -s workloads.lua URL -- keys        claim a new key, then complete it
+--   wrk ... -s workloads.lua URL -- open N      claim N new keys, then stop
 --   wrk ... -s workloads.lua URL -- hot         duplicates of one completed key
 --   wrk ... -s workloads.lua URL -- live N      issue one token each for N new subjects, then stop
 --   wrk ... -s workloads.lua URL -- records N   issue and consume N tokens, then stop
@@ -37,6 +38,12 @@ local workloads = {
       else
         consumed = consumed + 1
       end
+    end,
+  },
+  open = {
+    request = function() return key_call("claim", "open-" .. fresh_id(), ',"attempt":"a"') end,
+    response = function(status)
+      if status == 200 then issued, consumed = issued + 1, consumed + 1 else failed = failed + 1 end
     end,
   },
   hot = {

@@ -25,6 +25,14 @@ groups:
         annotations:
           summary: The store lost records, so their keys can be granted again. The service's log has the time window.
 
+      # Set the age above your slowest work. Every instance reports the same store, hence the max.
+      - alert: IdemtokenGrantStuck
+        expr: max by (job) (idemtoken_oldest_open_grant_age_seconds) > 900
+        for: 1m
+        labels: { severity: ticket }
+        annotations:
+          summary: A grant has been open for over 15 minutes, so its worker may have died. Follow docs/runbook.md.
+
       - alert: IdemtokenCallsFailing
         expr: |
           sum(rate(idemtoken_calls_total{route=~"/(tokens|keys).*", outcome=~"store_unavailable|overloaded|internal"}[5m]))

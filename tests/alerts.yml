@@ -44,3 +44,15 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 63m
         exp_samples: [{ labels: '{alertname="IdemtokenGone"}', value: 1 }]
+
+  - name: a grant that stays open raises one alert, which ends when it is settled
+    interval: 1m
+    input_series:
+      - { series: 'idemtoken_store_up{instance="a"}', values: 1x60 }
+      - { series: 'idemtoken_oldest_open_grant_age_seconds{instance="a"}', values: 0+60x30 0x29 }
+      - { series: 'idemtoken_oldest_open_grant_age_seconds{instance="b"}', values: 0+60x30 0x29 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{ labels: '{alertname="IdemtokenGrantStuck"}', value: 1 }]
+      - { expr: ALERTS, eval_time: 35m, exp_samples: [] }

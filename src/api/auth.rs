@@ -7,19 +7,28 @@ use subtle::ConstantTimeEq;
 
 use super::{
     codes::{self, Code},
-    routes::Verb,
+    routes::Route,
 };
 use crate::settings::{self, Role, Settings};
 
 const DEFAULT_TENANT: &str = "default";
 const MIN_KEY_CHARS: usize = 16;
 
-pub struct Clients(Vec<Client>);
+pub struct Clients {
+    with_keys: Vec<Client>,
+    /// Who every caller is while no client is set.
+    anonymous: Caller,
+}
 
 struct Client {
     /// Hashes have one length, so comparing them tells nothing of a key's.
     key_hash: [u8; 32],
-    tenant: String,
+    caller: Caller,
+}
+
+pub struct Caller {
+    pub name: String,
+    pub tenant: String,
     role: Role,
 }
 
@@ -28,7 +37,8 @@ impl Clients {
         if auth.allow_anonymous && !auth.clients.is_empty() {
             return Err("auth.allow_anonymous and auth.clients are both set; keep one of them".into());
         }
-        if auth.clients.is_empty() && !auth.allow_anonymous && !server.listen.ip().to_canonical().is_loopback() {
+        let is_loopback = server.listen.ip().to_canonical().is_loopback();
+        if auth.clients.is_empty() && !auth.allow_anonymous && !is_loopback {
             return Err(format!(
                 "{} is reachable from other hosts, but no API key is set; set auth.clients.NAME.key, \
                  or set auth.allow_anonymous (IDEMTOKEN__AUTH__ALLOW_ANONYMOUS=true) on a network that you trust",
@@ -37,38 +47,46 @@ impl Clients {
         }
         let mut clients: Vec<Client> = Vec::new();
         for (name, client) in &auth.clients {
-            let client = Client::new(client).map_err(|why| format!("auth.clients.{name} {why}"))?;
+            let client = Client::new(name, client).map_err(|why| format!("auth.clients.{name} {why}"))?;
             if clients.iter().any(|other| other.key_hash == client.key_hash) {
                 return Err(format!("auth.clients.{name} has the same key as another client"));
             }
             clients.push(client);
         }
-        Ok(Self(clients))
+        let role = if is_loopback || auth.anonymous_admin { Role::Admin } else { Role::Full };
+        Ok(Self {
+            with_keys: clients,
+            anonymous: Caller { name: "anonymous".into(), tenant: DEFAULT_TENANT.into(), role },
+        })
     }
 
-    /// Returns the caller's tenant.
-    pub fn admit(&self, headers: &HeaderMap, verb: Verb) -> Result<&str, Code> {
-        if self.0.is_empty() {
-            return Ok(DEFAULT_TENANT);
+    pub fn admit(&self, headers: &HeaderMap, route: &Route) -> Result<&Caller, Code> {
+        let is_anonymous = self.with_keys.is_empty();
+        let caller = if is_anonymous { &self.anonymous } else { self.identify(headers).ok_or(codes::UNAUTHORIZED)? };
+        match route.least_role() {
+            least if caller.role >= least => Ok(caller),
+            Role::Admin if is_anonymous => Err(codes::ADMIN_IS_CLOSED),
+            Role::Admin => Err(codes::NOT_ADMIN),
+            Role::Full | Role::Issuer => Err(codes::FORBIDDEN),
         }
-        let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let (_, key) =
-            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(codes::UNAUTHORIZED)?;
+    }
+
+    fn identify(&self, headers: &HeaderMap) -> Option<&Caller> {
+        let (scheme, key) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         let key_hash = hash(key.trim());
-        let known = self.0.iter().fold(None, |known, client| match client.key_hash.ct_eq(&key_hash).into() {
-            true => Some(client),
-            false => known,
-        });
-        match known {
-            None => Err(codes::UNAUTHORIZED),
-            Some(client) if client.role == Role::Issuer && verb != Verb::Issue => Err(codes::FORBIDDEN),
-            Some(client) => Ok(&client.tenant),
+        let mut known = None;
+        // Every key is compared, so the time taken tells nothing.
+        for client in &self.with_keys {
+            if client.key_hash.ct_eq(&key_hash).into() {
+                known = Some(&client.caller);
+            }
         }
+        known.filter(|_| scheme.eq_ignore_ascii_case("bearer"))
     }
 }
 
 impl Client {
-    fn new(settings: &settings::Client) -> Result<Self, String> {
+    fn new(name: &str, settings: &settings::Client) -> Result<Self, String> {
         let key: SecretString = match (&settings.key, &settings.key_file) {
             (Some(key), None) => key.clone(),
             // The path is not quoted: it is where a key gets pasted by mistake.
@@ -90,7 +108,10 @@ impl Client {
         if tenant.is_empty() {
             return Err("has an empty tenant".into());
         }
-        Ok(Self { key_hash: hash(key), tenant: tenant.into(), role: settings.role })
+        Ok(Self {
+            key_hash: hash(key),
+            caller: Caller { name: name.into(), tenant: tenant.into(), role: settings.role },
+        })
     }
 }
 

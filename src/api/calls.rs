@@ -4,6 +4,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use axum::extract::Request;
 use futures_util::FutureExt;
+use tracing::warn;
 
 use super::{
     App, Seating,
@@ -12,12 +13,12 @@ use super::{
     command::Command,
     problem::Problem,
     reply::Reply,
-    routes::Route,
+    routes::{Route, Verb},
 };
 
 pub async fn answer(app: &App, route: &Route, request: Request) -> Result<Reply, Problem> {
     let (head, body) = request.into_parts();
-    let tenant = app.clients.admit(&head.headers, route.verb)?;
+    let caller = app.clients.admit(&head.headers, route)?;
     if head.extensions.get::<Arc<dyn Seating>>().is_some_and(|guest| !guest.take_seat()) {
         return Err(codes::OVERLOADED.into());
     }
@@ -29,9 +30,14 @@ pub async fn answer(app: &App, route: &Route, request: Request) -> Result<Reply,
     drop(head);
     // The body's share of the budget is kept until the call ends, since the command has a copy of the result.
     let Held { bytes, share: _share } = app.bodies.read(is_json, body).await?;
-    let command = Command::parse(&bytes, route, tenant, &app.settings.fields)?;
+    let command = Command::parse(&bytes, route, &caller.tenant, &app.settings.fields)?;
     drop(bytes);
-    without_panics(run(app, &command)).await.map_err(|problem| problem.with_attempt(command.attempt_made_here()))
+    let answered = without_panics(run(app, &command)).await;
+    if route.verb == Verb::Override {
+        let outcome = answered.as_ref().map_or_else(Problem::code, |reply| reply.outcome);
+        warn!(client = caller.name.as_str(), route = route.path, outcome, "override");
+    }
+    answered.map_err(|problem| problem.with_attempt(command.attempt_made_here()))
 }
 
 async fn run(app: &App, command: &Command<'_>) -> Result<Reply, Problem> {
@@ -40,7 +46,9 @@ async fn run(app: &App, command: &Command<'_>) -> Result<Reply, Problem> {
             let (token, expires_at) = app.ledger.issue(space, *ttl_seconds, *max_live).await?;
             Ok(Reply::issued(token, expires_at))
         }
-        Command::Run { identity, call, wait, .. } => Ok(app.ledger.run(identity, call, *wait).await?.into()),
+        Command::Run { identity, call, wait } => Ok(app.ledger.run(identity, call, *wait).await?.into()),
+        // Boxed, so that other calls do not carry its state.
+        Command::List(query) => Ok(Box::pin(app.ledger.list(query)).await?.into()),
     }
 }
 

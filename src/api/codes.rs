@@ -18,7 +18,12 @@ pub const INVALID_REQUEST: Code =
     code(400, "invalid_request", "Correct the field that is named here, and send the call again.");
 pub const UNAUTHORIZED: Code = code(401, "unauthorized", "Send a valid API key as `Authorization: Bearer KEY`.");
 pub const FORBIDDEN: Code =
-    code(403, "forbidden", "This API key may only call POST /tokens. Use a key with the role `full`.");
+    code(403, "forbidden", "This API key's role does not allow this route. An `issuer` may only call POST /tokens.");
+pub const NOT_ADMIN: Code = Code { advice: "This route needs an API key with the role `admin`.", ..FORBIDDEN };
+pub const ADMIN_IS_CLOSED: Code = Code {
+    advice: "Beyond loopback, this route needs an API key with the role `admin`, or auth.anonymous_admin.",
+    ..FORBIDDEN
+};
 pub const NOT_FOUND: Code =
     code(404, "not_found", "There is no such route. Check the base URL; /docs lists the routes.");
 pub const METHOD_NOT_ALLOWED: Code = code(405, "method_not_allowed", "Use a method from the Allow header.");

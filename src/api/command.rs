@@ -1,78 +1,108 @@
-//! A checked body as a call to the ledger, with the defaults filled in.
+//! A checked body as a call to the ledger.
 
 use std::time::Duration;
 
 use super::{
-    fields::Field,
+    cursor, fields,
     input::Input,
     problem::Problem,
-    routes::{Route, Verb},
+    routes::{Family, Route, Verb},
 };
 use crate::{
-    ledger::{Call, Claim, Fingerprint, Identity, Name, Space, Token},
+    ledger::{Call, Claim, Correction, Fingerprint, Identity, Name, Query, Space, Token},
     settings::Fields,
+    store::Millis,
 };
 
 pub enum Command<'a> {
     Issue { space: Space<'a>, ttl_seconds: u32, max_live: u32 },
-    Run { identity: Identity<'a>, call: Call, wait: Duration, attempt_is_ours: bool },
+    Run { identity: Identity<'a>, call: Call, wait: Duration },
+    List(Query<'a>),
 }
 
 impl<'a> Command<'a> {
     pub fn parse(body: &[u8], route: &Route, tenant: &'a str, limits: &Fields) -> Result<Self, Problem> {
         let input = Input::parse(body, route, limits)?;
-        let scope = input.text(Field::Scope)?.unwrap_or_else(|| limits.scope.default.clone());
-        let space = Space { tenant, scope, subject: input.text(Field::Subject)? };
-        let spelling = input.text(route.named_by)?.unwrap_or_default();
-        let attempt = input.text(Field::Attempt)?;
-        let attempt_is_ours = attempt.is_none();
-        let repeats_spelling = attempt.as_ref() == Some(&spelling);
-        let name = match route.named_by {
-            Field::Key => Name::Key(spelling),
-            _ => Name::Token(Token::parse(&spelling)),
+        let (scope, subject) = (input.text(&fields::SCOPE)?, input.text(&fields::SUBJECT)?);
+        let space = |scope: Option<String>, subject| Space {
+            tenant,
+            scope: scope.unwrap_or_else(|| limits.scope.default.clone()),
+            subject,
         };
-        // Every duplicate would share such an attempt, and so the grant.
-        if repeats_spelling || attempt.as_ref().is_some_and(|attempt| name.is_spelled(attempt)) {
-            let named_by = route.named_by.name();
-            return Err(Problem::invalid(format!(
-                "`attempt` must not equal the {named_by}. Make a fresh random id for each run of the work."
-            )));
-        }
-        let attempt = || attempt.unwrap_or_else(|| Token::random().to_text());
+        let (name, attempt) = name_and_attempt(&input, route)?;
+        // A route that needs the attempt has made sure of it.
+        let holder = || attempt.clone().unwrap_or_default();
+        let result = || input.json(&fields::RESULT).map(ToOwned::to_owned);
 
-        let mut wait_ms = 0;
         let call = match route.verb {
+            Verb::List => return Ok(Self::List(Query { tenant: Some(tenant), scope, subject, ..paging(&input)? })),
             Verb::Issue => {
-                let ttl_seconds = input.integer(Field::TtlSeconds)?.unwrap_or(limits.ttl_seconds.default);
-                let max_live = input.integer(Field::MaxLive)?.unwrap_or(limits.max_live.default);
-                return Ok(Self::Issue { space, ttl_seconds, max_live });
+                let (ttl_seconds, max_live) =
+                    (input.or_default(&fields::TTL_SECONDS)?, input.or_default(&fields::MAX_LIVE)?);
+                return Ok(Self::Issue { space: space(scope, subject), ttl_seconds, max_live });
             }
-            Verb::Grant => {
-                wait_ms = input.integer(Field::WaitMs)?.unwrap_or(limits.wait_ms.default);
-                let lease_seconds = input.integer(Field::LeaseSeconds)?;
-                Call::Grant(Claim { attempt: attempt(), fingerprint: fingerprint(&input)?, lease_seconds })
-            }
-            Verb::Complete => {
-                Call::Complete { attempt: attempt(), result: input.json(Field::Result).map(ToOwned::to_owned) }
-            }
-            Verb::Release => Call::Release { attempt: attempt() },
+            Verb::Grant => Call::Grant(Claim {
+                lease_seconds: input.integer(&fields::LEASE_SECONDS)?,
+                fingerprint: fingerprint(&input)?,
+                has_own_attempt: attempt.is_some(),
+                attempt: attempt.unwrap_or_else(|| Token::random().to_text()),
+            }),
+            Verb::Complete => Call::Complete { attempt: holder(), result: result() },
+            Verb::Release => Call::Release { attempt: holder() },
             Verb::Cancel => Call::Cancel,
             Verb::Status => Call::Status,
+            Verb::Override => {
+                let correction = match (input.text(&fields::STATE)?.as_deref(), result()) {
+                    (Some("released"), Some(_)) => {
+                        return Err(Problem::invalid("`result` goes only with the state `completed`."));
+                    }
+                    (Some("released"), None) => Correction::Release,
+                    (_, result) => Correction::Result(result),
+                };
+                Call::Override { attempt: holder(), correction }
+            }
         };
-        let wait = Duration::from_millis(wait_ms.into());
-        Ok(Self::Run { identity: Identity { space, name }, call, wait, attempt_is_ours })
+        let wait = Duration::from_millis(input.or_default(&fields::WAIT_MS)?.into());
+        let wait = if route.verb == Verb::Grant { wait } else { Duration::ZERO };
+        Ok(Self::Run { identity: Identity { space: space(scope, subject), name }, call, wait })
     }
 
     /// The attempt that the caller does not know, yet needs in order to repeat the call.
     pub fn attempt_made_here(&self) -> Option<&str> {
         match self {
-            Self::Run { call: Call::Grant(claim), attempt_is_ours: true, .. } => Some(&claim.attempt),
+            Self::Run { call: Call::Grant(claim), .. } if !claim.has_own_attempt => Some(&claim.attempt),
             _ => None,
         }
     }
 }
 
+fn name_and_attempt(input: &Input<'_>, route: &Route) -> Result<(Name, Option<String>), Problem> {
+    let spelling = input.text(route.named_by())?.unwrap_or_default();
+    let attempt = input.text(&fields::ATTEMPT)?;
+    let repeats_spelling = attempt.as_ref() == Some(&spelling);
+    let name = if route.family == Family::Keys { Name::Key(spelling) } else { Name::Token(Token::parse(&spelling)) };
+    // Every duplicate would share such an attempt, and so the grant.
+    if repeats_spelling || attempt.as_ref().is_some_and(|attempt| name.is_spelled(attempt)) {
+        let named_by = route.named_by().name;
+        return Err(Problem::invalid(format!(
+            "`attempt` must not equal the {named_by}. Make a fresh random id for each run of the work."
+        )));
+    }
+    Ok((name, attempt))
+}
+
+fn paging(input: &Input<'_>) -> Result<Query<'static>, Problem> {
+    let unknown = || Problem::invalid("`cursor` must be the `next_cursor` of an earlier reply.");
+    let after = input
+        .text(&fields::CURSOR)?
+        .filter(|text| !text.is_empty())
+        .map(|text| cursor::parse(&text).ok_or_else(unknown))
+        .transpose()?;
+    let older_than = Millis::from(input.or_default(&fields::OLDER_THAN_SECONDS)?) * 1000;
+    Ok(Query { after, older_than, limit: input.or_default(&fields::LIMIT)? as usize, ..Query::default() })
+}
+
 fn fingerprint(input: &Input<'_>) -> Result<Option<Fingerprint>, Problem> {
     let too_deep = || Problem::invalid(format!("`fingerprint` is nested over {} deep.", Fingerprint::MAX_DEPTH));
-    input.json(Field::Fingerprint).map(|json| Fingerprint::of(json).ok_or_else(too_deep)).transpose()
+    input.json(&fields::FINGERPRINT).map(|json| Fingerprint::of(json).ok_or_else(too_deep)).transpose()
 }

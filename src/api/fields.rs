@@ -1,64 +1,118 @@
-//! Each request field's name and shape.
+//! Every request field, each in one place. To add one, define it here, list it in routes.rs, and read it
+//! in command.rs.
 
-use crate::settings::Fields;
+use crate::settings::Fields as Limits;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Field {
-    Scope,
-    Subject,
-    Token,
-    Key,
-    TtlSeconds,
-    MaxLive,
-    Attempt,
-    Fingerprint,
-    LeaseSeconds,
-    WaitMs,
-    Result,
+pub struct Field {
+    pub name: &'static str,
+    pub shape: fn(&Limits) -> Shape,
+    /// For openapi.yaml, as is the sample, which is JSON.
+    pub meaning: &'static str,
+    pub sample: &'static str,
 }
 
 pub enum Shape {
     Text { max: u32 },
     TextOrInteger { max: u32 },
     AnyText,
-    Integer { min: u32, max: u32 },
+    OneOf(&'static [&'static str]),
+    Integer { min: u32, max: u32, default: Option<u32> },
     AnyJson,
 }
 
-impl Field {
-    pub const COUNT: usize = Self::Result as usize + 1;
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Scope => "scope",
-            Self::Subject => "subject",
-            Self::Token => "token",
-            Self::Key => "key",
-            Self::TtlSeconds => "ttl_seconds",
-            Self::MaxLive => "max_live",
-            Self::Attempt => "attempt",
-            Self::Fingerprint => "fingerprint",
-            Self::LeaseSeconds => "lease_seconds",
-            Self::WaitMs => "wait_ms",
-            Self::Result => "result",
-        }
-    }
-
-    pub fn shape(self, limits: &Fields) -> Shape {
-        match self {
-            Self::Scope => Shape::Text { max: limits.scope.max },
-            Self::Subject => Shape::TextOrInteger { max: limits.subject.max },
-            Self::Token => Shape::AnyText,
-            Self::Key => Shape::TextOrInteger { max: limits.key.max },
-            Self::TtlSeconds => Shape::Integer { min: 1, max: limits.ttl_seconds.max },
-            Self::MaxLive => Shape::Integer { min: 1, max: limits.max_live.max },
-            Self::Attempt => Shape::Text { max: limits.attempt.max },
-            Self::LeaseSeconds => Shape::Integer { min: 1, max: limits.lease_seconds.max },
-            Self::WaitMs => Shape::Integer { min: 0, max: limits.wait_ms.max },
-            Self::Fingerprint | Self::Result => Shape::AnyJson,
-        }
-    }
-}
+pub const SCOPE: Field = Field {
+    name: "scope",
+    shape: |limits| Shape::Text { max: limits.scope.max },
+    meaning: "The operation, such as `checkout`.",
+    sample: r#""checkout""#,
+};
+pub const SUBJECT: Field = Field {
+    name: "subject",
+    shape: |limits| Shape::TextOrInteger { max: limits.subject.max },
+    meaning: "The user or cart; only the same subject finds the record. `42` equals `\"42\"`.",
+    sample: r#""42""#,
+};
+pub const TOKEN: Field = Field {
+    name: "token",
+    shape: |_| Shape::AnyText,
+    meaning: "As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.",
+    sample: r#""9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54""#,
+};
+pub const KEY: Field = Field {
+    name: "key",
+    shape: |limits| Shape::TextOrInteger { max: limits.key.max },
+    meaning: "The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.",
+    sample: r#""order-20417""#,
+};
+pub const TTL_SECONDS: Field = Field {
+    name: "ttl_seconds",
+    shape: |limits| Shape::Integer { min: 1, max: limits.ttl_seconds.max, default: Some(limits.ttl_seconds.default) },
+    meaning: "How long the token lives if it is not used.",
+    sample: "1800",
+};
+pub const MAX_LIVE: Field = Field {
+    name: "max_live",
+    shape: |limits| Shape::Integer { min: 1, max: limits.max_live.max, default: Some(limits.max_live.default) },
+    meaning: "Unused tokens kept for this scope and subject; the oldest go first. No cap without a subject.",
+    sample: "32",
+};
+pub const ATTEMPT: Field = Field {
+    name: "attempt",
+    shape: |limits| Shape::Text { max: limits.attempt.max },
+    meaning: "A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. \
+              Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.",
+    sample: r#""5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33""#,
+};
+pub const FINGERPRINT: Field = Field {
+    name: "fingerprint",
+    shape: |_| Shape::AnyJson,
+    meaning: "What the request asks for: any JSON, nested at most 128 deep. Only its hash is kept. \
+              Key order, spacing and escapes make no difference, and `1.0` equals `1`.",
+    sample: r#"{"sku": "mug", "quantity": 2}"#,
+};
+pub const LEASE_SECONDS: Field = Field {
+    name: "lease_seconds",
+    shape: |limits| Shape::Integer { min: 1, max: limits.lease_seconds.max, default: None },
+    meaning: "After this long without complete, release or a repeat of the call, another attempt may take over. \
+              Without it, nobody takes over.",
+    sample: "60",
+};
+pub const WAIT_MS: Field = Field {
+    name: "wait_ms",
+    shape: |limits| Shape::Integer { min: 0, max: limits.wait_ms.max, default: Some(limits.wait_ms.default) },
+    meaning: "While another attempt holds the grant, wait this long for it to end or lapse.",
+    sample: "2000",
+};
+pub const RESULT: Field = Field {
+    name: "result",
+    shape: |_| Shape::AnyJson,
+    meaning: "Any JSON. Duplicates get it back byte for byte.",
+    sample: r#"{"order_id": 1001}"#,
+};
+pub const STATE: Field = Field {
+    name: "state",
+    shape: |_| Shape::OneOf(&["completed", "released"]),
+    meaning: "`completed` replaces the result, or erases it if none is sent. `released` lets the work run again.",
+    sample: r#""completed""#,
+};
+pub const OLDER_THAN_SECONDS: Field = Field {
+    name: "older_than_seconds",
+    shape: |_| Shape::Integer { min: 0, max: u32::MAX, default: Some(0) },
+    meaning: "Only grants that were made at least this long ago.",
+    sample: "900",
+};
+pub const LIMIT: Field = Field {
+    name: "limit",
+    shape: |_| Shape::Integer { min: 1, max: 1000, default: Some(100) },
+    meaning: "The most grants on one page.",
+    sample: "100",
+};
+pub const CURSOR: Field = Field {
+    name: "cursor",
+    shape: |_| Shape::AnyText,
+    meaning: "The `next_cursor` of the page before. Send the same filters with it.",
+    sample: "null",
+};
 
 impl Shape {
     pub fn describe(&self) -> String {
@@ -66,7 +120,8 @@ impl Shape {
             Self::Text { max } => format!("a string of 1 to {max} characters"),
             Self::TextOrInteger { max } => format!("a string of 1 to {max} characters, or a 64-bit integer"),
             Self::AnyText => "a string".into(),
-            Self::Integer { min, max } => format!("an integer from {min} to {max}"),
+            Self::OneOf(words) => format!("\"{}\"", words.join("\" or \"")),
+            Self::Integer { min, max, .. } => format!("an integer from {min} to {max}"),
             Self::AnyJson => "a JSON value".into(),
         }
     }

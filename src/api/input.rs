@@ -17,8 +17,11 @@ use crate::{ledger::Number, settings::Fields};
 
 const MAX_QUOTED_CHARS: usize = 40;
 
+/// More than any route takes.
+const MAX_MEMBERS: usize = 12;
+
 pub struct Input<'a> {
-    values: [Option<&'a RawValue>; Field::COUNT],
+    members: Vec<(Name<'a>, &'a RawValue)>,
     limits: &'a Fields,
 }
 
@@ -34,56 +37,67 @@ impl<'a> Input<'a> {
             }
             _ => return Err(Problem::invalid("The body must be a JSON object.")),
         };
-        let mut values = [None; Field::COUNT];
-        for (Name(name), value) in members {
-            let field = route.fields().find(|field| field.name() == name).ok_or_else(|| unknown(&name, route))?;
-            if values[field as usize].replace(value).is_some() {
-                return Err(Problem::invalid(format!("`{name}` is repeated. Send it once.")));
+        for (index, (name, _)) in members.iter().enumerate() {
+            if route.fields().all(|field| field.name != name.text) {
+                return Err(unknown(&name.text, route));
+            }
+            if members[..index].iter().any(|(earlier, _)| earlier.text == name.text) {
+                return Err(Problem::invalid(format!("`{}` is repeated. Send it once.", name.text)));
             }
         }
-        let input = Self { values: values.map(|value| value.filter(|json| json.get() != "null")), limits };
-        match route.fields().find(|field| route.requires(*field) && input.json(*field).is_none()) {
+        let input = Self { members, limits };
+        match route.fields().find(|field| route.requires(field) && input.json(field).is_none()) {
             Some(missing) => Err(input.wrong(missing, "is required: send")),
             None => Ok(input),
         }
     }
 
-    pub fn json(&self, field: Field) -> Option<&'a RawValue> {
-        self.values[field as usize]
+    /// `null` is the same as no value.
+    pub fn json(&self, field: &Field) -> Option<&'a RawValue> {
+        let (_, value) = self.members.iter().find(|(name, _)| name.text == field.name)?;
+        Some(*value).filter(|value| value.get() != "null")
     }
 
-    pub fn text(&self, field: Field) -> Result<Option<String>, Problem> {
+    pub fn text(&self, field: &Field) -> Result<Option<String>, Problem> {
         self.read(field, |json| {
             let text = || serde_json::from_str::<String>(json).ok();
             let within = |max: u32| text().filter(|text| (1..=max as usize).contains(&text.chars().count()));
-            match field.shape(self.limits) {
+            match (field.shape)(self.limits) {
                 Shape::Text { max } => within(max),
                 Shape::TextOrInteger { max } if json.starts_with('"') => within(max),
                 Shape::TextOrInteger { .. } => Some(Number::parse(json)?.integer()?.to_string()),
+                Shape::OneOf(words) => text().filter(|text| words.contains(&text.as_str())),
                 _ => json.starts_with('"').then(|| text().unwrap_or_default()),
             }
         })
     }
 
-    pub fn integer(&self, field: Field) -> Result<Option<u32>, Problem> {
+    pub fn integer(&self, field: &Field) -> Result<Option<u32>, Problem> {
         self.read(field, |json| {
-            let Shape::Integer { min, max } = field.shape(self.limits) else { return None };
+            let Shape::Integer { min, max, .. } = (field.shape)(self.limits) else { return None };
             u32::try_from(Number::parse(json)?.integer()?).ok().filter(|value| (min..=max).contains(value))
         })
     }
 
-    fn read<T>(&self, field: Field, convert: impl Fn(&str) -> Option<T>) -> Result<Option<T>, Problem> {
+    pub fn or_default(&self, field: &Field) -> Result<u32, Problem> {
+        let Shape::Integer { default: Some(default), .. } = (field.shape)(self.limits) else {
+            unreachable!("this is asked only of an integer with a default")
+        };
+        Ok(self.integer(field)?.unwrap_or(default))
+    }
+
+    fn read<T>(&self, field: &Field, convert: impl Fn(&str) -> Option<T>) -> Result<Option<T>, Problem> {
         self.json(field).map(|json| convert(json.get()).ok_or_else(|| self.wrong(field, "must be"))).transpose()
     }
 
-    fn wrong(&self, field: Field, verb: &str) -> Problem {
-        Problem::invalid(format!("`{}` {verb} {}.", field.name(), field.shape(self.limits).describe()))
+    fn wrong(&self, field: &Field, verb: &str) -> Problem {
+        Problem::invalid(format!("`{}` {verb} {}.", field.name, (field.shape)(self.limits).describe()))
     }
 }
 
 fn unknown(name: &str, route: &Route) -> Problem {
     let name: String = name.chars().take(MAX_QUOTED_CHARS).collect();
-    let known: Vec<_> = route.fields().map(Field::name).collect();
+    let known: Vec<_> = route.fields().map(|field| field.name).collect();
     Problem::invalid(format!("`{name}` is an unknown field. {} takes: {}.", route.path, known.join(", ")))
 }
 
@@ -91,11 +105,15 @@ fn unknown(name: &str, route: &Route) -> Problem {
 struct Members<'a>(Vec<(Name<'a>, &'a RawValue)>);
 
 #[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+#[serde(transparent)]
+struct Name<'a> {
+    #[serde(borrow)]
+    text: Cow<'a, str>,
+}
 
 impl<'de> Deserialize<'de> for Members<'de> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_map(Self(Vec::new()))
+        from.deserialize_map(Self(Vec::with_capacity(MAX_MEMBERS)))
     }
 }
 
@@ -109,7 +127,7 @@ impl<'de> Visitor<'de> for Members<'de> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Self, A::Error> {
         while let Some(member) = object.next_entry()? {
             // No route takes this many, so one of those kept is already unknown or repeated.
-            if self.0.len() < Field::COUNT {
+            if self.0.len() < MAX_MEMBERS {
                 self.0.push(member);
             }
         }

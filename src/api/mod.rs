@@ -6,6 +6,8 @@ mod budget;
 mod calls;
 mod codes;
 mod command;
+mod console;
+mod cursor;
 mod fields;
 mod input;
 mod openapi;
@@ -113,6 +115,7 @@ fn pages() -> Router<Arc<App>> {
     };
     Router::from(SwaggerUi::new("/docs").config(docs))
         .route("/openapi.yaml", get(openapi))
+        .route("/console", get(console::page))
         .route("/metrics", get(metrics))
         .route_layer(from_fn(echo_request_id))
 }

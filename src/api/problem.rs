@@ -71,6 +71,10 @@ impl Problem {
         self
     }
 
+    pub fn code(&self) -> &'static str {
+        self.0.code
+    }
+
     pub fn cause(&self) -> Option<&str> {
         self.0.cause.as_deref()
     }

@@ -7,8 +7,9 @@ use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
+use super::cursor;
 use crate::{
-    ledger::{Answer, Found, Record, Token},
+    ledger::{self, Answer, Found, Name, Page, Record, Token},
     store::Millis,
 };
 
@@ -156,6 +157,73 @@ impl From<Found> for Status {
             lease_expires_at: lease_expires_at.map(Time),
             result: stored.result,
             ..bare(state, Some(stored.expires_at))
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct OpenGrants {
+    /// The oldest is first.
+    #[schema(inline)]
+    grants: Vec<OpenGrant>,
+    /// Present if there are more. Send it as `cursor`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    next_cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct OpenGrant {
+    scope: String,
+    /// Null for a token that was issued without one.
+    subject: Option<String>,
+    /// A grant has either this or `key`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    token: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    key: Option<String>,
+    /// The holder. Complete or release with this.
+    attempt: String,
+    /// How many holders there have been.
+    fence: u64,
+    /// Whether any holder was taken over.
+    takeover: bool,
+    #[schema(value_type = String, format = DateTime)]
+    granted_at: Time,
+    /// Null without a lease.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    lease_expires_at: Option<Time>,
+}
+
+impl From<Page> for Reply {
+    fn from(page: Page) -> Self {
+        let grants = page.grants.into_iter().map(OpenGrant::from).collect();
+        Self::new(
+            StatusCode::OK,
+            "listed",
+            &OpenGrants { grants, next_cursor: page.next.as_ref().map(cursor::to_text) },
+        )
+    }
+}
+
+impl From<ledger::OpenGrant> for OpenGrant {
+    fn from(open: ledger::OpenGrant) -> Self {
+        let (token, key) = match open.name {
+            Name::Token(token) => (token.map(Token::to_text), None),
+            Name::Key(key) => (None, Some(key)),
+        };
+        Self {
+            scope: open.scope,
+            subject: open.subject,
+            token,
+            key,
+            attempt: open.grant.attempt,
+            fence: open.grant.fence,
+            takeover: open.grant.takeover,
+            granted_at: Time(open.granted_at),
+            lease_expires_at: open.lease_expires_at.map(Time),
         }
     }
 }

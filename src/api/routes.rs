@@ -1,6 +1,7 @@
 //! The POST routes and their fields: the one table behind routing, validation and OpenAPI.
 
-use super::fields::Field;
+use super::fields::{self, Field};
+use crate::settings::Role;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verb {
@@ -10,49 +11,76 @@ pub enum Verb {
     Release,
     Cancel,
     Status,
+    Override,
+    List,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Family {
+    Tokens,
+    Keys,
+    Grants,
 }
 
 pub struct Route {
     pub path: &'static str,
     pub verb: Verb,
-    /// `Token` or `Key`.
-    pub named_by: Field,
+    pub family: Family,
 }
 
-pub static ROUTES: [Route; 11] = [
-    Route { path: "/tokens", verb: Verb::Issue, named_by: Field::Token },
-    Route { path: "/tokens/consume", verb: Verb::Grant, named_by: Field::Token },
-    Route { path: "/tokens/complete", verb: Verb::Complete, named_by: Field::Token },
-    Route { path: "/tokens/release", verb: Verb::Release, named_by: Field::Token },
-    Route { path: "/tokens/cancel", verb: Verb::Cancel, named_by: Field::Token },
-    Route { path: "/tokens/status", verb: Verb::Status, named_by: Field::Token },
-    Route { path: "/keys/claim", verb: Verb::Grant, named_by: Field::Key },
-    Route { path: "/keys/complete", verb: Verb::Complete, named_by: Field::Key },
-    Route { path: "/keys/release", verb: Verb::Release, named_by: Field::Key },
-    Route { path: "/keys/cancel", verb: Verb::Cancel, named_by: Field::Key },
-    Route { path: "/keys/status", verb: Verb::Status, named_by: Field::Key },
+pub static ROUTES: [Route; 14] = [
+    Route { path: "/tokens", verb: Verb::Issue, family: Family::Tokens },
+    Route { path: "/tokens/consume", verb: Verb::Grant, family: Family::Tokens },
+    Route { path: "/tokens/complete", verb: Verb::Complete, family: Family::Tokens },
+    Route { path: "/tokens/release", verb: Verb::Release, family: Family::Tokens },
+    Route { path: "/tokens/cancel", verb: Verb::Cancel, family: Family::Tokens },
+    Route { path: "/tokens/status", verb: Verb::Status, family: Family::Tokens },
+    Route { path: "/tokens/override", verb: Verb::Override, family: Family::Tokens },
+    Route { path: "/keys/claim", verb: Verb::Grant, family: Family::Keys },
+    Route { path: "/keys/complete", verb: Verb::Complete, family: Family::Keys },
+    Route { path: "/keys/release", verb: Verb::Release, family: Family::Keys },
+    Route { path: "/keys/cancel", verb: Verb::Cancel, family: Family::Keys },
+    Route { path: "/keys/status", verb: Verb::Status, family: Family::Keys },
+    Route { path: "/keys/override", verb: Verb::Override, family: Family::Keys },
+    Route { path: "/grants/list", verb: Verb::List, family: Family::Grants },
 ];
 
 impl Route {
-    pub fn fields(&self) -> impl Iterator<Item = Field> {
-        use Field::*;
-        let all: &[Field] = match self.verb {
-            Verb::Issue => &[Scope, Subject, TtlSeconds, MaxLive],
-            Verb::Grant => &[Scope, Subject, Token, Attempt, Fingerprint, LeaseSeconds, WaitMs],
-            Verb::Complete => &[Scope, Subject, Token, Attempt, Result],
-            Verb::Release => &[Scope, Subject, Token, Attempt],
-            Verb::Cancel | Verb::Status => &[Scope, Subject, Token],
-        };
-        all.iter().map(|&field| if field == Token { self.named_by } else { field })
+    /// The field that names the record.
+    pub fn named_by(&self) -> &'static Field {
+        if self.family == Family::Keys { &fields::KEY } else { &fields::TOKEN }
     }
 
-    pub fn requires(&self, field: Field) -> bool {
-        match field {
-            Field::Token | Field::Key => true,
+    pub fn fields(&self) -> impl Iterator<Item = &'static Field> {
+        use fields::*;
+        let own: &[&Field] = match self.verb {
+            Verb::Issue => &[&TTL_SECONDS, &MAX_LIVE],
+            Verb::Grant => &[&ATTEMPT, &FINGERPRINT, &LEASE_SECONDS, &WAIT_MS],
+            Verb::Complete => &[&ATTEMPT, &RESULT],
+            Verb::Release => &[&ATTEMPT],
+            Verb::Cancel | Verb::Status => &[],
+            Verb::Override => &[&ATTEMPT, &STATE, &RESULT],
+            Verb::List => &[&OLDER_THAN_SECONDS, &LIMIT, &CURSOR],
+        };
+        let name = Some(self.named_by()).filter(|_| !matches!(self.verb, Verb::Issue | Verb::List));
+        [&SCOPE, &SUBJECT].into_iter().chain(name).chain(own.iter().copied())
+    }
+
+    pub fn requires(&self, field: &Field) -> bool {
+        match field.name {
+            "token" | "key" | "state" => true,
             // Tokens cannot be guessed, but keys can collide.
-            Field::Scope | Field::Subject => self.named_by == Field::Key,
-            Field::Attempt => self.verb != Verb::Grant,
+            "scope" | "subject" => self.family == Family::Keys,
+            "attempt" => self.verb != Verb::Grant,
             _ => false,
+        }
+    }
+
+    pub fn least_role(&self) -> Role {
+        match self.verb {
+            Verb::Issue => Role::Issuer,
+            Verb::Grant | Verb::Complete | Verb::Release | Verb::Cancel | Verb::Status => Role::Full,
+            Verb::Override | Verb::List => Role::Admin,
         }
     }
 }

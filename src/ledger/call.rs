@@ -17,12 +17,32 @@ pub enum Call {
     },
     Cancel,
     Status,
+    /// An operator corrects the record that this attempt completed.
+    Override {
+        attempt: String,
+        correction: Correction,
+    },
+}
+
+pub enum Correction {
+    Result(Option<Box<RawValue>>),
+    Release,
 }
 
 pub struct Claim {
     pub attempt: String,
+    /// False if the service made the attempt.
+    pub has_own_attempt: bool,
     pub fingerprint: Option<Fingerprint>,
     pub lease_seconds: Option<u32>,
+}
+
+impl Call {
+    /// A caller that sends neither an attempt nor a lease may never mean to complete, so its grant would
+    /// be listed for ever.
+    pub fn means_to_settle(&self) -> bool {
+        matches!(self, Self::Grant(claim) if claim.has_own_attempt || claim.lease_seconds.is_some())
+    }
 }
 
 pub enum Found {

@@ -2,8 +2,8 @@
 
 use serde_json::value::RawValue;
 
-use super::{Answer, Grant, Record, witnesses::Deed};
-use crate::store::{Action, Guard, Millis, Revision, Write};
+use super::{Answer, Call, Grant, Identity, Record, witnesses::Deed};
+use crate::store::{Action, Guard, Listing, Millis, Revision, Write};
 
 pub enum Change<'a> {
     /// A grant to the first attempt, or to the next one after a release.
@@ -16,6 +16,10 @@ pub enum Change<'a> {
         attempt: &'a str,
         result: Option<&'a RawValue>,
     },
+    ReplaceResult {
+        done: Grant,
+        result: Option<&'a RawValue>,
+    },
     Release(Grant),
     Cancel,
 }
@@ -24,30 +28,47 @@ impl Change<'_> {
     /// `guard` says what the change was decided on.
     pub fn action(&self, guard: Guard, revision: Revision, retention: Millis) -> Action {
         let keep = self.keep(retention);
-        let record = match self {
-            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => Record::Granted(grant.clone()),
-            Self::Release(grant) => Record::Released(grant.clone()),
-            Self::Cancel => Record::Cancelled,
+        let body = match self {
+            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => {
+                Record::Granted(grant.clone()).encode(None)
+            }
+            Self::ReplaceResult { done, result } => Record::Completed(done.clone()).encode(*result),
+            Self::Release(grant) => Record::Released(grant.clone()).encode(None),
+            Self::Cancel => Record::Cancelled.encode(None),
             // An edit has a guard of its own, so a holder can complete without reading its record.
             Self::Complete { attempt, result } => {
                 return Action::Edit { edit: Record::completion(attempt, *result), revision, keep };
             }
         };
-        Action::Write(Write { guard, revision, body: record.encode(), keep })
+        Action::Write(Write { guard, revision, body, keep })
+    }
+
+    /// What the change means for the index of open grants.
+    pub fn listing(&self, identity: &Identity<'_>, call: &Call) -> Option<Listing> {
+        match self {
+            Self::Grant(_) if !call.means_to_settle() => None,
+            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => Some(Listing::Open {
+                label: identity.label()?,
+                since: grant.granted_at,
+                holder: Record::start_when_granted_to(&grant.attempt),
+            }),
+            Self::Complete { .. } | Self::Release(_) => Some(Listing::Closed { label: identity.label()? }),
+            Self::ReplaceResult { .. } | Self::Cancel => None,
+        }
     }
 
     /// The retention starts when the lease ends.
     pub fn keep(&self, retention: Millis) -> Millis {
         match self {
             Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => grant.lease().unwrap_or(0) + retention,
-            Self::Complete { .. } | Self::Release(_) | Self::Cancel => retention,
+            Self::Complete { .. } | Self::ReplaceResult { .. } | Self::Release(_) | Self::Cancel => retention,
         }
     }
 
     /// A holder may go on with a grant that survived, even if its token is void.
     pub fn is_holders_own(&self) -> bool {
         match self {
-            Self::Renew(_) | Self::Complete { .. } | Self::Release(_) => true,
+            Self::Renew(_) | Self::Complete { .. } | Self::ReplaceResult { .. } | Self::Release(_) => true,
             Self::Grant(_) | Self::TakeOver(_) | Self::Cancel => false,
         }
     }
@@ -56,6 +77,7 @@ impl Change<'_> {
         match self {
             Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => Deed::Granted(grant.attempt.clone()),
             Self::Complete { attempt, .. } => Deed::Completed(attempt.to_string()),
+            Self::ReplaceResult { done, .. } => Deed::Completed(done.attempt.clone()),
             Self::Release(grant) => Deed::Released(grant.attempt.clone()),
             Self::Cancel => Deed::Cancelled,
         }
@@ -65,7 +87,7 @@ impl Change<'_> {
     pub fn answer(self, written_at: Millis) -> Answer {
         match self {
             Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => Answer::Granted { grant, written_at },
-            Self::Complete { .. } => Answer::Completed,
+            Self::Complete { .. } | Self::ReplaceResult { .. } => Answer::Completed,
             Self::Release(_) => Answer::Released,
             Self::Cancel => Answer::Cancelled,
         }

@@ -5,7 +5,9 @@ mod change;
 mod fingerprint;
 mod identity;
 mod issue;
+mod label;
 mod number;
+mod open_grants;
 mod record;
 mod rules;
 mod token;
@@ -16,10 +18,11 @@ use std::{sync::Arc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
-pub use call::{Answer, Call, Claim, Found, Refusal};
+pub use call::{Answer, Call, Claim, Correction, Found, Refusal};
 pub use fingerprint::Fingerprint;
 pub use identity::{Identity, Name, Space};
 pub use number::Number;
+pub use open_grants::{OpenGrant, Page, Query};
 pub use record::{Grant, Record, Stored};
 pub use token::Token;
 
@@ -51,7 +54,12 @@ impl Ledger {
         let waiting_room = WaitingRoom::new(settings.limits.waiters, metrics.clone(), draining);
         let witnesses = Arc::new(Witnesses::default());
         tokio::spawn(witnesses.clone().watch(store.clone(), metrics.clone()));
+        tokio::spawn(open_grants::keep_census(store.clone(), metrics.clone()));
         Self { store, records: settings.records.clone(), waiting_room, witnesses, metrics }
+    }
+
+    pub async fn list(&self, query: &Query<'_>) -> Result<Page, Refusal> {
+        Ok(open_grants::list(&self.store, query).await?)
     }
 
     /// Answers a call, waiting up to `wait` while another attempt holds the grant.
@@ -75,6 +83,7 @@ impl Ledger {
         let Some(address) = identity.address() else { return rules::without_a_token(call) };
         let is_token = address.token.is_some();
         let retention = self.records.retention(&identity.space.scope).as_millis() as Millis;
+        let tracks_open = self.records.tracks_open(&identity.space.scope);
 
         let mut change = rules::likely_change(call);
         let mut guard = if is_token { Guard::LiveToken } else { Guard::Absent };
@@ -85,7 +94,8 @@ impl Ledger {
             let action = change.as_ref().map_or(Action::Read, |change| change.action(guard, revision, retention));
             let is_holders_own = change.as_ref().is_some_and(Change::is_holders_own);
             let history = identity.name.history().filter(|_| !is_holders_own);
-            let reply = self.store.run(Op { address, history, action }).await?;
+            let listing = change.as_ref().filter(|_| tracks_open).and_then(|change| change.listing(identity, call));
+            let reply = self.store.run(Op { address, history, listing, action }).await?;
             if let Outcome::Edited { before, expires_at } = &reply.outcome
                 && let Err(damaged) = Stored::decode(before.clone(), *expires_at)
             {

@@ -41,14 +41,20 @@ impl Grant {
 }
 
 impl Record {
-    pub fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, Vec::with_capacity(96)).expect("a Vec takes any record")
+    pub fn encode(&self, result: Option<&RawValue>) -> Vec<u8> {
+        let mut body = postcard::to_extend(self, Vec::with_capacity(96)).expect("a Vec takes any record");
+        body.extend(result.map_or("", RawValue::get).as_bytes());
+        body
+    }
+
+    pub fn start_when_granted_to(attempt: &str) -> Vec<u8> {
+        Head::Granted(attempt).encode()
     }
 
     /// The edit that completes a record, if it is granted to `attempt`.
     pub fn completion(attempt: &str, result: Option<&RawValue>) -> Edit {
         Edit {
-            prefix: Head::Granted(attempt).encode(),
+            prefix: Self::start_when_granted_to(attempt),
             replacement: Head::Completed(attempt).encode(),
             suffix: result.map_or("", RawValue::get).into(),
         }

@@ -6,7 +6,7 @@ mod tests;
 
 use serde_json::value::RawValue;
 
-use super::{Answer, Call, Claim, Found, Grant, Record, Refusal, Stored, change::Change};
+use super::{Answer, Call, Claim, Correction, Found, Grant, Record, Refusal, Stored, change::Change};
 use crate::store::Millis;
 
 pub const RETIRED_ATTEMPTS_KEPT: usize = 16;
@@ -42,7 +42,7 @@ pub fn likely_change(call: &Call) -> Option<Change<'_>> {
         Call::Grant(claim) => Some(Change::Grant(first_grant(claim))),
         Call::Complete { attempt, result } => Some(Change::Complete { attempt, result: result.as_deref() }),
         Call::Cancel => Some(Change::Cancel),
-        Call::Release { .. } | Call::Status => None,
+        Call::Release { .. } | Call::Status | Call::Override { .. } => None,
     }
 }
 
@@ -57,6 +57,7 @@ pub fn decide(call: &Call, found: Found, facts: Facts) -> Ruling<'_> {
         Call::Release { attempt } => release(attempt, found),
         Call::Cancel => cancel(found, facts),
         Call::Status => Ok(Decision::Answer(Answer::Status(found))),
+        Call::Override { attempt, correction } => correct(attempt, correction, found),
     }
 }
 
@@ -64,7 +65,7 @@ pub fn decide(call: &Call, found: Found, facts: Facts) -> Ruling<'_> {
 pub fn without_a_token(call: &Call) -> Result<Answer, Refusal> {
     match call {
         Call::Grant(_) | Call::Cancel => Err(Refusal::TokenInvalid),
-        Call::Complete { .. } | Call::Release { .. } => Err(Refusal::NotHolder),
+        Call::Complete { .. } | Call::Release { .. } | Call::Override { .. } => Err(Refusal::NotHolder),
         Call::Status => Ok(Answer::Status(Found::Nothing)),
     }
 }
@@ -128,6 +129,23 @@ fn cancel(found: Found, facts: Facts) -> Ruling<'static> {
         Record::Released(_) => Ok(Decision::Write(Change::Cancel)),
         Record::Completed(_) => Err(Refusal::AlreadyCompleted { result: stored.result }),
         Record::Cancelled => Ok(Decision::Answer(Answer::Cancelled)),
+    }
+}
+
+fn correct<'a>(attempt: &str, correction: &'a Correction, found: Found) -> Ruling<'a> {
+    let Found::Record(stored) = found else { return Err(Refusal::NotHolder) };
+    match (stored.record, correction) {
+        (Record::Completed(done), Correction::Result(result)) if done.attempt == attempt => {
+            Ok(Decision::Write(Change::ReplaceResult { done, result: result.as_deref() }))
+        }
+        // The work did run, so the next holder is told to look first, as after a lapsed lease.
+        (Record::Completed(done), Correction::Release) if done.attempt == attempt => {
+            Ok(Decision::Write(Change::Release(Grant { takeover: true, ..retire(&done) })))
+        }
+        (Record::Released(last), Correction::Release) if last.attempt == attempt && last.takeover => {
+            Ok(Decision::Answer(Answer::Released))
+        }
+        _ => Err(Refusal::NotHolder),
     }
 }
 

@@ -34,6 +34,10 @@ impl Token {
         self.0.simple().encode_lower(&mut Uuid::encode_buffer()).to_owned()
     }
 
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(Uuid::from_bytes(bytes))
+    }
+
     pub fn to_bytes(self) -> [u8; 16] {
         self.0.into_bytes()
     }

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::{Record, Stored, rules::RETIRED_ATTEMPTS_KEPT};
 use crate::{
-    store::{Address, Millis, Outcome, Snapshot, Source, Store},
+    store::{Action, Address, Millis, Op, Outcome, Snapshot, Source, Store},
     telemetry::{Loss, Metrics},
 };
 
@@ -133,7 +133,7 @@ async fn last_survivor_before(lost: &Witness, trail: &Trail, store: &Store) -> O
 }
 
 async fn fate(witness: &Witness, store: &Store) -> Fate {
-    let Ok(reply) = store.peek(witness.address).await else { return Fate::NoAnswer };
+    let Ok(reply) = store.run_aside(Op::new(witness.address, Action::Peek)).await else { return Fate::NoAnswer };
     if reply.now >= witness.kept_until {
         return Fate::Expired;
     }
@@ -157,7 +157,10 @@ impl Deed {
         match self {
             Self::Granted(attempt) => last.attempt == *attempt || has_retired(attempt),
             Self::Released(attempt) => has_retired(attempt),
-            Self::Completed(attempt) => matches!(record, Record::Completed(_)) && last.attempt == *attempt,
+            Self::Completed(attempt) => {
+                let was_overridden = last.takeover && has_retired(attempt);
+                was_overridden || matches!(record, Record::Completed(_)) && last.attempt == *attempt
+            }
             Self::Cancelled => false,
         }
     }

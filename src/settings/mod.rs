@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 pub use load::load;
 pub use secret::{password, read_secret};
-use values::{address, duration, level, period, positive};
+use values::{address, duration, level, optional_period, period, positive};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -70,21 +70,27 @@ pub enum BindTokens {
 pub struct Records {
     #[serde(deserialize_with = "period")]
     retention: Duration,
+    track_open: bool,
     #[serde(default)]
     scopes: BTreeMap<String, Scope>,
 }
 
 impl Records {
     pub fn retention(&self, scope: &str) -> Duration {
-        self.scopes.get(scope).map_or(self.retention, |scope| scope.retention)
+        self.scopes.get(scope).and_then(|scope| scope.retention).unwrap_or(self.retention)
+    }
+
+    pub fn tracks_open(&self, scope: &str) -> bool {
+        self.scopes.get(scope).and_then(|scope| scope.track_open).unwrap_or(self.track_open)
     }
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Scope {
-    #[serde(deserialize_with = "period")]
-    retention: Duration,
+    #[serde(default, deserialize_with = "optional_period")]
+    retention: Option<Duration>,
+    track_open: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -139,6 +145,7 @@ pub struct Limits {
 #[serde(deny_unknown_fields)]
 pub struct Auth {
     pub allow_anonymous: bool,
+    pub anonymous_admin: bool,
     #[serde(default)]
     pub clients: BTreeMap<String, Client>,
 }
@@ -153,12 +160,14 @@ pub struct Client {
     pub role: Role,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+/// Each role may do all that those before it may.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Role {
+    Issuer,
     #[default]
     Full,
-    Issuer,
+    Admin,
 }
 
 #[derive(Deserialize)]

@@ -16,7 +16,11 @@ pub const NAMED: [Named; 2] = [
         advice_on_twins: "give the client that lower-case name in the file. If the variable's key has been in use, \
                           its records are in the tenant `default`, unless a variable set another",
     },
-    Named { section: "RECORDS__SCOPES", keys: &["RETENTION"], advice_on_twins: "set it in the file instead" },
+    Named {
+        section: "RECORDS__SCOPES",
+        keys: &["RETENTION", "TRACK_OPEN"],
+        advice_on_twins: "set it in the file instead",
+    },
 ];
 
 /// The variable of every setting that has a default.

@@ -23,6 +23,10 @@ pub fn period<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> 
     time.ok_or_else(|| Error::custom("expected at least \"1ms\""))
 }
 
+pub fn optional_period<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    period(from).map(Some)
+}
+
 pub fn positive<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
     let number = u32::deserialize(from).ok().filter(|number| *number > 0);
     number.ok_or_else(|| Error::custom("expected a whole number from 1 to 4294967295"))
@@ -59,7 +63,8 @@ impl TryFrom<String> for Role {
         match name.trim().to_lowercase().as_str() {
             "full" => Ok(Self::Full),
             "issuer" => Ok(Self::Issuer),
-            _ => Err("expected full or issuer"),
+            "admin" => Ok(Self::Admin),
+            _ => Err("expected full or issuer, or admin"),
         }
     }
 }

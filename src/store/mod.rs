@@ -17,7 +17,8 @@ use tokio::time::{Instant, timeout};
 
 pub use entry::Entry;
 pub use op::{
-    Action, Address, Edit, Guard, History, Millis, Op, Outcome, Reply, Revision, Snapshot, Source, StoreError, Write,
+    Action, Address, Edit, Guard, History, Listed, Listing, Millis, Op, Outcome, Reply, Revision, Snapshot, Source,
+    StoreError, Write,
 };
 pub use warnings::Warning;
 
@@ -55,9 +56,24 @@ impl Store {
         self.watched(pin!(self.send(&op))).await
     }
 
-    /// Reads for the service's own checks, which are no part of the store's health or timings.
-    pub async fn peek(&self, address: Address) -> Result<Reply, StoreError> {
-        self.within_deadline(self.send(&Arc::new(Op::new(address, Action::Peek)))).await
+    /// For the service's own upkeep, which is no part of the store's health or timings.
+    pub async fn run_aside(&self, op: Op) -> Result<Reply, StoreError> {
+        self.within_deadline(self.send(&Arc::new(op))).await
+    }
+
+    /// The first entries of the index of open grants that come after `after`.
+    pub async fn listed(&self, after: Option<&Listed>, limit: usize) -> Result<Vec<Listed>, StoreError> {
+        match &self.backend {
+            Backend::Redis(redis) => self.within_deadline(redis.listed(after, limit)).await,
+            Backend::Sqlite(sqlite) => self.within_deadline(sqlite.reader.listed(after, limit)).await,
+        }
+    }
+
+    pub async fn count_listed(&self) -> Result<u64, StoreError> {
+        match &self.backend {
+            Backend::Redis(redis) => self.within_deadline(redis.count_listed()).await,
+            Backend::Sqlite(sqlite) => self.within_deadline(sqlite.reader.count_listed()).await,
+        }
     }
 
     /// The history that a new token at this address must name, if tokens there are bound.

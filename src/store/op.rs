@@ -24,7 +24,24 @@ pub struct Op {
     pub address: Address,
     /// If this is set and the store has another history, the op only reads.
     pub history: Option<History>,
+    pub listing: Option<Listing>,
     pub action: Action,
+}
+
+/// A change to the index of open grants, made in one step with the op's write.
+pub enum Listing {
+    /// If the op writes, the label is listed from `since`, or from now. If it does not, but finds a body
+    /// that starts with `holder`, the label is listed too: that holder's first call may not have listed it.
+    Open { label: Vec<u8>, since: Option<Millis>, holder: Vec<u8> },
+    /// If the op writes, the label is removed.
+    Closed { label: Vec<u8> },
+}
+
+/// An entry of that index. The index is in the order of these fields.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Listed {
+    pub since: Millis,
+    pub label: Vec<u8>,
 }
 
 /// Each action is atomic, and safe to run twice.
@@ -49,6 +66,10 @@ pub enum Action {
         over: Option<Revision>,
         entry: Entry,
         expires_at: Millis,
+    },
+    /// Changes no record, but counts as a write if the record has that revision or, with none, is absent.
+    Confirm {
+        over: Option<Revision>,
     },
     /// A write that leaves nothing behind.
     Probe,
@@ -86,7 +107,7 @@ pub enum Guard {
 
 impl Op {
     pub fn new(address: Address, action: Action) -> Self {
-        Self { address, history: None, action }
+        Self { address, history: None, listing: None, action }
     }
 
     /// What the op costs a batch, in bytes written or their equal in work.
@@ -98,7 +119,7 @@ impl Op {
             Action::Write(write) => write.body.len(),
             Action::Edit { edit, .. } => edit.suffix.len(),
             Action::Restore { entry, .. } => entry.body.len(),
-            Action::Read | Action::Peek | Action::Probe => 0,
+            Action::Read | Action::Peek | Action::Confirm { .. } | Action::Probe => 0,
         }
     }
 }

@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import subprocess
 import time
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import requests
+from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
@@ -55,3 +57,47 @@ def shop():
     url = f"http://127.0.0.1:{port}"
     with running([ROOT / "examples/shop/run"], {"SHOP_PORT": str(port)}, lambda: requests.get(url).ok):
         yield url
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + 90
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def metric(url, name):
+    return float(requests.get(f"{url}/metrics").text.partition(f"\nidemtoken_{name} ")[2].split()[0])
+
+
+@contextmanager
+def redis(folder):
+    port = free_port()
+    with running(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", folder], {}, lambda: True):
+        yield f"redis://127.0.0.1:{port}"
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_url(request, tmp_path):
+    if request.param == "sqlite":
+        yield f"sqlite:{tmp_path}/store.db"
+    else:
+        with redis(tmp_path) as url:
+            yield url
+
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser, request):
+    with browser.new_context(viewport={"width": 1000, "height": 700}) as context:
+        page = context.new_page()
+        yield page
+        page.screenshot(path=TARGET / f"screenshots/{request.node.name}.png")

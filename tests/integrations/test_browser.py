@@ -1,26 +1,6 @@
 """The shop and /docs in headless Chromium. Screenshots go to target/screenshots."""
 
-import shutil
-
-import pytest
-from conftest import TARGET
-from playwright.sync_api import expect, sync_playwright
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def page(browser, request):
-    with browser.new_context(viewport={"width": 1000, "height": 640}) as context:
-        page = context.new_page()
-        yield page
-        page.screenshot(path=TARGET / f"screenshots/{request.node.name}.png")
+from playwright.sync_api import expect
 
 
 def order(page):

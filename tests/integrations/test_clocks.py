@@ -3,18 +3,16 @@ import time
 from email.utils import parsedate_to_datetime
 
 import requests
-from conftest import free_port, idemtoken, running
+from conftest import idemtoken, redis
 
 
 def test_an_instance_whose_clock_is_a_day_ahead_ends_no_lease_and_no_token(tmp_path):
     library = subprocess.check_output(["faketime", "now", "printenv", "LD_PRELOAD"], text=True).strip()
     ahead = {"LD_PRELOAD": library, "FAKETIME": "+1d", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
-    port = free_port()
-    redis = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", tmp_path]
     with (
-        running(redis, {}, lambda: True),
-        idemtoken(tmp_path, STORE__URL=f"redis://127.0.0.1:{port}") as right,
-        idemtoken(tmp_path, ahead, STORE__URL=f"redis://127.0.0.1:{port}") as wrong,
+        redis(tmp_path) as store,
+        idemtoken(tmp_path, STORE__URL=store) as right,
+        idemtoken(tmp_path, ahead, STORE__URL=store) as wrong,
     ):
         claim = {"scope": "pay", "subject": 1, "key": 1, "lease_seconds": 600}
         granted = requests.post(f"{right}/keys/claim", json=claim).json()

@@ -14,7 +14,7 @@ fn with_clients(setup: Setup) -> Setup {
     setup.config(&file).file("new.key", format!("\u{feff}{NEW}\r\n")).set("auth.clients.old_app.key", OLD)
 }
 
-on_both_stores! {
+on_every_store! {
     async fn a_tenant_keeps_its_records_through_a_rotation_and_sees_no_others(store: Store) {
         let anonymous = store.serve();
         anonymous.key("before keys").grant("a").await.is(200, "granted");

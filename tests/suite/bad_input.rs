@@ -23,7 +23,7 @@ fn names(reply: Reply, cause: &str) {
     assert!(reply.text.len() < 500, "a large value came back");
 }
 
-on_both_stores! {
+on_every_store! {
     async fn a_bad_field_is_named_and_nothing_changes(store: Store) {
         let service = store.serve();
         let long = |chars| json!("é".repeat(chars));

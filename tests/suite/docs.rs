@@ -24,7 +24,7 @@ fn the_reference_has_every_setting() {
     }
 }
 
-on_both_stores! {
+on_every_store! {
     async fn the_readme_calls_give_the_replies_that_it_shows(store: Store) {
         let service = store.serve();
         let readme = fs::read_to_string("README.md").unwrap();

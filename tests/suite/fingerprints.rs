@@ -8,7 +8,7 @@ fn asking(attempt: &str, fingerprint: impl Into<Value>) -> Value {
     json!({"attempt": attempt, "fingerprint": fingerprint.into()})
 }
 
-on_both_stores! {
+on_every_store! {
     async fn only_the_meaning_counts(store: Store) {
         let service = store.serve();
         let deepest = "[".repeat(128) + &"]".repeat(128);

@@ -78,7 +78,7 @@ fn get(store: &Store, owner: &str, token: &str) -> Vec<u8> {
     }
 }
 
-on_both_stores! {
+on_every_store! {
     async fn what_is_written_has_the_frozen_form(store: Store) {
         let service = serve(&store);
         assert_eq!(redis_key(KEY_OWNER, ""), REDIS_KEY);
@@ -156,6 +156,19 @@ async fn live_tokens_in_redis_have_the_frozen_form_and_a_version() {
         .post("/tokens/consume", json!({"scope": "pay", "subject": 42, "token": TOKEN}))
         .await
         .is(503, "store_unavailable");
+}
+
+#[tokio::test]
+async fn the_index_of_open_grants_has_the_frozen_form() {
+    let store = Store::redis();
+    let (service, Store::Redis(redis)) = (store.serve(), &store) else { unreachable!() };
+    put_live_token(&store, LONE_TOKEN_OWNER);
+    service.post("/tokens/consume", json!({"token": TOKEN, "attempt": "a"})).await.is(200, "granted");
+    pause(5).await;
+    service.key("k").grant("a").await.is(200, "granted");
+    let default = "07 64656661756c74";
+    let labels = [format!("00 {default} {default} 00 {TOKEN}"), format!("01 {default} 03 706179 01 02 3432 01 6b")];
+    assert_eq!(redis.query::<Vec<Vec<u8>>>("ZRANGE idem:open 0 -1"), labels.map(|label| bytes(&label)));
 }
 
 /// No request can cause a panic, so this plants a record whose date cannot be printed.

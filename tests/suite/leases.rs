@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 
 use crate::harness::*;
 
-on_both_stores! {
+on_every_store! {
     async fn exactly_one_of_many_retries_takes_over_from_a_dead_worker(store: Store) {
         let service = store.serve();
         for operation in service.token_and_key().await {

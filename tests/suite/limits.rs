@@ -168,7 +168,7 @@ async fn running_out_of_descriptors_neither_stops_nor_spins_it() {
     assert!(service.process.log().lines().count() < 6);
 }
 
-on_both_stores! {
+on_every_store! {
     async fn under_a_256_mib_cap_it_survives_slow_connections_and_floods(store: Store) {
         rlimit::increase_nofile_limit(u64::MAX).unwrap();
         let service = store.setup().set("server.threads", 1).set("store.timeout", "80s").after_shell("ulimit -d 262144").start();

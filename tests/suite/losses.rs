@@ -73,7 +73,7 @@ async fn evictions_are_told() {
     eventually("the cause is named", async || service.process.log().contains("evicted")).await;
 }
 
-on_both_stores! {
+on_every_store! {
     async fn a_record_that_moves_on_or_expires_is_no_loss(store: Store) {
         let (service, other) = (store.setup().set("records.retention", "2s").start(), store.setup().set("records.retention", "2s").start());
         let key = service.key("k");

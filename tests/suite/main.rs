@@ -15,6 +15,7 @@ mod leases;
 mod limits;
 mod losses;
 mod model;
+mod open_grants;
 mod partial_failures;
 mod races;
 mod recovery;

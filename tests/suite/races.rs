@@ -2,7 +2,7 @@ use futures_util::{future::join_all, join};
 
 use crate::harness::*;
 
-on_both_stores! {
+on_every_store! {
     async fn of_64_simultaneous_copies_over_two_instances_exactly_one_is_granted(store: Store) {
         let instances = [store.serve(), store.serve()];
         for round in 0..250 {

@@ -2,22 +2,33 @@ use std::io::{Read, Write};
 
 use crate::harness::*;
 
+/// The service also reads by itself, about once a second. So a count is the least of a few tries.
 #[tokio::test]
 async fn the_common_calls_take_one_script_call_in_one_round_trip() {
     let redis = Redis::start("");
     let proxy = Proxy::start(redis.port);
     let service = Setup::on(&proxy.url()).start();
-    proxy.take_script_trips();
-    let operations = service.token_and_key().await;
-    assert_eq!(proxy.take_script_trips().len(), 1);
-    for operation in operations {
-        for (verb, attempt) in
-            [("grant", "a"), ("grant", "b"), ("grant", "a"), ("complete", "a"), ("complete", "a"), ("grant", "b")]
-        {
-            assert!(operation.call(verb, json!({"attempt": attempt})).await.status < 500);
-            assert_eq!(proxy.take_script_trips().len(), 1, "{verb} by {attempt}");
+    let mut tries = Vec::new();
+    for _ in 0..5 {
+        proxy.take_script_trips();
+        let operations = service.token_and_key().await;
+        let mut trips = vec![proxy.take_script_trips().len()];
+        for operation in operations {
+            for (verb, attempt, status, outcome) in [
+                ("grant", "a", 200, "granted"),
+                ("grant", "b", 409, "already_granted"),
+                ("grant", "a", 200, "granted"),
+                ("complete", "a", 200, "completed"),
+                ("complete", "a", 200, "completed"),
+                ("grant", "b", 409, "already_completed"),
+            ] {
+                operation.call(verb, json!({"attempt": attempt})).await.is(status, outcome);
+                trips.push(proxy.take_script_trips().len());
+            }
         }
+        tries.push(trips);
     }
+    assert!((0..13).all(|call| tries.iter().map(|trips| trips[call]).min() == Some(1)), "{tries:?}");
 }
 
 #[tokio::test]

@@ -28,7 +28,8 @@ async fn expired_rows_are_swept_so_the_file_stops_growing() {
                 .await;
         }
         wait_until("the rows are swept", || {
-            number("SELECT (SELECT count(*) FROM ledger) + (SELECT count(*) FROM live_tokens)") == 0
+            number("SELECT (SELECT count(*) FROM ledger) + (SELECT count(*) FROM live_tokens)") + store.index_size()
+                == 0
         });
         pages.push((number("PRAGMA page_count"), number("PRAGMA freelist_count")));
     }

@@ -33,7 +33,7 @@ async fn bring_to(state: &str, operation: &mut Operation) {
     }
 }
 
-on_both_stores! {
+on_every_store! {
     async fn every_cell_holds_and_a_refusal_changes_nothing(store: Store) {
         let service = store.serve();
         for (state, attempt, replies) in TABLE {

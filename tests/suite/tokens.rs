@@ -4,7 +4,7 @@ fn page() -> Value {
     json!({"scope": "checkout", "subject": "42"})
 }
 
-on_both_stores! {
+on_every_store! {
     async fn a_token_is_consumed_once(store: Store) {
         let service = store.serve();
         let issued = service.post("/tokens", page()).await.is(201, "").json;

@@ -27,3 +27,20 @@ async fn each_release_goes_on_with_what_the_other_wrote() {
         }
     }
 }
+
+#[tokio::test]
+#[ignore = "needs RELEASED_BINARY"]
+async fn a_grant_that_the_old_release_settles_leaves_the_list_and_the_index() {
+    for store in stores() {
+        let (new, old) = (store.serve(), store.setup().released().start());
+        let [token, key] = new.token_and_key().await;
+        for operation in [&token, &key, &new.key("stays open")] {
+            operation.grant("a").await.is(200, "granted");
+        }
+        token.via(&old).complete("a", json!(1)).await.is(200, "completed");
+        wait_until("the census drops it", || store.index_size() == 2);
+        key.via(&old).release("a").await.is(200, "released");
+        assert_eq!(new.open_grants(json!({})).await.len(), 1);
+        assert_eq!(store.index_size(), 1);
+    }
+}

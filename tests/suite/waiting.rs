@@ -10,7 +10,7 @@ pub async fn until_waiting(api: &Api, count: u32) {
     eventually("the callers wait", async || api.metric("waiters").await == f64::from(count)).await;
 }
 
-on_both_stores! {
+on_every_store! {
     async fn a_waiter_gets_the_result_from_another_instance(store: Store) {
         let (one, other) = (store.serve(), store.serve());
         for operation in one.token_and_key().await {

@@ -7,10 +7,9 @@ use serde_json::{Map, Value, json};
 use utoipa::PartialSchema;
 
 use super::{
-    fields::Field,
     problem::Details,
-    reply::{Done, Granted, Issued, Status},
-    routes::{ROUTES, Route, Verb},
+    reply::{Done, Granted, Issued, OpenGrants, Status},
+    routes::{Family, ROUTES, Route, Verb},
 };
 use crate::settings::Fields;
 
@@ -44,6 +43,7 @@ pub fn yaml(limits: &Fields) -> String {
         ("Granted", Granted::schema()),
         ("Done", Done::schema()),
         ("Status", Status::schema()),
+        ("OpenGrants", OpenGrants::schema()),
         ("Problem", Details::schema()),
     ] {
         schemas.insert(name.into(), json!(schema));
@@ -60,9 +60,9 @@ pub fn yaml(limits: &Fields) -> String {
 }
 
 fn operation(route: &Route) -> Value {
-    let (summary, description) = match (route.verb, route.named_by) {
+    let (summary, description) = match (route.verb, route.family) {
         (Verb::Issue, _) => ("Issue a token", "Call it when a page is rendered, and put the token in the form."),
-        (Verb::Grant, Field::Token) => {
+        (Verb::Grant, Family::Tokens) => {
             ("Consume a token", "Trades the live token for a grant, in one atomic step. Do the work only on a 200.")
         }
         (Verb::Grant, _) => {
@@ -80,20 +80,30 @@ fn operation(route: &Route) -> Value {
             "A 200 means that no effect remains, and that none will start while the record is kept.",
         ),
         (Verb::Status, _) => ("Ask what happened", "Changes nothing, and is never a grant."),
+        (Verb::Override, _) => (
+            "Correct a completed record",
+            "Needs the role `admin`. `attempt` must be the one that completed it. Each use is logged.",
+        ),
+        (Verb::List, _) => (
+            "List the open grants",
+            "Needs the role `admin`. Gives the tenant's grants that are neither completed nor released, \
+             if their caller sent its own `attempt` or a lease.",
+        ),
     };
     let body = json!({ "schema": reference(&request_name(route)), "example": requests::example(route) });
     json!({
-        "tags": [format!("{}s", route.named_by.name())],
+        "tags": [route.path.split('/').nth(1)],
         "operationId": operation_words(route).join("_"),
         "summary": summary,
         "description": description,
-        "requestBody": { "required": route.verb != Verb::Issue, "content": { "application/json": body } },
+        "requestBody": { "required": route.fields().any(|field| route.requires(field)), "content": { "application/json": body } },
         "responses": responses::of(route),
     })
 }
 
 fn operation_words(route: &Route) -> [&'static str; 2] {
-    [route.path.split('/').nth(2).unwrap_or("issue"), route.named_by.name()]
+    let noun = if route.family == Family::Grants { "grants" } else { route.named_by().name };
+    [route.path.split('/').nth(2).unwrap_or("issue"), noun]
 }
 
 fn request_name(route: &Route) -> String {

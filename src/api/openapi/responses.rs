@@ -6,11 +6,11 @@ use super::{reference, requests::sample};
 use crate::{
     api::{
         codes::*,
-        fields::Field,
+        fields,
         problem::Problem,
         reply::Reply,
         respond::PROBLEM_JSON,
-        routes::{Route, Verb},
+        routes::{Family, Route, Verb},
     },
     ledger::Refusal,
 };
@@ -37,10 +37,10 @@ pub fn shared() -> Map<String, Value> {
 
 pub fn of(route: &Route) -> Map<String, Value> {
     let done = |state, meaning| success("Done", meaning, json!({ "state": state }));
-    let attempt = sample(Field::Attempt);
+    let attempt = sample(&fields::ATTEMPT);
     let (success, conflicts): (_, &[Code]) = match route.verb {
         Verb::Issue => (
-            success("Issued", "The new token.", json!({ "token": sample(Field::Token), "expires_at": SAMPLE_TIME })),
+            success("Issued", "The new token.", json!({ "token": sample(&fields::TOKEN), "expires_at": SAMPLE_TIME })),
             &[],
         ),
         Verb::Grant => {
@@ -50,10 +50,18 @@ pub fn of(route: &Route) -> Map<String, Value> {
         Verb::Complete => (done("completed", "The result is kept."), &[NOT_HOLDER]),
         Verb::Release => (done("released", "Another attempt may try."), &[NOT_HOLDER, ALREADY_COMPLETED]),
         Verb::Cancel => (done("cancelled", "The work will not start."), &[ALREADY_GRANTED, ALREADY_COMPLETED]),
+        Verb::Override => (done("completed", "The record is corrected."), &[NOT_HOLDER]),
+        Verb::List => {
+            let grant = json!({
+                "scope": "checkout", "subject": "42", "token": sample(&fields::TOKEN), "attempt": attempt, "fence": 1,
+                "takeover": false, "granted_at": SAMPLE_TIME, "lease_expires_at": null,
+            });
+            (success("OpenGrants", "One page.", json!({ "grants": [grant] })), &[])
+        }
         Verb::Status => {
             let example = json!({
                 "state": "completed", "attempt": attempt, "fence": 1, "takeover": false,
-                "granted_at": SAMPLE_TIME, "expires_at": "2027-01-22T08:00:00.000Z", "result": sample(Field::Result),
+                "granted_at": SAMPLE_TIME, "expires_at": "2027-01-22T08:00:00.000Z", "result": sample(&fields::RESULT),
             });
             (success("Status", "What the store has.", example), &[])
         }
@@ -63,7 +71,7 @@ pub fn of(route: &Route) -> Map<String, Value> {
     for code in ON_EVERY_POST.iter().map(|codes| codes[0]).chain((!is_issue).then_some(FORBIDDEN)) {
         responses.insert(code.status.as_str().into(), shared_reference(code));
     }
-    let needs_live_token = route.named_by == Field::Token && matches!(route.verb, Verb::Grant | Verb::Cancel);
+    let needs_live_token = route.family == Family::Tokens && matches!(route.verb, Verb::Grant | Verb::Cancel);
     let own = [
         conflicts,
         needs_live_token.then_some(TOKEN_INVALID).as_slice(),
@@ -110,7 +118,7 @@ fn example(code: Code) -> Value {
     let problem: Problem = match code {
         INVALID_REQUEST => Problem::invalid("`token` is required: send a string."),
         ALREADY_GRANTED => Refusal::AlreadyGranted { granted_at: Some(SAMPLE_MILLIS), lease_expires_at: None }.into(),
-        ALREADY_COMPLETED => Refusal::AlreadyCompleted { result: to_raw_value(&sample(Field::Result)).ok() }.into(),
+        ALREADY_COMPLETED => Refusal::AlreadyCompleted { result: to_raw_value(&sample(&fields::RESULT)).ok() }.into(),
         _ => code.into(),
     };
     serde_json::from_slice(&Reply::from(problem).json).expect("a reply is JSON")

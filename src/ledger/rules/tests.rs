@@ -7,7 +7,7 @@ const LEASE_END: Millis = WRITTEN_AT + 60_000;
 const TOKEN_END: Millis = WRITTEN_AT + 90_000;
 
 fn claim(attempt: &str, lease_seconds: Option<u32>) -> Claim {
-    Claim { attempt: attempt.into(), fingerprint: None, lease_seconds }
+    Claim { attempt: attempt.into(), has_own_attempt: true, fingerprint: None, lease_seconds }
 }
 
 fn ask(attempt: &str) -> Call {

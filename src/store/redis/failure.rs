@@ -10,12 +10,19 @@ use crate::store::{
     tls,
 };
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Routing {
+    Direct,
+    /// The call follows a Cluster's ASK redirect, so ASKING goes before it.
+    Asking,
+}
+
 #[derive(Clone)]
 pub enum Failure {
-    /// Cluster: the slot is on another node, for good or, if `asking`, for this call.
+    /// Cluster: the slot is on another node, for good or for this call.
     Redirected {
         to: String,
-        asking: bool,
+        routing: Routing,
     },
     /// Cluster: the slot is half moved.
     Migrating,
@@ -31,7 +38,8 @@ pub enum Failure {
 impl Failure {
     pub fn from_redis(error: &RedisError) -> Self {
         if let Some((to, _slot)) = error.redirect_node() {
-            return Self::Redirected { to: to.into(), asking: error.code() == Some("ASK") };
+            let routing = if error.code() == Some("ASK") { Routing::Asking } else { Routing::Direct };
+            return Self::Redirected { to: to.into(), routing };
         }
         let unavailable = |why: &str| Unavailable(format!("Redis {why}"));
         let refused = |why: &str| Self::Final(Refused(format!("Redis {why}")));

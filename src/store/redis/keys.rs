@@ -3,6 +3,10 @@
 //!
 //! - `PREFIX{owner}`: a key's record, or the live tokens of a token's owner
 //! - `PREFIX{owner}token`: a token's record, in the same slot as the live tokens
+//! - `PREFIXopen`: the index of open grants
+//! - `PREFIXopen{tag}`: the same on a Cluster, for one slot. The tag is the lowest number in that slot.
+
+use std::sync::LazyLock;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
@@ -23,7 +27,28 @@ pub fn write_record_key(key: &mut Vec<u8>, prefix: &str, address: &Address) -> u
 }
 
 pub fn slot(address: &Address) -> u16 {
-    crc16::State::<crc16::XMODEM>::calculate(&text(&address.owner)) % SLOTS
+    slot_of_tag(&text(&address.owner))
+}
+
+pub fn index_key(prefix: &str, slot: Option<u16>) -> String {
+    match slot {
+        Some(slot) => format!("{prefix}open{{{}}}", SLOT_TAGS[usize::from(slot)]),
+        None => format!("{prefix}open"),
+    }
+}
+
+static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    /// The numbers below this one reach every slot.
+    const ENOUGH: u32 = 110_000;
+    let mut tags = vec![None; SLOTS.into()];
+    for number in 0..ENOUGH {
+        tags[usize::from(slot_of_tag(number.to_string().as_bytes()))].get_or_insert(number);
+    }
+    tags.into_iter().map(|tag| tag.expect("every slot has a number")).collect()
+});
+
+fn slot_of_tag(tag: &[u8]) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(tag) % SLOTS
 }
 
 /// Raw bytes could hold a brace, which would end the hash tag early.

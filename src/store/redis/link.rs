@@ -11,7 +11,7 @@ use deadpool_redis::{
 use super::{
     conditions::Conditions,
     context::Context,
-    failure::Failure,
+    failure::{Failure, Routing},
     risks::TOO_OLD,
     script::{self, Options, Variant},
 };
@@ -22,13 +22,6 @@ const MAX_CLUSTER_CALLS: usize = 64;
 
 pub type Answer = Result<Reply, Failure>;
 pub type Job = queue::Job<Routing, Answer>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Routing {
-    Direct,
-    /// The op follows a Cluster's ASK redirect.
-    Asking,
-}
 
 pub struct Link {
     /// None only while it is being dropped.
@@ -59,7 +52,7 @@ impl Link {
             }
             loaded?;
         }
-        let greeting = script::greeting(&self.context.settings.key_prefix, self.context.is_cluster);
+        let greeting = script::greeting(&self.context);
         let reply = script::Returned::parse(self.connection().send_packed_command(&greeting).await?)?;
         self.conditions.saw_history(reply.history.known());
         Ok(())
@@ -106,7 +99,7 @@ impl Link {
             if call[0].note == Routing::Asking {
                 pipeline.cmd("ASKING");
             }
-            pipeline.add_command(script::call(call.iter().map(|job| &*job.op), &settings.key_prefix, options));
+            pipeline.add_command(script::call(call.iter().map(|job| &*job.op), &self.context, options));
         }
         if waits {
             // Zero would wait for ever.

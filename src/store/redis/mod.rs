@@ -9,6 +9,7 @@ mod dialer;
 mod discovery;
 mod evictions;
 mod failure;
+mod index;
 mod info;
 mod keys;
 mod link;
@@ -32,8 +33,7 @@ use self::{
     context::Context,
     dialer::Dialer,
     discovery::Discovery,
-    failure::Failure,
-    link::Routing,
+    failure::{Failure, Routing},
     node::Node,
     risks::Risk,
     routes::Routes,
@@ -48,6 +48,7 @@ const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
 pub struct Redis {
     name: String,
     is_cluster: bool,
+    key_prefix: String,
     likely_mismatch: &'static str,
     routes: Routes,
 }
@@ -72,8 +73,13 @@ impl Redis {
         let likely_mismatch = dialer.likely_mismatch();
         let context = Context { settings: store.clone(), queue_capacity: limits.queued, is_cluster, dialer, metrics };
         let mut discovery = Discovery::new(url.topology.clone(), url.endpoints, source_dialer);
-        let redis =
-            Arc::new(Self { name: url.without_credentials, is_cluster, likely_mismatch, routes: Routes::new(context) });
+        let redis = Arc::new(Self {
+            name: url.without_credentials,
+            is_cluster,
+            key_prefix: store.key_prefix.clone(),
+            likely_mismatch,
+            routes: Routes::new(context),
+        });
         redis.routes.update(discovery.layout().await);
         if url.topology != Topology::Single {
             tokio::spawn(follow(Arc::downgrade(&redis), discovery));
@@ -98,15 +104,13 @@ impl Redis {
         loop {
             match node.run(op, routing).await {
                 Ok(reply) => return Ok(reply),
-                Err(Failure::Redirected { to, asking }) => {
+                Err(Failure::Redirected { to, routing: next }) => {
                     // Two nodes can point at each other until they hear the same news.
                     if was_redirected {
                         sleep(MIGRATION_PAUSE).await;
                     }
                     was_redirected = true;
-                    let to = Endpoint::parse(&to, 0).ok_or(Failure::Migrating)?;
-                    node = self.routes.at(&to.or_host_of(&node.endpoint));
-                    routing = if asking { Routing::Asking } else { Routing::Direct };
+                    (node, routing) = (self.redirected(&node, &to)?, next);
                 }
                 Err(Failure::Migrating) => {
                     sleep(MIGRATION_PAUSE).await;
@@ -115,6 +119,11 @@ impl Redis {
                 Err(failure) => return Err(failure.into()),
             }
         }
+    }
+
+    fn redirected(&self, from: &Node, to: &str) -> Result<Arc<Node>, StoreError> {
+        let to = Endpoint::parse(to, 0).ok_or(Failure::Migrating)?;
+        Ok(self.routes.at(&to.or_host_of(&from.endpoint)))
     }
 
     pub fn binding(&self, address: &Address) -> Option<History> {

@@ -2,10 +2,16 @@
 
 use std::sync::Arc;
 
+use deadpool_redis::{
+    Pool,
+    redis::{self, Cmd, Value},
+};
+
 use super::{
     conditions::Conditions,
     context::Context,
-    link::{Answer, Routing},
+    failure::{Failure, Routing},
+    link::Answer,
     replicas::Replicas,
     url::Endpoint,
     worker::Worker,
@@ -18,6 +24,8 @@ pub struct Node {
     pub conditions: Arc<Conditions>,
     pub replicas: Arc<Replicas>,
     queue: Queue<Routing, Answer>,
+    /// A second connection, for reads of many keys. They run beside the worker and hold up no batch.
+    reader: Pool,
 }
 
 impl Node {
@@ -25,8 +33,22 @@ impl Node {
         let (queue, inbox) = Queue::new(context.queue_capacity);
         let conditions = Arc::new(Conditions::new(endpoint.clone(), context.clone()));
         let replicas = Replicas::watched(context.clone(), conditions.clone());
+        let reader = context.dialer.pool(&endpoint);
         tokio::spawn(Worker::new(&endpoint, context, conditions.clone()).work(inbox));
-        Self { endpoint, conditions, replicas, queue }
+        Self { endpoint, conditions, replicas, queue, reader }
+    }
+
+    /// Returns a reply for each command, which may be an error.
+    pub async fn read(&self, commands: &[Cmd], routing: Routing) -> Result<Vec<Value>, Failure> {
+        let mut pipeline = redis::pipe();
+        if routing == Routing::Asking {
+            pipeline.cmd("ASKING");
+        }
+        for command in commands {
+            pipeline.add_command(command.clone());
+        }
+        let mut replies = self.reader.get().await?.send_packed_commands(&pipeline, 0, pipeline.len()).await?;
+        Ok(replies.split_off(pipeline.len() - commands.len()))
     }
 
     pub async fn run(&self, op: &Arc<Op>, routing: Routing) -> Answer {

@@ -4,9 +4,9 @@ use std::{sync::LazyLock, vec};
 
 use deadpool_redis::redis::{Cmd, Script, Value};
 
-use super::{failure::Failure, keys};
+use super::{context::Context, failure::Failure, keys};
 use crate::store::{
-    Action, Entry, Guard, History, Millis, Op, Outcome, Reply, Snapshot, Source, StoreError, entry::six_bytes,
+    Action, Entry, Guard, History, Listing, Millis, Op, Outcome, Reply, Snapshot, Source, StoreError, entry::six_bytes,
     queue::MAX_BATCH_BYTES,
 };
 
@@ -16,6 +16,7 @@ const BODY: &str = concat!(
     include_str!("lua/issue.lua"),
     include_str!("lua/consume.lua"),
     include_str!("lua/record.lua"),
+    include_str!("lua/index.lua"),
     include_str!("lua/batch.lua"),
 );
 
@@ -53,6 +54,7 @@ enum Opcode {
     Replace,
     Edit,
     Restore,
+    Confirm,
     Touch,
 }
 
@@ -63,8 +65,10 @@ pub struct Options {
     pub binds_tokens: bool,
 }
 
-pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, prefix: &str, options: Options) -> Cmd {
-    let key_count: usize = ops.clone().map(|op| 1 + usize::from(op.address.token.is_some())).sum();
+pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, context: &Context, options: Options) -> Cmd {
+    let prefix = &context.settings.key_prefix;
+    let keys_of = |op: &Op| 1 + usize::from(op.address.token.is_some()) + usize::from(op.listing.is_some());
+    let key_count: usize = ops.clone().map(keys_of).sum();
     let mut command = Cmd::with_capacity(4 + key_count * 2, 128 * (1 + key_count));
     command.arg("EVALSHA").arg(options.variant.hash()).arg(key_count);
     let mut buffer = Vec::with_capacity(128);
@@ -73,6 +77,9 @@ pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, prefix: &str, options
         command.arg(&buffer[..]);
         if op.address.token.is_some() {
             command.arg(&buffer[..owner_part]);
+        }
+        if op.listing.is_some() {
+            command.arg(keys::index_key(prefix, context.is_cluster.then(|| keys::slot(&op.address))));
         }
     }
     command.arg(&options.packed()[..]);
@@ -86,7 +93,8 @@ pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, prefix: &str, options
 
 /// An empty batch. On a single Redis it names keys of many slots, as a full batch does, so that an
 /// endpoint which hides shards is found out at once.
-pub fn greeting(prefix: &str, is_cluster: bool) -> Cmd {
+pub fn greeting(context: &Context) -> Cmd {
+    let (prefix, is_cluster) = (&context.settings.key_prefix, context.is_cluster);
     let keys: Vec<_> = (0..if is_cluster { 0 } else { 16 }).map(|number| format!("{prefix}{{{number}}}")).collect();
     let options = Options { variant: Variant::WhenFull, wait_follows: false, binds_tokens: false };
     let mut command = Cmd::new();
@@ -101,7 +109,7 @@ impl Options {
     }
 }
 
-fn pack(Op { address, history, action }: &Op, out: &mut Vec<u8>) {
+fn pack(Op { address, history, listing, action }: &Op, out: &mut Vec<u8>) {
     let opcode = match action {
         Action::Issue { .. } => Opcode::Issue,
         Action::Read | Action::Peek => Opcode::Read,
@@ -112,11 +120,13 @@ fn pack(Op { address, history, action }: &Op, out: &mut Vec<u8>) {
         },
         Action::Edit { .. } => Opcode::Edit,
         Action::Restore { .. } => Opcode::Restore,
+        Action::Confirm { .. } => Opcode::Confirm,
         Action::Probe => Opcode::Touch,
     };
     out.push(opcode as u8);
     pack_short(address.token.as_ref().map_or(&[], |token| token), out);
     pack_short(history.as_ref().map_or(&[], |History(mark)| mark), out);
+    pack_listing(listing.as_ref(), out);
     match action {
         Action::Issue { ttl, max_live } => {
             out.extend(six_bytes(*ttl));
@@ -142,8 +152,23 @@ fn pack(Op { address, history, action }: &Op, out: &mut Vec<u8>) {
             pack_short(over.as_ref().map_or(&[], |revision| revision), out);
             pack_long(&entry.encode(), out);
         }
+        Action::Confirm { over } => pack_short(over.as_ref().map_or(&[], |revision| revision), out),
         Action::Read | Action::Peek | Action::Probe => {}
     }
+}
+
+/// LISTING in lua/index.lua, as LONG_BYTES that are empty if there is none.
+fn pack_listing(listing: Option<&Listing>, out: &mut Vec<u8>) {
+    let (label, since, holder): (_, _, &[u8]) = match listing {
+        None => return pack_long(&[], out),
+        Some(Listing::Open { label, since, holder }) => (label, since.unwrap_or(0), holder),
+        Some(Listing::Closed { label }) => (label, 0, &[]),
+    };
+    let mut packed = Vec::with_capacity(label.len() + holder.len() + 16);
+    pack_long(label, &mut packed);
+    packed.extend(six_bytes(since));
+    pack_long(holder, &mut packed);
+    pack_long(&packed, out);
 }
 
 /// SHORT_BYTES in lua/format.lua.

@@ -10,9 +10,9 @@ use super::{
     conditions::Conditions,
     context::Context,
     evictions::Evictions,
-    failure::Failure,
+    failure::{Failure, Routing},
     info::Info,
-    link::{Answer, Job, Link, Routing},
+    link::{Answer, Job, Link},
     risks,
     url::Endpoint,
 };

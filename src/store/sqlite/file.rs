@@ -36,11 +36,14 @@ fn open_checked(path: &Path) -> Result<Connection, Unusable> {
 
     // macOS reaches the disk only with fullfsync.
     db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
+    // Wipes the label of a settled grant, where that costs no further write.
+    db.execute_batch("PRAGMA secure_delete = FAST")?;
     let setup = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     if is_new(&setup)? {
         setup.execute_batch(include_str!("schema.sql"))?;
         setup.pragma_update(None, "application_id", APPLICATION_ID)?;
     }
+    setup.execute_batch(include_str!("open_grants.sql"))?;
     // Written every time, so that a read-only file stops the start.
     setup.pragma_update(None, "user_version", VERSION)?;
     setup.commit()?;

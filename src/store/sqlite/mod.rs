@@ -3,6 +3,7 @@
 mod file;
 mod location;
 mod place;
+mod reader;
 mod tables;
 mod worker;
 
@@ -15,6 +16,7 @@ use std::{
 
 use self::{
     place::Place,
+    reader::Reader,
     worker::{Delivery, Worker},
 };
 use super::{Op, Reply, StoreError, queue::Queue};
@@ -22,7 +24,8 @@ use crate::settings::{BindTokens, Settings};
 
 pub struct Sqlite {
     path: PathBuf,
-    // Dropped in this order: the queue's end stops the worker, which is then waited for.
+    // Dropped in this order: the queue's end stops the worker, which closes the file last and is waited for.
+    pub reader: Reader,
     queue: Queue<(), Delivery>,
     _worker: Joined,
 }
@@ -39,9 +42,10 @@ impl Sqlite {
         let unusable = |why: &dyn Display| format!("cannot use {} as the store: {why}", path.display());
         let db = file::open(&path).map_err(|why| unusable(&why))?;
         let place = Place::of(&path).map_err(|why| unusable(&why))?;
+        let reader = Reader::open(&path).map_err(|why| unusable(&why))?;
         let (queue, inbox) = Queue::new(settings.limits.queued);
         let worker = thread::spawn(move || Worker { db, place }.work(&inbox));
-        Ok(Self { path, queue, _worker: Joined(Some(worker)) })
+        Ok(Self { path, reader, queue, _worker: Joined(Some(worker)) })
     }
 
     pub fn path(&self) -> &Path {
@@ -50,6 +54,12 @@ impl Sqlite {
 
     pub async fn run(&self, op: &Arc<Op>) -> Result<Reply, StoreError> {
         self.queue.submit(op, ()).await?.answer
+    }
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Unavailable(format!("SQLite failed: {error}"))
     }
 }
 

@@ -2,7 +2,9 @@
 
 use rusqlite::{Connection, OptionalExtension, Params};
 
-use crate::store::{Action, Address, Edit, Entry, Guard, Millis, Op, Outcome, Revision, Snapshot, StoreError, Write};
+use crate::store::{
+    Action, Address, Edit, Entry, Guard, Listing, Millis, Op, Outcome, Revision, Snapshot, StoreError, Write,
+};
 
 /// More than a batch can add, so the sweep keeps up with any load.
 const SWEEP_ROWS: usize = 512;
@@ -27,7 +29,30 @@ pub struct Tables<'a> {
 }
 
 impl Tables<'_> {
-    pub fn apply(&self, Op { address, action, .. }: &Op) -> Result<Outcome> {
+    pub fn apply(&self, op: &Op) -> Result<Outcome> {
+        let outcome = self.act(&op.address, &op.action)?;
+        if let Some(listing) = &op.listing {
+            self.update_index(listing, &outcome)?;
+        }
+        Ok(outcome)
+    }
+
+    fn update_index(&self, listing: &Listing, outcome: &Outcome) -> Result<usize> {
+        match (listing, outcome) {
+            (Listing::Open { label, holder, .. }, Outcome::Found(Snapshot::Record { entry, .. }))
+                if entry.body.starts_with(holder) =>
+            {
+                self.execute("INSERT OR IGNORE INTO open_grants VALUES (?, ?)", (label, entry.written_at as i64))
+            }
+            (_, Outcome::Found(_)) => Ok(0),
+            (Listing::Open { label, since, .. }, _) => {
+                self.execute("REPLACE INTO open_grants VALUES (?, ?)", (label, since.unwrap_or(self.now) as i64))
+            }
+            (Listing::Closed { label }, _) => self.execute("DELETE FROM open_grants WHERE label = ?", [label]),
+        }
+    }
+
+    fn act(&self, address: &Address, action: &Action) -> Result<Outcome> {
         match action {
             Action::Issue { ttl, max_live } => self.issue(address, *ttl, *max_live),
             Action::Read | Action::Peek => self.found(address),
@@ -38,6 +63,10 @@ impl Tables<'_> {
             },
             Action::Edit { edit, revision, keep } => self.edit(address, edit, *revision, *keep),
             Action::Restore { over, entry, expires_at } => self.restore(address, *over, entry, *expires_at),
+            Action::Confirm { over } => {
+                let found = self.snapshot(address)?;
+                Ok(if found.revision() == *over { APPLIED } else { Outcome::Found(found) })
+            }
             Action::Probe => {
                 self.execute("INSERT OR REPLACE INTO ledger VALUES (x'', 0, randomblob(8))", [])?;
                 Ok(APPLIED)

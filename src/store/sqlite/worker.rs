@@ -98,7 +98,7 @@ impl Worker {
     /// The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
     fn commit_in_place(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, StoreError> {
         self.place.check()?;
-        let answers = self.commit(jobs).map_err(|error| StoreError::Unavailable(format!("SQLite failed: {error}")))?;
+        let answers = self.commit(jobs)?;
         self.place.check()?;
         Ok(answers)
     }

@@ -61,6 +61,14 @@ impl Story {
         self.events.iter().any(|event| event.outcome == "cancelled")
     }
 
+    /// The attempt that holds an open grant when the story is over.
+    pub fn last_holder(&self) -> Option<&str> {
+        match self.end() {
+            _ if self.was_granted("audit") => Some("audit"),
+            status => status.holder.as_deref().filter(|_| status.outcome == "granted"),
+        }
+    }
+
     pub fn end(&self) -> &Event {
         self.events.iter().rfind(|event| event.verb == "status").expect("a story ends with a status")
     }

@@ -56,6 +56,7 @@ async fn run(name: &str, mut scenario: impl Scenario, faults: Option<u64>, calls
         tokio::task::block_in_place(|| scenario.mend());
     }
     let (history, calls) = clients.finish().await;
+    assert_lists_the_open_grants(&instances[0], &history).await;
     // The last check for losses is at most a second away.
     pause(1500).await;
     was_told_of_a_loss |= tells_of_a_loss(&instances);
@@ -76,6 +77,18 @@ async fn run(name: &str, mut scenario: impl Scenario, faults: Option<u64>, calls
         history.len() - tokens,
     );
     run
+}
+
+async fn assert_lists_the_open_grants(instance: &Service, history: &[Story]) {
+    let name = |identity: &Value| identity.get("token").unwrap_or(&identity["key"]).to_string();
+    let open =
+        history.iter().filter_map(|story| Some((name(&story.identity), json!(story.last_holder()?).to_string())));
+    let listed = instance.open_grants(json!({"limit": 1000})).await;
+    let mut listed: Vec<_> = listed.iter().map(|grant| (name(grant), grant["attempt"].to_string())).collect();
+    let mut open: Vec<_> = open.collect();
+    listed.sort();
+    open.sort();
+    assert!(!open.is_empty() && listed == open, "{} are listed, and {} are open", listed.len(), open.len());
 }
 
 /// Places orders on every instance, enough to reach every shard, while any dead node is still dead.

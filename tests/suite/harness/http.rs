@@ -63,6 +63,17 @@ impl Api {
         value.unwrap_or_else(|| panic!("no {series} in {page}")).parse().unwrap()
     }
 
+    /// Follows the cursors to the end.
+    pub async fn open_grants(&self, mut query: Value) -> Vec<Value> {
+        let mut grants = Vec::new();
+        loop {
+            let page = self.post("/grants/list", &query).await.is(200, "").json;
+            grants.extend(page["grants"].as_array().unwrap().clone());
+            let Some(cursor) = page.get("next_cursor") else { return grants };
+            query["cursor"] = cursor.clone();
+        }
+    }
+
     pub async fn token(&self, mut issue: Value) -> Operation {
         let reply = self.post("/tokens", &issue).await.is(201, "");
         issue.as_object_mut().unwrap().retain(|field, _| field == "scope" || field == "subject");

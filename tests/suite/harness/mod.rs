@@ -28,7 +28,7 @@ pub use self::{
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Makes two tests of each `async fn name(store: Store)`, one for each store.
-macro_rules! on_both_stores {
+macro_rules! on_every_store {
     ($(async fn $name:ident($store:ident: Store) $body:block)*) => {$(
         mod $name {
             use super::*;

@@ -23,6 +23,17 @@ impl Store {
         dir.path().join("test.db")
     }
 
+    /// How many labels the index of open grants holds.
+    pub fn index_size(&self) -> i64 {
+        match self {
+            Self::Sqlite(_) => {
+                let db = rusqlite::Connection::open(self.file()).unwrap();
+                db.query_row("SELECT count(*) FROM open_grants", [], |row| row.get(0)).unwrap()
+            }
+            Self::Redis(redis) => redis.query("ZCARD idem:open"),
+        }
+    }
+
     pub fn setup(&self) -> Setup {
         match self {
             Self::Sqlite(_) => Setup::on(&format!("sqlite:{}", self.file().display())),

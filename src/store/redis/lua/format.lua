@@ -40,6 +40,15 @@ local function entry(revision, written_at, token_expires_at, body)
   return VERSION .. revision .. six_bytes[written_at] .. six_bytes[token_expires_at] .. body
 end
 
+local function body_starts_with(record, prefix)
+  return record:sub(HEADER_BYTES + 1, HEADER_BYTES + #prefix) == prefix
+end
+
+-- Empty for no record.
+local function revision_of(record)
+  return record and unpack(HEADER, record) or ''
+end
+
 local function needs_room()
   if IS_FULL then error('FULL memory', 0) end
 end

@@ -28,22 +28,25 @@ local EDIT = MILLIS .. REVISION .. LONG_BYTES .. LONG_BYTES .. LONG_BYTES
 local function edit(record_key, tokens_key, token, args, from)
   local keep, revision, prefix, replacement, suffix = unpack(EDIT, args, from)
   local record = get(record_key)
-  local prefix_end = HEADER_BYTES + #prefix
-  if not record or record:sub(HEADER_BYTES + 1, prefix_end) ~= prefix then
-    return snapshot(record_key, record, tokens_key, token)
-  end
+  if not (record and body_starts_with(record, prefix)) then return snapshot(record_key, record, tokens_key, token) end
 
   local _, written_at, token_expires_at = unpack(HEADER, record)
-  local body = replacement .. record:sub(prefix_end + 1) .. suffix
+  local body = replacement .. record:sub(HEADER_BYTES + #prefix + 1) .. suffix
   return { put_over(record_key, entry(revision, written_at, token_expires_at, body), keep), record, WROTE }
 end
 
 local function restore(record_key, _, _, args, from)
   local expires_at, expected_revision, new = unpack(MILLIS .. SHORT_BYTES .. LONG_BYTES, args, from)
   local record = get(record_key)
-  if (record and unpack(HEADER, record) or '') ~= expected_revision then return snapshot(record_key, record) end
+  if revision_of(record) ~= expected_revision then return snapshot(record_key, record) end
   if not record then needs_room() end
   call('SET', record_key, new, 'PXAT', digits[expires_at])
+  return 0
+end
+
+local function confirm(record_key, _, _, args, from)
+  local record = get(record_key)
+  if revision_of(record) ~= unpack(SHORT_BYTES, args, from) then return snapshot(record_key, record) end
   return 0
 end
 

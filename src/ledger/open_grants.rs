@@ -1,0 +1,202 @@
+//! Finds the grants that are neither completed nor released.
+//!
+//! The write that makes a grant also puts its label in an index, so no open grant is missing there.
+//! The index can hold too much: a record expires, or an older release settles it. So each entry is
+//! checked against its record when it is read, and removed if the grant is no longer open.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::time::sleep;
+
+use super::{Grant, Identity, Name, Record, Stored};
+use crate::{
+    store::{Action, Listed, Listing, Millis, Op, Outcome, Snapshot, Store, StoreError},
+    telemetry::Metrics,
+};
+
+const ENTRIES_IN_A_READ: usize = 4096;
+const ENTRIES_IN_A_SWEEP: usize = 1000;
+const CHECKS_AT_ONCE: usize = 32;
+/// The census rests this many times as long as it worked, within the bounds below.
+const CENSUS_REST_FACTOR: u32 = 200;
+const CENSUS_REST: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(15));
+
+#[derive(Default)]
+pub struct Query<'a> {
+    /// None only for the census, which counts all tenants together.
+    pub tenant: Option<&'a str>,
+    pub scope: Option<String>,
+    pub subject: Option<String>,
+    pub older_than: Millis,
+    pub after: Option<Listed>,
+    pub limit: usize,
+}
+
+pub struct Page {
+    pub grants: Vec<OpenGrant>,
+    /// Where the next page starts, if there are more.
+    pub next: Option<Listed>,
+}
+
+pub struct OpenGrant {
+    pub scope: String,
+    pub subject: Option<String>,
+    pub name: Name,
+    pub grant: Grant,
+    pub granted_at: Millis,
+    pub lease_expires_at: Option<Millis>,
+    checked_at: Millis,
+    entry: Listed,
+}
+
+#[derive(Clone, Copy)]
+enum Purpose {
+    /// A caller will act on it, so it must rest on what the replicas have too.
+    Answer,
+    Census,
+}
+
+impl Query<'_> {
+    fn matches(&self, entry: &Listed) -> bool {
+        Identity::from_label(&entry.label).is_some_and(|Identity { space, .. }| {
+            self.tenant.is_none_or(|tenant| tenant == space.tenant)
+                && self.scope.as_ref().is_none_or(|scope| *scope == space.scope)
+                && (self.subject.is_none() || self.subject == space.subject)
+        })
+    }
+}
+
+pub async fn list(store: &Store, query: &Query<'_>) -> Result<Page, StoreError> {
+    // A node that is no longer a primary would show an index that lacks the newest grants.
+    store.probe_all().await?;
+    // One more than was asked for shows whether there is a next page.
+    let mut grants = find(store, query, query.limit + 1, Purpose::Answer).await?;
+    let has_more = grants.len() > query.limit;
+    grants.truncate(query.limit);
+    let next = grants.last().filter(|_| has_more).map(|last| last.entry.clone());
+    Ok(Page { grants, next })
+}
+
+async fn find(store: &Store, query: &Query<'_>, most: usize, purpose: Purpose) -> Result<Vec<OpenGrant>, StoreError> {
+    let mut grants = Vec::new();
+    let mut after = query.after.clone();
+    loop {
+        let mut entries = store.listed(after.as_ref(), ENTRIES_IN_A_READ).await?;
+        let is_last_read = entries.len() < ENTRIES_IN_A_READ;
+        after = entries.last().cloned();
+        entries.retain(|entry| query.matches(entry));
+
+        let mut checked = check_all(store, entries, purpose);
+        while let Some(still_open) = checked.try_next().await? {
+            let Some(open) = still_open else { continue };
+            // The index is in order of age, so all that follow are too young as well.
+            if open.checked_at.saturating_sub(open.entry.since) < query.older_than {
+                return Ok(grants);
+            }
+            if open.age() >= query.older_than {
+                grants.push(open);
+            }
+            if grants.len() == most {
+                return Ok(grants);
+            }
+        }
+        if is_last_read {
+            return Ok(grants);
+        }
+    }
+}
+
+impl OpenGrant {
+    fn age(&self) -> Millis {
+        self.checked_at.saturating_sub(self.granted_at)
+    }
+}
+
+fn check_all(
+    store: &Store,
+    entries: Vec<Listed>,
+    purpose: Purpose,
+) -> impl Stream<Item = Result<Option<OpenGrant>, StoreError>> + Unpin {
+    stream::iter(entries).map(move |entry| check(store, entry, purpose)).buffered(CHECKS_AT_ONCE)
+}
+
+/// What cannot be read is left in the index and out of the list, so that it hides no other grant.
+async fn check(store: &Store, entry: Listed, purpose: Purpose) -> Result<Option<OpenGrant>, StoreError> {
+    let Some(identity) = Identity::from_label(&entry.label) else { return Ok(None) };
+    let Some(address) = identity.address() else { return Ok(None) };
+    let read = match purpose {
+        Purpose::Answer => store.run(Op::new(address, Action::Read)).await,
+        Purpose::Census => store.run_aside(Op::new(address, Action::Peek)).await,
+    };
+    let (checked_at, snapshot) = match read.map(|reply| (reply.now, reply.outcome)) {
+        Ok((now, Outcome::Found(snapshot))) => (now, snapshot),
+        Ok(_) | Err(StoreError::Unreadable) => return Ok(None),
+        Err(error) => return Err(error),
+    };
+
+    let over = snapshot.revision();
+    if let Snapshot::Record { entry: stored, expires_at } = snapshot {
+        let Ok(Stored { record, written_at, .. }) = Stored::decode(stored, expires_at) else { return Ok(None) };
+        if let Record::Granted(grant) = record {
+            let (scope, subject, name) = (identity.space.scope, identity.space.subject, identity.name);
+            let (granted_at, lease_expires_at) =
+                (grant.granted_at.unwrap_or(written_at), grant.lease_expires_at(written_at));
+            return Ok(Some(OpenGrant {
+                scope,
+                subject,
+                name,
+                grant,
+                granted_at,
+                lease_expires_at,
+                checked_at,
+                entry,
+            }));
+        }
+    }
+    // The guard keeps the entry if the record has been granted again meanwhile.
+    let unlist =
+        Op { listing: Some(Listing::Closed { label: entry.label }), ..Op::new(address, Action::Confirm { over }) };
+    store.run_aside(unlist).await?;
+    Ok(None)
+}
+
+/// Keeps the gauges fresh, so that a scrape only reads them, and sweeps the index a piece at a time.
+pub async fn keep_census(store: Arc<Store>, metrics: Arc<Metrics>) {
+    let mut swept_until = None;
+    loop {
+        let started = Instant::now();
+        // During an outage the gauges keep their last values.
+        take_census(&store, &metrics, &mut swept_until).await.ok();
+        sleep((started.elapsed() * CENSUS_REST_FACTOR).clamp(CENSUS_REST.0, CENSUS_REST.1)).await;
+    }
+}
+
+async fn take_census(store: &Store, metrics: &Metrics, swept_until: &mut Option<Listed>) -> Result<(), StoreError> {
+    let (mut count, mut oldest_age) = (store.count_listed().await?, 0);
+    if count > 0 {
+        sweep(store, swept_until).await?;
+        let oldest = find(store, &Query::default(), 1, Purpose::Census).await?;
+        oldest_age = oldest.first().map_or(0, OpenGrant::age);
+        count = store.count_listed().await?;
+    }
+    metrics.open_grants.set(count as i64);
+    metrics.oldest_open_grant_age.set((oldest_age / 1000) as i64);
+    Ok(())
+}
+
+/// Goes on for as long as it finds much to remove, so it keeps up with any rate of expiry.
+async fn sweep(store: &Store, swept_until: &mut Option<Listed>) -> Result<(), StoreError> {
+    loop {
+        let entries = store.listed(swept_until.as_ref(), ENTRIES_IN_A_SWEEP).await?;
+        *swept_until = entries.get(ENTRIES_IN_A_SWEEP - 1).cloned();
+        let checked: Vec<_> = check_all(store, entries, Purpose::Census).try_collect().await?;
+        let removed = checked.iter().filter(|still_open| still_open.is_none()).count();
+        if swept_until.is_none() || removed < ENTRIES_IN_A_SWEEP / 4 {
+            return Ok(());
+        }
+    }
+}

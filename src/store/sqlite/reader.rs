@@ -1,0 +1,45 @@
+//! A second connection, for reads of many rows. They run beside the worker and hold up no batch.
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use rusqlite::{Connection, OpenFlags};
+use tokio::task::spawn_blocking;
+
+use crate::store::{Listed, Millis, StoreError};
+
+pub struct Reader(Arc<Mutex<Connection>>);
+
+impl Reader {
+    pub fn open(path: &Path) -> rusqlite::Result<Self> {
+        Ok(Self(Arc::new(Mutex::new(Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?))))
+    }
+
+    pub async fn count_listed(&self) -> Result<u64, StoreError> {
+        self.read(|db| db.query_row("SELECT count(*) FROM open_grants", [], |row| Ok(row.get::<_, i64>(0)? as u64)))
+            .await
+    }
+
+    pub async fn listed(&self, after: Option<&Listed>, limit: usize) -> Result<Vec<Listed>, StoreError> {
+        let Listed { since, label } = after.cloned().unwrap_or_default();
+        self.read(move |db| {
+            let select =
+                "SELECT since, label FROM open_grants WHERE (since, label) > (?, ?) ORDER BY since, label LIMIT ?";
+            let entry =
+                |row: &rusqlite::Row<'_>| Ok(Listed { since: row.get::<_, i64>(0)? as Millis, label: row.get(1)? });
+            db.prepare_cached(select)?.query_map((since as i64, label, limit as i64), entry)?.collect()
+        })
+        .await
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let db = self.0.clone();
+        let rows = spawn_blocking(move || query(&db.lock().expect("nothing panics under this lock"))).await;
+        Ok(rows.map_err(|_| StoreError::Panicked)??)
+    }
+}
