@@ -1754,6 +1754,9 @@ components:
           format: int64
           description: 1, then one more for each new holder.
           minimum: 0
+        handle:
+          type: string
+          description: 'On PostgreSQL: pass it to `idemtoken.complete` inside the work''s own transaction. Opaque.'
         lease_expires_at:
           type: string
           format: date-time

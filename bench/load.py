@@ -11,11 +11,11 @@ from servers import HERE, Server
 @dataclass
 class Run:
     rps: float
-    p50_ms: float
-    p99_ms: float
-    finished: int
-    server_cpu_us: float
-    redis_cpu_us: float
+    p50_ms: float = 0
+    p99_ms: float = 0
+    finished: int = 0
+    server_cpu_us: float = 0
+    redis_cpu_us: float = 0
 
 
 @dataclass

@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import open_grants
+import postgres
 import scale
 import throughput
 from figures import Figure, chart
@@ -23,6 +24,8 @@ PARTS = {
         throughput.cluster,
         open_grants.tracking,
         open_grants.listing,
+        postgres.postgres,
+        postgres.postgres_records,
         scale.records,
         scale.redis_bytes,
         scale.waiters,

@@ -56,6 +56,15 @@ conda_program() {
     PATH=$home/bin:$PATH command -v "$1" || die "This needs ${3:-$1}. Install it, or micromamba, which then fetches it."
 }
 
+# Finds or installs PostgreSQL's programs, and names their folder in POSTGRES_BIN.
+need_postgres() {
+    [ -z "${POSTGRES_BIN:-}" ] || return 0
+    compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || need_packages postgresql
+    POSTGRES_BIN=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)
+    export POSTGRES_BIN
+    need pgrep procps
+}
+
 # wait_until COMMAND...
 wait_until() {
     local deadline=$((SECONDS + 120))

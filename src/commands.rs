@@ -3,6 +3,7 @@
 use std::{
     io::{BufRead, BufReader, Write},
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream},
+    path::Path,
     sync::Arc,
     thread,
     time::Duration,
@@ -14,11 +15,15 @@ use tracing::info;
 
 use crate::{
     api::{self, Clients},
+    migration,
     server::Server,
-    settings::Settings,
+    settings::{self, Settings},
     store::{Store, StoreError},
     telemetry::{self, Metrics},
 };
+
+/// No caller waits for a migration, so a slow moment need not stop it.
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn serve(settings: Settings) -> Result<(), String> {
     let clients = Clients::new(&settings)?;
@@ -71,6 +76,19 @@ pub fn check(settings: &Settings) -> Result<(), String> {
         println!("{verdict}: the settings are valid and the store takes writes");
         Ok(())
     })
+}
+
+pub fn migrate(source: Settings, url: &str, target_file: Option<&Path>) -> Result<(), String> {
+    let target = settings::load_target(url, target_file, &source.store.key_prefix)?;
+    let open = async |role: &str, mut settings: Settings| {
+        settings.store.timeout = MIGRATION_TIMEOUT;
+        let store =
+            Store::open(&settings, Arc::new(Metrics::new())).await.map_err(|why| format!("the {role}: {why}"))?;
+        store.probe_all().await.map_err(|why| format!("the {role}: {why}"))?;
+        println!("{role}: {store}");
+        Ok::<_, String>(store)
+    };
+    run(1, async { migration::migrate(&open("source", source).await?, &open("target", target).await?).await })
 }
 
 /// For images without curl.

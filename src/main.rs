@@ -5,13 +5,15 @@
 //! - [`server`] accepts, times and drains connections.
 //! - [`api`] turns HTTP into calls and answers into HTTP, and describes itself as OpenAPI.
 //! - [`ledger`] holds the rules, and runs them against a store.
-//! - [`store`] does guarded writes on Redis or SQLite, and knows nothing of the rules.
+//! - [`store`] does guarded writes on Redis, PostgreSQL or SQLite, and knows no state of a record.
 //!
-//! [`settings`] and [`telemetry`] serve them all, and [`commands`] wires them together.
+//! [`settings`] and [`telemetry`] serve them all, [`migration`] copies one store to another, and
+//! [`commands`] wires them together.
 
 mod api;
 mod commands;
 mod ledger;
+mod migration;
 mod server;
 mod settings;
 mod store;
@@ -42,12 +44,21 @@ enum Command {
     Check,
     /// Succeed if the service on server.listen is ready
     Healthcheck,
+    /// Copy every record, live token and open grant from store.url to another store
+    Migrate {
+        /// The store to copy to, in any form that store.url takes
+        #[arg(long, value_name = "URL")]
+        to: String,
+        /// A TOML file with the target's own settings, such as store.password_file or store.ca_file
+        #[arg(long, value_name = "FILE")]
+        to_config: Option<PathBuf>,
+    },
 }
 
 const SETTINGS_HELP: &str = "\
 Settings come from the defaults, then --config, then IDEMTOKEN__SECTION__KEY:
   IDEMTOKEN__SERVER__LISTEN=127.0.0.1:8080
-  IDEMTOKEN__STORE__URL=sqlite:idemtoken.db    or redis://127.0.0.1:6379
+  IDEMTOKEN__STORE__URL=sqlite:idemtoken.db    or redis://127.0.0.1:6379, or postgres://USER@HOST/DATABASE
 A running service documents its API at /docs.";
 
 fn main() -> ExitCode {
@@ -56,6 +67,7 @@ fn main() -> ExitCode {
         None => commands::serve(settings),
         Some(Command::Check) => commands::check(&settings),
         Some(Command::Healthcheck) => commands::healthcheck(&settings),
+        Some(Command::Migrate { to, to_config }) => commands::migrate(settings, &to, to_config.as_deref()),
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -71,6 +71,10 @@ pub const STORE_FULL: Code = Code {
     advice: "The store is full, and takes no new tokens or records. Do not do the work yet; repeat the call with the same attempt.",
     ..STORE_UNAVAILABLE
 };
+pub const RECORD_HELD: Code = Code {
+    advice: "A transaction that called idemtoken.complete is still open, so the outcome is unknown. Repeat the call when it has ended.",
+    ..STORE_UNAVAILABLE
+};
 pub const OVERLOADED: Code = code(
     503,
     "overloaded",

@@ -110,6 +110,7 @@ impl From<Refusal> for Problem {
             Refusal::Overloaded => codes::OVERLOADED,
             Refusal::Store(StoreError::Panicked) => codes::INTERNAL,
             Refusal::Store(StoreError::Full) => codes::STORE_FULL,
+            Refusal::Store(StoreError::Held) => codes::RECORD_HELD,
             Refusal::Store(_) => codes::STORE_UNAVAILABLE,
         });
         match refusal {

@@ -40,13 +40,13 @@ impl Reply {
 impl From<Answer> for Reply {
     fn from(answer: Answer) -> Self {
         match answer {
-            Answer::Granted { grant, written_at } => {
+            Answer::Granted { grant, written_at, handle } => {
                 let lease_expires_at = grant.lease_expires_at(written_at).map(Time);
                 let (attempt, fence, takeover) = (grant.attempt, grant.fence, grant.takeover);
                 Self::new(
                     StatusCode::OK,
                     "granted",
-                    &Granted { state: "granted", attempt, fence, takeover, lease_expires_at },
+                    &Granted { state: "granted", attempt, fence, takeover, lease_expires_at, handle },
                 )
             }
             Answer::Completed => Self::state("completed"),
@@ -91,6 +91,10 @@ pub struct Granted {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = String, format = DateTime, required = false)]
     lease_expires_at: Option<Time>,
+    /// On PostgreSQL: pass it to `idemtoken.complete` inside the work's own transaction. Opaque.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    handle: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]

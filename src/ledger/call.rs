@@ -62,7 +62,7 @@ impl Found {
 }
 
 pub enum Answer {
-    Granted { grant: Grant, written_at: Millis },
+    Granted { grant: Grant, written_at: Millis, handle: Option<String> },
     Completed,
     Released,
     Cancelled,

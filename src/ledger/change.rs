@@ -86,7 +86,9 @@ impl Change<'_> {
     /// The answer to the call that has just made this change.
     pub fn answer(self, written_at: Millis) -> Answer {
         match self {
-            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => Answer::Granted { grant, written_at },
+            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => {
+                Answer::Granted { grant, written_at, handle: None }
+            }
             Self::Complete { .. } | Self::ReplaceResult { .. } => Answer::Completed,
             Self::Release(_) => Answer::Released,
             Self::Cancel => Answer::Cancelled,

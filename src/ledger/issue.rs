@@ -16,7 +16,8 @@ impl Ledger {
         let ttl = Millis::from(ttl_seconds) * 1000;
         for round in 0..MAX_ROUNDS {
             let (token, address) = self.mint(space);
-            let op = Op { history: token.history(), ..Op::new(address, Action::Issue { ttl, max_live }) };
+            let op =
+                Op { history: token.history(), ..Op::new(address, Action::Issue { ttl, at_least_until: 0, max_live }) };
             let reply = self.store.run(op).await?;
             if let Outcome::Applied { pushed_out } = reply.outcome {
                 self.metrics.tokens_pushed_out.inc_by(pushed_out);

@@ -71,10 +71,25 @@ impl Ledger {
             // Boxed, so that calls which never wait do not carry its state.
             settled = Box::pin(self.waiting_room.wait(held, wait, || self.settle(identity, call))).await;
         }
-        if let Err(Refusal::TokenVoid) = settled {
-            self.metrics.tokens_voided.inc();
+        match &mut settled {
+            Err(Refusal::TokenVoid) => {
+                self.metrics.tokens_voided.inc();
+            }
+            Ok(Answer::Granted { grant, handle, .. }) if self.store.gives_handles() => {
+                *handle = self.handle(identity, grant)
+            }
+            _ => {}
         }
         settled
+    }
+
+    fn handle(&self, identity: &Identity<'_>, grant: &Grant) -> Option<String> {
+        let granted = Record::start_when_granted_to(&grant.attempt);
+        Some(self.store.handle(&identity.address()?, &granted, self.retention(identity)))
+    }
+
+    fn retention(&self, identity: &Identity<'_>) -> Millis {
+        self.records.retention(&identity.space.scope).as_millis() as Millis
     }
 
     /// Sends the likely change with a guard, without reading. If the guard fails, the store returns what
@@ -82,20 +97,25 @@ impl Ledger {
     async fn settle(&self, identity: &Identity<'_>, call: &Call) -> Result<Answer, Refusal> {
         let Some(address) = identity.address() else { return rules::without_a_token(call) };
         let is_token = address.token.is_some();
-        let retention = self.records.retention(&identity.space.scope).as_millis() as Millis;
+        let retention = self.retention(identity);
         let tracks_open = self.records.tracks_open(&identity.space.scope);
 
         let mut change = rules::likely_change(call);
         let mut guard = if is_token { Guard::LiveToken } else { Guard::Absent };
         let mut called_at = None;
         let mut is_void = false;
+        let mut while_held = Refusal::Store(StoreError::Held);
         for _ in 0..MAX_ROUNDS {
             let revision = rand::random();
             let action = change.as_ref().map_or(Action::Read, |change| change.action(guard, revision, retention));
             let is_holders_own = change.as_ref().is_some_and(Change::is_holders_own);
             let history = identity.name.history().filter(|_| !is_holders_own);
             let listing = change.as_ref().filter(|_| tracks_open).and_then(|change| change.listing(identity, call));
-            let reply = self.store.run(Op { address, history, listing, action }).await?;
+            let reply = match self.store.run(Op { address, history, listing, action }).await {
+                // The holder is committing its work, so it has not died after all.
+                Err(StoreError::Held) if matches!(change, Some(Change::TakeOver(_))) => return Err(while_held),
+                reply => reply?,
+            };
             if let Outcome::Edited { before, expires_at } = &reply.outcome
                 && let Err(damaged) = Stored::decode(before.clone(), *expires_at)
             {
@@ -111,6 +131,7 @@ impl Ledger {
 
             let found = decode(snapshot)?;
             guard = guard_of(&found);
+            while_held = rules::while_held(&found);
             is_void |= reply.has_other_history;
             let facts = Facts { is_token, is_void, now: reply.now, called_at: *called_at.get_or_insert(reply.now) };
             match rules::decide(call, found, facts)? {

@@ -7,7 +7,7 @@ mod tests;
 use serde_json::value::RawValue;
 
 use super::{Answer, Call, Claim, Correction, Found, Grant, Record, Refusal, Stored, change::Change};
-use crate::store::Millis;
+use crate::store::{Millis, StoreError};
 
 pub const RETIRED_ATTEMPTS_KEPT: usize = 16;
 
@@ -149,6 +149,14 @@ fn correct<'a>(attempt: &str, correction: &'a Correction, found: Found) -> Rulin
     }
 }
 
+/// What a rival is told if the holder's own transaction has locked this record.
+pub fn while_held(found: &Found) -> Refusal {
+    match found {
+        Found::Record(stored @ Stored { record: Record::Granted(held), .. }) => already_granted(held, stored),
+        _ => Refusal::Store(StoreError::Held),
+    }
+}
+
 fn already_granted(held: &Grant, stored: &Stored) -> Refusal {
     Refusal::AlreadyGranted { granted_at: held.granted_at, lease_expires_at: held.lease_expires_at(stored.written_at) }
 }
@@ -201,7 +209,7 @@ fn renew(claim: &Claim, held: &Grant, written_at: Millis, facts: Facts) -> Decis
     // Simultaneous copies of one repeat need to restart the lease only once, not fight over it.
     let lease_is_fresh = grant.lease_seconds.is_none() || written_at >= facts.called_at;
     if grant == *held && lease_is_fresh {
-        Decision::Answer(Answer::Granted { grant, written_at })
+        Decision::Answer(Answer::Granted { grant, written_at, handle: None })
     } else {
         Decision::Write(Change::Renew(grant))
     }

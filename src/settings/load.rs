@@ -31,6 +31,23 @@ pub fn load(file: Option<&Path>) -> Result<Settings, String> {
     Ok(settings)
 }
 
+/// The settings of a migration's target. The source's credentials and the environment are no part of them.
+/// Its key prefix is the source's, unless the file has another.
+pub fn load_target(url: &str, file: Option<&Path>, key_prefix: &str) -> Result<Settings, String> {
+    let load = || {
+        Config::builder()
+            .add_source(File::from_str(DEFAULTS, Toml))
+            .add_source(Config::builder().set_override("store.key_prefix", key_prefix)?.build()?)
+            .add_source(Vec::from_iter(file.map(|path| File::from(path).format(Toml))))
+            .set_override("store.url", url)?
+            // A Redis that wants its new tokens bound would turn the copied ones away.
+            .set_override("store.bind_tokens", "never")?
+            .build()?
+            .try_deserialize()
+    };
+    load().map_err(explain)
+}
+
 fn check_together(Settings { fields, limits, .. }: &Settings) -> Result<(), String> {
     let scope_length = fields.scope.default.chars().count() as u32;
     for (name, default, least, max) in [

@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration}
 use secrecy::SecretString;
 use serde::Deserialize;
 
-pub use load::load;
+pub use load::{load, load_target};
 pub use secret::{password, read_secret};
 use values::{address, duration, level, optional_period, period, positive};
 

@@ -1,11 +1,17 @@
-//! A record as both stores keep it. redis/lua/format.lua is the same layout for Redis's side.
+//! A record as every store keeps it. Redis and PostgreSQL stamp the header themselves, so
+//! redis/lua/format.lua and postgres/sql/tables.sql know this layout too.
 //!
 //! `version: 1 byte | revision: 8 | written_at: 6 | token_expires_at: 6, or zero | body`, big-endian.
+
+use std::ops::Range;
 
 use super::{Millis, Revision, StoreError};
 
 const VERSION: u8 = 1;
-const HEADER_BYTES: usize = 21;
+const REVISION: Range<usize> = 1..9;
+const WRITTEN_AT: Range<usize> = 9..15;
+pub const TOKEN_EXPIRES_AT: Range<usize> = 15..21;
+const HEADER_BYTES: usize = TOKEN_EXPIRES_AT.end;
 
 #[derive(Clone, PartialEq)]
 pub struct Entry {
@@ -25,12 +31,11 @@ impl Entry {
         let Some(&header @ [VERSION, ..]) = bytes.first_chunk::<HEADER_BYTES>() else {
             return Err(StoreError::Unreadable);
         };
-        let time = |at: usize| header[at..at + 6].iter().fold(0, |sum, &byte| sum << 8 | Millis::from(byte));
         bytes.drain(..HEADER_BYTES);
         Ok(Self {
-            revision: std::array::from_fn(|index| header[1 + index]),
-            written_at: time(9),
-            token_expires_at: Some(time(15)).filter(|time| *time > 0),
+            revision: header[REVISION].try_into().expect("the range has eight bytes"),
+            written_at: from_six_bytes(&header[WRITTEN_AT]),
+            token_expires_at: Some(from_six_bytes(&header[TOKEN_EXPIRES_AT])).filter(|time| *time > 0),
             body: bytes,
         })
     }
@@ -39,4 +44,8 @@ impl Entry {
 pub fn six_bytes(time: Millis) -> [u8; 6] {
     let [_, _, low @ ..] = time.to_be_bytes();
     low
+}
+
+fn from_six_bytes(bytes: &[u8]) -> Millis {
+    bytes.iter().fold(0, |sum, &byte| sum << 8 | Millis::from(byte))
 }

@@ -1,18 +1,25 @@
-//! Guarded writes with a deadline, on Redis or SQLite. The interface is in [`op`].
+//! Guarded writes with a deadline, on Redis, PostgreSQL or SQLite. The interface is in [`op`], and
+//! tests/contract holds every store to it.
 
+mod backend;
+#[cfg(test)]
+#[path = "../../tests/contract/mod.rs"]
+mod contract;
 mod entry;
 mod health;
 mod op;
+mod postgres;
 mod queue;
 mod redis;
+mod scan;
 mod sqlite;
 mod tls;
 mod warnings;
+mod worker;
 
 use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
-use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout};
 
 pub use entry::Entry;
@@ -20,68 +27,66 @@ pub use op::{
     Action, Address, Edit, Guard, History, Listed, Listing, Millis, Op, Outcome, Reply, Revision, Snapshot, Source,
     StoreError, Write,
 };
+pub use scan::{Content, Scan};
 pub use warnings::Warning;
 
-use self::{health::Health, redis::Redis, sqlite::Sqlite};
+use self::{backend::Backend, health::Health};
 use crate::{settings::Settings, telemetry::Metrics};
 
 pub struct Store {
     backend: Backend,
     timeout: Duration,
+    max_result_bytes: u32,
     health: Health,
-}
-
-enum Backend {
-    Redis(Arc<Redis>),
-    Sqlite(Sqlite),
 }
 
 impl Store {
     pub async fn open(settings: &Settings, metrics: Arc<Metrics>) -> Result<Self, String> {
-        let url = settings.store.url.expose_secret().trim();
-        let backend = match url.strip_prefix("sqlite:") {
-            Some(path) => Backend::Sqlite(Sqlite::open(path, settings)?),
-            None if url.is_empty() => {
-                return Err("no store is set; set IDEMTOKEN__STORE__URL to redis://HOST:6379, or, \
-                            for a single instance, to sqlite:/data/idemtoken.db on a volume"
-                    .into());
-            }
-            None => Backend::Redis(Redis::open(url, settings, metrics.clone()).await?),
-        };
-        Ok(Self { backend, timeout: settings.store.timeout, health: Health::new(metrics) })
+        Ok(Self {
+            backend: Backend::open(settings, metrics.clone()).await?,
+            timeout: settings.store.timeout,
+            max_result_bytes: settings.limits.body_bytes,
+            health: Health::new(metrics),
+        })
     }
 
     pub async fn run(&self, op: Op) -> Result<Reply, StoreError> {
         let op = Arc::new(op);
-        self.watched(pin!(self.send(&op))).await
+        self.watched(pin!(self.backend.run(&op))).await
     }
 
     /// For the service's own upkeep, which is no part of the store's health or timings.
     pub async fn run_aside(&self, op: Op) -> Result<Reply, StoreError> {
-        self.within_deadline(self.send(&Arc::new(op))).await
+        self.within_deadline(self.backend.run(&Arc::new(op))).await
     }
 
     /// The first entries of the index of open grants that come after `after`.
     pub async fn listed(&self, after: Option<&Listed>, limit: usize) -> Result<Vec<Listed>, StoreError> {
-        match &self.backend {
-            Backend::Redis(redis) => self.within_deadline(redis.listed(after, limit)).await,
-            Backend::Sqlite(sqlite) => self.within_deadline(sqlite.reader.listed(after, limit)).await,
-        }
+        self.within_deadline(self.backend.listed(after, limit)).await
     }
 
     pub async fn count_listed(&self) -> Result<u64, StoreError> {
-        match &self.backend {
-            Backend::Redis(redis) => self.within_deadline(redis.count_listed()).await,
-            Backend::Sqlite(sqlite) => self.within_deadline(sqlite.reader.count_listed()).await,
-        }
+        self.within_deadline(self.backend.count_listed()).await
+    }
+
+    /// The next page of the walk. A page can be empty before the walk is done.
+    pub async fn scan(&self, scan: &mut Scan) -> Result<Vec<Content>, StoreError> {
+        self.within_deadline(self.backend.scan(scan)).await
     }
 
     /// The history that a new token at this address must name, if tokens there are bound.
     pub fn binding(&self, address: &Address) -> Option<History> {
-        match &self.backend {
-            Backend::Redis(redis) => redis.binding(address),
-            Backend::Sqlite(_) => None,
-        }
+        self.backend.binding(address)
+    }
+
+    /// Whether a caller can complete a record inside a transaction of its own.
+    pub fn gives_handles(&self) -> bool {
+        matches!(self.backend, Backend::Postgres(_))
+    }
+
+    /// `granted` is how the record's body starts while the caller holds it.
+    pub fn handle(&self, address: &Address, granted: &[u8], keep: Millis) -> String {
+        postgres::handle(address, granted, keep, self.max_result_bytes)
     }
 
     /// Succeeds if every shard takes a write. Of several errors, it gives one that needs an operator.
@@ -105,11 +110,7 @@ impl Store {
     }
 
     fn probes(&self) -> Vec<impl Future<Output = Result<(), StoreError>>> {
-        let addresses = match &self.backend {
-            Backend::Redis(redis) => redis.address_on_each_primary(),
-            Backend::Sqlite(_) => vec![Address::default()],
-        };
-        addresses.into_iter().map(|address| self.probe(address)).collect()
+        self.backend.address_on_each_shard().into_iter().map(|address| self.probe(address)).collect()
     }
 
     async fn probe(&self, address: Address) -> Result<(), StoreError> {
@@ -122,17 +123,7 @@ impl Store {
 
     /// Finishes the inspection that a probe began, and returns what puts the promise at risk.
     pub async fn inspect(&self) -> Vec<Warning> {
-        match &self.backend {
-            Backend::Redis(redis) => redis.inspect().await,
-            Backend::Sqlite(_) => Vec::new(),
-        }
-    }
-
-    async fn send(&self, op: &Arc<Op>) -> Result<Reply, StoreError> {
-        match &self.backend {
-            Backend::Redis(redis) => redis.run(op).await,
-            Backend::Sqlite(sqlite) => sqlite.run(op).await,
-        }
+        self.backend.inspect().await
     }
 
     async fn watched<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
@@ -148,25 +139,15 @@ impl Store {
 
     fn silence(&self) -> StoreError {
         let mut why = format!("the store gave no answer within {:?}", self.timeout);
-        if let Backend::Redis(redis) = &self.backend
-            && let Some(hint) = redis.hint_on_silence()
-        {
+        if let Some(hint) = self.backend.hint_on_silence() {
             why = format!("{why}; {hint}");
         }
         StoreError::Unavailable(why)
     }
 }
 
-/// Names the store without its credentials.
 impl fmt::Display for Store {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.backend {
-            Backend::Redis(redis) => out.write_str(redis.name()),
-            Backend::Sqlite(sqlite) => write!(
-                out,
-                "sqlite:{} (SQLite is for one instance; set store.url to a Redis to run several)",
-                sqlite.path().display()
-            ),
-        }
+        self.backend.fmt(out)
     }
 }

@@ -12,6 +12,19 @@ pub struct Address {
     pub token: Option<[u8; 16]>,
 }
 
+impl Address {
+    /// The owner, and then the token if there is one: a row's name in the SQL stores.
+    pub fn id(&self) -> Vec<u8> {
+        [&self.owner[..], self.token.as_ref().map_or(&[], |token| token)].concat()
+    }
+
+    pub fn from_id(id: &[u8]) -> Option<Self> {
+        let (owner, token) = id.split_first_chunk()?;
+        let token = if token.is_empty() { None } else { Some(token.try_into().ok()?) };
+        Some(Self { owner: *owner, token })
+    }
+}
+
 /// Names an unbroken run of a store's data. A Redis that may have gone back in time has another one.
 /// The other stores have none, and ignore an op's.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +62,8 @@ pub enum Action {
     /// Makes the address's token live, and drops the owner's oldest past `max_live`.
     Issue {
         ttl: Millis,
+        /// Zero, except for a token that is copied with its expiry.
+        at_least_until: Millis,
         max_live: u32,
     },
     Read,
@@ -114,8 +129,10 @@ impl Op {
     pub fn weight(&self) -> usize {
         /// An issue looks at each of its owner's live tokens.
         const PER_LIVE_TOKEN: usize = 512;
+        /// Keeps a batch from shrinking to one op where there is no cap.
+        const MOST_COUNTED: u32 = 256;
         match &self.action {
-            Action::Issue { max_live, .. } => *max_live as usize * PER_LIVE_TOKEN,
+            Action::Issue { max_live, .. } => (*max_live).min(MOST_COUNTED) as usize * PER_LIVE_TOKEN,
             Action::Write(write) => write.body.len(),
             Action::Edit { edit, .. } => edit.suffix.len(),
             Action::Restore { entry, .. } => entry.body.len(),
@@ -154,6 +171,7 @@ pub enum Outcome {
     Found(Snapshot),
 }
 
+#[derive(PartialEq)]
 pub enum Snapshot {
     Nothing,
     LiveToken { expires_at: Millis },
@@ -161,6 +179,13 @@ pub enum Snapshot {
 }
 
 impl Snapshot {
+    pub fn expires_at(&self) -> Option<Millis> {
+        match self {
+            Self::Record { expires_at, .. } | Self::LiveToken { expires_at } => Some(*expires_at),
+            Self::Nothing => None,
+        }
+    }
+
     pub fn revision(&self) -> Option<Revision> {
         match self {
             Self::Record { entry, .. } => Some(entry.revision),
@@ -186,4 +211,6 @@ pub enum StoreError {
     Full,
     #[error("the store's worker panicked")]
     Panicked,
+    #[error("a caller's open transaction holds the record")]
+    Held,
 }

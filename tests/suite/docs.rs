@@ -43,6 +43,9 @@ on_every_store! {
                 assert!(got[name].is_string(), "no {name} in {got}");
                 got[name] = shown[name].clone();
             }
+            if let Store::Postgres(_) = store {
+                got.as_object_mut().unwrap().remove("handle");
+            }
             assert_eq!(got, shown);
         }
     }

@@ -36,6 +36,10 @@ fn bytes(hex: &str) -> Vec<u8> {
     (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
 }
 
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 fn redis_key(owner: &str, token: &str) -> String {
     format!("idem:{{{}}}{}", URL_SAFE_NO_PAD.encode(bytes(owner)), URL_SAFE_NO_PAD.encode(bytes(token)))
 }
@@ -51,6 +55,12 @@ fn serve(store: &Store) -> Service {
 fn put(store: &Store, owner: &str, token: &str, entry: &[u8]) {
     match store {
         Store::Redis(redis) => redis.try_query(("SET", redis_key(owner, token), entry, "PXAT", FAR.0)).unwrap(),
+        Store::Postgres(server) => {
+            let row = format!("'\\x{owner}{token}', {}, '\\x{}'", FAR.0, hex(entry));
+            server.query(&format!(
+                "INSERT INTO idemtoken.ledger VALUES ({row}) ON CONFLICT (id) DO UPDATE SET entry = excluded.entry"
+            ));
+        }
         Store::Sqlite(_) => {
             let row = (bytes(&format!("{owner}{token}")), FAR.0, entry);
             Connection::open(store.file()).unwrap().execute("REPLACE INTO ledger VALUES (?, ?, ?)", row).unwrap();
@@ -61,6 +71,9 @@ fn put(store: &Store, owner: &str, token: &str, entry: &[u8]) {
 fn put_live_token(store: &Store, owner: &str) {
     match store {
         Store::Redis(_) => put(store, owner, "", &bytes(&format!("01 {TOKEN} {}", FAR.1))),
+        Store::Postgres(server) => {
+            server.query(&format!("INSERT INTO idemtoken.live_tokens VALUES ('\\x{owner}', '\\x{TOKEN}', {})", FAR.0));
+        }
         Store::Sqlite(_) => {
             let row = (bytes(owner), bytes(TOKEN), FAR.0);
             Connection::open(store.file()).unwrap().execute("INSERT INTO live_tokens VALUES (?, ?, ?)", row).unwrap();
@@ -71,6 +84,9 @@ fn put_live_token(store: &Store, owner: &str) {
 fn get(store: &Store, owner: &str, token: &str) -> Vec<u8> {
     match store {
         Store::Redis(redis) => redis.query(&format!("GET {}", redis_key(owner, token))),
+        Store::Postgres(server) => bytes(
+            &server.query(&format!("SELECT encode(entry, 'hex') FROM idemtoken.ledger WHERE id = '\\x{owner}{token}'")),
+        ),
         Store::Sqlite(_) => {
             let (db, id) = (Connection::open(store.file()).unwrap(), bytes(&format!("{owner}{token}")));
             db.query_row("SELECT entry FROM ledger WHERE id = ?", [id], |row| row.get(0)).unwrap()

@@ -1,4 +1,4 @@
-//! Random call sequences, with repeated and late copies, go to both stores and to a model that
+//! Random call sequences, with repeated and late copies, go to each store and to a model that
 //! was written from the contract and shares no code with the service.
 
 use futures_util::future::join_all;
@@ -7,6 +7,7 @@ use proptest::{prelude::*, strategy::ValueTree, test_runner::TestRunner};
 use crate::harness::*;
 
 const LAPSING: u32 = 1;
+const MAX_SHRINKS: usize = 150;
 
 #[derive(Clone, Debug)]
 struct Call {
@@ -92,8 +93,9 @@ fn sequences() -> impl Strategy<Value = Vec<Call>> {
     })
 }
 
-async fn follow(calls: Vec<Call>, stores: [Operation; 2]) -> Model {
-    let mut model = Model { state: if stores[0].is_token() { "issued" } else { "unknown" }, ..Model::default() };
+/// Returns where the model ended, or the first reply that differs from it.
+async fn follow(calls: &[Call], store: Operation) -> Result<Model, String> {
+    let mut model = Model { state: if store.is_token() { "issued" } else { "unknown" }, ..Model::default() };
     for (step, call) in calls.iter().enumerate() {
         let expected = model.apply(call);
         let fields = match call.verb {
@@ -102,47 +104,70 @@ async fn follow(calls: Vec<Call>, stores: [Operation; 2]) -> Model {
             "release" => json!({"attempt": call.attempt}),
             _ => json!({}),
         };
-        for store in &stores {
-            let reply = store.call(call.verb, fields.clone()).await;
-            let story = format!("{} after {:?}", reply.text, &calls[..=step]);
-            assert_eq!((reply.status, reply.outcome()), expected, "{story}");
-            if expected == (200, "granted") {
-                let seen = json!([
-                    reply.json["attempt"],
-                    reply.json["fence"],
-                    reply.json["takeover"],
-                    reply.json["lease_expires_at"].is_string()
-                ]);
-                assert_eq!(seen, json!([model.holder, model.fence, model.takeover, model.lease.is_some()]), "{story}");
+        let reply = store.call(call.verb, fields).await;
+        let (seen, wanted) = match (call.verb, expected.1) {
+            ("grant" | "status", "granted") => {
+                let has_lease = reply.json["lease_expires_at"].is_string();
+                let seen = json!([reply.json["attempt"], reply.json["fence"], reply.json["takeover"], has_lease]);
+                (seen, json!([model.holder, model.fence, model.takeover, model.lease.is_some()]))
             }
-            if expected.1 == "already_completed" {
-                assert_eq!(reply.json["result"], json!(model.result), "{story}");
-            }
+            (_, "already_completed") => (reply.json["result"].clone(), json!(model.result)),
+            _ => (Value::Null, Value::Null),
+        };
+        if (reply.status, reply.outcome()) != expected || seen != wanted {
+            return Err(format!("{}, and not {expected:?} {wanted}, after {:#?}", reply.text, &calls[..=step]));
         }
         if call.verb == "grant" && expected.0 == 200 && model.lease == Some(LAPSING) {
             pause(1050).await;
         }
     }
-    model
+    Ok(model)
 }
 
-#[tokio::test]
-async fn both_stores_agree_with_the_model() {
-    rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    let stores = [Store::sqlite(), Store::redis()];
-    let services = [stores[0].serve(), stores[1].serve()];
-    let mut seeded = TestRunner::deterministic();
-    let mut runs = Vec::new();
-    for case in 0..300 {
-        let operations = match case % 2 {
-            0 => [services[0].key(case), services[1].key(case)],
-            _ => [services[0].token(json!({"subject": case})).await, services[1].token(json!({"subject": case})).await],
+async fn fresh_operation(service: &Service, is_token: bool) -> Operation {
+    let name = rand::random::<u64>();
+    if is_token { service.token(json!({"subject": name})).await } else { service.key(name) }
+}
+
+/// Makes a failing sequence smaller for as long as it goes on failing.
+async fn shrink(
+    mut tree: impl ValueTree<Value = Vec<Call>>,
+    service: &Service,
+    is_token: bool,
+    mut failure: String,
+) -> String {
+    let mut has_next = tree.simplify();
+    for _ in 0..MAX_SHRINKS {
+        if !has_next {
+            break;
+        }
+        has_next = match follow(&tree.current(), fresh_operation(service, is_token).await).await {
+            Ok(_) => tree.complicate(),
+            Err(smaller) => {
+                failure = smaller;
+                tree.simplify()
+            }
         };
-        runs.push(follow(sequences().new_tree(&mut seeded).unwrap().current(), operations));
     }
-    let ends = join_all(runs).await;
-    for state in ["granted", "released", "completed", "cancelled"] {
-        assert!(ends.iter().any(|model| model.state == state), "no sequence ended {state}");
+    failure
+}
+
+on_every_store! {
+    async fn the_store_agrees_with_the_model(store: Store) {
+        rlimit::increase_nofile_limit(u64::MAX).unwrap();
+        let (service, mut seeded) = (store.serve(), TestRunner::deterministic());
+        let cases: Vec<_> = (0..300).map(|case| (sequences().new_tree(&mut seeded).unwrap(), case % 2 == 1)).collect();
+        let runs = cases.iter().map(async |(tree, is_token)| follow(&tree.current(), fresh_operation(&service, *is_token).await).await);
+        let mut ends = Vec::new();
+        for (run, (tree, is_token)) in join_all(runs).await.into_iter().zip(cases) {
+            match run {
+                Ok(model) => ends.push(model),
+                Err(failure) => panic!("{}", shrink(tree, &service, is_token, failure).await),
+            }
+        }
+        for state in ["granted", "released", "completed", "cancelled"] {
+            assert!(ends.iter().any(|model| model.state == state), "no sequence ended {state}");
+        }
+        assert!(ends.iter().any(|model| model.takeover && model.fence > 2));
     }
-    assert!(ends.iter().any(|model| model.takeover && model.fence > 2));
 }

@@ -84,7 +84,7 @@ fn a_bad_setting_stops_the_start_in_one_sentence_that_shows_no_secret() {
         (url(""), "no store is set"),
         (url("sqlite:absent/store.db"), "absent/store.db"),
         (url("sqlite::memory:"), "needs a file"),
-        (url("postgres://user:PASS@127.0.0.1"), "must start with"),
+        (url("mysql://user:PASS@127.0.0.1"), "must start with"),
         (url("redis://user:PASS"), "bad host or port"),
         (url("redis://PASS@127.0.0.1:1"), "no password"),
         (url("redis://127.0.0.1:1/0?password=PASS"), "has a query"),

@@ -16,7 +16,11 @@ on_every_store! {
         let form = json!({"scope": "checkout", "subject": "42", "token": token});
         assert_eq!(service.post("/tokens/status", &form).await.json, json!({"state": "issued", "expires_at": issued["expires_at"]}));
         let grant = service.post("/tokens/consume", &form).await.is(200, "granted").json;
-        assert_eq!(grant, json!({"state": "granted", "attempt": grant["attempt"].as_str().unwrap(), "fence": 1, "takeover": false}));
+        let mut expected = json!({"state": "granted", "attempt": grant["attempt"].as_str().unwrap(), "fence": 1, "takeover": false});
+        if let Store::Postgres(_) = store {
+            expected["handle"] = grant["handle"].as_str().unwrap().into();
+        }
+        assert_eq!(grant, expected);
         let duplicate = service.post("/tokens/consume", &form).await.is(409, "already_granted").json;
         let lifetime = millis(&issued["expires_at"]) - millis(&duplicate["granted_at"]);
         assert!((1_700_000..=1_800_000).contains(&lifetime), "{lifetime}");

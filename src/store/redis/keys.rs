@@ -26,6 +26,18 @@ pub fn write_record_key(key: &mut Vec<u8>, prefix: &str, address: &Address) -> u
     owner_part
 }
 
+/// Matches the records and the live tokens, and not the index.
+pub fn pattern(prefix: &str) -> String {
+    let escaped =
+        ["\\", "*", "?", "["].iter().fold(prefix.to_owned(), |text, sign| text.replace(sign, &format!("\\{sign}")));
+    escaped + "{*"
+}
+
+pub fn parse(key: &[u8], prefix: &str) -> Option<Address> {
+    let (owner, token) = str::from_utf8(key).ok()?.strip_prefix(prefix)?.strip_prefix('{')?.split_once('}')?;
+    Address::from_id(&[URL_SAFE_NO_PAD.decode(owner).ok()?, URL_SAFE_NO_PAD.decode(token).ok()?].concat())
+}
+
 pub fn slot(address: &Address) -> u16 {
     slot_of_tag(&text(&address.owner))
 }

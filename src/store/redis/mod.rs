@@ -17,6 +17,7 @@ mod node;
 mod replicas;
 mod risks;
 mod routes;
+mod scan;
 mod script;
 mod url;
 mod worker;

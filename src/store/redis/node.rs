@@ -16,7 +16,7 @@ use super::{
     url::Endpoint,
     worker::Worker,
 };
-use crate::store::{Op, queue::Queue};
+use crate::store::{Op, queue::Queue, worker::work};
 
 /// It has one worker, since a second only halves the batches. The worker ends when this is dropped.
 pub struct Node {
@@ -34,12 +34,16 @@ impl Node {
         let conditions = Arc::new(Conditions::new(endpoint.clone(), context.clone()));
         let replicas = Replicas::watched(context.clone(), conditions.clone());
         let reader = context.dialer.pool(&endpoint);
-        tokio::spawn(Worker::new(&endpoint, context, conditions.clone()).work(inbox));
+        let patience = context.settings.timeout;
+        tokio::spawn(work(Worker::new(&endpoint, context, conditions.clone()), inbox, patience));
         Self { endpoint, conditions, replicas, queue, reader }
     }
 
     /// Returns a reply for each command, which may be an error.
     pub async fn read(&self, commands: &[Cmd], routing: Routing) -> Result<Vec<Value>, Failure> {
+        if commands.is_empty() {
+            return Ok(Vec::new());
+        }
         let mut pipeline = redis::pipe();
         if routing == Routing::Asking {
             pipeline.cmd("ASKING");

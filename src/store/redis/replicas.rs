@@ -19,8 +19,8 @@ use super::{
     info::Info,
     risks::{self, Risk},
     url::Endpoint,
-    worker::INSPECTION_INTERVAL,
 };
+use crate::store::worker::INSPECTION_INTERVAL;
 
 pub struct Replicas {
     context: Arc<Context>,

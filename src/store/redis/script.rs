@@ -128,8 +128,9 @@ fn pack(Op { address, history, listing, action }: &Op, out: &mut Vec<u8>) {
     pack_short(history.as_ref().map_or(&[], |History(mark)| mark), out);
     pack_listing(listing.as_ref(), out);
     match action {
-        Action::Issue { ttl, max_live } => {
+        Action::Issue { ttl, at_least_until, max_live } => {
             out.extend(six_bytes(*ttl));
+            out.extend(six_bytes(*at_least_until));
             out.extend(max_live.to_be_bytes());
         }
         Action::Write(write) => {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use percent_encoding::percent_decode_str;
 
-const FORMS: &str = "store.url must start with sqlite:, redis://, redis+sentinel:// or redis+cluster://; \
+const FORMS: &str = "store.url must start with sqlite:, postgres://, redis://, redis+sentinel:// or redis+cluster://; \
                      rediss, valkey and valkeys can stand for redis";
 
 /// Query parameters that other clients take, by the start of their names, and what to do here instead.

@@ -1,10 +1,8 @@
-//! Sends a primary's queue to it in batches, inspects it every second, and replaces a broken connection.
+//! Sends batches to one primary, looks at that primary, and replaces a broken connection.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use deadpool_redis::Pool;
-use futures_util::FutureExt;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::{
     conditions::Conditions,
@@ -16,9 +14,7 @@ use super::{
     risks,
     url::Endpoint,
 };
-use crate::store::queue::{self, Inbox};
-
-pub const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
+use crate::store::worker;
 
 pub struct Worker {
     pool: Pool,
@@ -34,47 +30,7 @@ impl Worker {
         Self { pool: context.dialer.pool(endpoint), context, conditions, evictions: Evictions::default(), link: None }
     }
 
-    /// A panic drops the batch in hand, which tells its callers, and the work starts again.
-    pub async fn work(mut self, inbox: Inbox<Routing, Answer>) {
-        while AssertUnwindSafe(self.serve(&inbox)).catch_unwind().await.is_err() {
-            sleep(queue::PAUSE_AFTER_PANIC).await;
-        }
-    }
-
-    async fn serve(&mut self, inbox: &Inbox<Routing, Answer>) {
-        let patience = self.context.settings.timeout;
-        let mut inspections = interval(INSPECTION_INTERVAL);
-        inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            tokio::select! {
-                biased;
-                _ = inspections.tick() => {
-                    self.link = timeout(patience, self.inspected_link()).await.ok().and_then(Result::ok);
-                    inspections.reset();
-                }
-                first = inbox.recv_async() => match first {
-                    Ok(first) => self.answer(queue::batch(first, inbox)).await,
-                    Err(_node_dropped) => return,
-                },
-            }
-        }
-    }
-
-    async fn answer(&mut self, mut jobs: Vec<Job>) {
-        while !jobs.is_empty() {
-            let answers = timeout(self.context.settings.timeout, self.send_or_resend(&jobs)).await;
-            let answers = answers.unwrap_or_else(|_| all_failed(&jobs, &Failure::timed_out()));
-            queue::answer(&mut jobs, answers);
-        }
-    }
-
-    /// Every op is safe to run twice, so a connection that went stale need cost no call.
-    async fn send_or_resend(&mut self, jobs: &[Job]) -> Vec<Answer> {
-        let answers = self.send(jobs).await;
-        if needs_new_link(&answers) { self.send(jobs).await } else { answers }
-    }
-
-    async fn send(&mut self, jobs: &[Job]) -> Vec<Answer> {
+    async fn send_once(&mut self, jobs: &[Job]) -> Vec<Answer> {
         let link = match self.link.take() {
             Some(link) => Ok(link),
             None => self.inspected_link().await.map_err(|failure| self.context.dialer.explain(failure)),
@@ -107,6 +63,29 @@ impl Worker {
         self.conditions.saw_primary(&info);
         self.evictions.observe(&info, &self.context.metrics);
         Ok(link)
+    }
+}
+
+impl worker::Worker for Worker {
+    type Note = Routing;
+    type Answer = Answer;
+
+    async fn inspect(&mut self) {
+        self.link = self.inspected_link().await.ok();
+    }
+
+    /// Every op is safe to run twice, so a connection that went stale need cost no call.
+    async fn send(&mut self, jobs: &[Job]) -> Vec<Answer> {
+        let answers = self.send_once(jobs).await;
+        if needs_new_link(&answers) { self.send_once(jobs).await } else { answers }
+    }
+
+    fn hang_up(&mut self) {
+        self.link = None;
+    }
+
+    fn timed_out() -> Answer {
+        Err(Failure::timed_out())
     }
 }
 

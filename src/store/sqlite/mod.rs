@@ -20,7 +20,7 @@ use self::{
     worker::{Delivery, Worker},
 };
 use super::{Op, Reply, StoreError, queue::Queue};
-use crate::settings::{BindTokens, Settings};
+use crate::settings::Settings;
 
 pub struct Sqlite {
     path: PathBuf,
@@ -32,12 +32,6 @@ pub struct Sqlite {
 
 impl Sqlite {
     pub fn open(location: &str, settings: &Settings) -> Result<Self, String> {
-        if settings.store.min_replicas > 0 {
-            return Err("store.min_replicas needs Redis, but store.url names a SQLite file".into());
-        }
-        if settings.store.bind_tokens == BindTokens::Always {
-            return Err("store.bind_tokens = always needs Redis, but store.url names a SQLite file".into());
-        }
         let path = location::path(location)?;
         let unusable = |why: &dyn Display| format!("cannot use {} as the store: {why}", path.display());
         let db = file::open(&path).map_err(|why| unusable(&why))?;

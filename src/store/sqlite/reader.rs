@@ -8,7 +8,7 @@ use std::{
 use rusqlite::{Connection, OpenFlags};
 use tokio::task::spawn_blocking;
 
-use crate::store::{Listed, Millis, StoreError};
+use crate::store::{Address, Content, Listed, Millis, Scan, StoreError};
 
 pub struct Reader(Arc<Mutex<Connection>>);
 
@@ -32,6 +32,24 @@ impl Reader {
             db.prepare_cached(select)?.query_map((since as i64, label, limit as i64), entry)?.collect()
         })
         .await
+    }
+
+    /// Records, and then live tokens, both by their unique keys. The rowid orders an owner's tokens.
+    pub async fn scan(&self, scan: &mut Scan) -> Result<Vec<Content>, StoreError> {
+        let (select, content): (_, fn(_) -> _) = match scan.part {
+            0 => ("SELECT id, x'' FROM ledger WHERE id > ? ORDER BY id LIMIT 1000", Content::Record),
+            _ => (
+                "SELECT owner, token FROM live_tokens
+                 WHERE owner IN (SELECT DISTINCT owner FROM live_tokens WHERE owner > ? ORDER BY owner LIMIT 1000)
+                 ORDER BY owner, rowid",
+                Content::LiveToken,
+            ),
+        };
+        let after = scan.after.clone();
+        let rows: Vec<(Vec<u8>, Vec<u8>)> =
+            self.read(move |db| db.prepare_cached(select)?.query_map([after], |row| row.try_into())?.collect()).await?;
+        scan.advance(rows.last().map(|(key, _)| key.clone()), 2);
+        Ok(rows.into_iter().filter_map(|(key, token)| Address::from_id(&[key, token].concat())).map(content).collect())
     }
 
     async fn read<T: Send + 'static>(

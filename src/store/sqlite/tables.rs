@@ -54,7 +54,9 @@ impl Tables<'_> {
 
     fn act(&self, address: &Address, action: &Action) -> Result<Outcome> {
         match action {
-            Action::Issue { ttl, max_live } => self.issue(address, *ttl, *max_live),
+            Action::Issue { ttl, at_least_until, max_live } => {
+                self.issue(address, (self.now + ttl).max(*at_least_until), *max_live)
+            }
             Action::Read | Action::Peek => self.found(address),
             Action::Write(write) => match write.guard {
                 Guard::Absent => self.insert(address, write, None),
@@ -85,9 +87,13 @@ impl Tables<'_> {
         Ok(most == SWEEP_ROWS)
     }
 
-    fn issue(&self, address: &Address, ttl: Millis, max_live: u32) -> Result<Outcome> {
+    fn issue(&self, address: &Address, expires_at: Millis, max_live: u32) -> Result<Outcome> {
+        // A late second run must not bring a consumed token back.
+        if self.db.prepare_cached("SELECT 1 FROM ledger WHERE id = ?")?.exists([address.id()])? {
+            return self.found(address);
+        }
         let (owner, now) = (address.owner, self.now as i64);
-        self.execute("INSERT OR IGNORE INTO live_tokens VALUES (?, ?, ?)", (owner, address.token, now + ttl as i64))?;
+        self.execute("INSERT OR IGNORE INTO live_tokens VALUES (?, ?, ?)", (owner, address.token, expires_at as i64))?;
         let live = "SELECT count(*) FROM live_tokens WHERE owner = ? AND expires_at > ?";
         let live: u32 = self.db.prepare_cached(live)?.query_row((owner, now), |row| row.get(0))?;
         let pushed_out = live.saturating_sub(max_live);
@@ -113,7 +119,7 @@ impl Tables<'_> {
         let expires_at = (self.now + write.keep).max(token_expires_at.unwrap_or(0));
         let insert = "INSERT INTO ledger VALUES (?1, ?2, ?3)
             ON CONFLICT (id) DO UPDATE SET expires_at = ?2, entry = ?3 WHERE expires_at <= ?4";
-        if self.execute(insert, (id(address), expires_at as i64, entry.encode(), self.now as i64))? == 0 {
+        if self.execute(insert, (address.id(), expires_at as i64, entry.encode(), self.now as i64))? == 0 {
             return self.found(address);
         }
         if let Some(token) = address.token {
@@ -147,13 +153,13 @@ impl Tables<'_> {
         if found.revision() != over {
             return Ok(Outcome::Found(found));
         }
-        self.execute("REPLACE INTO ledger VALUES (?, ?, ?)", (id(address), expires_at as i64, entry.encode()))?;
+        self.execute("REPLACE INTO ledger VALUES (?, ?, ?)", (address.id(), expires_at as i64, entry.encode()))?;
         Ok(APPLIED)
     }
 
     fn update(&self, address: &Address, entry: &Entry, keep: Millis) -> Result<usize> {
         let update = "UPDATE ledger SET expires_at = max(expires_at, ?), entry = ? WHERE id = ?";
-        self.execute(update, ((self.now + keep) as i64, entry.encode(), id(address)))
+        self.execute(update, ((self.now + keep) as i64, entry.encode(), address.id()))
     }
 
     fn found(&self, address: &Address) -> Result<Outcome> {
@@ -163,7 +169,7 @@ impl Tables<'_> {
     fn snapshot(&self, address: &Address) -> Result<Snapshot> {
         let mut select =
             self.db.prepare_cached("SELECT expires_at, entry FROM ledger WHERE id = ? AND expires_at > ?")?;
-        let row = select.query_row((id(address), self.now as i64), |row| <(i64, Vec<u8>)>::try_from(row));
+        let row = select.query_row((address.id(), self.now as i64), |row| <(i64, Vec<u8>)>::try_from(row));
         if let Some((expires_at, bytes)) = row.optional()? {
             return Ok(Snapshot::Record { entry: Entry::decode(bytes)?, expires_at: expires_at as Millis });
         }
@@ -183,8 +189,4 @@ impl Tables<'_> {
     fn execute(&self, sql: &str, values: impl Params) -> Result<usize> {
         Ok(self.db.prepare_cached(sql)?.execute(values)?)
     }
-}
-
-fn id(address: &Address) -> Vec<u8> {
-    [&address.owner[..], address.token.as_slice().as_flattened()].concat()
 }

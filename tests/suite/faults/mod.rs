@@ -4,6 +4,7 @@
 
 mod checker;
 mod clients;
+mod on_postgres;
 mod scenarios;
 
 use std::{
@@ -16,6 +17,7 @@ use rand::{SeedableRng, rngs::StdRng};
 use self::{
     checker::Violation,
     clients::{Clients, Story},
+    on_postgres::PostgresFaults,
     scenarios::{Care, ClusterFaults, OneRedis, Scenario, SentinelFaults, SnapshotsOnly, SqliteFaults},
 };
 use crate::harness::*;
@@ -143,6 +145,12 @@ async fn the_promise_holds_under_sentinel() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_promise_holds_on_a_cluster() {
     holds("cluster", ClusterFaults::start(Care::Full)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn the_promise_holds_on_postgres() {
+    holds("postgres", PostgresFaults::start()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

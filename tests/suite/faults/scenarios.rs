@@ -11,8 +11,8 @@ use crate::harness::*;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fault {
     KillInstance,
-    KillRedis,
-    FreezeRedis,
+    KillServer,
+    FreezeServer,
     DropReplies,
     StallReplica,
     /// The replicas miss the last writes, and then the primary dies.
@@ -75,7 +75,7 @@ pub trait Scenario {
     }
 }
 
-fn linger(random: &mut StdRng) {
+pub fn linger(random: &mut StdRng) {
     sleep(Duration::from_millis(random.random_range(200..600)));
 }
 
@@ -134,13 +134,13 @@ impl Scenario for OneRedis {
     }
 
     fn faults(&self) -> &'static [Fault] {
-        &[KillRedis, DropReplies, KillInstance, FreezeRedis]
+        &[KillServer, DropReplies, KillInstance, FreezeServer]
     }
 
     fn strike_store(&mut self, fault: Fault, random: &mut StdRng) {
         match fault {
-            KillRedis => self.0.restart(),
-            FreezeRedis => stall_for_a_while(&self.0, random),
+            KillServer => self.0.restart(),
+            FreezeServer => stall_for_a_while(&self.0, random),
             _ => {
                 self.1.set(Mode::DropReplies);
                 linger(random);
@@ -182,7 +182,7 @@ impl Scenario for SnapshotsOnly {
     }
 
     fn faults(&self) -> &'static [Fault] {
-        &[KillRedis, KillInstance, KillRedis]
+        &[KillServer, KillInstance, KillServer]
     }
 
     fn strike_store(&mut self, _: Fault, random: &mut StdRng) {
@@ -214,7 +214,7 @@ impl Scenario for SentinelFaults {
     fn faults(&self) -> &'static [Fault] {
         match self.1 {
             Care::Full => &[KillPrimaryAhead, StallReplica, KillInstance, ManualFailover],
-            _ => &[KillPrimaryAhead, KillInstance, ManualFailover, KillRedis],
+            _ => &[KillPrimaryAhead, KillInstance, ManualFailover, KillServer],
         }
     }
 
@@ -224,7 +224,7 @@ impl Scenario for SentinelFaults {
         let replicas = [(primary + 1) % 3, (primary + 2) % 3];
         match fault {
             StallReplica => return stall_for_a_while(&group.nodes[*replicas.choose(random).unwrap()], random),
-            KillRedis => return go_back_to_a_snapshot(&mut group.nodes[primary], random),
+            KillServer => return go_back_to_a_snapshot(&mut group.nodes[primary], random),
             KillPrimaryAhead => kill_ahead(&mut group.nodes, primary, &replicas, random),
             _ => wait_until("a failover starts", || {
                 group.sentinels[0].try_query::<()>(&["SENTINEL", "FAILOVER", "shop"]).is_ok()
@@ -263,7 +263,7 @@ impl Scenario for ClusterFaults {
     fn faults(&self) -> &'static [Fault] {
         match self.1 {
             Care::Full => &[KillPrimaryAhead, Reshard, ManualFailover, StallReplica, KillInstance],
-            _ => &[KillPrimaryAhead, Reshard, ManualFailover, KillRedis, KillInstance],
+            _ => &[KillPrimaryAhead, Reshard, ManualFailover, KillServer, KillInstance],
         }
     }
 
@@ -274,7 +274,7 @@ impl Scenario for ClusterFaults {
         let replica = cluster.replica_of(primary);
         match fault {
             StallReplica => stall_for_a_while(&cluster.nodes[replica], random),
-            KillRedis => go_back_to_a_snapshot(&mut cluster.nodes[primary], random),
+            KillServer => go_back_to_a_snapshot(&mut cluster.nodes[primary], random),
             KillPrimaryAhead => kill_ahead(&mut cluster.nodes, primary, &[replica], random),
             Reshard => {
                 let first = random.random_range(0..16_000);

@@ -3,6 +3,7 @@
 mod certificates;
 mod cluster;
 mod http;
+mod postgres;
 mod process;
 mod proxy;
 mod redis;
@@ -17,17 +18,15 @@ pub use self::{
     certificates::Certificates,
     cluster::Cluster,
     http::{Api, Operation, Raw, Reply},
-    process::free_port,
+    postgres::{Postgres, as_owner_of},
+    process::{PATIENCE, Process, free_port, wait_until},
     proxy::{Mode, Proxy},
     redis::{DURABLE, Redis},
     sentinel::Sentinels,
     service::{Service, Setup, Store},
 };
 
-/// Far longer than anything takes: it only keeps a broken test from hanging.
-pub const PATIENCE: Duration = Duration::from_secs(90);
-
-/// Makes two tests of each `async fn name(store: Store)`, one for each store.
+/// Makes a test for each store out of each `async fn name(store: Store)`.
 macro_rules! on_every_store {
     ($(async fn $name:ident($store:ident: Store) $body:block)*) => {$(
         mod $name {
@@ -44,21 +43,18 @@ macro_rules! on_every_store {
             async fn on_redis() {
                 case(Store::redis()).await;
             }
+
+            #[tokio::test]
+            #[ignore = "needs PostgreSQL"]
+            async fn on_postgres() {
+                case(Store::postgres()).await;
+            }
         }
     )*};
 }
 
 pub async fn pause(millis: u64) {
     tokio::time::sleep(Duration::from_millis(millis)).await;
-}
-
-#[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(15));
-    }
 }
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {

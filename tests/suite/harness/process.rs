@@ -4,9 +4,20 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     sync::Mutex,
+    time::{Duration, Instant},
 };
 
-use super::wait_until;
+/// Far longer than anything takes: it only keeps a broken test from hanging.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(15));
+    }
+}
 
 /// A child with its output in a file. Dropping it is kill -9.
 pub struct Process {

@@ -8,7 +8,7 @@ use std::{
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     Pass,
-    /// Redis runs each script, and the connection breaks in place of its reply.
+    /// The store runs each batch, and the connection breaks in place of its reply.
     DropReplies,
     /// The version in INFO reads as 6.
     FeignRedis6,
@@ -16,27 +16,29 @@ pub enum Mode {
 
 struct State {
     mode: Mode,
+    server_port: u16,
     /// What was sent to Redis with a script call in it, a round trip each.
     script_trips: Vec<Vec<u8>>,
 }
 
-/// Stands between the service and one Redis.
+/// Stands between the service and one Redis or PostgreSQL.
 pub struct Proxy {
-    port: u16,
+    pub port: u16,
     state: Arc<Mutex<State>>,
 }
 
 impl Proxy {
-    pub fn start(redis_port: u16) -> Self {
+    pub fn start(server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let state = Arc::new(Mutex::new(State { mode: Mode::Pass, script_trips: Vec::new() }));
+        let state = Arc::new(Mutex::new(State { mode: Mode::Pass, server_port, script_trips: Vec::new() }));
         let alive = Arc::downgrade(&state);
         thread::spawn(move || {
             for service in listener.incoming().flatten() {
                 let Some(state) = alive.upgrade() else { return };
-                if let Ok(redis) = TcpStream::connect(("127.0.0.1", redis_port)) {
-                    relay(service, redis, state);
+                let server_port = state.lock().unwrap().server_port;
+                if let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) {
+                    relay(service, server, state);
                 }
             }
         });
@@ -51,17 +53,21 @@ impl Proxy {
         self.state.lock().unwrap().mode = mode;
     }
 
+    pub fn point_at(&self, server_port: u16) {
+        self.state.lock().unwrap().server_port = server_port;
+    }
+
     pub fn take_script_trips(&self) -> Vec<Vec<u8>> {
         std::mem::take(&mut self.state.lock().unwrap().script_trips)
     }
 }
 
-fn relay(service: TcpStream, redis: TcpStream, state: Arc<Mutex<State>>) {
+fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
     let doomed = Arc::new(Mutex::new(false));
     let (sent_state, sent_doom) = (state.clone(), doomed.clone());
-    pump(service.try_clone().unwrap(), redis.try_clone().unwrap(), move |sent| {
+    pump(service.try_clone().unwrap(), server.try_clone().unwrap(), move |sent| {
         let mut state = sent_state.lock().unwrap();
-        if position(sent, b"EVALSHA").is_some() {
+        if position(sent, b"EVALSHA").or(position(sent, b"COMMIT\0")).is_some() {
             *sent_doom.lock().unwrap() |= state.mode == Mode::DropReplies;
             if state.script_trips.len() < 1000 {
                 state.script_trips.push(sent.to_vec());
@@ -69,7 +75,7 @@ fn relay(service: TcpStream, redis: TcpStream, state: Arc<Mutex<State>>) {
         }
         true
     });
-    pump(redis, service, move |reply| {
+    pump(server, service, move |reply| {
         let label = b"redis_version:";
         if let Some(at) = position(reply, label).filter(|_| state.lock().unwrap().mode == Mode::FeignRedis6) {
             reply[at + label.len()] = b'6';

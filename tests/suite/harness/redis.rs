@@ -3,7 +3,7 @@ use std::{env, fs, net::TcpStream, process::Command, time::Duration};
 use deadpool_redis::redis::{self, Client, FromRedisValue, RedisResult, ToRedisArgs};
 use tempfile::TempDir;
 
-use super::{free_port, process::Process, wait_until};
+use super::process::{Process, free_port, wait_until};
 
 pub const DURABLE: &str = "appendonly yes\nappendfsync always";
 

@@ -2,11 +2,12 @@ use std::{fs, ops::Deref, path::PathBuf, process::Command, sync::Arc};
 
 use tempfile::TempDir;
 
-use super::{Api, Redis, free_port, process::Process, wait_until};
+use super::{Api, Postgres, Redis, free_port, process::Process, wait_until};
 
 pub enum Store {
     Sqlite(TempDir),
     Redis(Redis),
+    Postgres(Postgres),
 }
 
 impl Store {
@@ -18,8 +19,12 @@ impl Store {
         Self::Redis(Redis::start(""))
     }
 
+    pub fn postgres() -> Self {
+        Self::Postgres(Postgres::start(""))
+    }
+
     pub fn file(&self) -> PathBuf {
-        let Self::Sqlite(dir) = self else { panic!("Redis has no SQLite file") };
+        let Self::Sqlite(dir) = self else { panic!("a server has no SQLite file") };
         dir.path().join("test.db")
     }
 
@@ -31,14 +36,20 @@ impl Store {
                 db.query_row("SELECT count(*) FROM open_grants", [], |row| row.get(0)).unwrap()
             }
             Self::Redis(redis) => redis.query("ZCARD idem:open"),
+            Self::Postgres(server) => server.query("SELECT count(label) FROM idemtoken.ledger").parse().unwrap(),
+        }
+    }
+
+    pub fn url(&self) -> String {
+        match self {
+            Self::Sqlite(_) => format!("sqlite:{}", self.file().display()),
+            Self::Redis(redis) => redis.url(),
+            Self::Postgres(server) => server.url(),
         }
     }
 
     pub fn setup(&self) -> Setup {
-        match self {
-            Self::Sqlite(_) => Setup::on(&format!("sqlite:{}", self.file().display())),
-            Self::Redis(redis) => Setup::on(&redis.url()),
-        }
+        Setup::on(&self.url())
     }
 
     pub fn serve(&self) -> Service {

@@ -19,16 +19,18 @@ local function newest_live(tokens, most)
   return table.concat(oldest_first), last_expiry, pushed_out
 end
 
+local ISSUE = MILLIS .. MILLIS .. COUNT
+
 -- Makes a token live.
--- Arguments: ttl, max_live
+-- Arguments: ttl, at_least_until, max_live
 -- Returns: how many older tokens were pushed out
 local function issue(record_key, tokens_key, token, args, from)
-  local ttl, max_live = unpack(MILLIS .. COUNT, args, from)
+  local ttl, at_least_until, max_live = unpack(ISSUE, args, from)
   -- A late second run must not bring a consumed token back.
-  if call('EXISTS', record_key) == 1 then return {} end
+  if call('EXISTS', record_key) == 1 then return snapshot(record_key, get(record_key)) end
   needs_room()
 
-  local expires_at = now + ttl
+  local expires_at = math.max(now + ttl, at_least_until)
   local new = token .. six_bytes[expires_at]
   local tokens = readable(call('SET', tokens_key, VERSION .. new, 'NX', 'GET', 'PXAT', digits[expires_at]))
   if not tokens or find_live(tokens, token) then return 0 end

@@ -1,0 +1,82 @@
+"""PostgreSQL as the store, with its default settings, and a migration to it."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from figures import Figure, ratio
+from load import Plan, Run, fill, wrk
+from scale import FEW, MANY
+from servers import HERE, TARGET, Servers, free_port, wait_until
+from throughput import rate
+
+# PostgreSQL refuses to run as root.
+USER = 65534 if os.getuid() == 0 else os.getuid()
+
+
+class Postgres:
+    def __init__(self, servers: Servers) -> None:
+        self.port, self.programs, data = str(free_port()), Path(os.environ["POSTGRES_BIN"]), servers.folder()
+        os.chown(data, USER, -1)
+        initdb = [self.programs / "initdb", "--username=postgres", "--auth=trust", "--locale=C", "--no-sync", data]
+        subprocess.run(initdb, user=USER, cwd=data, check=True, capture_output=True)
+        command = [self.programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        server = subprocess.Popen(command, user=USER, cwd=data, stderr=subprocess.DEVNULL)
+        servers.callback(server.wait)
+        servers.callback(server.send_signal, signal.SIGQUIT)
+        wait_until(lambda: self.run("pg_isready", check=False).endswith("accepting connections\n"))
+
+    def run(self, program: str, *arguments: str, check: bool = True) -> str:
+        command = [str(self.programs / program), "-h", "127.0.0.1", "-p", self.port, "-U", "postgres", *arguments]
+        return subprocess.run(command, check=check, capture_output=True, text=True).stdout
+
+    def database(self, name: str, template: str = "template1") -> str:
+        """Makes it anew, and returns its URL."""
+        drop, create = f"DROP DATABASE IF EXISTS {name} WITH (FORCE)", f"CREATE DATABASE {name} TEMPLATE {template}"
+        self.run("psql", "-c", drop, "-c", create, "-c", "CHECKPOINT")
+        return f"postgres://postgres@127.0.0.1:{self.port}/{name}"
+
+
+def claim_and_complete(plan: Plan, server: Postgres, template: str) -> Run:
+    with Servers() as own:
+        return wrk(own.idemtoken(server.database("run", template)), plan.seconds, workload=["keys"])
+
+
+def postgres(plan: Plan, servers: Servers) -> Iterator[Figure]:
+    server = Postgres(servers)
+
+    def by_hand() -> Run:
+        server.database("run")
+        table = "CREATE TABLE operations (key text PRIMARY KEY, state text, result json, expires_at timestamptz)"
+        server.run("psql", "-d", "run", "-c", table)
+        script = str(HERE / "peers/claim_complete.sql")
+        report = server.run("pgbench", "-n", "-M", "prepared", "-c", "64", "-T", str(plan.seconds), "-f", script, "run")
+        return Run(rps=2 * float(re.findall(r"tps = ([\d.]+)", report)[0]))
+
+    runs = plan.interleave({"ours": partial(claim_and_complete, plan, server, "template1"), "by hand": by_hand})
+    yield ratio("claim+complete on PostgreSQL ÷ INSERT then UPDATE in pgbench", runs["ours"], runs["by hand"])
+    yield rate("claim+complete on PostgreSQL", runs["ours"])
+
+
+def postgres_records(plan: Plan, servers: Servers) -> Iterator[Figure]:
+    server = Postgres(servers)
+    for count in (FEW, MANY):
+        redis = servers.redis()
+        fill(servers.idemtoken(redis.redis_url), "keys", count)
+        command = [str(TARGET / "release/idemtoken"), "migrate", "--to", server.database(f"with_{count}")]
+        started = time.monotonic()
+        subprocess.run(command, env={"IDEMTOKEN__STORE__URL": redis.redis_url}, check=True, capture_output=True)
+        migrated = int(redis.cli("DBSIZE")) / (time.monotonic() - started)
+        redis.cli("FLUSHALL")
+        server.run("psql", "-d", f"with_{count}", "-c", "VACUUM ANALYZE")
+    yield Figure(f"records a second, migrating and verifying {MANY:,} from Redis to PostgreSQL", [migrated], 0)
+    size = server.run("psql", "-d", f"with_{MANY}", "-Atc", "SELECT pg_total_relation_size('idemtoken.ledger')")
+    yield Figure("PostgreSQL bytes for a record", [int(size) / MANY], 0)
+
+    runs = plan.interleave({str(count): partial(claim_and_complete, plan, server, f"with_{count}") for count in (FEW, MANY)})
+    yield ratio(f"throughput with {MANY:,} records ÷ with {FEW:,}, PostgreSQL", runs[str(MANY)], runs[str(FEW)])

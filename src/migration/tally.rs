@@ -1,0 +1,87 @@
+//! Counts what became of each item, and shows the progress.
+
+use std::{
+    collections::HashMap,
+    fmt,
+    time::{Duration, Instant},
+};
+
+use super::item::Pass;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Record,
+    LiveToken,
+    OpenGrant,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Fate {
+    InTarget,
+    /// It has expired, is void, or is no longer what the walk took it for.
+    Gone,
+    Missing,
+    Differs,
+    Unreadable,
+}
+
+pub struct Tally {
+    pub pass: Pass,
+    counts: HashMap<(Kind, Fate), u64>,
+    shown_at: Instant,
+}
+
+impl Tally {
+    pub fn new(pass: Pass) -> Self {
+        Self { pass, counts: HashMap::new(), shown_at: Instant::now() }
+    }
+
+    pub fn count(&mut self, kind: Kind, fate: Fate) {
+        *self.counts.entry((kind, fate)).or_default() += 1;
+        if self.shown_at.elapsed() >= PROGRESS_INTERVAL {
+            self.shown_at = Instant::now();
+            eprintln!("{}: {self}", if self.pass == Pass::Copy { "copying" } else { "verifying" });
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.counts.is_empty()
+    }
+
+    pub fn open_grants(&self) -> u64 {
+        self.of(Kind::OpenGrant, Fate::InTarget)
+    }
+
+    pub fn verdict(&self) -> Result<(), String> {
+        let faults = [
+            (Fate::Differs, "differ in the target, and were left as they are; was either store in use?"),
+            (Fate::Missing, "are missing in the target; stop every instance, and run the migration again"),
+            (Fate::Unreadable, "in the source are damaged or from a newer release, and were not copied"),
+        ];
+        let found = faults.iter().filter(|(fate, _)| self.all(*fate) > 0);
+        let sentences: Vec<_> = found.map(|(fate, meaning)| format!("{} {meaning}", self.all(*fate))).collect();
+        if sentences.is_empty() { Ok(()) } else { Err(sentences.join("; ")) }
+    }
+
+    fn of(&self, kind: Kind, fate: Fate) -> u64 {
+        self.counts.get(&(kind, fate)).copied().unwrap_or(0)
+    }
+
+    fn all(&self, fate: Fate) -> u64 {
+        self.of(Kind::Record, fate) + self.of(Kind::LiveToken, fate)
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [records, tokens, open] =
+            [Kind::Record, Kind::LiveToken, Kind::OpenGrant].map(|kind| self.of(kind, Fate::InTarget));
+        write!(
+            out,
+            "{records} records, {tokens} live tokens, {open} open grants ({} expired or void)",
+            self.all(Fate::Gone)
+        )
+    }
+}

@@ -1,0 +1,42 @@
+//! What a PostgreSQL error means for the call, in words of our own: the server's may quote values.
+
+use std::error::Error;
+
+use crate::store::{StoreError, tls};
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let unavailable = |why: &str| Self::Unavailable(format!("PostgreSQL {why}"));
+        let refused = |why: &str| Self::Refused(format!("PostgreSQL {why}"));
+        let Some(reply) = error.as_db_error() else {
+            let text = format!("{error}{}", error.source().map(|cause| format!(": {cause}")).unwrap_or_default());
+            return match tls::cure(&text) {
+                Some(cure) => unavailable(&format!("cannot be reached: {text}; {cure}")),
+                None if text.contains("does not support TLS") => {
+                    refused("has no TLS, which sslmode in store.url asks for")
+                }
+                None if text.contains("password missing") => {
+                    refused("wants a password; put it in store.url or store.password_file")
+                }
+                None => unavailable(&format!("cannot be reached: {text}")),
+            };
+        };
+        match reply.code().code() {
+            "28P01" => refused("refused the user name or password; check store.url and store.password_file"),
+            // These come before any statement, so they can quote no caller's text. PgBouncer has one code for all.
+            "28000" | "3D000" => refused(&format!("refused the connection: {}", reply.message())),
+            "08P01" if reply.message().contains("authentication") => {
+                refused("refused the user name or password, at its pooler")
+            }
+            "42501" => refused(
+                "denies its user a right; it needs CREATE on the database, or to own the schema idemtoken and what is in it",
+            ),
+            "42P07" | "42723" | "42703" => refused("has a schema idemtoken that is not ours, which was left untouched"),
+            "25006" => unavailable("is a standby or read-only"),
+            "53100" => unavailable("has a full disk"),
+            "53300" => unavailable("has no free connection"),
+            "57P01" | "57P02" | "57P03" => unavailable("is starting or shutting down"),
+            code => unavailable(&format!("answered with SQLSTATE {code}; its log says more")),
+        }
+    }
+}

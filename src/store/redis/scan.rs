@@ -1,0 +1,70 @@
+//! Walks the keys of each primary in turn.
+
+use deadpool_redis::redis::{self, Cmd, FromRedisValue, Value};
+
+use super::{
+    Redis,
+    failure::{Failure, Routing},
+    keys,
+};
+use crate::store::{Address, Content, Scan, StoreError, entry::TOKEN_EXPIRES_AT};
+
+/// The layout of an owner's live tokens is in lua/format.lua.
+const VERSION: u8 = 1;
+const LIVE_BYTES: usize = 22;
+
+impl Redis {
+    /// Slots must not move meanwhile: a key could go to a primary that has been walked already.
+    pub async fn scan(&self, scan: &mut Scan) -> Result<Vec<Content>, StoreError> {
+        let mut primaries = self.routes.primaries()?;
+        primaries.sort_by_key(|node| node.endpoint.to_string());
+        let node = primaries.get(scan.part).ok_or(Failure::Migrating)?;
+        let cursor = if scan.after.is_empty() { b"0" } else { &scan.after[..] };
+        let mut step = redis::cmd("SCAN");
+        step.arg(cursor).arg("MATCH").arg(keys::pattern(&self.key_prefix)).arg("COUNT").arg(1000);
+        let (next, names): (Vec<u8>, Vec<Vec<u8>>) = parse(node.read(&[step], Routing::Direct).await?.remove(0))?;
+        scan.advance(Some(next).filter(|next| next != b"0"), primaries.len());
+
+        let (mut contents, mut owners, mut reads) = (Vec::new(), Vec::new(), Vec::new());
+        for name in names {
+            match keys::parse(&name, &self.key_prefix) {
+                Some(address @ Address { token: Some(_), .. }) => contents.push(Content::Record(address)),
+                Some(address) => {
+                    reads.push(Cmd::getrange(&name, 0, TOKEN_EXPIRES_AT.end as isize));
+                    owners.push((address, name));
+                }
+                None => {}
+            }
+        }
+        let (mut lists, mut list_reads) = (Vec::new(), Vec::new());
+        for ((address, name), start) in owners.into_iter().zip(node.read(&reads, Routing::Direct).await?) {
+            if is_token_list(&parse::<Vec<u8>>(start)?) {
+                lists.push(address);
+                list_reads.push(Cmd::get(name));
+            } else {
+                contents.push(Content::Record(address));
+            }
+        }
+        for (address, list) in lists.into_iter().zip(node.read(&list_reads, Routing::Direct).await?) {
+            contents.extend(live_tokens(address, &parse::<Vec<u8>>(list)?));
+        }
+        Ok(contents)
+    }
+}
+
+/// Where a key's record has its zero `token_expires_at`, a list has the top of an expiry, which is never zero.
+fn is_token_list(start: &[u8]) -> bool {
+    start.first() == Some(&VERSION)
+        && start.get(TOKEN_EXPIRES_AT).is_some_and(|bytes| bytes.iter().any(|byte| *byte != 0))
+}
+
+fn live_tokens(owner: Address, list: &[u8]) -> impl Iterator<Item = Content> {
+    list.get(1..)
+        .unwrap_or_default()
+        .chunks_exact(LIVE_BYTES)
+        .filter_map(move |live| Some(Content::LiveToken(Address { token: Some(*live.first_chunk()?), ..owner })))
+}
+
+fn parse<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {
+    T::from_redis_value(reply.extract_error().map_err(Failure::from)?).map_err(|_| StoreError::Unreadable)
+}

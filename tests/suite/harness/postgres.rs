@@ -1,0 +1,186 @@
+use std::{
+    env, fs,
+    os::unix::{
+        fs::{MetadataExt, PermissionsExt, chown},
+        process::CommandExt,
+    },
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use tempfile::TempDir;
+
+use super::process::{Process, free_port, wait_until};
+
+/// PostgreSQL refuses to run as root.
+const NOBODY: u32 = 65534;
+const HBA: &str = "host all,replication postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
+
+/// A server with the database `shop`, owned by the user `shop`, who is no superuser.
+/// `POSTGRES_BIN` names the folder with its programs.
+pub struct Postgres {
+    pub port: u16,
+    pub process: Process,
+    dir: TempDir,
+}
+
+impl Postgres {
+    pub fn start(config: &str) -> Self {
+        let dir = folder();
+        run(program("initdb", dir.path()).args([
+            "--no-sync",
+            "--username=postgres",
+            "--encoding=UTF8",
+            "--locale=C",
+            "data",
+        ]));
+        fs::write(dir.path().join("data/pg_hba.conf"), HBA).unwrap();
+        let server = Self::start_in(dir, config);
+        server.psql("postgres", &["CREATE USER shop PASSWORD 'p@ss/w?rd'", "CREATE DATABASE shop OWNER shop"]).unwrap();
+        server
+    }
+
+    pub fn standby(&self) -> Self {
+        let dir = folder();
+        let options =
+            ["--no-sync", "--checkpoint=fast", "--write-recovery-conf", "--pgdata=data", "--username=postgres"];
+        run(program("pg_basebackup", dir.path())
+            .args(options)
+            .args(["--host=127.0.0.1", &format!("--port={}", self.port)]));
+        let standby = Self::start_in(dir, "");
+        wait_until("it streams", || standby.query("SELECT status FROM pg_stat_wal_receiver") == "streaming");
+        standby
+    }
+
+    fn start_in(dir: TempDir, config: &str) -> Self {
+        let (port, file) = (free_port(), dir.path().join("data/postgresql.conf"));
+        let place = format!("listen_addresses = '127.0.0.1'\nport = {port}\nunix_socket_directories = ''");
+        let small = "shared_buffers = 16MB\ndynamic_shared_memory_type = mmap\nwal_keep_size = 256MB";
+        fs::write(&file, format!("{}\n{place}\n{small}\n{config}\n", fs::read_to_string(&file).unwrap())).unwrap();
+        Self { port, process: Self::spawn(dir.path(), port), dir }
+    }
+
+    /// After a kill -9, a start fails until the old server's children have noticed.
+    fn spawn(dir: &Path, port: u16) -> Process {
+        let start = || {
+            let mut command = program("postgres", dir);
+            command.args(["-D", "data"]);
+            Process::start(command, &dir.join("log"))
+        };
+        let mut process = start();
+        wait_until("PostgreSQL is ready", || {
+            if process.has_ended() {
+                assert!(process.log().contains("still in use"), "{}", process.log());
+                process = start();
+            }
+            program("pg_isready", dir)
+                .args(["-q", "-h", "127.0.0.1", "-p", &port.to_string(), "-U", "postgres"])
+                .status()
+                .unwrap()
+                .success()
+        });
+        process
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://shop:p%40ss%2Fw%3Frd@127.0.0.1:{}/shop", self.port)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// Copies a file to where the server may read it.
+    pub fn adopt(&self, file: &str, name: &str) {
+        let copy = self.path("data").join(name);
+        fs::copy(file, &copy).unwrap();
+        fs::set_permissions(&copy, fs::Permissions::from_mode(0o600)).unwrap();
+        chown(&copy, Some(self.dir.path().metadata().unwrap().uid()), None).unwrap();
+    }
+
+    /// As the superuser, in the database `shop`.
+    #[track_caller]
+    pub fn query(&self, sql: &str) -> String {
+        self.psql("shop", &[sql]).unwrap_or_else(|why| panic!("{sql}: {why}"))
+    }
+
+    pub fn psql(&self, database: &str, statements: &[&str]) -> Result<String, String> {
+        let mut psql = program("psql", self.dir.path());
+        psql.args([
+            "-XAtq",
+            "-v",
+            "ON_ERROR_STOP=1",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            &self.port.to_string(),
+            "-U",
+            "postgres",
+            database,
+        ]);
+        let run = psql.args(statements.iter().flat_map(|sql| ["-c", sql])).output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+        if run.status.success() { Ok(text(&run.stdout)) } else { Err(text(&run.stderr)) }
+    }
+
+    pub fn set(&self, setting: &str, value: &str) {
+        self.psql("shop", &[&format!("ALTER SYSTEM SET {setting} = '{value}'"), "SELECT pg_reload_conf()"]).unwrap();
+        wait_until("it is reloaded", || self.query(&format!("SHOW {setting}")) == value);
+    }
+
+    /// Signals the server and each of its children.
+    pub fn signal(&self, name: &str) {
+        let id = self.process.id();
+        let children = Command::new("pgrep").args(["-P", &id.to_string()]).output().unwrap().stdout;
+        let line = format!("kill -{name} {id} {}", String::from_utf8_lossy(&children).replace('\n', " "));
+        Command::new("sh").args(["-c", &line]).output().unwrap();
+    }
+
+    pub fn kill(&mut self) {
+        if !self.process.has_ended() {
+            self.signal("KILL");
+            self.process.wait();
+        }
+    }
+
+    /// kill -9, if it still runs, and a start on the same files.
+    pub fn restart(&mut self) {
+        self.kill();
+        self.process = Self::spawn(self.dir.path(), self.port);
+    }
+}
+
+impl Drop for Postgres {
+    /// Unlike kill -9, this lets it free its shared memory.
+    fn drop(&mut self) {
+        if !self.process.has_ended() {
+            self.signal("CONT");
+            self.process.signal("QUIT");
+            self.process.wait();
+        }
+    }
+}
+
+/// A temporary folder of the user that the server runs as.
+pub fn folder() -> TempDir {
+    let dir = TempDir::new().unwrap();
+    if dir.path().metadata().unwrap().uid() == 0 {
+        chown(dir.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+    dir
+}
+
+pub fn as_owner_of(dir: &Path, program: impl AsRef<Path>) -> Command {
+    let (mut command, owner) = (Command::new(program.as_ref()), dir.metadata().unwrap());
+    command.current_dir(dir).uid(owner.uid()).gid(owner.gid());
+    command
+}
+
+fn program(name: &str, dir: &Path) -> Command {
+    as_owner_of(dir, Path::new(&env::var("POSTGRES_BIN").expect("scripts/test --all sets POSTGRES_BIN")).join(name))
+}
+
+fn run(command: &mut Command) {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}

@@ -1,0 +1,135 @@
+//! `idemtoken migrate`, between any two stores.
+
+use futures_util::future::join_all;
+
+use crate::harness::*;
+
+fn migration(source: &Setup, target_url: &str) -> Setup {
+    source.clone().arg("migrate").arg("--to").arg(target_url)
+}
+
+/// Records in every state, and three live tokens of one subject, oldest first.
+async fn fill(service: &Service) -> Vec<Operation> {
+    let mut operations = Vec::new();
+    for _ in 0..3 {
+        operations.push(service.token(json!({"subject": "tabs"})).await);
+    }
+    operations.push(service.token(json!({})).await);
+    for ending in ["complete", "release", "cancel", "stays open"] {
+        for operation in service.token_and_key().await {
+            match ending {
+                "cancel" => drop(operation.cancel().await.is(200, "cancelled")),
+                _ => drop(operation.lease("a", 600).await.is(200, "granted")),
+            }
+            match ending {
+                "complete" => drop(operation.complete("a", json!({"é": [1]})).await.is(200, "completed")),
+                "release" => drop(operation.release("a").await.is(200, "released")),
+                _ => {}
+            }
+            operations.push(operation);
+        }
+    }
+    operations
+}
+
+async fn view(operations: &[Operation], service: &Service) -> (Vec<Value>, Vec<Value>) {
+    let statuses = operations.iter().map(|operation| Reply::of(operation.via(service).request("status", json!({}))));
+    (join_all(statuses).await.into_iter().map(|reply| reply.json).collect(), service.open_grants(json!({})).await)
+}
+
+/// Fills the first store, and carries that through each of the others in turn.
+async fn carries_everything_through(urls: &[String]) {
+    let setup = |url: &str| Setup::on(url).set("store.bind_tokens", "never").set("store.key_prefix", "my[shop]*:");
+    let mut service = setup(&urls[0]).start();
+    let operations = fill(&service).await;
+    let expected = view(&operations, &service).await;
+    for url in &urls[1..] {
+        for _run in 0..2 {
+            let (succeeded, output) = migration(&service.setup, url).finish();
+            assert!(succeeded && output.contains("verified: 8 records, 4 live tokens, 2 open grants"), "{output}");
+        }
+        assert_eq!(view(&operations, &service).await, expected, "the source is whole");
+        service = setup(url).start();
+        assert_eq!(view(&operations, &service).await, expected);
+    }
+    service.token(json!({"subject": "tabs", "max_live": 3})).await;
+    operations[0].via(&service).grant("a").await.is(410, "token_invalid");
+    operations[1].via(&service).grant("a").await.is(200, "granted");
+}
+
+#[tokio::test]
+async fn everything_goes_between_sqlite_redis_and_a_cluster() {
+    let (stores, cluster) = ([Store::sqlite(), Store::redis(), Store::sqlite(), Store::redis()], Cluster::start(0, ""));
+    let mut urls = stores.each_ref().map(Store::url).to_vec();
+    urls.insert(2, cluster.url());
+    carries_everything_through(&urls).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn everything_goes_to_and_from_postgres() {
+    let stores = [Store::redis(), Store::postgres(), Store::sqlite(), Store::postgres(), Store::redis()];
+    carries_everything_through(&stores.each_ref().map(Store::url)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and RELEASED_BINARY"]
+async fn what_the_first_release_wrote_goes_to_postgres() {
+    for source in [Store::redis(), Store::sqlite()] {
+        let (old, target) = (source.setup().released().start(), Store::postgres());
+        let operations = fill(&old).await;
+        assert!(migration(&source.setup(), &target.url()).finish().0);
+        let new = target.serve();
+        for operation in operations {
+            assert_eq!(operation.via(&new).status().await.json, operation.status().await.json);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_record_that_differs_is_left_alone_and_fails_the_run() {
+    let (source, target) = (Store::sqlite(), Store::redis());
+    assert_has(&migration(&source.setup(), &target.url()).refusal(), "holds nothing");
+    let (from, to) = (source.serve(), target.serve());
+    for (service, key, attempt) in [(&from, "both", "a"), (&to, "both", "b"), (&from, "only here", "a")] {
+        service.key(key).grant(attempt).await.is(200, "granted");
+    }
+    assert_has(&migration(&from.setup, &target.url()).refusal(), "1 differ in the target");
+    assert_eq!(to.key("both").status().await.json["attempt"], "b");
+    to.key("only here").grant("b").await.is(409, "already_granted");
+}
+
+#[tokio::test]
+async fn a_run_that_was_cut_short_is_finished_by_the_next() {
+    let (source, target) = (Store::sqlite(), Redis::start(""));
+    let service = source.serve();
+    for wave in 0..10 {
+        join_all((0..300).map(|key| Reply::of(service.key(wave * 300 + key).request("grant", json!({}))))).await;
+    }
+    let room: u64 = target.info("used_memory").parse::<u64>().unwrap() + 450_000;
+    target.run(&format!("CONFIG SET maxmemory {room}"));
+    assert_has(&migration(&service.setup, &target.url()).refusal(), "can be run again");
+    assert!((1..3000).contains(&target.query::<u32>("DBSIZE")));
+    target.run("CONFIG SET maxmemory 0");
+    assert_has(&migration(&service.setup, &target.url()).finish().1, "verified: 3000 records");
+}
+
+#[tokio::test]
+async fn a_good_bound_token_goes_along_and_a_void_one_does_not_come_back() {
+    let (mut redis, target) = (Redis::start(""), Store::sqlite());
+    let service = Setup::on(&redis.url()).start();
+    let (unused, released) = (service.token(json!({})).await, service.token(json!({})).await);
+    released.grant("a").await.is(200, "granted");
+    released.release("a").await.is(200, "released");
+    redis.run("SAVE");
+    redis.restart();
+    service.until_ready().await;
+    let good = service.token(json!({})).await;
+
+    assert!(migration(&service.setup, &target.url()).finish().0);
+    let moved = target.serve();
+    good.via(&moved).grant("b").await.is(200, "granted");
+    for void in [unused, released] {
+        void.via(&moved).grant("b").await.is(410, "token_invalid");
+    }
+}
