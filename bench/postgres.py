@@ -23,9 +23,16 @@ class Postgres:
     def __init__(self, servers: Servers) -> None:
         self.port, self.programs, data = str(free_port()), Path(os.environ["POSTGRES_BIN"]), servers.folder()
         os.chown(data, USER, -1)
-        initdb = [self.programs / "initdb", "--username=postgres", "--auth=trust", "--locale=C", "--no-sync", data]
+        initdb = [
+            f"{self.programs}/initdb",
+            "--username=postgres",
+            "--auth=trust",
+            "--locale=C",
+            "--no-sync",
+            str(data),
+        ]
         subprocess.run(initdb, user=USER, cwd=data, check=True, capture_output=True)
-        command = [self.programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        command = [f"{self.programs}/postgres", "-D", str(data), "-h", "127.0.0.1", "-p", self.port, "-k", ""]
         server = subprocess.Popen(command, user=USER, cwd=data, stderr=subprocess.DEVNULL)
         servers.callback(server.wait)
         servers.callback(server.send_signal, signal.SIGQUIT)
@@ -78,5 +85,7 @@ def postgres_records(plan: Plan, servers: Servers) -> Iterator[Figure]:
     size = server.run("psql", "-d", f"with_{MANY}", "-Atc", "SELECT pg_total_relation_size('idemtoken.ledger')")
     yield Figure("PostgreSQL bytes for a record", [int(size) / MANY], 0)
 
-    runs = plan.interleave({str(count): partial(claim_and_complete, plan, server, f"with_{count}") for count in (FEW, MANY)})
+    runs = plan.interleave(
+        {str(count): partial(claim_and_complete, plan, server, f"with_{count}") for count in (FEW, MANY)}
+    )
     yield ratio(f"throughput with {MANY:,} records ÷ with {FEW:,}, PostgreSQL", runs[str(MANY)], runs[str(FEW)])

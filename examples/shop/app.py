@@ -6,12 +6,26 @@ import secrets
 import orders
 from flask import Flask, abort, jsonify, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
-from once import Idemtoken, NoEffect, Refused, Unavailable
+from idemtoken import NO_EFFECT, GrantLost, Idemtoken, NoEffect, Refused, Unavailable
+from idemtoken.wsgi import IdempotencyMiddleware
 
-app = Flask(__name__)
-app.secret_key = secrets.token_bytes()
+# The client renews it while the work runs. It lapses when a worker dies, and then a repeat finishes the order.
+LEASE_SECONDS = 3
+
 idem = Idemtoken(os.environ["SHOP_IDEMTOKEN"])
 orders.create_tables()
+
+app = Flask(__name__)
+# The secret must outlive the process. With a new one, a shopper is a stranger, and a resubmit is a second order.
+app.secret_key = (orders.DATA / "secret").read_bytes()
+app.wsgi_app = IdempotencyMiddleware(  # type: ignore[method-assign]
+    app.wsgi_app,
+    client=idem,
+    # A real API returns the authenticated account here, so that its clients' keys cannot collide.
+    account=lambda environ: "demo-account",
+    required=lambda environ: environ["PATH_INFO"].startswith("/api/"),
+    lease_seconds=LEASE_SECONDS,
+)
 
 
 def shopper() -> str:
@@ -31,45 +45,57 @@ def checkout() -> ResponseReturnValue:
 
 @app.get("/checkout/<token>")
 def form(token: str) -> ResponseReturnValue:
-    return page("checkout.html", token=token)
+    return page("checkout.html", token=token, reference=token)
 
 
 @app.post("/orders")
 def order_from_form() -> ResponseReturnValue:
-    token, sku, quantity = (
-        request.form.get("token", ""),
-        request.form.get("sku"),
-        request.form.get("quantity", type=int),
-    )
-    name = f"token:{token}"
+    # The reference is the form's first token. It stays when an expired token is replaced, and it names the order.
+    token, reference = request.form["token"], request.form["reference"]
+    sku, quantity = request.form.get("sku"), request.form.get("quantity", type=int)
     operation = {
         "scope": "checkout",
         "subject": shopper(),
         "token": token,
         "fingerprint": [sku, quantity],
         "wait_ms": 5000,
+        "lease_seconds": LEASE_SECONDS,
     }
     try:
         if session.get("protected", True):
-            order_id = idem.once(operation, lambda _: orders.place(shopper(), name, sku, quantity)).result
+            order_id = idem.once(operation, lambda _: orders.place(shopper(), reference, sku, quantity)).result
         else:
             order_id = orders.place(shopper(), None, sku, quantity)
-    except NoEffect as failure:
-        return page("checkout.html", 409, token=token, notice=str(failure))
+    except GrantLost as lost:
+        # Another worker took over, and the UNIQUE column gave both the same order.
+        order_id = lost.result
     except Refused as refused:
-        # A refusal never means "it did not run": only our own table can say that.
-        order_id = orders.find(shopper(), name)
-        if refused.code == "fingerprint_mismatch" and order_id:
-            notice = f"That form became order #{order_id}, so your changes were not ordered. Send this for a new order."
-            return page("checkout.html", 409, token=idem.issue("checkout", shopper()), notice=notice)
-        if not order_id and refused.code == "token_invalid":
-            notice = "This form has expired, and we have no order from it. Please send it again."
-            return page("checkout.html", 409, token=idem.issue("checkout", shopper()), notice=notice)
-        if not order_id:
-            return page(
-                "checkout.html", 409, token=token, notice="Your order is still being placed. Send this again to check."
-            )
+        return answer_refusal(refused, token, reference)
+    except orders.Busy:
+        raise
+    except NoEffect as failure:
+        return form_again(str(failure), token, reference)
     return redirect(url_for("confirmation", order_id=order_id), 303)
+
+
+def answer_refusal(refused: Refused, token: str, reference: str) -> ResponseReturnValue:
+    # A refusal never means "it did not run": only our own table can say that.
+    order_id = orders.find(shopper(), reference)
+    if order_id and refused.code == "fingerprint_mismatch":
+        notice = f"That form became order #{order_id}, so your changes were not ordered. Send this for a new order."
+        new_token = idem.issue("checkout", shopper())
+        return form_again(notice, new_token, reference=new_token)
+    if order_id:
+        return redirect(url_for("confirmation", order_id=order_id), 303)
+    if refused.code == "token_invalid":
+        return form_again("This form has expired. Please send it again.", idem.issue("checkout", shopper()), reference)
+    if refused.code == "fingerprint_mismatch":
+        return form_again("This form was sent with other choices. Send those again to finish it.", token, reference)
+    return form_again("Your order is still being placed. Send this again to check.", token, reference)
+
+
+def form_again(notice: str, token: str | None, reference: str | None, status: int = 409) -> ResponseReturnValue:
+    return page("checkout.html", status, notice=notice, token=token, reference=reference)
 
 
 @app.get("/orders/<int:order_id>")
@@ -86,42 +112,29 @@ def switch_protection() -> ResponseReturnValue:
 
 @app.post("/api/orders")
 def order_from_api() -> ResponseReturnValue:
-    """Answers as the IETF draft "The Idempotency-Key HTTP Header Field" describes."""
-    # The draft puts the key in quotes, and most clients leave them out.
-    key = request.headers.get("Idempotency-Key", "").strip('"')
-    payload = request.get_json(silent=True)
-    if not key:
-        return problem(400, "Idempotency-Key is missing")
+    """The middleware lets only one copy of a request get here. It gives the other copies this reply."""
+    granted, payload = request.environ["idemtoken"], request.get_json(silent=True)
     if not isinstance(payload, dict):
-        return problem(400, "The body must be a JSON object, sent as application/json")
+        raise NoEffect("The body must be a JSON object, sent as application/json.")
+    order_id = orders.place(granted["account"], granted["key"], payload.get("sku"), payload.get("quantity"))
+    return jsonify(order_id=order_id), 201
 
-    # A real API uses the authenticated account here, so that clients' keys cannot collide.
-    account = "demo-account"
 
-    def place(_: object) -> dict[str, int]:
-        return {"order_id": orders.place(account, f"key:{account}:{key}", payload.get("sku"), payload.get("quantity"))}
-
-    try:
-        outcome = idem.once({"scope": "api-order", "subject": account, "key": key, "fingerprint": payload}, place)
-    except NoEffect as failure:
-        return problem(400, str(failure))
-    except Refused as refused:
-        if refused.code == "fingerprint_mismatch":
-            return problem(422, "Idempotency-Key is already used for another payload")
-        if refused.code == "already_granted":
-            return problem(409, "A request with this Idempotency-Key is still in flight")
-        return problem(400, str(refused))
-    return jsonify(outcome.result), 201
+@app.errorhandler(NoEffect)
+def rejected(failure: NoEffect) -> ResponseReturnValue:
+    return problem(400, str(failure))
 
 
 @app.errorhandler(Unavailable)
-def unavailable(_: Unavailable) -> ResponseReturnValue:
+@app.errorhandler(orders.Busy)
+def unavailable(_: Exception) -> ResponseReturnValue:
     message = "We cannot take orders just now. Please try again in a moment."
     if request.path.startswith("/api/"):
         return problem(503, message)
     # The same token, so that trying again cannot make a second order.
-    return page("checkout.html", 503, token=request.form.get("token"), notice=message)
+    return form_again(message, request.form.get("token"), request.form.get("reference"), 503)
 
 
 def problem(status: int, title: str) -> ResponseReturnValue:
-    return jsonify(status=status, title=title), status, {"Content-Type": "application/problem+json"}
+    """NO_EFFECT tells the middleware to release the key, so that the client can use it again."""
+    return jsonify(status=status, title=title), status, {"Content-Type": "application/problem+json", **NO_EFFECT}

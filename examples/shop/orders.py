@@ -1,34 +1,51 @@
-"""The shop's own database. It knows nothing of idemtoken, apart from one UNIQUE column."""
+"""The shop's own database. Its UNIQUE column makes `place` safe to run again, so a lease is safe too."""
 
 import os
 import sqlite3
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any
 
-from once import NoEffect
+from idemtoken import NoEffect
 
+DATA = Path(os.environ["SHOP_DATA"])
 PAYMENT_SECONDS = 0.8
 
 SCHEMA = """
+PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS products (sku TEXT PRIMARY KEY, name TEXT, cents INTEGER, stock INTEGER);
 INSERT OR IGNORE INTO products VALUES
     ('mug', 'Stoneware mug', 1800, 500), ('notebook', 'Linen notebook', 1200, 500), ('teapot', 'Iron teapot', 6400, 2);
 CREATE TABLE IF NOT EXISTS orders (
     id INTEGER PRIMARY KEY,
-    -- The token or key. Only this database can commit it together with the order.
-    operation TEXT UNIQUE,
     customer TEXT NOT NULL,
+    -- The form's reference, or the Idempotency-Key. Only this database can commit it with the order.
+    operation TEXT,
     sku TEXT NOT NULL REFERENCES products,
-    quantity INTEGER NOT NULL
+    quantity INTEGER NOT NULL,
+    paid INTEGER NOT NULL DEFAULT FALSE,
+    UNIQUE (customer, operation)
 );
 """
 
 
-def connect() -> closing[sqlite3.Connection]:
-    db = sqlite3.connect(os.environ["SHOP_DATABASE"])
-    db.row_factory = sqlite3.Row
-    return closing(db)
+class Busy(NoEffect):
+    """Another writer holds the database. The same request can be sent again."""
+
+
+@contextmanager
+def connect() -> Iterator[sqlite3.Connection]:
+    """Commits when the block ends, and rolls back on an error."""
+    try:
+        with closing(sqlite3.connect(DATA / "shop.db", timeout=2)) as db, db:
+            db.row_factory = sqlite3.Row
+            yield db
+    except sqlite3.OperationalError as error:
+        if "database is locked" not in str(error):
+            raise
+        raise Busy from error
 
 
 def create_tables() -> None:
@@ -43,7 +60,7 @@ def products() -> list[sqlite3.Row]:
 
 def of(customer: str) -> list[sqlite3.Row]:
     with connect() as db:
-        query = "SELECT * FROM orders JOIN products USING (sku) WHERE customer = ? ORDER BY id DESC"
+        query = "SELECT * FROM orders JOIN products USING (sku) WHERE customer = ? AND paid ORDER BY id DESC"
         return db.execute(query, [customer]).fetchall()
 
 
@@ -52,18 +69,34 @@ def find(customer: str, operation: str | None) -> int | None:
 
 
 def place(customer: str, operation: str | None, sku: Any, quantity: Any) -> int:
-    """Returns the order's id. NoEffect is raised only before anything is written or paid."""
+    """Returns the order's id. If a worker died half way through this operation, it finishes that worker's order."""
     if not isinstance(sku, str) or type(quantity) is not int or not 1 <= quantity <= 99:
         raise NoEffect("Choose a product, and a quantity from 1 to 99.")
-    if placed := find(customer, operation):
-        return placed
-    with connect() as db, db:
-        if not db.execute(
-            "UPDATE products SET stock = stock - ? WHERE sku = ? AND stock >= ?", [quantity, sku, quantity]
-        ).rowcount:
-            raise NoEffect("We do not have that many in stock. Change your order and try again.")
-        insert = "INSERT INTO orders (operation, customer, sku, quantity) VALUES (?, ?, ?, ?) RETURNING id"
-        [(order_id,)] = db.execute(insert, [operation, customer, sku, quantity])
-    # A payment takes a while, which is when people click again.
+    order = find_or_reserve(customer, operation, sku, quantity)
+    if (order["sku"], order["quantity"]) != (sku, quantity):
+        raise NoEffect(f"This was already sent as {order['quantity']} × {order['sku']}. Send that again to finish it.")
+    if not order["paid"]:
+        charge(idempotency_key=f"order-{order['id']}")
+        with connect() as db:
+            db.execute("UPDATE orders SET paid = TRUE WHERE id = ?", [order["id"]])
+    return int(order["id"])
+
+
+def find_or_reserve(customer: str, operation: str | None, sku: str, quantity: int) -> sqlite3.Row:
+    with connect() as db:
+        # The write lock comes before the lookup, so two workers cannot both find nothing.
+        db.execute("BEGIN IMMEDIATE")
+        lookup = "SELECT * FROM orders WHERE customer = ? AND operation = ?"
+        order: sqlite3.Row | None = db.execute(lookup, [customer, operation]).fetchone()
+        if order is None:
+            reserve = "UPDATE products SET stock = stock - ? WHERE sku = ? AND stock >= ?"
+            if not db.execute(reserve, [quantity, sku, quantity]).rowcount:
+                raise NoEffect("We do not have that many in stock. Change your order and try again.")
+            insert = "INSERT INTO orders (customer, operation, sku, quantity) VALUES (?, ?, ?, ?) RETURNING *"
+            [order] = db.execute(insert, [customer, operation, sku, quantity])
+        return order
+
+
+def charge(idempotency_key: str) -> None:
+    """Call your payment provider here, with this key. It takes a while, which is when people click again."""
     time.sleep(PAYMENT_SECONDS)
-    return int(order_id)

@@ -1,17 +1,22 @@
 import os
 import shutil
+import signal
 import socket
 import subprocess
+import tempfile
 import time
+import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psycopg
 import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+NOBODY = 65534
 
 
 def free_port():
@@ -20,8 +25,8 @@ def free_port():
 
 
 @contextmanager
-def running(command, env, is_ready):
-    process = subprocess.Popen(command, env=os.environ | env)
+def running(command, env, is_ready, stop_signal=signal.SIGTERM, **options):
+    process = subprocess.Popen(command, env=os.environ | env, **options)
     try:
         for _ in range(3000):
             assert process.poll() is None
@@ -29,9 +34,9 @@ def running(command, env, is_ready):
                 if is_ready():
                     break
             time.sleep(0.1)
-        yield
+        yield process
     finally:
-        process.terminate()
+        process.send_signal(stop_signal)
         process.wait()
 
 
@@ -51,11 +56,12 @@ def service(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def shop():
+def shop(tmp_path_factory):
     """Started with the command that its users run."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    with running([ROOT / "examples/shop/run"], {"SHOP_PORT": str(port)}, lambda: requests.get(url).ok):
+    env = {"SHOP_PORT": str(port), "SHOP_DATA": str(tmp_path_factory.mktemp("shop"))}
+    with running([ROOT / "examples/shop/run"], env, lambda: requests.get(url).ok):
         yield url
 
 
@@ -75,6 +81,29 @@ def redis(folder):
     port = free_port()
     with running(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", folder], {}, lambda: True):
         yield f"redis://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    programs, port = Path(os.environ["POSTGRES_BIN"]), str(free_port())
+    with tempfile.TemporaryDirectory() as folder:
+        # PostgreSQL refuses to run as root.
+        user = NOBODY if os.getuid() == 0 else None
+        os.chown(folder, user or -1, -1)
+        subprocess.run([programs / "initdb", "--no-sync", "-Upostgres", "-EUTF8", folder], user=user, check=True)
+        command = [programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-p", port, "-k", ""]
+        probe = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", port, "-Upostgres"]
+        with running(command, {}, lambda: subprocess.call(probe) == 0, signal.SIGINT, user=user):
+            yield f"postgres://postgres@127.0.0.1:{port}"
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of a new, empty database."""
+    name = f"shop_{uuid.uuid4().hex}"
+    with psycopg.connect(postgres_server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{postgres_server}/{name}"
 
 
 @pytest.fixture(params=["sqlite", "redis"])

@@ -1,106 +1,242 @@
-"""One scenario for the four clients, through a proxy that loses replies and answers 503."""
+"""One scenario for every client. Each has a driver, which takes name=value words and prints what happened."""
 
-import shutil
+import os
 import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
-import requests
-from conftest import ROOT, idemtoken
+from callers import API_KEY, build, meddler, service_with_a_key, status
+from conftest import ROOT
 
-CLIENTS, DRIVERS = ROOT / "examples/clients", ROOT / "tests/integrations/drivers"
-JACKSON = ":".join(f"/usr/share/java/jackson-{part}.jar" for part in ("core", "databind", "annotations"))
-API_KEY = "a-key-for-the-drivers"
-
-
-@pytest.fixture(scope="module", params=["python", "node", "go", "java"])
-def driver(request, tmp_path_factory):
-    """A command that takes URL API_KEY issue, or URL API_KEY token|key NAME BEHAVIOUR."""
-    folder = tmp_path_factory.mktemp(request.param)
-    shutil.copytree(DRIVERS, folder, dirs_exist_ok=True)
-    shutil.copytree(CLIENTS, folder, dirs_exist_ok=True)
-
-    def build(*command):
-        subprocess.run(command, cwd=folder, check=True)
-
-    if request.param == "go":
-        (folder / "idemtoken").mkdir()
-        (folder / "once.go").rename(folder / "idemtoken/once.go")
-        build("go", "mod", "init", "driver")
-        build("go", "vet", "./...")
-        build("go", "build", "-o", "drive", ".")
-    if request.param == "java":
-        build("javac", "-Xlint:all,-serial,-path", "-Werror", "-cp", JACKSON, "Idemtoken.java", "Drive.java")
-    return {
-        "python": [sys.executable, folder / "drive.py"],
-        "node": ["node", folder / "drive.mjs"],
-        "go": [folder / "drive"],
-        "java": ["java", "-cp", f"{JACKSON}:{folder}", "Drive"],
-    }[request.param]
+LANGUAGES = ["python", "async python", "node", "go", "java"]
+RAN, REPLAYED, IN_PROGRESS = ["worked", "ran 1001"], ["replayed 1001"], ["refused already_granted with its time"]
 
 
-class Meddler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        trouble = self.server.troubles.pop(0) if self.server.troubles else None
-        headers = {name: self.headers[name] for name in ("Content-Type", "Authorization")}
-        reply = requests.post(self.server.service + self.path, data=body, headers=headers)
-        if trouble == "drop":
-            return
-        # As from the service: the call may have taken effect all the same.
-        status, content = (
-            (503, b'{"code":"store_unavailable"}') if trouble == 503 else (reply.status_code, reply.content)
-        )
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(content)))
-        self.send_header("Connection", "close")
-        self.end_headers()
-        self.wfile.write(content)
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drivers")
+    # Unpacked as npm installs it, so only the files that the package names are there.
+    subprocess.run(["npm", "pack", "--silent", ROOT / "clients/node"], cwd=folder, check=True)
+    package = folder / "node_modules/idemtoken"
+    package.mkdir(parents=True)
+    subprocess.run(["tar", "-xf", *folder.glob("*.tgz"), "--strip-components=1"], cwd=package, check=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def commands(folder):
+    commands = build(folder, "tests/integrations/drivers", "clients/go", "clients/java")
+    return commands | {"async python": [*commands["python"], "async=yes"]}
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    with service_with_a_key(tmp_path_factory.mktemp("service")) as url:
+        yield url
+
+
+class Caller:
+    def __init__(self, command, proxy):
+        self.command, self.proxy, self.key, self.log = command, proxy, uuid.uuid4().hex, ""
+
+    def start(self, work="succeed", **changes):
+        job = {"url": self.proxy.url, "api_key": API_KEY, "kind": "key", "name": self.key, "work": work}
+        job |= {
+            "fingerprint": "plain",
+            "quantity": 1,
+            "lease": 600,
+            "renew": "yes",
+            "transaction": "no",
+            "deadline": 99,
+        }
+        words = [f"{name}={value}" for name, value in (job | changes).items()]
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        return subprocess.Popen([*self.command, *words], text=True, env=os.environ | {"PYTHONUNBUFFERED": "1"}, **pipes)
+
+    def finish(self, process):
+        output, self.log = process.communicate("\n", timeout=120)
+        print(self.log)
+        assert process.returncode == 0
+        return output.splitlines()
+
+    def __call__(self, work="succeed", troubles=(), **changes):
+        self.proxy.troubles = list(troubles)
+        lines = self.finish(self.start(work, **changes))
+        assert not self.proxy.troubles
+        return lines
+
+    def working(self, **changes):
+        """Starts work that goes on until `finish`."""
+        process = self.start("wait", **changes)
+        assert process.stdout.readline() == "worked\n"
+        self.handle = process.stdout.readline().strip()
+        return process
+
+
+@pytest.fixture(params=LANGUAGES)
+def once(request, commands, service):
+    with meddler(service) as proxy:
+        yield Caller(commands[request.param], proxy)
 
 
 @pytest.fixture
-def proxy(tmp_path):
-    with (
-        idemtoken(tmp_path, AUTH__CLIENTS__A__KEY=API_KEY) as url,
-        ThreadingHTTPServer(("127.0.0.1", 0), Meddler) as server,
-    ):
-        server.service, server.troubles = url, []
-        threading.Thread(target=server.serve_forever).start()
-        yield server
-        server.shutdown()
+def in_every_language_at_once(commands, service):
+    """For the scenes that spend their time waiting."""
+
+    def play(scene, service=service):
+        def play_in(language):
+            with meddler(service) as proxy:
+                try:
+                    scene(Caller(commands[language], proxy))
+                except AssertionError as failure:
+                    raise AssertionError(language) from failure
+
+        with ThreadPoolExecutor(len(LANGUAGES)) as pool:
+            list(pool.map(play_in, LANGUAGES))
+
+    return play
 
 
 @pytest.mark.parametrize("kind", ["token", "key"])
-def test_the_work_runs_exactly_once(driver, proxy, kind):
-    def run(*arguments):
-        command = [*driver, f"http://127.0.0.1:{proxy.server_port}", API_KEY, *arguments]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=120).stdout.splitlines()
+def test_the_work_runs_exactly_once(once, kind):
+    def new():
+        return {"kind": kind, "name": once("issue")[0] if kind == "token" else uuid.uuid4().hex}
 
-    def new(key):
-        return run("issue")[0] if kind == "token" else key
-
-    def once(name, behaviour="succeed", troubles=()):
-        proxy.troubles = list(troubles)
-        lines = run(kind, name, behaviour)
-        assert not proxy.troubles
-        return lines
-
-    ran, replayed = ["worked", "ran 1001"], ["replayed 1001"]
-
-    name = new("plain")
-    assert [once(name), once(name)] == [ran, replayed]
-
-    name = new("fails")
-    assert [once(name, "fail"), once(name), once(name)] == [["no effect"], ran, replayed]
-
-    name = new("crashes")
-    assert [once(name, "crash"), once(name)] == [["worked", "crashed"], ["refused already_granted"]]
-
+    operation = new()
+    assert [once("fail", **operation), once(**operation), once(**operation)] == [["no effect"], RAN, REPLAYED]
+    operation = new()
+    assert [once("crash", **operation), once(**operation)] == [["worked", "crashed"], IN_PROGRESS]
     for trouble in ("drop", 503):
-        name = new(f"meets {trouble}")
-        assert [once(name, troubles=[trouble, None, trouble]), once(name)] == [ran, replayed]
+        operation = new()
+        assert [once(troubles=[trouble, None, trouble], **operation), once(**operation)] == [RAN, REPLAYED]
 
-    name = new("outage")
-    assert [once(name, troubles=[503] * 5), once(name)] == [["unavailable"], ran]
+
+def test_only_our_own_grant_starts_the_work(in_every_language_at_once):
+    def scene(once):
+        assert once(troubles=["ok", "login page", "another's grant", "rate limit", "rate limit"]) == ["unavailable"]
+        assert once(troubles=[503] * 5) == ["unavailable"]
+        # A proxy's 200 is no completion either, and a body that stops half way is no reply.
+        assert once(troubles=["rate limit", "stall", None, "ok"]) == RAN
+        assert once() == REPLAYED
+
+    in_every_language_at_once(scene)
+
+
+def test_deferred_work_is_awaited_or_rejected_before_the_claim(once, service):
+    outcome = (once("deferred"), status(service, once.key)["state"])
+    assert outcome in [(RAN, "completed"), (["rejected"], "unknown")]
+
+
+@pytest.mark.parametrize("result", ["unserialisable", "lossy", "large", "huge"])
+def test_a_result_that_cannot_be_kept_still_completes(once, service, result):
+    assert once(result, url=service) == ["worked", "ran other unkept"]
+    assert once.key in once.log
+    assert once() == ["replayed nothing unkept"]
+
+
+def test_a_result_comes_back_exactly(once):
+    assert [once("rich"), once("rich")] == [["worked", "ran exactly"], ["replayed exactly"]]
+
+
+def test_an_order_for_nine_never_replays_the_order_for_one(once):
+    for kind in ("rich1", "rich2", "rich3", "rich4"):
+        outcomes = [once(name=once.key + kind, fingerprint=kind, quantity=quantity) for quantity in (1, 1, 9)]
+        assert outcomes == [RAN, REPLAYED, ["refused fingerprint_mismatch"]], kind
+    assert [once(fingerprint="opaque"), once()] == [["rejected"], RAN]
+
+
+def test_a_lease_is_renewed_while_the_work_runs(in_every_language_at_once):
+    def scene(once):
+        worker = once.working(lease=4)
+        time.sleep(6)
+        assert [once(), once.finish(worker), once()] == [IN_PROGRESS, ["ran 1001"], REPLAYED]
+
+    in_every_language_at_once(scene)
+
+
+def test_without_renewal_the_slow_worker_hears_that_it_lost_the_grant(in_every_language_at_once):
+    def scene(once):
+        worker = once.working(lease=1, renew="no")
+        time.sleep(1.5)
+        assert [once(), once.finish(worker)] == [RAN, ["lost 1001"]]
+
+    in_every_language_at_once(scene)
+
+
+def test_a_completion_outlasts_an_outage_and_a_hopeless_one_is_logged(in_every_language_at_once):
+    def start_outage(once):
+        worker = once.working()
+        once.proxy.lasting_trouble = "bad gateway"
+        print(file=worker.stdin, flush=True)
+        # This comes while the outage lasts, so the caller is not held up.
+        assert worker.stdout.readline() == "ran 1001 unrecorded\n"
+        return worker
+
+    def half_a_minute(once):
+        worker = start_outage(once)
+        time.sleep(31)
+        once.proxy.lasting_trouble = None
+        once.finish(worker)
+        assert once() == REPLAYED
+
+    def for_ever(once):
+        once.finish(start_outage(once))
+        last_line = once.log.splitlines()[-1]
+        assert all(part in last_line for part in ("reconcile", '"pay"', '"42"', once.key))
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(in_every_language_at_once, [half_a_minute, for_ever]))
+
+
+def test_options_are_taken_as_people_paste_them(once):
+    assert once(url=once.proxy.url + "/", api_key=API_KEY + "\r\n") == RAN
+    assert once(url="idemtoken:8080") == ["rejected"]
+
+
+def test_the_api_key_is_never_shown(once):
+    assert API_KEY not in "".join(once("show"))
+    assert once(api_key=f"{API_KEY}\nsecond line") == ["rejected"]
+    assert API_KEY not in once.log
+
+
+def test_calls_share_their_connections(once):
+    assert len(set(once("issue", quantity=20))) == 20
+    # Node's fetch alternates between two.
+    assert once.proxy.connections <= 2
+
+
+@pytest.mark.parametrize("once", ["go", "java"], indirect=True)
+def test_an_interrupted_caller_still_completes(once):
+    assert [once("interrupted"), once()] == [RAN, REPLAYED]
+
+
+@pytest.mark.parametrize("once", ["go"], indirect=True)
+def test_the_error_shows_a_deadline(once):
+    assert [once(deadline=1, troubles=["stall"]), once()] == [["unavailable by the deadline"], RAN]
+
+
+def test_work_that_completes_in_its_own_transaction(in_every_language_at_once, postgres, tmp_path):
+    def scene(once):
+        worker = once.working(transaction="yes")
+        assert once.finish(worker) == ["ran 1001 unrecorded"], "the work did not commit"
+
+        once.key += "-committed"
+        worker = once.working(transaction="yes")
+        with psycopg.connect(postgres) as connection:
+            connection.execute("SELECT idemtoken.complete(%s, NULL)", [once.handle])
+        assert [once.finish(worker), once()] == [["ran 1001 unkept"], ["replayed nothing unkept"]]
+
+    with service_with_a_key(tmp_path, STORE__URL=postgres) as service:
+        in_every_language_at_once(scene, service)
+
+
+def test_completing_in_a_transaction_needs_postgresql(once):
+    assert [once(transaction="yes"), once()] == [["rejected"], RAN]
+
+
+def test_the_node_package_has_types(folder, commands):
+    options = ["--strict", "--noEmit", "--module", "node16", "--target", "es2022"]
+    subprocess.run(["tsc", *options, "typed.mts"], cwd=folder, check=True)

@@ -12,10 +12,10 @@ def test_without_a_key_it_is_400(shop):
     assert order(shop, None).status_code == 400
 
 
-def test_a_copy_in_flight_is_409_and_a_later_one_gets_the_first_reply(shop):
+def test_a_copy_in_flight_and_a_later_one_get_the_first_reply(shop):
     with ThreadPoolExecutor() as pool:
-        first, copy = sorted(pool.map(order, [shop] * 2, ["k1"] * 2), key=lambda reply: reply.status_code)
-    assert (first.status_code, copy.status_code) == (201, 409)
+        first, copy = pool.map(order, [shop] * 2, ["k1"] * 2)
+    assert (first.status_code, copy.status_code, copy.content) == (201, 201, first.content)
     later = order(shop, '"k1"')
     assert (later.status_code, later.content) == (201, first.content)
 

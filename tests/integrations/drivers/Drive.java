@@ -1,34 +1,101 @@
+import com.fasterxml.jackson.core.type.TypeReference;
+import java.math.BigDecimal;
+import java.math.BigInteger;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
+import java.util.Scanner;
+import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 
 public class Drive {
-    public record Receipt(int order) {}
-
-    static Receipt work(String behaviour) {
-        if (behaviour.equals("fail")) throw new Idemtoken.NoEffect("no effect");
-        System.out.println("worked");
-        if (behaviour.equals("crash")) throw new IllegalStateException("crashed");
-        return new Receipt(1001);
+    public record Line(int order, BigDecimal price, Object note) {
+        public BigDecimal getTotal() { return price.multiply(BigDecimal.TEN); }
     }
 
-    public static void main(String[] args) {
-        var idem = new Idemtoken(args[0], args[1]);
-        if (args[2].equals("issue")) {
-            System.out.println(idem.issue("pay", "42"));
-            return;
+    static final Map<String, String> JOB = new HashMap<>();
+    static final BigDecimal PRICE = new BigDecimal("19.90");
+    static final List<Line> RICH = List.of(new Line(0, PRICE, Map.of("tax", PRICE, "rate", 0.1, "name", "\u00e9\0")));
+
+    static int number(String name) { return Integer.parseInt(JOB.get(name)); }
+
+    static Object fingerprint() {
+        int quantity = number("quantity");
+        return switch (JOB.get("fingerprint")) {
+            case "plain" -> List.of("mug", quantity);
+            case "rich1" -> new UUID(0, quantity);
+            case "rich2" -> new Line(quantity, PRICE, null);
+            case "rich3" -> new BigDecimal("1".repeat(40) + "." + quantity);
+            case "rich4" -> Map.of("id", BigInteger.TWO.pow(70).add(BigInteger.valueOf(quantity)));
+            default -> new Object();
+        };
+    }
+
+    static List<Line> work(Idemtoken.Grant grant) {
+        if (JOB.get("work").equals("fail")) throw new Idemtoken.NoEffect("no effect");
+        System.out.println("worked");
+        Object note = null;
+        switch (JOB.get("work")) {
+            case "crash" -> throw new ArithmeticException("crashed");
+            case "wait" -> {
+                System.out.println(grant.handle() == null ? "" : grant.handle());
+                new Scanner(System.in).nextLine();
+            }
+            case "interrupted" -> Thread.currentThread().interrupt();
+            case "unserialisable" -> note = new Object();
+            case "lossy" -> note = Double.NaN;
+            case "large" -> note = "x".repeat(1_100_000);
+            case "huge" -> note = "x".repeat(20_000_000);
+            case "rich" -> { return RICH; }
+            default -> { }
         }
-        var operation = args[2].equals("key")
-                ? Idemtoken.Operation.key("pay", "42", args[3])
-                : Idemtoken.Operation.token("pay", "42", args[3]);
-        operation = operation.fingerprint(List.of("mug")).waitMs(50).leaseSeconds(600);
+        return List.of(new Line(note == null ? 1001 : 0, PRICE, note));
+    }
+
+    static String drive() {
+        var idem = new Idemtoken(JOB.get("url"), JOB.get("api_key"));
+        if (JOB.get("work").equals("show")) return idem.toString();
+        if (JOB.get("work").equals("issue")) {
+            return Stream.generate(() -> idem.issue("pay", "42")).limit(number("quantity")).collect(Collectors.joining("\n"));
+        }
+        var operation = JOB.get("kind").equals("key")
+                ? Idemtoken.Operation.key("pay", "42", JOB.get("name"))
+                : Idemtoken.Operation.token("pay", "42", JOB.get("name"));
+        operation = operation.fingerprint(fingerprint()).waitMs(50).leaseSeconds(number("lease")).renew(JOB.get("renew").equals("yes"));
+        if (JOB.get("transaction").equals("yes")) operation = operation.completesInTransaction();
+        if (JOB.get("work").equals("deferred")) {
+            idem.once(operation, CompletableFuture.class, grant -> new CompletableFuture<Line>());
+            return "ran nothing";
+        }
+
+        var outcome = idem.once(operation, new TypeReference<List<Line>>() {}, Drive::work);
+        return (outcome.replayed() ? "replayed " : "ran ") + describe(outcome.result())
+                + (outcome.recorded() ? "" : " unrecorded") + (outcome.resultKept() ? "" : " unkept");
+    }
+
+    static String describe(Object result) {
+        if (!(result instanceof List<?> lines)) return "nothing";
+        if (lines.equals(RICH)) return "exactly";
+        return lines.get(0) instanceof Line line && line.order() != 0 ? "" + line.order() : "other";
+    }
+
+    public static void main(String[] words) {
+        for (String word : words) JOB.put(word.split("=", 2)[0], word.split("=", 2)[1]);
         try {
-            var outcome = idem.once(operation, Receipt.class, grant -> work(args[4]));
-            System.out.println((outcome.replayed() ? "replayed " : "ran ") + outcome.result().order());
+            System.out.println(drive());
         } catch (Idemtoken.Refused refused) {
-            System.out.println("refused " + refused.code);
+            System.out.println("refused " + refused.code + (refused.grantedAt == null ? "" : " with its time"));
         } catch (Idemtoken.Unavailable unavailable) {
             System.out.println("unavailable");
-        } catch (Idemtoken.NoEffect | IllegalStateException failure) {
+        } catch (Idemtoken.GrantLost lost) {
+            System.out.println("lost " + describe(lost.result));
+        } catch (Idemtoken.NoEffect | ArithmeticException failure) {
             System.out.println(failure.getMessage());
+        } catch (IllegalArgumentException | IllegalStateException rejection) {
+            System.out.println("rejected");
+            rejection.printStackTrace();
         }
     }
 }

@@ -4,55 +4,158 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"math/big"
 	"os"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
 
 	"driver/idemtoken"
 )
 
-type receipt struct{ Order int }
+type line struct{ Name string }
 
-func work(idemtoken.Grant) (receipt, error) {
-	if os.Args[5] == "fail" {
+type receipt struct {
+	Order, ID int64
+	Rate      float64
+	Lines     []line
+	Note      any
+}
+
+var (
+	job     = map[string]string{}
+	rich    = receipt{ID: math.MaxInt64, Rate: 0.1, Lines: []line{{"é😀\x00"}}, Note: "19.90"}
+	crashed = errors.New("crashed")
+)
+
+func number(name string) int {
+	value, _ := strconv.Atoi(job[name])
+	return value
+}
+
+func fingerprint() any {
+	quantity := number("quantity")
+	return map[string]any{
+		"plain":  []any{"mug", quantity},
+		"rich1":  struct{ Quantity *int }{&quantity},
+		"rich2":  time.Date(2027, 1, quantity, 0, 0, 0, 0, time.UTC),
+		"rich3":  big.NewInt(math.MaxInt64 - int64(quantity)),
+		"rich4":  map[int][]byte{7: {byte(quantity)}},
+		"opaque": struct{ quantity int }{quantity},
+	}[job["fingerprint"]]
+}
+
+func work(grant idemtoken.Grant, interrupt func()) (receipt, error) {
+	if job["work"] == "fail" {
 		return receipt{}, fmt.Errorf("out of stock: %w", idemtoken.ErrNoEffect)
 	}
 	fmt.Println("worked")
-	if os.Args[5] == "crash" {
-		return receipt{}, errors.New("crashed")
+	switch job["work"] {
+	case "crash":
+		return receipt{}, crashed
+	case "wait":
+		fmt.Println(grant.Handle)
+		fmt.Scanln()
+	case "interrupted":
+		interrupt()
+	case "unserialisable":
+		return receipt{Rate: math.NaN()}, nil
+	case "lossy":
+		return receipt{Note: int64(math.MaxInt64)}, nil
+	case "large":
+		return receipt{Note: strings.Repeat("x", 1_100_000)}, nil
+	case "huge":
+		return receipt{Note: strings.Repeat("x", 20_000_000)}, nil
+	case "rich":
+		return rich, nil
 	}
-	return receipt{1001}, nil
+	return receipt{Order: 1001}, nil
+}
+
+func drive() (string, error) {
+	ctx, interrupt := context.WithTimeout(context.Background(), time.Duration(number("deadline"))*time.Second)
+	defer interrupt()
+	idem := idemtoken.New(job["url"])
+	idem.APIKey = job["api_key"]
+	op := idemtoken.Operation{
+		Scope: "pay", Subject: "42", Fingerprint: fingerprint(), WaitMs: 50, LeaseSeconds: number("lease"),
+		NoRenew: job["renew"] != "yes", CompletesInTransaction: job["transaction"] == "yes",
+	}
+	if job["kind"] == "key" {
+		op.Key = job["name"]
+	} else {
+		op.Token = job["name"]
+	}
+
+	switch job["work"] {
+	case "show":
+		return fmt.Sprintf("%v %+v %#v", idem, &idem, idem), nil
+	case "issue":
+		tokens := make([]string, number("quantity"))
+		var err error
+		for i := 0; i < len(tokens) && err == nil; i++ {
+			tokens[i], err = idem.Issue(ctx, "pay", "42")
+		}
+		return strings.Join(tokens, "\n"), err
+	case "deferred":
+		_, err := idemtoken.Run(ctx, idem, op, func(idemtoken.Grant) (chan receipt, error) { return make(chan receipt), nil })
+		return "ran nothing", err
+	}
+
+	outcome, err := idemtoken.Run(ctx, idem, op, func(grant idemtoken.Grant) (receipt, error) { return work(grant, interrupt) })
+	if errors.Is(err, idemtoken.ErrGrantLost) {
+		return fmt.Sprint("lost ", outcome.Result.Order), nil
+	}
+	return describe(outcome), err
+}
+
+func describe(outcome idemtoken.Outcome[receipt]) string {
+	text := map[bool]string{false: "ran ", true: "replayed "}[outcome.Replayed]
+	switch result := outcome.Result; {
+	case reflect.DeepEqual(result, receipt{}):
+		text += "nothing"
+	case reflect.DeepEqual(result, rich):
+		text += "exactly"
+	case result.Order == 0:
+		text += "other"
+	default:
+		text += fmt.Sprint(result.Order)
+	}
+	if !outcome.Recorded {
+		text += " unrecorded"
+	}
+	if !outcome.ResultKept {
+		text += " unkept"
+	}
+	return text
 }
 
 func main() {
-	idem := idemtoken.New(os.Args[1])
-	idem.APIKey = os.Args[2]
-	op := idemtoken.Operation{Scope: "pay", Subject: "42", Fingerprint: []string{"mug"}, WaitMs: 50, LeaseSeconds: 600}
-	switch os.Args[3] {
-	case "issue":
-		token, err := idem.Issue(context.Background(), "pay", "42")
-		if err != nil {
-			panic(err)
-		}
-		fmt.Println(token)
-		return
-	case "token":
-		op.Token = os.Args[4]
-	case "key":
-		op.Key = os.Args[4]
+	defer idemtoken.Flush()
+	for _, word := range os.Args[1:] {
+		name, value, _ := strings.Cut(word, "=")
+		job[name] = value
 	}
-
+	text, err := drive()
 	var refused *idemtoken.Refused
-	switch result, replayed, err := idemtoken.Once(context.Background(), idem, op, work); {
+	switch {
 	case errors.Is(err, idemtoken.ErrNoEffect):
-		fmt.Println("no effect")
+		text = "no effect"
+	case errors.Is(err, idemtoken.ErrUnavailable) && errors.Is(err, context.DeadlineExceeded):
+		text = "unavailable by the deadline"
 	case errors.Is(err, idemtoken.ErrUnavailable):
-		fmt.Println("unavailable")
-	case errors.As(err, &refused):
-		fmt.Println("refused", refused.Code)
+		text = "unavailable"
+	case errors.As(err, &refused) && refused.GrantedAt.IsZero():
+		text = "refused " + refused.Code
+	case refused != nil:
+		text = "refused " + refused.Code + " with its time"
+	case err == crashed:
+		text = "crashed"
 	case err != nil:
-		fmt.Println(err)
-	case replayed:
-		fmt.Println("replayed", result.Order)
-	default:
-		fmt.Println("ran", result.Order)
+		text = "rejected"
+		fmt.Fprintln(os.Stderr, err)
 	}
+	fmt.Println(text)
 }

@@ -1,25 +1,76 @@
-import { Idemtoken, NoEffect, Refused, Unavailable } from "./once.mjs";
+import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
+import { inspect, isDeepStrictEqual } from "node:util";
+import { GrantLost, Idemtoken, NoEffect, Refused, Unavailable } from "idemtoken";
 
-const [url, apiKey, kind, name, behaviour] = process.argv.slice(2);
-const idem = new Idemtoken(url, { apiKey });
+const job = Object.fromEntries(process.argv.slice(2).map((word) => word.split(/=(.*)/s, 2)));
+const RICH = { price: "19.90", id: 2 ** 53 - 1, rate: 0.1, lines: [{ name: "é😀\0" }] };
+const RESULTS = {
+  unserialisable: { total: 1990n },
+  lossy: { lines: new Map([["mug", 1]]) },
+  large: { note: "x".repeat(1_100_000) },
+  huge: { note: "x".repeat(20_000_000) },
+  rich: RICH,
+};
 
-async function work() {
-  if (behaviour === "fail") throw new NoEffect();
+function fingerprint() {
+  const quantity = Number(job.quantity);
+  const form = new FormData();
+  form.append("quantity", job.quantity);
+  return {
+    plain: ["mug", quantity],
+    rich1: new URLSearchParams({ quantity }),
+    rich2: form,
+    rich3: { lines: new Map([["mug", quantity]]) },
+    rich4: new Set([2n ** 70n + BigInt(quantity)]),
+    opaque: { file: new Blob([job.quantity]) },
+  }[job.fingerprint];
+}
+
+async function work(grant) {
+  if (job.work === "fail") throw new NoEffect();
+  if (job.work === "deferred") await sleep(50);
   console.log("worked");
-  if (behaviour === "crash") throw new Error("crashed");
-  return { order: 1001 };
+  if (job.work === "crash") throw new Error("crashed");
+  if (job.work === "wait") {
+    console.log(grant.handle ?? "");
+    await once(process.stdin, "data");
+    process.stdin.destroy();
+  }
+  return RESULTS[job.work] ?? { order: 1001 };
+}
+
+async function drive() {
+  const idem = new Idemtoken(job.url, { apiKey: job.api_key });
+  if (job.work === "show") return inspect(idem, { showHidden: true, depth: 9 }) + JSON.stringify(idem);
+  if (job.work === "issue") {
+    const tokens = [];
+    while (tokens.length < job.quantity) tokens.push(await idem.issue("pay", "42"));
+    return tokens.join("\n");
+  }
+  const operation = {
+    scope: "pay",
+    subject: "42",
+    [job.kind]: job.name,
+    fingerprint: fingerprint(),
+    wait_ms: 50,
+    lease_seconds: Number(job.lease),
+    renew: job.renew === "yes",
+    completes_in_transaction: job.transaction === "yes",
+  };
+  const { result, replayed, recorded, resultKept } = await idem.once(operation, work);
+  const value = result === undefined ? "nothing" : (result.order ?? "other");
+  const words = [replayed ? "replayed" : "ran", isDeepStrictEqual(result, RICH) ? "exactly" : value];
+  return [...words, !recorded && "unrecorded", !resultKept && "unkept"].filter(Boolean).join(" ");
 }
 
 try {
-  if (kind === "issue") {
-    console.log(await idem.issue("pay", "42"));
-  } else {
-    const options = { fingerprint: ["mug"], wait_ms: 50, lease_seconds: 600 };
-    const { result, replayed } = await idem.once({ scope: "pay", subject: "42", [kind]: name, ...options }, work);
-    console.log(`${replayed ? "replayed" : "ran"} ${result.order}`);
-  }
+  console.log(await drive());
 } catch (error) {
   if (error instanceof NoEffect) console.log("no effect");
-  else if (error instanceof Refused) console.log(`refused ${error.code}`);
-  else console.log(error instanceof Unavailable ? "unavailable" : error.message);
+  else if (error instanceof Refused) console.log(`refused ${error.code}${error.granted_at ? " with its time" : ""}`);
+  else if (error instanceof Unavailable) console.log("unavailable");
+  else if (error instanceof GrantLost) console.log(`lost ${error.result.order}`);
+  else console.log(error instanceof TypeError ? "rejected" : error.message);
+  console.error(error);
 }

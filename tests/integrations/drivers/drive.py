@@ -1,32 +1,88 @@
+import asyncio
+import datetime
 import sys
+import uuid
+from decimal import Decimal
 
-from once import Idemtoken, NoEffect, Refused, Unavailable
+from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect, Refused, Unavailable
+from werkzeug.datastructures import MultiDict
 
-url, api_key, kind, *rest = sys.argv[1:]
-idem = Idemtoken(url, api_key)
+job = dict(word.split("=", 1) for word in sys.argv[1:])
+RICH = {"price": "19.90", "id": 2**63 + 1, "rate": 0.1, "lines": [{"name": "é😀\0"}]}
+RESULTS = {
+    "unserialisable": {"total": Decimal("19.90")},
+    "lossy": {1: "a key that is no string"},
+    "large": {"note": "x" * 1_100_000},
+    "huge": {"note": "x" * 20_000_000},
+    "rich": RICH,
+}
 
 
-def work(_grant):
-    if rest[1] == "fail":
+def fingerprint():
+    kind, quantity = job["fingerprint"], int(job["quantity"])
+    return {
+        "plain": ["mug", quantity],
+        "rich1": {"cart": uuid.UUID(int=quantity)},
+        "rich2": {"day": datetime.date(2027, 1, quantity)},
+        "rich3": {"total": Decimal("1" * 40 + f".{quantity}")},
+        "rich4": MultiDict([("quantity", "1"), ("quantity", str(quantity))]),
+        "opaque": {"cart": object()},
+    }[kind]
+
+
+def work(grant):
+    if job["work"] == "fail":
         raise NoEffect
     print("worked")
-    if rest[1] == "crash":
+    if job["work"] == "crash":
         raise RuntimeError
-    return {"order": 1001}
+    if job["work"] == "wait":
+        print(grant.get("handle", ""))
+        input()
+    return RESULTS.get(job["work"], {"order": 1001})
+
+
+async def deferred_work(grant):
+    await asyncio.sleep(0.05)
+    return work(grant)
+
+
+def drive():
+    is_async = "async" in job
+    idem = (AsyncIdemtoken if is_async else Idemtoken)(job["url"], job["api_key"])
+    wait_for = asyncio.run if is_async else lambda value: value
+    if job["work"] == "show":
+        return f"{idem!r} {idem}"
+    if job["work"] == "issue":
+        return "\n".join(wait_for(idem.issue("pay", "42")) for _ in range(int(job["quantity"])))
+    operation = {
+        "scope": "pay",
+        "subject": "42",
+        job["kind"]: job["name"],
+        "fingerprint": fingerprint(),
+        "wait_ms": 50,
+        "lease_seconds": int(job["lease"]),
+        "renew": job["renew"] == "yes",
+        "completes_in_transaction": job["transaction"] == "yes",
+    }
+    outcome = wait_for(idem.once(operation, deferred_work if job["work"] == "deferred" else work))
+    value = "nothing" if outcome.result is None else outcome.result.get("order", "other")
+    words = ["replayed" if outcome.replayed else "ran", "exactly" if outcome.result == RICH else str(value)]
+    return " ".join(words + ["unrecorded"] * (not outcome.recorded) + ["unkept"] * (not outcome.result_kept))
 
 
 try:
-    if kind == "issue":
-        print(idem.issue("pay", "42"))
-    else:
-        options = {"fingerprint": ["mug"], "wait_ms": 50, "lease_seconds": 600}
-        outcome = idem.once({"scope": "pay", "subject": "42", kind: rest[0], **options}, work)
-        print("replayed" if outcome.replayed else "ran", outcome.result["order"])
+    print(drive())
 except NoEffect:
     print("no effect")
 except Refused as refused:
-    print("refused", refused.code)
+    print("refused", refused.code, *["with its time"] * bool(refused.granted_at))
 except Unavailable:
     print("unavailable")
+except GrantLost as lost:
+    print("lost", lost.result["order"])
 except RuntimeError:
     print("crashed")
+except (TypeError, ValueError) as error:
+    print("rejected")
+    print(repr(error), file=sys.stderr)

@@ -1,0 +1,17 @@
+"""Runs work once, through idemtoken. The Idempotency-Key middleware is in `idemtoken.asgi` and `idemtoken.wsgi`."""
+
+from ._async_client import AsyncIdemtoken
+from ._client import GrantLost, Idemtoken, Json, NoEffect, Outcome, Refused, Unavailable
+from ._policy import NO_EFFECT
+
+__all__ = [
+    "NO_EFFECT",
+    "AsyncIdemtoken",
+    "GrantLost",
+    "Idemtoken",
+    "Json",
+    "NoEffect",
+    "Outcome",
+    "Refused",
+    "Unavailable",
+]

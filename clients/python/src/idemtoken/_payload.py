@@ -1,0 +1,61 @@
+"""Hashes what a request asks for, so that a retry matches however it was encoded again."""
+
+import hashlib
+import json
+from decimal import Decimal
+from email.message import Message
+from operator import itemgetter
+from typing import Any
+from urllib.parse import parse_qsl
+
+from ._client import exact_value
+
+
+def fingerprint(method: str, path: str, query: str, content_type: str, body: bytes) -> str:
+    """Stored records hold this hash. If it changes, a retry across the upgrade gets 422."""
+    request = (method, path, form_fields(query), body_meaning(content_type, body))
+    return hashlib.sha256(ascii(request).encode()).hexdigest()
+
+
+def body_meaning(content_type: str, body: bytes) -> object:
+    if not body:
+        return None
+    header = Message()
+    header["Content-Type"] = content_type
+    media_type, boundary = header.get_content_type(), header.get_boundary()
+    if media_type.endswith(("/json", "+json")):
+        try:
+            return "json", json.loads(body, parse_int=number, parse_float=number, object_pairs_hook=by_name)
+        except (ValueError, ArithmeticError, RecursionError):
+            # The handler gets to reject it. Until then it is only bytes.
+            return media_type, digest(body)
+    if media_type == "application/x-www-form-urlencoded":
+        return "form", form_fields(body.decode("latin-1"))
+    if media_type.startswith("multipart/") and boundary:
+        return "multipart", parts(body, boundary)
+    return media_type, digest(body)
+
+
+def number(text: str) -> Decimal:
+    return exact_value(Decimal(text))
+
+
+def form_fields(text: str) -> tuple[tuple[Any, Any], ...]:
+    # Latin-1 keeps every byte apart, whatever the sender's encoding was.
+    return by_name(parse_qsl(text, keep_blank_values=True, encoding="latin-1"))
+
+
+def parts(body: bytes, boundary: str) -> tuple[tuple[Any, Any], ...]:
+    """Each part's headers and content. The boundary is left out, since clients make a new one for each try."""
+    pieces = (b"\r\n" + body).split(b"\r\n--" + boundary.encode("latin-1"))
+    split_pieces = (piece.partition(b"\r\n\r\n") for piece in pieces)
+    return by_name([(headers.strip(), digest(content)) for headers, _, content in split_pieces])
+
+
+def by_name(pairs: list[tuple[Any, Any]]) -> tuple[tuple[Any, Any], ...]:
+    """The order of different names has no meaning. The order of one name's values has."""
+    return tuple(sorted(pairs, key=itemgetter(0)))
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

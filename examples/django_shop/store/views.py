@@ -1,0 +1,94 @@
+"""A checkout whose order and completion commit together. docs/integration.md explains it."""
+
+import secrets
+from collections.abc import Callable
+
+from django.conf import settings
+from django.db import connection
+from django.db.models import F
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+from idemtoken import GrantLost, Idemtoken, Json, NoEffect, Refused, Unavailable
+
+from . import provider
+from .models import Cart, Order
+
+idem = Idemtoken(settings.IDEMTOKEN_URL)
+
+
+@require_POST
+def pay(request: HttpRequest, cart_id: int) -> HttpResponse:
+    cart, card = own_cart(request, cart_id), request.POST["card"]
+    # A key made of the cart, and not a token, so that two tabs are one order.
+    key = f"{cart.pk}:{cart.payment_round}"
+
+    def charge_and_order(_grant: Json) -> str:
+        # A charge cannot roll back. The provider's key makes a takeover find the first charge.
+        payment = provider.charge(card, cart.cents, idempotency_key=f"{key}:{card}")
+        if payment.status == "declined":
+            # Raise, and do not return an error page: whatever the work returns is replayed as its success.
+            raise NoEffect("Your card was declined. Try another one.")
+        if payment.status == "needs_approval":
+            # A grant ends with its request. The return from the bank is a second operation.
+            Cart.objects.filter(pk=cart.pk).update(awaited_payment=payment.pk)
+            return reverse("bank", args=[cart.pk, payment.pk])
+        return place_order(cart, payment.pk)
+
+    return once(request, cart, {"scope": "pay", "key": key, "fingerprint": [cart.cents, card]}, charge_and_order)
+
+
+def back_from_bank(request: HttpRequest, cart_id: int, payment_id: int) -> HttpResponse:
+    cart = own_cart(request, cart_id)
+    if payment_id != cart.awaited_payment:
+        raise Http404
+
+    def order_if_paid(_grant: Json) -> str:
+        status = provider.status(payment_id)
+        if status == "needs_approval":
+            raise NoEffect("Your bank has not approved the payment yet.")
+        if status == "paid":
+            return place_order(cart, payment_id)
+        Cart.objects.filter(pk=cart.pk).update(payment_round=F("payment_round") + 1)
+        return reverse("cart", args=[cart.pk])
+
+    return once(request, cart, {"scope": "approved-payment", "key": payment_id}, order_if_paid)
+
+
+def once(request: HttpRequest, cart: Cart, operation: Json, work: Callable[[Json], str]) -> HttpResponse:
+    """The work returns the address of the next page, and every duplicate is sent there too."""
+    operation = {"subject": cart.shopper, "lease_seconds": 3, "wait_ms": 5000, **operation}
+    try:
+        # With `connection`, the completion joins the transaction of ATOMIC_REQUESTS. Both commit, or neither does.
+        return redirect(idem.once(operation, work, connection=connection).result)
+    except NoEffect as failure:
+        return cart_page(request, cart, str(failure), 402)
+    except (Refused, GrantLost):
+        return cart_page(request, cart, "A payment for this cart has started. Send the same card again to check.", 409)
+    except Unavailable:
+        return cart_page(request, cart, "We cannot take payments just now. Please try again.", 503)
+
+
+def place_order(cart: Cart, payment_id: int) -> str:
+    Order.objects.create(cart=cart, payment=str(payment_id))
+    return reverse("cart", args=[cart.pk])
+
+
+def current_cart(request: HttpRequest) -> HttpResponse:
+    shopper = request.session.setdefault("shopper", secrets.token_hex(8))
+    cart = Cart.objects.filter(shopper=shopper, order=None).first() or Cart.objects.create(shopper=shopper, cents=1800)
+    return redirect("cart", cart.pk)
+
+
+def show_cart(request: HttpRequest, cart_id: int) -> HttpResponse:
+    return cart_page(request, own_cart(request, cart_id))
+
+
+def own_cart(request: HttpRequest, cart_id: int) -> Cart:
+    return get_object_or_404(Cart, pk=cart_id, shopper=request.session.get("shopper"))
+
+
+def cart_page(request: HttpRequest, cart: Cart, notice: str = "", status: int = 200) -> HttpResponse:
+    order = Order.objects.filter(cart=cart).first()
+    return render(request, "page.html", {"cart": cart, "order": order, "notice": notice}, status=status)

@@ -1,0 +1,93 @@
+"""examples/django_shop under gunicorn, on the PostgreSQL that idemtoken uses."""
+
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+import requests
+from conftest import ROOT, free_port, idemtoken, running
+
+
+class Shopper:
+    def __init__(self, url, database):
+        self.database, self.http = database, requests.Session()
+        self.cart = self.http.get(url).url
+
+    def post(self, url, form, **headers):
+        form = form | {"csrfmiddlewaretoken": self.http.cookies["csrftoken"]}
+        return requests.post(url, form, headers=headers, cookies=self.http.cookies)
+
+    def pay(self, card="good", **headers):
+        return self.post(f"{self.cart}/pay", {"card": card}, **headers)
+
+    def orders_and_charges(self):
+        with psycopg.connect(self.database) as connection:
+            counts = "SELECT (SELECT count(*) FROM store_order), count(*) FROM store_payment WHERE status = 'paid'"
+            return connection.execute(counts).fetchone()
+
+
+@pytest.fixture
+def shopper(postgres, tmp_path):
+    address, database = f"127.0.0.1:{free_port()}", psycopg.conninfo.conninfo_to_dict(postgres)
+    with idemtoken(tmp_path, STORE__URL=postgres) as service:
+        env = {
+            "PYTHONPATH": f"{ROOT}/examples/django_shop:{ROOT}/tests/integrations",
+            "DJANGO_SETTINGS_MODULE": "apps.dying_django",
+            "SHOP_SECRET": "for a test",
+            "SHOP_IDEMTOKEN": service,
+            "PGHOST": database["host"],
+            "PGPORT": database["port"],
+            "PGUSER": database["user"],
+            "PGDATABASE": database["dbname"],
+        }
+        subprocess.run(["django-admin", "migrate", "--run-syncdb"], env=os.environ | env, check=True)
+        command = [
+            "gunicorn",
+            "--bind",
+            address,
+            "--workers=2",
+            "--threads=4",
+            "django.core.wsgi:get_wsgi_application()",
+        ]
+        with running(command, env, lambda: requests.get(f"http://{address}/carts/0").status_code == 404):
+            yield Shopper(f"http://{address}", postgres)
+
+
+def is_confirmed(reply):
+    return reply.status_code == 200 and "Order #" in reply.text
+
+
+def test_many_tabs_are_one_order_and_one_charge(shopper):
+    with ThreadPoolExecutor(6) as pool:
+        assert all(map(is_confirmed, pool.map(shopper.pay, ["good"] * 6)))
+    assert shopper.orders_and_charges() == (1, 1)
+
+
+def test_a_declined_card_is_not_stored_as_the_result(shopper):
+    declined = shopper.pay("empty")
+    assert (declined.status_code, "was declined" in declined.text) == (402, True)
+    assert is_confirmed(shopper.pay())
+    assert shopper.orders_and_charges() == (1, 1)
+
+
+@pytest.mark.parametrize(("moment", "orders_left"), [("before the commit", 0), ("after the commit", 1)])
+def test_a_dead_worker_leaves_one_order_and_one_charge(shopper, moment, orders_left):
+    with pytest.raises(requests.ConnectionError):
+        shopper.pay(Die=moment)
+    assert shopper.orders_and_charges() == (orders_left, 1)
+    assert shopper.pay("secure").status_code == 409, "the first card may have been charged"
+    assert is_confirmed(shopper.pay())
+    assert shopper.orders_and_charges() == (1, 1)
+
+
+def test_3d_secure_spans_two_requests(shopper):
+    bank = shopper.pay("secure").url
+    assert "/bank/" in bank and shopper.pay("secure").url == bank
+    assert not is_confirmed(shopper.post(bank, {"refuse": ""}))
+
+    second_try = shopper.pay("secure").url
+    assert second_try != bank
+    assert all(is_confirmed(shopper.post(second_try, {"approve": ""})) for _ in range(2))
+    assert shopper.orders_and_charges() == (1, 1)
