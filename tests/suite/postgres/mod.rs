@@ -23,3 +23,29 @@ fn admit_callers(server: &Postgres) {
          CREATE TABLE orders (id bigint GENERATED ALWAYS AS IDENTITY, operation text); GRANT ALL ON orders TO orders",
     );
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_token_that_another_instance_consumes_during_the_read_is_not_called_unknown() {
+    let server = Postgres::start("");
+    let service = Setup::on(&server.url()).set("store.timeout", "20s").start();
+    let token = service.token(json!({"subject": 1})).await;
+    server.query("CREATE TABLE live AS TABLE idemtoken.live_tokens");
+    token.grant("a").await.is(200, "granted");
+    // The consume is undone, and then done again while a read of the live tokens has to wait for it.
+    server.query(
+        "CREATE TABLE record AS TABLE idemtoken.ledger; DELETE FROM idemtoken.ledger; GRANT ALL ON record TO shop;
+         INSERT INTO idemtoken.live_tokens OVERRIDING SYSTEM VALUE TABLE live",
+    );
+    let (other, connection) = tokio_postgres::connect(&server.url(), NoTls).await.unwrap();
+    tokio::spawn(connection);
+    let consume = "BEGIN; LOCK idemtoken.live_tokens; DELETE FROM idemtoken.live_tokens;
+                   INSERT INTO idemtoken.ledger TABLE record";
+    other.batch_execute(consume).await.unwrap();
+    let commit_later = async {
+        pause(500).await;
+        other.batch_execute("COMMIT").await.unwrap();
+    };
+    let (duplicate, ()) = tokio::join!(token.grant("b"), commit_later);
+    duplicate.is(409, "already_granted");
+}

@@ -30,15 +30,17 @@ BEGIN
         FROM unnest(actions, owners, tokens, expected, revisions, bodies, suffixes, keeps, untils, max_lives, labels, sinces, holders)
             AS op (action, owner, token, expected, revision, body, suffix, keep, until, max_live, label, since, holder)
     LOOP
-        -- 1. Read, with no lock.
-        SELECT * INTO before FROM idemtoken.ledger WHERE id = op.id;
-        row_exists := FOUND;
-        found_entry := CASE WHEN before.expires_at > now THEN before.entry END;
+        -- 1. Read, with no lock. The token comes first: if another instance consumes it between the two
+        -- reads, the other order would find neither the token nor its record.
         token_expires_at := NULL;
-        IF found_entry IS NULL AND op.token IS NOT NULL AND op.action <> 'issue' THEN
+        IF op.token IS NOT NULL AND op.action <> 'issue' THEN
             SELECT expires_at INTO token_expires_at FROM idemtoken.live_tokens
             WHERE owner = op.owner AND token = op.token AND expires_at > now;
         END IF;
+        SELECT * INTO before FROM idemtoken.ledger WHERE id = op.id;
+        row_exists := FOUND;
+        found_entry := CASE WHEN before.expires_at > now THEN before.entry END;
+        IF found_entry IS NOT NULL THEN token_expires_at := NULL; END IF;
         outcome := 'found';
         number := CASE WHEN found_entry IS NULL THEN token_expires_at ELSE before.expires_at END;
 
