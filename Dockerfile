@@ -4,7 +4,7 @@ ARG RUNTIME_IMAGE=debian:12.15-slim
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /build
 # The dependencies get a layer of their own, so that a change to the source does not rebuild them.
-COPY Cargo.toml Cargo.lock ./
+COPY Cargo.toml Cargo.lock build.rs ./
 RUN mkdir src && echo 'fn main() {}' >src/main.rs && cargo build --release --locked
 COPY config config
 COPY src src

@@ -17,6 +17,10 @@ class Run:
     server_cpu_us: float = 0
     redis_cpu_us: float = 0
 
+    @property
+    def cpu_us(self) -> float:
+        return self.server_cpu_us + self.redis_cpu_us
+
 
 @dataclass
 class Plan:

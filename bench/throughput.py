@@ -55,6 +55,7 @@ def peers(plan: Plan, servers: Servers) -> Iterator[Figure]:
         yield rate(name, runs[name])
     for name in contenders:
         yield Figure(f"p99 ms, {name}", [run.p99_ms for run in runs[name]])
+    yield ratio("CPU a call, with Redis's ÷ nginx+Lua's", runs["idemtoken"], runs["nginx+Lua"], of="cpu_us")
     yield from costs("pairs", runs["idemtoken"])
 
 
@@ -108,7 +109,13 @@ def keys(plan: Plan, servers: Servers) -> Iterator[Figure]:
 def cluster(plan: Plan, servers: Servers) -> Iterator[Figure]:
     nodes = servers.cluster()
     ours = servers.idemtoken(f"redis+cluster://127.0.0.1:{nodes[0].port}")
-    runs = plan.interleave({"ours": on_empty(plan, ours, nodes)})["ours"]
+    single = servers.redis()
+    on_single = servers.idemtoken(single.redis_url)
+    both = plan.interleave(
+        {"cluster": on_empty(plan, ours, nodes, 256), "single": on_empty(plan, on_single, [single], 256)}
+    )
+    runs = both["cluster"]
+    yield ratio("Redis's CPU a call, Cluster ÷ one Redis", runs, both["single"], of="redis_cpu_us")
     yield rate("Cluster of three", runs)
     service, redis = costs("Cluster", runs)
     yield from (service, redis)

@@ -5,7 +5,7 @@
 //! - [`server`] accepts, times and drains connections.
 //! - [`api`] turns HTTP into calls and answers into HTTP, and describes itself as OpenAPI.
 //! - [`ledger`] holds the rules, and runs them against a store.
-//! - [`store`] does guarded writes on Redis, PostgreSQL or SQLite, and knows no state of a record.
+//! - [`store`] does guarded writes on Redis, PostgreSQL or SQLite, and knows no rule.
 //!
 //! [`settings`] and [`telemetry`] serve them all, [`migration`] copies one store to another, and
 //! [`commands`] wires them together.

@@ -11,8 +11,7 @@ use tokio::time::timeout;
 
 use super::{
     budget::{Budget, Direction, FREE_BYTES, Share},
-    codes,
-    problem::Problem,
+    outgoing::{codes, problem::Problem},
 };
 use crate::settings::Limits;
 
@@ -81,9 +80,10 @@ impl Bodies {
 }
 
 pub fn is_labelled_json(headers: &HeaderMap) -> bool {
-    let label = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
-    label.and_then(|label| label.trim().split_once('/')).is_some_and(|(kind, subtype)| {
-        kind.eq_ignore_ascii_case("application")
-            && subtype.rsplit('+').next().is_some_and(|end| end.eq_ignore_ascii_case("json"))
-    })
+    let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let media_type = content_type.split(';').next().unwrap_or_default().trim();
+    let Some((kind, subtype)) = media_type.split_once('/') else { return false };
+    // This is `json` for application/json, and for a type such as application/vnd.shop+json.
+    let syntax = subtype.rsplit('+').next().unwrap_or_default();
+    kind.eq_ignore_ascii_case("application") && syntax.eq_ignore_ascii_case("json")
 }

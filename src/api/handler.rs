@@ -1,25 +1,25 @@
 //! The path of every POST: admit, read, parse, ask the ledger.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::sync::Arc;
 
 use axum::extract::Request;
-use futures_util::FutureExt;
 use tracing::warn;
 
 use super::{
     App, Seating,
     bodies::{Held, is_labelled_json},
-    codes,
-    command::Command,
-    problem::Problem,
-    reply::Reply,
+    incoming::command::Command,
+    observe::without_panics,
+    outgoing::{codes, problem::Problem, reply::Reply},
     routes::{Route, Verb},
 };
 
 pub async fn answer(app: &App, route: &Route, request: Request) -> Result<Reply, Problem> {
     let (head, body) = request.into_parts();
     let caller = app.clients.admit(&head.headers, route)?;
-    if head.extensions.get::<Arc<dyn Seating>>().is_some_and(|guest| !guest.take_seat()) {
+    if let Some(new_connection) = head.extensions.get::<Arc<dyn Seating>>()
+        && !new_connection.take_seat()
+    {
         return Err(codes::OVERLOADED.into());
     }
     if head.uri.query().is_some_and(|query| !query.is_empty()) {
@@ -32,6 +32,7 @@ pub async fn answer(app: &App, route: &Route, request: Request) -> Result<Reply,
     let Held { bytes, share: _share } = app.bodies.read(is_json, body).await?;
     let command = Command::parse(&bytes, route, &caller.tenant, &app.settings.fields)?;
     drop(bytes);
+    // A panic is caught here too, so that its reply can carry the attempt.
     let answered = without_panics(run(app, &command)).await;
     if route.verb == Verb::Override {
         let outcome = answered.as_ref().map_or_else(Problem::code, |reply| reply.outcome);
@@ -50,10 +51,4 @@ async fn run(app: &App, command: &Command<'_>) -> Result<Reply, Problem> {
         // Boxed, so that other calls do not carry its state.
         Command::List(query) => Ok(Box::pin(app.ledger.list(query)).await?.into()),
     }
-}
-
-pub fn without_panics(
-    work: impl Future<Output = Result<Reply, Problem>>,
-) -> impl Future<Output = Result<Reply, Problem>> {
-    AssertUnwindSafe(work).catch_unwind().map(|outcome| outcome.unwrap_or_else(|_| Err(Problem::panicked())))
 }

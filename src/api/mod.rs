@@ -1,20 +1,18 @@
 //! The HTTP API: the only part that knows routes, fields and status codes.
+//!
+//! A POST on one of the [`routes`] goes to the [`handler`]. It reads the request with [`incoming`], asks
+//! the ledger, and answers with [`outgoing`].
 
-mod auth;
 mod bodies;
 mod budget;
-mod calls;
-mod codes;
-mod command;
-mod console;
 mod cursor;
-mod fields;
-mod input;
-mod openapi;
-mod problem;
-mod reply;
-mod respond;
+mod handler;
+mod incoming;
+mod observe;
+mod outgoing;
+mod pages;
 mod routes;
+mod trace;
 
 use std::{
     pin::pin,
@@ -25,24 +23,25 @@ use axum::{
     Router,
     body::Bytes,
     extract::{Request, State},
-    http::{HeaderMap, header::CONTENT_TYPE},
-    middleware::{Next, from_fn},
-    response::{IntoResponse, Response},
+    http::HeaderMap,
+    response::Response,
     routing::{get, post},
 };
 use tokio_util::sync::CancellationToken;
-use utoipa_swagger_ui::{Config, SwaggerUi};
 
-pub use auth::Clients;
-pub use respond::slow_headers_reply;
+pub use incoming::auth::Clients;
+pub use outgoing::response::slow_headers_reply;
 
 use self::{
     bodies::Bodies,
-    codes::Code,
-    problem::Problem,
-    reply::Reply,
-    respond::{observed, request_id, with_request_id},
+    observe::observed,
+    outgoing::{
+        codes::{self, Code},
+        problem::Problem,
+        reply::Reply,
+    },
     routes::ROUTES,
+    trace::Trace,
 };
 use crate::{ledger::Ledger, settings::Settings, store::Store, telemetry::Metrics};
 
@@ -90,14 +89,14 @@ impl App {
 }
 
 pub fn router(app: App) -> Router {
-    let mut router = pages().route("/healthz", get(healthz)).route("/readyz", get(readyz));
+    let mut router = pages::router().route("/healthz", get(healthz)).route("/readyz", get(readyz));
     for route in &ROUTES {
-        let handler = move |State(app): Shared, request: Request| async move {
-            let id = request_id(request.headers());
+        let answer = move |State(app): Shared, request: Request| async move {
+            let trace = Trace::of(request.headers());
             // Pinned here, or each layer below would hold and move a copy of the future.
-            observed(&app, route.path, id, pin!(calls::answer(&app, route, request))).await
+            observed(&app, route.path, trace, pin!(handler::answer(&app, route, request))).await
         };
-        router = router.route(route.path, post(handler));
+        router = router.route(route.path, post(answer));
     }
     router
         .method_not_allowed_fallback(|app, headers| misrouted(app, headers, codes::METHOD_NOT_ALLOWED))
@@ -105,23 +104,8 @@ pub fn router(app: App) -> Router {
         .with_state(Arc::new(app))
 }
 
-/// The routes that do not answer in JSON.
-fn pages() -> Router<Arc<App>> {
-    // The validator would be a call to the outside.
-    let docs = Config::new(["../openapi.yaml"]).validator_url("none").use_base_layout();
-    let echo_request_id = |request: Request, next: Next| async {
-        let id = request_id(request.headers());
-        with_request_id(next.run(request).await, id)
-    };
-    Router::from(SwaggerUi::new("/docs").config(docs))
-        .route("/openapi.yaml", get(openapi))
-        .route("/console", get(console::page))
-        .route("/metrics", get(metrics))
-        .route_layer(from_fn(echo_request_id))
-}
-
 async fn healthz(State(app): Shared, headers: HeaderMap) -> Response {
-    observed(&app, "/healthz", request_id(&headers), async { Ok(Reply::state("alive")) }).await
+    observed(&app, "/healthz", Trace::of(&headers), async { Ok(Reply::state("alive")) }).await
 }
 
 async fn readyz(State(app): Shared, headers: HeaderMap) -> Response {
@@ -136,22 +120,9 @@ async fn readyz(State(app): Shared, headers: HeaderMap) -> Response {
         }
         Ok(Reply::state("ready"))
     };
-    observed(&app, "/readyz", request_id(&headers), readiness).await
-}
-
-async fn metrics(State(app): Shared) -> impl IntoResponse {
-    // Keeps store_up true on an idle instance.
-    app.store.probe_all().await.ok();
-    ([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], app.metrics.render())
-}
-
-async fn openapi(State(app): Shared) -> impl IntoResponse {
-    (
-        [(CONTENT_TYPE, "application/yaml")],
-        app.openapi.get_or_init(|| openapi::yaml(&app.settings.fields).into()).clone(),
-    )
+    observed(&app, "/readyz", Trace::of(&headers), readiness).await
 }
 
 async fn misrouted(State(app): Shared, headers: HeaderMap, code: Code) -> Response {
-    observed(&app, "other", request_id(&headers), async { Err(code.into()) }).await
+    observed(&app, "other", Trace::of(&headers), async { Err(code.into()) }).await
 }

@@ -1,6 +1,6 @@
 //! The POST routes and their fields: the one table behind routing, validation and OpenAPI.
 
-use super::fields::{self, Field};
+use super::incoming::fields::{self, Field};
 use crate::settings::Role;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,7 +62,8 @@ impl Route {
             Verb::Override => &[&ATTEMPT, &STATE, &RESULT],
             Verb::List => &[&OLDER_THAN_SECONDS, &LIMIT, &CURSOR],
         };
-        let name = Some(self.named_by()).filter(|_| !matches!(self.verb, Verb::Issue | Verb::List));
+        let is_about_one_record = !matches!(self.verb, Verb::Issue | Verb::List);
+        let name = is_about_one_record.then(|| self.named_by());
         [&SCOPE, &SUBJECT].into_iter().chain(name).chain(own.iter().copied())
     }
 

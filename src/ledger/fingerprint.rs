@@ -7,8 +7,10 @@ use sha2::{Digest, Sha256};
 
 use super::Number;
 
+type Hash = [u8; 32];
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fingerprint([u8; 32]);
+pub struct Fingerprint(Hash);
 
 impl Fingerprint {
     pub const MAX_DEPTH: usize = 128;
@@ -26,38 +28,63 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn value(&mut self, depth_left: usize) -> Option<[u8; 32]> {
-        let hash = if self.take('[') {
-            let (mut hash, depth_left) = (Sha256::new_with_prefix("["), depth_left.checked_sub(1)?);
-            while !self.take(']') {
-                hash.update(self.value(depth_left)?);
-            }
-            hash
+    /// Hashes the next value. None if it is nested too deep.
+    fn value(&mut self, depth_left: usize) -> Option<Hash> {
+        let hasher = if self.take('[') {
+            self.array(depth_left.checked_sub(1)?)?
         } else if self.take('{') {
-            let (mut members, depth_left) = (Vec::new(), depth_left.checked_sub(1)?);
-            while !self.take('}') {
-                members.push([self.value(depth_left)?, self.value(depth_left)?]);
-            }
-            members.sort_by_key(|[name, _]| *name);
-            Sha256::new_with_prefix("{").chain_update(members.as_flattened().as_flattened())
+            self.object(depth_left.checked_sub(1)?)?
         } else if self.rest.starts_with('"') {
             Sha256::new_with_prefix("\"").chain_update(self.scalar::<ByteBuf>()?)
         } else {
-            let text = self.scalar::<&RawValue>()?.get();
-            match Number::parse(text) {
-                Some(number) => Sha256::new_with_prefix("#").chain_update(number.canonical()),
-                None => Sha256::new_with_prefix(text),
-            }
+            self.number_or_word()?
         };
-        Some(hash.finalize().into())
+        Some(hasher.finalize().into())
     }
 
-    /// Skips spacing and separators, then takes `bracket` if it is next.
+    fn array(&mut self, depth_left: usize) -> Option<Sha256> {
+        let mut hasher = Sha256::new_with_prefix("[");
+        while !self.take(']') {
+            hasher.update(self.value(depth_left)?);
+        }
+        Some(hasher)
+    }
+
+    fn object(&mut self, depth_left: usize) -> Option<Sha256> {
+        let mut members = Vec::new();
+        while !self.take('}') {
+            let name = self.value(depth_left)?;
+            let value = self.value(depth_left)?;
+            members.push((name, value));
+        }
+        // The sort is stable, so the values of a repeated name keep their order.
+        members.sort_by_key(|(name, _)| *name);
+        let mut hasher = Sha256::new_with_prefix("{");
+        for (name, value) in members {
+            hasher.update(name);
+            hasher.update(value);
+        }
+        Some(hasher)
+    }
+
+    /// The words are `true`, `false` and `null`.
+    fn number_or_word(&mut self) -> Option<Sha256> {
+        let text = self.scalar::<&RawValue>()?.get();
+        Some(match Number::parse(text) {
+            Some(number) => Sha256::new_with_prefix("#").chain_update(number.canonical()),
+            None => Sha256::new_with_prefix(text),
+        })
+    }
+
+    /// Skips spacing and separators. Then it takes `bracket` if that is next, and says whether it did.
     fn take(&mut self, bracket: char) -> bool {
         self.rest = self.rest.trim_start_matches([' ', '\t', '\r', '\n', ',', ':']);
-        self.rest.strip_prefix(bracket).map(|rest| self.rest = rest).is_some()
+        let Some(after_bracket) = self.rest.strip_prefix(bracket) else { return false };
+        self.rest = after_bracket;
+        true
     }
 
+    /// Lets serde_json read the next string, number or word, and steps past it.
     fn scalar<T: Deserialize<'a>>(&mut self) -> Option<T> {
         let mut values = serde_json::Deserializer::from_str(self.rest).into_iter();
         let value = values.next()?.ok();

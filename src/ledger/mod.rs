@@ -108,9 +108,16 @@ impl Ledger {
         for _ in 0..MAX_ROUNDS {
             let revision = rand::random();
             let action = change.as_ref().map_or(Action::Read, |change| change.action(guard, revision, retention));
-            let is_holders_own = change.as_ref().is_some_and(Change::is_holders_own);
-            let history = identity.name.history().filter(|_| !is_holders_own);
-            let listing = change.as_ref().filter(|_| tracks_open).and_then(|change| change.listing(identity, call));
+            let (mut history, mut listing) = (identity.name.history(), None);
+            if let Some(change) = &change {
+                // A holder may finish its work even after its token has become void.
+                if change.is_holders_own() {
+                    history = None;
+                }
+                if tracks_open {
+                    listing = change.listing(identity, call);
+                }
+            }
             let reply = match self.store.run(Op { address, history, listing, action }).await {
                 // The holder is committing its work, so it has not died after all.
                 Err(StoreError::Held) if matches!(change, Some(Change::TakeOver(_))) => return Err(while_held),

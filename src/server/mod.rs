@@ -62,22 +62,12 @@ impl Server {
 
     /// Cancels `draining` on a signal, and returns once the work in flight is answered.
     pub async fn run(self, router: Router, metrics: Arc<Metrics>, draining: CancellationToken) {
-        let Self { listener, mut terminate, mut interrupt, limits, shutdown_delay, .. } = self;
+        let Self { listener, terminate, interrupt, limits, shutdown_delay, .. } = self;
         let service = Arc::new(Service::new(router, limits, metrics, draining.clone()));
         let connections = TaskTracker::new();
-        let told_to_stop = async {
-            // Ctrl-C comes from a terminal, where no load balancer needs time.
-            let delay = tokio::select! {
-                _ = terminate.recv() => shutdown_delay,
-                _ = interrupt.recv() => Duration::ZERO,
-            };
-            info!("shutting down");
-            draining.cancel();
-            sleep(delay).await;
-        };
         tokio::select! {
             () = accept(listener, &service, &connections, limits) => {}
-            () = told_to_stop => {}
+            () = time_to_stop(terminate, interrupt, shutdown_delay, &draining) => {}
         }
         service.close_when_idle();
         connections.close();
@@ -87,6 +77,19 @@ impl Server {
     }
 }
 
+/// Waits for a signal, starts the draining, and then gives a load balancer time to notice.
+async fn time_to_stop(mut terminate: Signal, mut interrupt: Signal, delay: Duration, draining: &CancellationToken) {
+    let delay = tokio::select! {
+        _ = terminate.recv() => delay,
+        // Ctrl-C comes from a terminal, where there is no load balancer.
+        _ = interrupt.recv() => Duration::ZERO,
+    };
+    info!("shutting down");
+    draining.cancel();
+    sleep(delay).await;
+}
+
+/// Never ends. When it is dropped, the listener closes.
 async fn accept(listener: TcpListener, service: &Arc<Service>, connections: &TaskTracker, limits: Limits) {
     let lobby = Lobby::new(limits.connections);
     let failures = Throttle::default();

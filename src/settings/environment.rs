@@ -99,7 +99,9 @@ fn reject_twin(variable: &str, file: &Config) -> Result<(), String> {
         let section = named.section.to_lowercase().replace("__", ".");
         let in_file = file.get_table(&section).unwrap_or_default();
         let is_twin = |other: &&String| other.to_lowercase().replace(['-', '.', ' '], "_") == name;
-        if let Some(twin) = in_file.keys().find(is_twin).filter(|_| !in_file.contains_key(&name)) {
+        if !in_file.contains_key(&name)
+            && let Some(twin) = in_file.keys().find(is_twin)
+        {
             return Err(format!(
                 "{variable} would add {section}.{name} beside the file's {section}.{twin}, not override it; {}",
                 named.advice_on_twins

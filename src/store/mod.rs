@@ -5,6 +5,7 @@ mod backend;
 #[cfg(test)]
 #[path = "../../tests/contract/mod.rs"]
 mod contract;
+mod debug;
 mod entry;
 mod health;
 mod op;
@@ -52,7 +53,12 @@ impl Store {
 
     pub async fn run(&self, op: Op) -> Result<Reply, StoreError> {
         let op = Arc::new(op);
-        self.watched(pin!(self.backend.run(&op))).await
+        let started = Instant::now();
+        let answer = self.within_deadline(pin!(self.backend.run(&op))).await;
+        let took = started.elapsed();
+        self.health.record(answer.as_ref().err(), took);
+        debug::log(&op, &answer, took);
+        answer
     }
 
     /// For the service's own upkeep, which is no part of the store's health or timings.
@@ -124,13 +130,6 @@ impl Store {
     /// Finishes the inspection that a probe began, and returns what puts the promise at risk.
     pub async fn inspect(&self) -> Vec<Warning> {
         self.backend.inspect().await
-    }
-
-    async fn watched<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
-        let started = Instant::now();
-        let outcome = self.within_deadline(call).await;
-        self.health.record(outcome.as_ref().err(), started.elapsed());
-        outcome
     }
 
     async fn within_deadline<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {

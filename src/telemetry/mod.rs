@@ -21,7 +21,7 @@ pub fn start_logging(log: &Log, metrics: &Metrics) -> LogQueue {
     let lines = fmt::layer().with_writer(Arc::new(queue.clone())).with_target(false).log_internal_errors(false);
     let lines = match log.format {
         LogFormat::Text => lines.with_ansi(false).boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
     };
     // Libraries are left out, as their verbose levels print what is sent and received.
     let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), log.level);

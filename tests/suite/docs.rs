@@ -1,4 +1,6 @@
-use std::{fs, process::Command};
+use std::{fs, path::Path, process::Command};
+
+use config::{Config, File};
 
 use crate::harness::*;
 
@@ -11,33 +13,75 @@ async fn openapi_yaml_is_what_the_service_serves() {
     assert!(fs::read_to_string("openapi.yaml").unwrap() == served, "stale: run UPDATE_OPENAPI=1 scripts/test openapi");
 }
 
+/// Every setting that has a default, by its dotted name.
+fn defaults(name: &str, value: &Value) -> Vec<(String, Value)> {
+    let Value::Object(table) = value else { return vec![(name.into(), value.clone())] };
+    let child = |key| format!("{name}.{key}").trim_start_matches('.').to_owned();
+    table.iter().flat_map(|(key, value)| defaults(&child(key), value)).collect()
+}
+
 #[test]
-fn the_reference_has_every_setting() {
+fn the_reference_has_every_setting_with_its_default() {
     let reference = fs::read_to_string("docs/settings.md").unwrap();
-    let mut section = "";
-    for line in include_str!("../../config/default.toml").lines().filter(|line| !line.starts_with('#')) {
-        match line.split_once(" = ") {
-            Some((key, _)) => assert_has(&reference, &format!("`{section}.{key}")),
-            None if line.starts_with('[') => section = line.trim_matches(['[', ']']),
-            None => {}
+    let rows: Vec<Vec<_>> = reference.lines().map(|line| line.split('|').skip(1).map(str::trim).collect()).collect();
+    let file = Config::builder().add_source(File::with_name("config/default.toml")).build().unwrap();
+    let settings = defaults("", &file.try_deserialize().unwrap());
+    assert!(settings.len() > 40);
+    for (name, value) in settings {
+        // A request field has one row, with its default and its maximum.
+        let (row_name, column) = match name.strip_suffix(".max") {
+            Some(field) => (field, 2),
+            None => (name.trim_end_matches(".default"), 1),
+        };
+        let is_its_row = |row: &&Vec<&str>| row.first().is_some_and(|names| names.contains(&format!("`{row_name}`")));
+        let row = rows.iter().find(is_its_row).unwrap_or_else(|| panic!("{name} has no row"));
+        let expected = match value {
+            Value::String(text) if text.is_empty() => "none".into(),
+            Value::String(text) => format!("`{text}`"),
+            other => other.to_string(),
+        };
+        assert_eq!(row[column].trim_end_matches(" characters"), expected, "{name}");
+    }
+}
+
+#[test]
+fn every_link_in_the_docs_leads_somewhere() {
+    let pages = ["docs", "."].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
+    for page in pages.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("md".as_ref())) {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.starts_with("http")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            assert!(target.exists(), "{link} in {page:?}");
+            assert!(anchor.is_empty() || anchors(&target).contains(&anchor.into()), "{link} in {page:?}");
         }
     }
+}
+
+fn anchors(page: &Path) -> Vec<String> {
+    let text = fs::read_to_string(page).unwrap().to_lowercase();
+    let headings = text.lines().filter(|line| line.starts_with('#')).map(|line| line.trim_start_matches(['#', ' ']));
+    headings
+        .map(|heading| heading.replace(' ', "-").replace(|sign: char| sign != '-' && !sign.is_alphanumeric(), ""))
+        .collect()
 }
 
 on_every_store! {
     async fn the_readme_calls_give_the_replies_that_it_shows(store: Store) {
         let service = store.serve();
-        let readme = fs::read_to_string("README.md").unwrap();
-        let block = readme.split("```sh\n").find(|block| block.contains("curl")).unwrap().split("```").next().unwrap();
-        let script = block.replace("127.0.0.1:8080", &format!("127.0.0.1:{}", service.port));
-        let run = Command::new("sh").args(["-ec", &script]).output().unwrap();
-        assert!(run.status.success(), "{run:?}");
-
-        let replies = |text: &str| serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<Value>, _>>().unwrap();
-        let shown = replies(&block.lines().filter_map(|line| line.strip_prefix("# {")).map(|rest| format!("{{{rest}")).collect::<String>());
-        let got = replies(std::str::from_utf8(&run.stdout).unwrap());
-        assert_eq!((shown.len(), got.len()), (3, 3));
-        for (shown, mut got) in shown.into_iter().zip(got) {
+        let readme = fs::read_to_string("README.md").unwrap().replace(":8080", &format!(":{}", service.port));
+        let lines: Vec<_> = readme.lines().collect();
+        let calls: Vec<_> = lines.windows(2).filter(|pair| pair[0].starts_with("curl ")).collect();
+        assert_eq!(calls.len(), 3);
+        let mut token = String::new();
+        for call in calls {
+            let run = Command::new("sh").args(["-c", &call[0].replace("TOKEN", &token)]).output().unwrap();
+            let mut got: Value = serde_json::from_slice(&run.stdout).unwrap();
+            let shown: Value = serde_json::from_str(call[1].strip_prefix("# ").unwrap()).unwrap();
+            if let Some(issued) = got["token"].as_str() {
+                token = issued.into();
+            }
             // The README cuts short, with an ellipsis, the values that vary or are long.
             for (name, _) in shown.as_object().unwrap().iter().filter(|(_, value)| value.to_string().contains('…')) {
                 assert!(got[name].is_string(), "no {name} in {got}");

@@ -6,6 +6,7 @@ mod harness;
 mod auth;
 mod bad_input;
 mod bound_tokens;
+mod cluster;
 mod docs;
 mod durability;
 mod faults;

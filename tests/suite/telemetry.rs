@@ -71,3 +71,42 @@ async fn nothing_private_reaches_a_log_or_a_metric_at_any_level() {
         assert!(!told.contains(private), "{private} in {told}");
     }
 }
+
+const TRACE_ID: &str = "0af7651916cd43dd8448eb211c80319c";
+
+on_every_store! {
+    async fn debug_shows_what_the_store_did_under_the_ids_of_its_request(store: Store) {
+        let service = store.setup().set("log.level", "debug").set("log.format", "json").start();
+        for id in ["first", "duplicate"] {
+            let claim = service.request("/keys/claim").header("content-type", "application/json");
+            let traced = claim.header("x-request-id", id).header("traceparent", format!("00-{TRACE_ID}-b7ad6b7169203331-01"));
+            Reply::of(traced.body(r#"{"scope": "s", "subject": 1, "key": "k"}"#)).await;
+        }
+        let log = service.process.logs("already_granted");
+        let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let told: Vec<_> = lines
+            .filter(|line| line["span"]["trace_id"] == TRACE_ID)
+            .map(|line| json!([line["span"]["request_id"], line["message"], line["action"], line["outcome"]]))
+            .collect();
+        let expected = json!([
+            ["first", "store", "insert", "written"],
+            ["first", "request", null, "granted"],
+            ["duplicate", "store", "insert", "found a record"],
+            ["duplicate", "request", null, "already_granted"],
+        ]);
+        assert_eq!(json!(told), expected);
+    }
+}
+
+#[tokio::test]
+async fn the_request_line_has_the_trace_id_only_if_it_is_one() {
+    let service = Setup::new().set("log.requests", true).start();
+    for id in [TRACE_ID, &"0".repeat(32), &TRACE_ID[1..], &format!("+{}", &TRACE_ID[1..]), "private"] {
+        let request = service.request("/tokens").header("traceparent", format!("00-{id}-b7ad6b7169203331-01"));
+        assert_eq!(Reply::of(request).await.status, 201);
+    }
+    service.get("/healthz").await;
+    let log = service.process.logs("/healthz");
+    assert_eq!(log.matches("trace_id").count(), 1);
+    assert_has(&log, &format!("trace_id={TRACE_ID:?}"));
+}

@@ -64,23 +64,3 @@ fn a_url_of_the_wrong_form_is_told_the_right_one() {
     assert_has(&Setup::on(&sentinel.url()).refusal(), "redis+sentinel://");
     assert_has(&Setup::on(&plain.url().replace("redis", "redis+cluster")).refusal(), "use redis://");
 }
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_cluster_spreads_records_and_answers_while_their_slots_move() {
-    let cluster = Cluster::start(0, DURABLE);
-    let service = Setup::on(&cluster.url()).start();
-    let key = service.key("moves");
-    key.grant("a").await.is(200, "granted");
-    let stored = cluster.nodes.iter().find_map(|node| node.query::<Vec<String>>("KEYS *").pop()).unwrap();
-    let slot: u16 = cluster.nodes[0].query(&format!("CLUSTER KEYSLOT {stored}"));
-    let (before, runtime) = (cluster.owner(slot).port, tokio::runtime::Handle::current());
-    let halfway = || tokio::task::block_in_place(|| drop(runtime.block_on(key.grant("b")).is(409, "already_granted")));
-    cluster.reshard(slot..slot + 1, halfway);
-    assert_ne!(cluster.owner(slot).port, before);
-    key.grant("b").await.is(409, "already_granted");
-
-    for subject in 0..60 {
-        service.token(json!({"subject": subject})).await.grant("a").await.is(200, "granted");
-    }
-    assert!(cluster.nodes.iter().all(|node| node.query::<u32>("DBSIZE") >= 3));
-}

@@ -5,11 +5,13 @@ use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::{
-    codes::{self, Code},
-    routes::Route,
+use crate::{
+    api::{
+        outgoing::codes::{self, Code},
+        routes::Route,
+    },
+    settings::{self, Role, Settings},
 };
-use crate::settings::{self, Role, Settings};
 
 const DEFAULT_TENANT: &str = "default";
 const MIN_KEY_CHARS: usize = 16;
@@ -73,6 +75,9 @@ impl Clients {
 
     fn identify(&self, headers: &HeaderMap) -> Option<&Caller> {
         let (scheme, key) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        if !scheme.eq_ignore_ascii_case("bearer") {
+            return None;
+        }
         let key_hash = hash(key.trim());
         let mut known = None;
         // Every key is compared, so the time taken tells nothing.
@@ -81,7 +86,7 @@ impl Clients {
                 known = Some(&client.caller);
             }
         }
-        known.filter(|_| scheme.eq_ignore_ascii_case("bearer"))
+        known
     }
 }
 

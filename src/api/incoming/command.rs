@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::{
-    cursor, fields,
-    input::Input,
-    problem::Problem,
-    routes::{Family, Route, Verb},
-};
+use super::{fields, json_body::JsonBody};
 use crate::{
+    api::{
+        cursor,
+        outgoing::problem::Problem,
+        routes::{Family, Route, Verb},
+    },
     ledger::{Call, Claim, Correction, Fingerprint, Identity, Name, Query, Space, Token},
     settings::Fields,
     store::Millis,
@@ -22,28 +22,28 @@ pub enum Command<'a> {
 
 impl<'a> Command<'a> {
     pub fn parse(body: &[u8], route: &Route, tenant: &'a str, limits: &Fields) -> Result<Self, Problem> {
-        let input = Input::parse(body, route, limits)?;
-        let (scope, subject) = (input.text(&fields::SCOPE)?, input.text(&fields::SUBJECT)?);
+        let json = JsonBody::parse(body, route, limits)?;
+        let (scope, subject) = (json.text(&fields::SCOPE)?, json.text(&fields::SUBJECT)?);
         let space = |scope: Option<String>, subject| Space {
             tenant,
             scope: scope.unwrap_or_else(|| limits.scope.default.clone()),
             subject,
         };
-        let (name, attempt) = name_and_attempt(&input, route)?;
+        let (name, attempt) = name_and_attempt(&json, route)?;
         // A route that needs the attempt has made sure of it.
         let holder = || attempt.clone().unwrap_or_default();
-        let result = || input.json(&fields::RESULT).map(ToOwned::to_owned);
+        let result = || json.raw(&fields::RESULT).map(ToOwned::to_owned);
 
         let call = match route.verb {
-            Verb::List => return Ok(Self::List(Query { tenant: Some(tenant), scope, subject, ..paging(&input)? })),
+            Verb::List => return Ok(Self::List(Query { tenant: Some(tenant), scope, subject, ..paging(&json)? })),
             Verb::Issue => {
                 let (ttl_seconds, max_live) =
-                    (input.or_default(&fields::TTL_SECONDS)?, input.or_default(&fields::MAX_LIVE)?);
+                    (json.or_default(&fields::TTL_SECONDS)?, json.or_default(&fields::MAX_LIVE)?);
                 return Ok(Self::Issue { space: space(scope, subject), ttl_seconds, max_live });
             }
             Verb::Grant => Call::Grant(Claim {
-                lease_seconds: input.integer(&fields::LEASE_SECONDS)?,
-                fingerprint: fingerprint(&input)?,
+                lease_seconds: json.integer(&fields::LEASE_SECONDS)?,
+                fingerprint: fingerprint(&json)?,
                 has_own_attempt: attempt.is_some(),
                 attempt: attempt.unwrap_or_else(|| Token::random().to_text()),
             }),
@@ -52,7 +52,7 @@ impl<'a> Command<'a> {
             Verb::Cancel => Call::Cancel,
             Verb::Status => Call::Status,
             Verb::Override => {
-                let correction = match (input.text(&fields::STATE)?.as_deref(), result()) {
+                let correction = match (json.text(&fields::STATE)?.as_deref(), result()) {
                     (Some("released"), Some(_)) => {
                         return Err(Problem::invalid("`result` goes only with the state `completed`."));
                     }
@@ -62,7 +62,7 @@ impl<'a> Command<'a> {
                 Call::Override { attempt: holder(), correction }
             }
         };
-        let wait = Duration::from_millis(input.or_default(&fields::WAIT_MS)?.into());
+        let wait = Duration::from_millis(json.or_default(&fields::WAIT_MS)?.into());
         let wait = if route.verb == Verb::Grant { wait } else { Duration::ZERO };
         Ok(Self::Run { identity: Identity { space: space(scope, subject), name }, call, wait })
     }
@@ -76,9 +76,9 @@ impl<'a> Command<'a> {
     }
 }
 
-fn name_and_attempt(input: &Input<'_>, route: &Route) -> Result<(Name, Option<String>), Problem> {
-    let spelling = input.text(route.named_by())?.unwrap_or_default();
-    let attempt = input.text(&fields::ATTEMPT)?;
+fn name_and_attempt(json: &JsonBody<'_>, route: &Route) -> Result<(Name, Option<String>), Problem> {
+    let spelling = json.text(route.named_by())?.unwrap_or_default();
+    let attempt = json.text(&fields::ATTEMPT)?;
     let repeats_spelling = attempt.as_ref() == Some(&spelling);
     let name = if route.family == Family::Keys { Name::Key(spelling) } else { Name::Token(Token::parse(&spelling)) };
     // Every duplicate would share such an attempt, and so the grant.
@@ -91,18 +91,18 @@ fn name_and_attempt(input: &Input<'_>, route: &Route) -> Result<(Name, Option<St
     Ok((name, attempt))
 }
 
-fn paging(input: &Input<'_>) -> Result<Query<'static>, Problem> {
+fn paging(json: &JsonBody<'_>) -> Result<Query<'static>, Problem> {
     let unknown = || Problem::invalid("`cursor` must be the `next_cursor` of an earlier reply.");
-    let after = input
+    let after = json
         .text(&fields::CURSOR)?
         .filter(|text| !text.is_empty())
         .map(|text| cursor::parse(&text).ok_or_else(unknown))
         .transpose()?;
-    let older_than = Millis::from(input.or_default(&fields::OLDER_THAN_SECONDS)?) * 1000;
-    Ok(Query { after, older_than, limit: input.or_default(&fields::LIMIT)? as usize, ..Query::default() })
+    let older_than = Millis::from(json.or_default(&fields::OLDER_THAN_SECONDS)?) * 1000;
+    Ok(Query { after, older_than, limit: json.or_default(&fields::LIMIT)? as usize, ..Query::default() })
 }
 
-fn fingerprint(input: &Input<'_>) -> Result<Option<Fingerprint>, Problem> {
+fn fingerprint(json: &JsonBody<'_>) -> Result<Option<Fingerprint>, Problem> {
     let too_deep = || Problem::invalid(format!("`fingerprint` is nested over {} deep.", Fingerprint::MAX_DEPTH));
-    input.json(&fields::FINGERPRINT).map(|json| Fingerprint::of(json).ok_or_else(too_deep)).transpose()
+    json.raw(&fields::FINGERPRINT).map(|value| Fingerprint::of(value).ok_or_else(too_deep)).transpose()
 }

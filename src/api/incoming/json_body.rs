@@ -8,24 +8,24 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{
-    fields::{Field, Shape},
-    problem::Problem,
-    routes::Route,
+use super::fields::{Field, Shape};
+use crate::{
+    api::{outgoing::problem::Problem, routes::Route},
+    ledger::Number,
+    settings::Fields,
 };
-use crate::{ledger::Number, settings::Fields};
 
 const MAX_QUOTED_CHARS: usize = 40;
 
 /// More than any route takes.
 const MAX_MEMBERS: usize = 12;
 
-pub struct Input<'a> {
+pub struct JsonBody<'a> {
     members: Vec<(Name<'a>, &'a RawValue)>,
     limits: &'a Fields,
 }
 
-impl<'a> Input<'a> {
+impl<'a> JsonBody<'a> {
     pub fn parse(body: &'a [u8], route: &Route, limits: &'a Fields) -> Result<Self, Problem> {
         let members = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start() {
             [] => Vec::new(),
@@ -45,15 +45,15 @@ impl<'a> Input<'a> {
                 return Err(Problem::invalid(format!("`{}` is repeated. Send it once.", name.text)));
             }
         }
-        let input = Self { members, limits };
-        match route.fields().find(|field| route.requires(field) && input.json(field).is_none()) {
-            Some(missing) => Err(input.wrong(missing, "is required: send")),
-            None => Ok(input),
+        let checked = Self { members, limits };
+        match route.fields().find(|field| route.requires(field) && checked.raw(field).is_none()) {
+            Some(missing) => Err(checked.wrong(missing, "is required: send")),
+            None => Ok(checked),
         }
     }
 
     /// `null` is the same as no value.
-    pub fn json(&self, field: &Field) -> Option<&'a RawValue> {
+    pub fn raw(&self, field: &Field) -> Option<&'a RawValue> {
         let (_, value) = self.members.iter().find(|(name, _)| name.text == field.name)?;
         Some(*value).filter(|value| value.get() != "null")
     }
@@ -87,7 +87,7 @@ impl<'a> Input<'a> {
     }
 
     fn read<T>(&self, field: &Field, convert: impl Fn(&str) -> Option<T>) -> Result<Option<T>, Problem> {
-        self.json(field).map(|json| convert(json.get()).ok_or_else(|| self.wrong(field, "must be"))).transpose()
+        self.raw(field).map(|json| convert(json.get()).ok_or_else(|| self.wrong(field, "must be"))).transpose()
     }
 
     fn wrong(&self, field: &Field, verb: &str) -> Problem {

@@ -67,7 +67,9 @@ impl Problem {
 
     /// Adds the attempt only where the outcome is unknown.
     pub fn with_attempt(mut self, attempt: Option<&str>) -> Self {
-        self.0.attempt = attempt.filter(|_| self.0.kind.status.is_server_error()).map(Into::into);
+        if self.0.kind.status.is_server_error() {
+            self.0.attempt = attempt.map(Into::into);
+        }
         self
     }
 

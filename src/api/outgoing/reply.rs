@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::cursor;
 use crate::{
+    api::cursor,
     ledger::{self, Answer, Found, Name, Page, Record, Token},
     store::Millis,
 };

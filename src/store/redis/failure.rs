@@ -12,8 +12,11 @@ use crate::store::{
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Routing {
+    /// The op shares a script call with the rest of its batch.
     Direct,
-    /// The call follows a Cluster's ASK redirect, so ASKING goes before it.
+    /// Cluster: the op has a script call of its own, which declares its keys. Redis then says where they are.
+    Alone,
+    /// The call follows a Cluster's ASK redirect, so it goes alone, with ASKING before it.
     Asking,
 }
 
@@ -24,6 +27,8 @@ pub enum Failure {
         to: String,
         routing: Routing,
     },
+    /// Cluster: the op failed in a shared script call, whose errors do not say where a slot has gone.
+    InSharedCall,
     /// Cluster: the slot is half moved.
     Migrating,
     /// Redis is full, and did not start the script.
@@ -145,7 +150,9 @@ impl From<Failure> for StoreError {
             Failure::Reconnect(error) | Failure::Final(error) => error,
             Failure::HungUp(why) => Unavailable(why),
             Failure::OutOfMemory => Self::Full,
-            Failure::Redirected { .. } | Failure::Migrating => Unavailable("Redis Cluster is moving a slot".into()),
+            Failure::Redirected { .. } | Failure::InSharedCall | Failure::Migrating => {
+                Unavailable("Redis Cluster is moving a slot".into())
+            }
         }
     }
 }

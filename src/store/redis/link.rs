@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use deadpool_redis::{
     Connection,
-    redis::{self, Pipeline, Value},
+    redis::{self, Pipeline, RedisResult, Value},
 };
 
 use super::{
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::store::{Action, Reply, Source, StoreError, queue};
 
-/// A Cluster takes a script call for each op, so this is what bounds the size of its replies.
+/// Where each op has a script call of its own, this is what bounds the size of the replies.
 const MAX_CLUSTER_CALLS: usize = 64;
 
 pub type Answer = Result<Reply, Failure>;
@@ -31,11 +31,20 @@ pub struct Link {
     conditions: Arc<Conditions>,
     /// Whether INFO could be read when the server was last greeted.
     pub showed_info: bool,
+    /// Whether this is a Cluster node that took [`Variant::CrossSlot`].
+    crosses_slots: bool,
 }
 
 impl Link {
     pub fn new(connection: Connection, context: Arc<Context>, conditions: Arc<Conditions>) -> Self {
-        Self { connection: Some(connection), source: rand::random(), context, conditions, showed_info: false }
+        Self {
+            connection: Some(connection),
+            source: rand::random(),
+            context,
+            conditions,
+            showed_info: false,
+            crosses_slots: false,
+        }
     }
 
     pub fn connection(&mut self) -> &mut Connection {
@@ -45,22 +54,30 @@ impl Link {
     /// Loads the script, and runs it on an empty batch to learn the history.
     pub async fn greet(&mut self) -> Result<(), Failure> {
         for variant in [Variant::Normal, Variant::WhenFull] {
-            let loaded = redis::cmd("SCRIPT").arg("LOAD").arg(variant.source()).exec_async(self.connection()).await;
+            let loaded = self.load(variant).await;
             // With INFO hidden, the script's first line is what gives an old server away.
             if loaded.as_ref().is_err_and(|error| error.to_string().contains("compiling")) {
                 return Err(StoreError::Refused(TOO_OLD.into()).into());
             }
             loaded?;
         }
+        self.crosses_slots = self.context.is_cluster && self.load(Variant::CrossSlot).await.is_ok();
         let greeting = script::greeting(&self.context);
         let reply = script::Returned::parse(self.connection().send_packed_command(&greeting).await?)?;
         self.conditions.saw_history(reply.history.known());
         Ok(())
     }
 
+    async fn load(&mut self, variant: Variant) -> RedisResult<()> {
+        redis::cmd("SCRIPT").arg("LOAD").arg(variant.source()).exec_async(self.connection()).await
+    }
+
     /// Answers at least the first job.
     pub async fn send(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, Failure> {
         self.conditions.verdict()?;
+        if self.crosses_slots && jobs.iter().all(|job| job.note == Routing::Direct) {
+            return self.exchange(jobs, Variant::CrossSlot).await;
+        }
         let answers = self.exchange(jobs, Variant::Normal).await?;
         if !answers.iter().any(|answer| matches!(answer, Err(Failure::OutOfMemory))) {
             return Ok(answers);
@@ -72,7 +89,8 @@ impl Link {
 
     /// One round trip, with one WAIT.
     async fn exchange(&mut self, jobs: &[Job], variant: Variant) -> Result<Vec<Answer>, Failure> {
-        let ops_in_a_call = if self.context.is_cluster { 1 } else { jobs.len() };
+        let is_one_call = !self.context.is_cluster || variant == Variant::CrossSlot;
+        let ops_in_a_call = if is_one_call { jobs.len() } else { 1 };
         let calls: Vec<_> = jobs.chunks(ops_in_a_call).take(MAX_CLUSTER_CALLS).collect();
         let waits = self.context.settings.min_replicas > 0 && jobs.iter().any(needs_replicas);
 
@@ -81,6 +99,11 @@ impl Link {
         let confirmed = if waits { self.confirmation(replies.pop().unwrap_or_default()) } else { Ok(()) };
         let mut answers = self.decode(&calls, replies);
 
+        if variant == Variant::CrossSlot {
+            for failed in answers.iter_mut().filter(|answer| answer.is_err()) {
+                *failed = Err(Failure::InSharedCall);
+            }
+        }
         if let Err(unconfirmed) = confirmed {
             for (job, answer) in jobs.iter().zip(&mut answers) {
                 if needs_replicas(job) && answer.is_ok() {

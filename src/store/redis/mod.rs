@@ -29,6 +29,7 @@ use std::{
 
 use futures_util::future::join_all;
 use tokio::time::sleep;
+use tracing::debug;
 
 use self::{
     context::Context,
@@ -105,7 +106,9 @@ impl Redis {
         loop {
             match node.run(op, routing).await {
                 Ok(reply) => return Ok(reply),
+                Err(Failure::InSharedCall) => routing = Routing::Alone,
                 Err(Failure::Redirected { to, routing: next }) => {
+                    debug!(from = %node.endpoint, to, "Redis Cluster redirected the call");
                     // Two nodes can point at each other until they hear the same news.
                     if was_redirected {
                         sleep(MIGRATION_PAUSE).await;
@@ -114,8 +117,9 @@ impl Redis {
                     (node, routing) = (self.redirected(&node, &to)?, next);
                 }
                 Err(Failure::Migrating) => {
+                    debug!(on = %node.endpoint, "the slot is half moved");
                     sleep(MIGRATION_PAUSE).await;
-                    (node, routing) = (self.node_for(&op.address)?, Routing::Direct);
+                    (node, routing) = (self.node_for(&op.address)?, Routing::Alone);
                 }
                 Err(failure) => return Err(failure.into()),
             }

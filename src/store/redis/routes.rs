@@ -36,10 +36,14 @@ impl Routes {
     pub fn for_slot(&self, slot: u16) -> Result<Arc<Node>, StoreError> {
         let table = self.table();
         let shards = table.shards.as_ref().map_err(Clone::clone)?;
-        let shard = shards.get(shards.partition_point(|(slots, _)| *slots.end() < slot));
-        shard.filter(|(slots, _)| slots.contains(&slot)).map(|(_, node)| node.clone()).ok_or_else(no_primary)
+        let first_that_reaches_it = shards.partition_point(|(slots, _)| *slots.end() < slot);
+        match shards.get(first_that_reaches_it) {
+            Some((slots, primary)) if slots.contains(&slot) => Ok(primary.clone()),
+            _ => Err(no_primary()),
+        }
     }
 
+    /// Starts a worker for the node, if it has none yet.
     pub fn at(&self, endpoint: &Endpoint) -> Arc<Node> {
         let start = || Arc::new(Node::start(endpoint.clone(), self.context.clone()));
         self.table().nodes.entry(endpoint.clone()).or_insert_with(start).clone()
@@ -52,31 +56,42 @@ impl Routes {
         Ok(nodes)
     }
 
-    /// A failed discovery keeps the last view: the primaries may well outlive the Sentinels.
     pub fn update(&self, discovered: Result<Layout, StoreError>) {
-        let before = self.primaries();
-        let Layout { mut shards, sentinel_replicas } = match discovered {
-            Ok(layout) => layout,
+        match discovered {
+            Ok(layout) => self.follow(layout),
             Err(error) => {
-                if before.is_err() {
-                    self.table().shards = Err(error);
+                // A failed discovery keeps the last view: the primaries may well outlive the Sentinels.
+                let mut table = self.table();
+                if table.shards.is_err() {
+                    table.shards = Err(error);
                 }
-                return;
             }
-        };
-        shards.sort_by_key(|(slots, _)| *slots.start());
-        let routed: Shards<_> = shards.iter().map(|(slots, endpoint)| (slots.clone(), self.at(endpoint))).collect();
-        if let Some(count) = sentinel_replicas {
-            routed[0].1.conditions.sentinel_lists(count);
         }
+    }
+
+    fn follow(&self, Layout { mut shards, sentinel_replicas }: Layout) {
+        let old_primaries = self.primaries().unwrap_or_default();
+        shards.sort_by_key(|(slots, _)| *slots.start());
+        let mut routed = Shards::new();
+        for (slots, endpoint) in &shards {
+            let primary = self.at(endpoint);
+            if let Some(count) = sentinel_replicas {
+                primary.conditions.sentinel_lists(count);
+            }
+            routed.push((slots.clone(), primary));
+        }
+
+        let is_primary = |endpoint: &Endpoint| shards.iter().any(|(_, primary)| primary == endpoint);
         let mut table = self.table();
         table.shards = Ok(routed);
-        table.nodes.retain(|endpoint, _| shards.iter().any(|(_, primary)| primary == endpoint));
+        table.nodes.retain(|endpoint, _| is_primary(endpoint));
 
-        let Ok(before) = before else { return };
-        let is_new = |endpoint: &&Endpoint| before.iter().all(|old| old.endpoint != **endpoint);
-        for primary in table.nodes.keys().filter(is_new) {
-            info!(%primary, "Redis has a new primary");
+        let is_first_layout = old_primaries.is_empty();
+        for primary in table.nodes.keys() {
+            let is_new = old_primaries.iter().all(|old| old.endpoint != *primary);
+            if is_new && !is_first_layout {
+                info!(%primary, "Redis has a new primary");
+            }
         }
     }
 

@@ -20,27 +20,33 @@ const BODY: &str = concat!(
     include_str!("lua/batch.lua"),
 );
 
-/// The two differ only in their first lines. Either `#!lua` line has a replica refuse the script up front.
+/// They differ only in their first lines. Each `#!lua` line has a replica refuse the script up front.
 /// Without it, a demoted node would answer "not found".
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Variant {
     /// A full Redis refuses it too.
     Normal,
     /// Runs on a full Redis, and makes no new token or record.
     WhenFull,
+    /// As `Normal`, for ops in many slots of one Cluster node. A Cluster refuses a call that declares keys of
+    /// several slots, so this one declares none. Redis checks the slot of each command inside it instead.
+    CrossSlot,
 }
 
 impl Variant {
     pub fn source(self) -> String {
         match self {
-            Self::Normal => format!("#!lua\nlocal IS_FULL = false\n{BODY}"),
-            Self::WhenFull => format!("#!lua flags=allow-oom\nlocal IS_FULL = true\n{BODY}"),
+            Self::Normal => format!("#!lua\nlocal IS_FULL, IS_CROSS_SLOT = false, false\n{BODY}"),
+            Self::WhenFull => format!("#!lua flags=allow-oom\nlocal IS_FULL, IS_CROSS_SLOT = true, false\n{BODY}"),
+            Self::CrossSlot => {
+                format!("#!lua flags=allow-cross-slot-keys\nlocal IS_FULL, IS_CROSS_SLOT = false, true\n{BODY}")
+            }
         }
     }
 
     fn hash(self) -> &'static str {
-        static SCRIPTS: LazyLock<[Script; 2]> =
-            LazyLock::new(|| [Variant::Normal, Variant::WhenFull].map(|variant| Script::new(&variant.source())));
+        const ALL: [Variant; 3] = [Variant::Normal, Variant::WhenFull, Variant::CrossSlot];
+        static SCRIPTS: LazyLock<[Script; 3]> = LazyLock::new(|| ALL.map(|variant| Script::new(&variant.source())));
         SCRIPTS[self as usize].get_hash()
     }
 }
@@ -70,7 +76,9 @@ pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, context: &Context, op
     let keys_of = |op: &Op| 1 + usize::from(op.address.token.is_some()) + usize::from(op.listing.is_some());
     let key_count: usize = ops.clone().map(keys_of).sum();
     let mut command = Cmd::with_capacity(4 + key_count * 2, 128 * (1 + key_count));
-    command.arg("EVALSHA").arg(options.variant.hash()).arg(key_count);
+    // The keys come first either way. Those that are not declared are the start of ARGV.
+    let declared_keys = if options.variant == Variant::CrossSlot { 0 } else { key_count };
+    command.arg("EVALSHA").arg(options.variant.hash()).arg(declared_keys);
     let mut buffer = Vec::with_capacity(128);
     for op in ops.clone() {
         let owner_part = keys::write_record_key(&mut buffer, prefix, &op.address);
@@ -82,12 +90,12 @@ pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, context: &Context, op
             command.arg(keys::index_key(prefix, context.is_cluster.then(|| keys::slot(&op.address))));
         }
     }
-    command.arg(&options.packed()[..]);
-    for op in ops {
+    for op in ops.clone() {
         buffer.clear();
         pack(op, &mut buffer);
         command.arg(&buffer[..]);
     }
+    command.arg(options.packed(ops.count()));
     command
 }
 
@@ -98,14 +106,16 @@ pub fn greeting(context: &Context) -> Cmd {
     let keys: Vec<_> = (0..if is_cluster { 0 } else { 16 }).map(|number| format!("{prefix}{{{number}}}")).collect();
     let options = Options { variant: Variant::WhenFull, wait_follows: false, binds_tokens: false };
     let mut command = Cmd::new();
-    command.arg("EVALSHA").arg(options.variant.hash()).arg(keys.len()).arg(keys).arg(&options.packed()[..]);
+    command.arg("EVALSHA").arg(options.variant.hash()).arg(keys.len()).arg(keys).arg(options.packed(0));
     command
 }
 
 impl Options {
-    fn packed(self) -> [u8; 6] {
-        let [a, b, c, d] = (MAX_BATCH_BYTES as u32).to_be_bytes();
-        [self.wait_follows.into(), self.binds_tokens.into(), a, b, c, d]
+    fn packed(self, op_count: usize) -> Vec<u8> {
+        let mut packed = vec![self.wait_follows.into(), self.binds_tokens.into()];
+        packed.extend((MAX_BATCH_BYTES as u32).to_be_bytes());
+        packed.extend((op_count as u32).to_be_bytes());
+        packed
     }
 }
 

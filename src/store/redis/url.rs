@@ -73,8 +73,11 @@ impl Url {
         let endpoints =
             hosts.split(',').map(|host| Endpoint::parse(host.trim(), default_port).filter(|at| !at.host.is_empty()));
         let endpoints: Vec<_> = endpoints.collect::<Option<_>>().ok_or("store.url has a bad host or port")?;
-        let db = path.next().map_or(Ok(0), str::parse).ok().filter(|_| path.next().is_none());
-        let db = db.ok_or("store.url may end only in a database number")?;
+        let db = match (path.next().map(str::parse), path.next()) {
+            (None, _) => 0,
+            (Some(Ok(number)), None) => number,
+            _ => return Err("store.url may end only in a database number".into()),
+        };
         match topology {
             Topology::Single if endpoints.len() > 1 => {
                 Err("store.url with several hosts needs redis+sentinel:// or redis+cluster://".into())

@@ -77,19 +77,49 @@ impl Cluster {
 
     /// Moves each slot to another primary, calling `halfway` once its keys have gone over.
     pub fn reshard(&self, slots: Range<u16>, mut halfway: impl FnMut()) {
-        let primaries: Vec<_> = self.primaries().into_iter().map(|index| &self.nodes[index]).collect();
         for slot in slots {
-            let from = self.owner(slot);
-            let to = primaries.iter().find(|node| node.port != from.port).unwrap();
-            to.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
-            from.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
-            while let keys @ [_, ..] = &from.query::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 100"))[..] {
-                from.query::<Value>(&format!("MIGRATE 127.0.0.1 {}  0 10000 KEYS {}", to.port, keys.join(" ")));
-            }
+            let moving = self.start_moving(slot);
+            moving.move_every_key();
             halfway();
-            for node in [to, &from].into_iter().chain(&primaries) {
-                node.run(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to)));
-            }
+            moving.finish();
+        }
+    }
+
+    pub fn start_moving(&self, slot: u16) -> MovingSlot<'_> {
+        let primaries: Vec<_> = self.primaries().into_iter().map(|index| &self.nodes[index]).collect();
+        let from = self.owner(slot);
+        let to = primaries.iter().find(|node| node.port != from.port).unwrap();
+        to.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
+        from.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
+        MovingSlot { slot, from, to, primaries }
+    }
+}
+
+pub struct MovingSlot<'a> {
+    slot: u16,
+    from: &'a Redis,
+    to: &'a Redis,
+    primaries: Vec<&'a Redis>,
+}
+
+impl MovingSlot<'_> {
+    pub fn keys_left(&self) -> Vec<String> {
+        self.from.query(&format!("CLUSTER GETKEYSINSLOT {} 100", self.slot))
+    }
+
+    pub fn move_keys(&self, keys: &[String]) {
+        self.from.query::<Value>(&format!("MIGRATE 127.0.0.1 {}  0 10000 KEYS {}", self.to.port, keys.join(" ")));
+    }
+
+    pub fn move_every_key(&self) {
+        while let keys @ [_, ..] = &self.keys_left()[..] {
+            self.move_keys(keys);
+        }
+    }
+
+    pub fn finish(self) {
+        for node in [self.to, self.from].into_iter().chain(self.primaries) {
+            node.run(&format!("CLUSTER SETSLOT {} NODE {}", self.slot, id(self.to)));
         }
     }
 }

@@ -12,6 +12,8 @@ pub enum Mode {
     DropReplies,
     /// The version in INFO reads as 6.
     FeignRedis6,
+    /// The flag is misspelt on its way, so Redis refuses a script that has it.
+    RefuseCrossSlotFlag,
 }
 
 struct State {
@@ -67,6 +69,9 @@ fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
     let (sent_state, sent_doom) = (state.clone(), doomed.clone());
     pump(service.try_clone().unwrap(), server.try_clone().unwrap(), move |sent| {
         let mut state = sent_state.lock().unwrap();
+        if let (Mode::RefuseCrossSlotFlag, Some(at)) = (state.mode, position(sent, b"allow-cross-slot-keys")) {
+            sent[at] = b'?';
+        }
         if position(sent, b"EVALSHA").or(position(sent, b"COMMIT\0")).is_some() {
             *sent_doom.lock().unwrap() |= state.mode == Mode::DropReplies;
             if state.script_trips.len() < 1000 {

@@ -6,12 +6,16 @@ mod responses;
 use serde_json::{Map, Value, json};
 use utoipa::PartialSchema;
 
-use super::{
-    problem::Details,
-    reply::{Done, Granted, Issued, OpenGrants, Status},
-    routes::{Family, ROUTES, Route, Verb},
+use crate::{
+    api::{
+        outgoing::{
+            problem::Details,
+            reply::{Done, Granted, Issued, OpenGrants, Status},
+        },
+        routes::{Family, ROUTES, Route, Verb},
+    },
+    settings::Fields,
 };
-use crate::settings::Fields;
 
 const OVERVIEW: &str = "\
 Lets any backend run an operation once.

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     api::{
-        fields::{self, Field, Shape},
+        incoming::fields::{self, Field, Shape},
         routes::{Route, Verb},
     },
     settings::Fields,

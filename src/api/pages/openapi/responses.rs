@@ -5,11 +5,8 @@ use serde_json::{Map, Value, json, value::to_raw_value};
 use super::{reference, requests::sample};
 use crate::{
     api::{
-        codes::*,
-        fields,
-        problem::Problem,
-        reply::Reply,
-        respond::PROBLEM_JSON,
+        incoming::fields,
+        outgoing::{codes::*, problem::Problem, reply::Reply, response::PROBLEM_JSON},
         routes::{Family, Route, Verb},
     },
     ledger::Refusal,

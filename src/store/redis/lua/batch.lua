@@ -1,19 +1,22 @@
 
 -- Runs a batch of ops, each of them atomic and safe to run twice.
 -- KEYS:    for each op, its record; if it has a token, the owner's live tokens; if it has a listing, the index
--- ARGV:    packed: whether a WAIT follows, whether new tokens must be bound, the most record bytes to
---          return. Then for each op, packed: opcode, token, history, listing, the action's own arguments.
+--          A cross-slot call declares no KEYS, and has the same names at the start of ARGV.
+-- ARGV:    for each op, packed: opcode, token, history, listing, the action's own arguments
+--          last, packed: whether a WAIT follows, whether new tokens must be bound, the most record
+--          bytes to return, the number of ops
 -- Returns: the time, the history if it was read, then each op's reply or error.
 --          Ops past the byte limit are not run.
 local ACTIONS = { issue, consume, read, insert, replace, edit, restore, confirm, touch }
 local OP = BYTE .. SHORT_BYTES .. SHORT_BYTES .. LONG_BYTES
 
-local wait_follows, binds_tokens, room = unpack(BYTE .. BYTE .. COUNT, ARGV[1])
-local replies, next_key, wrote = { now, false }, 1, false
+local wait_follows, binds_tokens, room, op_count = unpack(BYTE .. BYTE .. COUNT .. COUNT, ARGV[#ARGV])
+local key_names, next_key = IS_CROSS_SLOT and ARGV or KEYS, 1
+local replies, wrote, served_key = { now, false }, false, nil
 
 local function take_key()
   next_key = next_key + 1
-  return KEYS[next_key - 1]
+  return key_names[next_key - 1]
 end
 
 local function run(args)
@@ -21,6 +24,11 @@ local function run(args)
   local record_key = take_key()
   local tokens_key = token ~= '' and take_key()
   local index_key = listing ~= '' and take_key()
+
+  -- While a slot moves, Redis refuses a command on any of its keys that is not here. An op must meet
+  -- that refusal before it writes, or it could write its record and then fail to list it. Each action
+  -- asks for its record and its tokens first, so only the index needs this.
+  if IS_CROSS_SLOT and index_key then call('EXISTS', index_key) end
 
   local action = ACTIONS[opcode]
   local needs_our_history = op_history ~= '' or (action == issue and binds_tokens == 1)
@@ -33,21 +41,22 @@ local function run(args)
 
   if applied and action ~= confirm then wrote = true end
   if record_returned then room = room - #record_returned end
+  served_key = record_key
   return reply
 end
 
-for index = 2, #ARGV do
+for index = #ARGV - op_count, #ARGV - 1 do
   local ok, reply = pcall(run, ARGV[index])
   if not ok and type(reply) ~= 'table' then reply = { err = reply } end
-  replies[index + 1] = reply
+  replies[#replies + 1] = reply
   if room <= 0 then break end
 end
 
 -- WAIT covers only what came before this connection's last write. After mere reads it would pass
 -- at once on Redis 8 and Valkey, though no replica has the record that was read.
-if wait_follows == 1 and not wrote then touch(KEYS[1]) end
+if wait_follows == 1 and served_key and not wrote then touch(served_key) end
 
 -- An empty batch is how the service asks for the history.
-if #ARGV == 1 then history() end
+if op_count == 0 then history() end
 replies[2] = known_history
 return replies
