@@ -53,6 +53,13 @@ impl<Note, Answer> Queue<Note, Answer> {
     }
 }
 
+impl<Note, Answer> Job<Note, Answer> {
+    pub fn answer(self, answer: Answer) {
+        // The caller may have given up.
+        self.caller.send(answer).ok();
+    }
+}
+
 pub fn batch<Note, Answer>(first: Waiting<Note, Answer>, inbox: &Inbox<Note, Answer>) -> Vec<Job<Note, Answer>> {
     let mut jobs = Vec::with_capacity(MAX_BATCH_JOBS.min(1 + inbox.len()));
     let mut bytes = 0;

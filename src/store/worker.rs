@@ -37,29 +37,51 @@ pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, W::Answer>, pa
 async fn serve<W: Worker>(worker: &mut W, inbox: &Inbox<W::Note, W::Answer>, patience: Duration) {
     let mut inspections = interval(INSPECTION_INTERVAL);
     inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut mail = Mail::new();
     loop {
+        if inbox.is_empty() {
+            deliver(&mut mail);
+        }
         tokio::select! {
             biased;
             _ = inspections.tick() => {
+                deliver(&mut mail);
                 if timeout(patience, worker.inspect()).await.is_err() {
                     worker.hang_up();
                 }
                 inspections.reset();
             }
             first = inbox.recv_async() => match first {
-                Ok(first) => answer(worker, queue::batch(first, inbox), patience).await,
+                Ok(first) => run(worker, queue::batch(first, inbox), &mut mail, patience).await,
                 Err(_queue_dropped) => return,
             },
         }
     }
 }
 
-async fn answer<W: Worker>(worker: &mut W, mut jobs: Vec<Job<W::Note, W::Answer>>, patience: Duration) {
+/// Answers that have come from the server, and have not yet gone to their callers.
+type Mail<Note, Answer> = Vec<(Job<Note, Answer>, Answer)>;
+
+/// Sends the jobs first, and only then delivers the last batch's answers. So the server works on this
+/// batch while the service writes those replies.
+async fn run<W: Worker>(
+    worker: &mut W,
+    mut jobs: Vec<Job<W::Note, W::Answer>>,
+    mail: &mut Mail<W::Note, W::Answer>,
+    patience: Duration,
+) {
     while !jobs.is_empty() {
-        let answers = timeout(patience, worker.send(&jobs)).await.unwrap_or_else(|_| {
+        let (sent, ()) = tokio::join!(biased; timeout(patience, worker.send(&jobs)), async { deliver(mail) });
+        let answers = sent.unwrap_or_else(|_| {
             worker.hang_up();
             jobs.iter().map(|_| W::timed_out()).collect()
         });
-        queue::answer(&mut jobs, answers);
+        mail.extend(jobs.drain(..answers.len()).zip(answers));
+    }
+}
+
+fn deliver<Note, Answer>(mail: &mut Mail<Note, Answer>) {
+    for (job, answer) in mail.drain(..) {
+        job.answer(answer);
     }
 }

@@ -14,16 +14,12 @@ local wait_follows, binds_tokens, room, op_count = unpack(BYTE .. BYTE .. COUNT 
 local key_names, next_key = IS_CROSS_SLOT and ARGV or KEYS, 1
 local replies, wrote, served_key = { now, false }, false, nil
 
-local function take_key()
-  next_key = next_key + 1
-  return key_names[next_key - 1]
-end
-
 local function run(args)
   local opcode, token, op_history, listing, own_args = unpack(OP, args)
-  local record_key = take_key()
-  local tokens_key = token ~= '' and take_key()
-  local index_key = listing ~= '' and take_key()
+  local record_key, tokens_key, index_key = key_names[next_key], nil, nil
+  next_key = next_key + 1
+  if token ~= '' then tokens_key, next_key = key_names[next_key], next_key + 1 end
+  if listing ~= '' then index_key, next_key = key_names[next_key], next_key + 1 end
 
   -- While a slot moves, Redis refuses a command on any of its keys that is not here. An op must meet
   -- that refusal before it writes, or it could write its record and then fail to list it. Each action
@@ -32,7 +28,7 @@ local function run(args)
 
   local action = ACTIONS[opcode]
   local needs_our_history = op_history ~= '' or (action == issue and binds_tokens == 1)
-  if needs_our_history and op_history ~= history() then action = read end
+  if needs_our_history and op_history ~= (known_history or history()) then action = read end
 
   local reply = action(record_key, tokens_key, token, args, own_args)
   local record_returned = type(reply) == 'table' and reply[2]

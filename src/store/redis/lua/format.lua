@@ -1,6 +1,8 @@
 -- The stored format of docs/format.md, shared by the files that follow. All of them are joined into
 -- one script, whose KEYS, ARGV and reply are described in batch.lua.
-local call, unpack, find, byte = redis.call, struct.unpack, string.find, string.byte
+-- A local is faster than a global, and each op uses several of these.
+local call, unpack, find, byte, max = redis.call, struct.unpack, string.find, string.byte, math.max
+local pcall, type = pcall, type
 
 -- Field types, as struct.unpack spells them. Numbers are big-endian. The last two start with their length.
 local BYTE, COUNT, MILLIS, REVISION = '>B', '>I4', '>I6', 'c8'
@@ -62,7 +64,7 @@ end
 -- Never shortens the record's life. Returns the expiry that it had.
 local function put_over(key, record, keep)
   local expires_at = call('PEXPIRETIME', key)
-  call('SET', key, record, 'PXAT', digits[math.max(now + keep, expires_at)])
+  call('SET', key, record, 'PXAT', digits[max(now + keep, expires_at)])
   return expires_at
 end
 

@@ -30,12 +30,12 @@ local function issue(record_key, tokens_key, token, args, from)
   if call('EXISTS', record_key) == 1 then return snapshot(record_key, get(record_key)) end
   needs_room()
 
-  local expires_at = math.max(now + ttl, at_least_until)
+  local expires_at = max(now + ttl, at_least_until)
   local new = token .. six_bytes[expires_at]
   local tokens = readable(call('SET', tokens_key, VERSION .. new, 'NX', 'GET', 'PXAT', digits[expires_at]))
   if not tokens or find_live(tokens, token) then return 0 end
 
   local others, last_expiry, pushed_out = newest_live(tokens, max_live - 1)
-  call('SET', tokens_key, VERSION .. others .. new, 'PXAT', digits[math.max(expires_at, last_expiry)])
+  call('SET', tokens_key, VERSION .. others .. new, 'PXAT', digits[max(expires_at, last_expiry)])
   return pushed_out
 end
