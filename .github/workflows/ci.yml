@@ -1,0 +1,25 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  ci:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          # The upgrade tests build the first release from the history.
+          fetch-depth: 0
+      - run: rustup toolchain install 1.95.0 --component clippy,rustfmt && rustup override set 1.95.0
+      - uses: mamba-org/setup-micromamba@v2
+      - run: .ci/run
+        env:
+          # Pull the real base images.
+          STAND_INS: "0"
