@@ -110,7 +110,6 @@ impl Ledger {
             let action = change.as_ref().map_or(Action::Read, |change| change.action(guard, revision, retention));
             let (mut history, mut listing) = (identity.name.history(), None);
             if let Some(change) = &change {
-                // A holder may finish its work even after its token has become void.
                 if change.is_holders_own() {
                     history = None;
                 }

@@ -49,6 +49,8 @@ impl Redis {
     pub fn replica(&self, config: &str) -> Self {
         let replica = Self::start(&format!("{config}\nreplicaof 127.0.0.1 {}", self.port));
         wait_until("the replica is in step", || replica.info("master_link_status") == "up");
+        // The primary notices a little later that its snapshot has ended. Until then it refuses SAVE.
+        wait_until("the snapshot has ended", || self.info("rdb_bgsave_in_progress") != "1");
         replica
     }
 
