@@ -3,14 +3,27 @@
 # FOLLOW is the address of the first primary, and is empty on that node. NODES has every node's address.
 set -eu
 
-has_records() { [ "$(timeout 2 redis-cli -h "$1" dbsize)" -gt 0 ]; } 2>/dev/null
+ask() { timeout 2 redis-cli -h "$@"; }
+has_records() { [ "$(ask "$1" dbsize)" -gt 0 ]; }
+is_silent() { ! [ "$(ask "$1" dbsize)" -ge 0 ]; }
+is_primary() { ask "$1" role | grep -qx master; }
+nodes_where() {
+    for node in $NODES; do
+        if "$1" "$node" 2>/dev/null; then echo "$node"; fi
+    done
+}
 
 # Sentinel rewrites this file on a failover, so it is made only once, in the node's volume.
 if [ ! -f /data/redis.conf ]; then
-    # A first primary that has lost its volume must not start as a primary: the others would copy its empty data.
-    for node in $NODES; do
-        if [ -z "$FOLLOW" ] && has_records "$node"; then FOLLOW=$node; fi
-    done
+    # The volume is new, or it was lost. Only the others can tell which, so the first primary waits until they answer.
+    while [ -z "$FOLLOW" ] && [ "$(nodes_where is_silent | wc -l)" -gt 1 ]; do sleep 1; done
+
+    # If it was lost, this node stays down until another one is the primary. As a primary, it would empty the others.
+    # As a replica of its own replica, it would hide the failure from Sentinel until they are too stale to promote.
+    if [ -n "$(nodes_where has_records)" ]; then
+        echo "This node has no data. It starts once another node is the primary."
+        until FOLLOW=$(nodes_where is_primary | grep -m 1 .); do sleep 1; done
+    fi
     cat >/data/redis.conf <<END
 dir /data
 protected-mode no
