@@ -64,7 +64,7 @@ impl TryFrom<String> for Role {
             "full" => Ok(Self::Full),
             "issuer" => Ok(Self::Issuer),
             "admin" => Ok(Self::Admin),
-            _ => Err("expected full or issuer, or admin"),
+            _ => Err("expected full, issuer or admin"),
         }
     }
 }
