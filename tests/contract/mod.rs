@@ -145,6 +145,15 @@ contract! {
         }
     }
 
+    async fn a_token_is_found_though_its_bytes_also_start_in_its_neighbours_expiry(store: &Store) {
+        const ENDS_IN_4: Millis = 0x0404_0404_0404;
+        wrote(store, token(1), Action::Issue { ttl: HOUR, at_least_until: ENDS_IN_4, max_live: 9 }).await.unwrap();
+        let expires_at = wrote(store, token(4), issue(HOUR, 9)).await.unwrap() + HOUR;
+        assert!(read(store, token(4)).await == Snapshot::LiveToken { expires_at });
+        wrote(store, token(4), write(Guard::LiveToken, 1, "a", HOUR)).await.unwrap();
+        assert!(read(store, token(1)).await == Snapshot::LiveToken { expires_at: ENDS_IN_4 });
+    }
+
     async fn a_replace_needs_the_revision_and_never_shortens_a_life(store: &Store) {
         assert_eq!(wrote(store, key(1), write(Guard::Revision([1; 8]), 2, "b", HOUR)).await, None);
         let first = wrote(store, key(1), write(Guard::Absent, 1, "a", HOUR)).await.unwrap();

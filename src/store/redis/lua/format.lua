@@ -71,7 +71,9 @@ end
 -- Returns the position and the expiry of a live token, or nothing.
 local function find_live(tokens, token)
   local at = tokens and find(tokens, token, FIRST_LIVE, true)
-  if not at or at % LIVE_BYTES ~= FIRST_LIVE then return end
+  -- A match that starts in the middle of an entry is not a token.
+  while at and at % LIVE_BYTES ~= FIRST_LIVE do at = find(tokens, token, at + 1, true) end
+  if not at then return end
   local expires_at = unpack(MILLIS, tokens, at + TOKEN_BYTES)
   if expires_at > now then return at, expires_at end
 end
