@@ -118,7 +118,8 @@ def store_url(request, tmp_path):
 expect.set_options(timeout=30_000)
 
 
-@pytest.fixture(scope="session")
+# Playwright keeps an event loop running in this thread, so it must end before another file calls asyncio.run.
+@pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
