@@ -37,6 +37,19 @@ async fn a_redis_that_turns_unsafe_gets_503_until_it_is_mended() {
     assert_eq!(service.metric("store_risk{risk=\"eviction\"}").await, 0.0);
 }
 
+#[tokio::test]
+async fn a_redis_that_is_loading_its_log_is_not_taken_for_one_without_a_log() {
+    let redis = Redis::start(&format!("{DURABLE}\nenable-debug-command yes"));
+    let service = Setup::on(&redis.url()).start();
+    redis.try_query::<()>(&["EVAL", "for key = 1, 3000 do redis.call('SET', key, 'filler') end", "0"]).unwrap();
+    // A millisecond for each write makes the load outlast two of the service's inspections.
+    redis.run("CONFIG SET key-load-delay 1000 loading-process-events-interval-bytes 1024");
+    redis.run("DEBUG LOADAOF");
+    service.until_ready().await;
+    assert_eq!(service.metric("tokens_bound").await, 0.0);
+    assert!(!service.process.log().contains("appendonly"), "{}", service.process.log());
+}
+
 #[test]
 fn what_cannot_be_seen_is_only_a_warning() {
     let redis = Redis::start(&format!("{DURABLE}\nrename-command CONFIG \"\""));

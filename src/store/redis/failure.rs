@@ -68,7 +68,7 @@ impl Failure {
             (_, Some("READONLY" | "MASTERDOWN")) => Self::Reconnect(unavailable("is a replica, not a primary")),
             (_, Some("OOM")) => Self::OutOfMemory,
             (_, Some("FULL")) => StoreError::Full.into(),
-            (_, Some("LOADING")) => unavailable("is loading its data").into(),
+            (_, Some("LOADING")) => Self::loading(),
             (_, Some("MISCONF")) => unavailable("cannot write to its disk").into(),
             (_, Some("CLUSTERDOWN")) => unavailable("Cluster is down").into(),
             (_, Some(code)) => unavailable(&format!("answered {code}; its log and INFO errorstats say more")).into(),
@@ -116,6 +116,10 @@ impl Failure {
             )),
             _ => Self::from_redis(error),
         }
+    }
+
+    pub fn loading() -> Self {
+        Unavailable("Redis is loading its data".into()).into()
     }
 
     pub fn timed_out() -> Self {

@@ -32,7 +32,12 @@ impl Info {
             true => redis::cmd("CLUSTER").arg("NODES").query_async(connection).await.unwrap_or_default(),
             false => String::new(),
         };
-        Ok(Self { info: info.unwrap_or_default(), config: config.unwrap_or_default(), cluster_nodes })
+        let node = Self { info: info.unwrap_or_default(), config: config.unwrap_or_default(), cluster_nodes };
+        // Redis turns its log off while it loads, so what it shows then is not how it is set up.
+        if node.is("loading", "1") || node.is("async_loading", "1") {
+            return Err(Failure::loading());
+        }
+        Ok(node)
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
