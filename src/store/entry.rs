@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::{Millis, Revision, StoreError};
 
-const VERSION: u8 = 1;
+pub const VERSION: u8 = 1;
 const REVISION: Range<usize> = 1..9;
 const WRITTEN_AT: Range<usize> = 9..15;
 pub const TOKEN_EXPIRES_AT: Range<usize> = 15..21;

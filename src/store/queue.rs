@@ -77,8 +77,13 @@ pub fn batch<Note, Answer>(first: Waiting<Note, Answer>, inbox: &Inbox<Note, Ans
 /// Answers the first jobs, and leaves those for which there is no answer yet.
 pub fn answer<Note, Answer>(jobs: &mut Vec<Job<Note, Answer>>, answers: Vec<Answer>) {
     for (job, answer) in jobs.drain(..answers.len()).zip(answers) {
-        job.caller.send(answer).ok();
+        job.answer(answer);
     }
+}
+
+/// The answers of a batch that failed as a whole.
+pub fn all_failed<AnyJob, Reply, Error: Clone>(jobs: &[AnyJob], error: &Error) -> Vec<Result<Reply, Error>> {
+    jobs.iter().map(|_| Err(error.clone())).collect()
 }
 
 #[cfg(test)]

@@ -9,7 +9,12 @@ use super::{
 };
 use crate::{
     settings,
-    store::{StoreError, queue::Job, warnings::Warnings, worker},
+    store::{
+        StoreError,
+        queue::{Job, all_failed},
+        warnings::Warnings,
+        worker,
+    },
 };
 
 pub struct Worker {
@@ -86,8 +91,4 @@ impl worker::Worker for Worker {
     fn timed_out() -> Answer {
         Err(StoreError::Unavailable("PostgreSQL gave no answer in time".into()))
     }
-}
-
-fn all_failed(jobs: &[Job<(), Answer>], error: &StoreError) -> Vec<Answer> {
-    jobs.iter().map(|_| Err(error.clone())).collect()
 }

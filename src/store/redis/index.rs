@@ -1,7 +1,7 @@
 //! Reads the index of open grants. It is a sorted set of labels by the time of the grant. A Cluster has
 //! one for each slot, since a script can write only to its record's slot.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, slice, sync::Arc};
 
 use deadpool_redis::redis::{self, Cmd, FromRedisValue, Value};
 use futures_util::future::try_join_all;
@@ -50,7 +50,7 @@ impl Redis {
 
     /// The slots that have an index, a trip's worth at a time. None stands for a Redis without slots.
     fn index_slots(&self) -> Vec<Vec<Option<u16>>> {
-        if !self.is_cluster {
+        if !self.context.is_cluster {
             return vec![vec![None]];
         }
         // Every trip takes slots from all over the range, so that the shards work at the same time.
@@ -68,40 +68,26 @@ impl Redis {
         for slot in slots {
             let node = self.routes.for_slot(slot.unwrap_or(0))?;
             let (_, questions) = by_node.entry(Arc::as_ptr(&node).addr()).or_insert((node, Vec::new()));
-            questions.push(question(&keys::index_key(&self.key_prefix, *slot)));
+            questions.push(question(&keys::index_key(self.key_prefix(), *slot)));
         }
         let asked = by_node.into_values().map(|(node, questions)| self.ask_node(node, questions));
         let replies = try_join_all(asked.collect::<Vec<_>>()).await?.into_iter().flatten();
         replies.map(|reply| T::from_redis_value(reply).map_err(|_| StoreError::Unreadable)).collect()
     }
 
+    /// Follows a Cluster's redirects. The caller's deadline ends the loop.
     async fn ask_node(&self, node: Arc<Node>, questions: Vec<Cmd>) -> Result<Vec<Value>, StoreError> {
         let mut replies = node.read(&questions, Routing::Direct).await?;
-        for (question, reply) in questions.into_iter().zip(&mut replies) {
-            if let Value::ServerError(error) = reply {
+        for (question, reply) in questions.iter().zip(&mut replies) {
+            let mut asked = node.clone();
+            while let Value::ServerError(error) = reply {
                 let failure = Failure::from_redis(&error.clone().into());
-                *reply = self.ask_elsewhere(question, node.clone(), failure).await?;
+                let Failure::Redirected { to, routing } = failure else { return Err(failure.into()) };
+                asked = self.redirected(&asked, &to)?;
+                *reply = asked.read(slice::from_ref(question), routing).await?.pop().unwrap_or_default();
             }
         }
         Ok(replies)
-    }
-
-    /// Follows a Cluster's redirects. The caller's deadline ends the loop.
-    async fn ask_elsewhere(
-        &self,
-        question: Cmd,
-        mut node: Arc<Node>,
-        mut failure: Failure,
-    ) -> Result<Value, StoreError> {
-        let question = [question];
-        loop {
-            let Failure::Redirected { to, routing } = failure else { return Err(failure.into()) };
-            node = self.redirected(&node, &to)?;
-            match node.read(&question, routing).await?.pop().unwrap_or_default() {
-                Value::ServerError(error) => failure = Failure::from_redis(&error.into()),
-                reply => return Ok(reply),
-            }
-        }
     }
 }
 

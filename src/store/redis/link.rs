@@ -146,7 +146,7 @@ impl Link {
                     }
                     answers.extend(returned.answers(call.iter().map(|job| &*job.op), self.source));
                 }
-                Err(failure) => answers.extend(call.iter().map(|_| Err(failure.clone()))),
+                Err(failure) => answers.extend(queue::all_failed(call, &failure)),
             }
         }
         answers

@@ -49,9 +49,7 @@ const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Redis {
     name: String,
-    is_cluster: bool,
-    key_prefix: String,
-    likely_mismatch: &'static str,
+    context: Arc<Context>,
     routes: Routes,
 }
 
@@ -72,16 +70,10 @@ impl Redis {
             _ => dialer.clone(),
         };
         let is_cluster = url.topology == Topology::Cluster;
-        let likely_mismatch = dialer.likely_mismatch();
-        let context = Context { settings: store.clone(), queue_capacity: limits.queued, is_cluster, dialer, metrics };
+        let context =
+            Arc::new(Context { settings: store.clone(), queue_capacity: limits.queued, is_cluster, dialer, metrics });
         let mut discovery = Discovery::new(url.topology.clone(), url.endpoints, source_dialer);
-        let redis = Arc::new(Self {
-            name: url.without_credentials,
-            is_cluster,
-            key_prefix: store.key_prefix.clone(),
-            likely_mismatch,
-            routes: Routes::new(context),
-        });
+        let redis = Arc::new(Self { name: url.without_credentials, routes: Routes::new(context.clone()), context });
         redis.routes.update(discovery.layout().await);
         if url.topology != Topology::Single {
             tokio::spawn(follow(Arc::downgrade(&redis), discovery));
@@ -93,10 +85,14 @@ impl Redis {
         &self.name
     }
 
+    fn key_prefix(&self) -> &str {
+        &self.context.settings.key_prefix
+    }
+
     /// Why Redis may be silent, if it has never answered.
     pub fn hint_on_silence(&self) -> Option<&'static str> {
         let has_answered = self.routes.primaries().unwrap_or_default().iter().any(|node| node.conditions.was_seen());
-        (!has_answered).then_some(self.likely_mismatch)
+        (!has_answered).then_some(self.context.dialer.likely_mismatch())
     }
 
     /// Follows a Cluster's redirects. The caller's deadline ends the loop.
@@ -136,7 +132,7 @@ impl Redis {
     }
 
     fn node_for(&self, address: &Address) -> Result<Arc<Node>, StoreError> {
-        self.routes.for_slot(if self.is_cluster { keys::slot(address) } else { 0 })
+        self.routes.for_slot(if self.context.is_cluster { keys::slot(address) } else { 0 })
     }
 
     /// If no primary is known, this gives one address, on which an op then fails with the reason.

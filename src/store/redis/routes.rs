@@ -28,9 +28,9 @@ struct Table {
 }
 
 impl Routes {
-    pub fn new(context: Context) -> Self {
+    pub fn new(context: Arc<Context>) -> Self {
         let table = Table { shards: Err(no_primary()), nodes: HashMap::new() };
-        Self { context: Arc::new(context), table: Mutex::new(table) }
+        Self { context, table: Mutex::new(table) }
     }
 
     pub fn for_slot(&self, slot: u16) -> Result<Arc<Node>, StoreError> {

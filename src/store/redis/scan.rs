@@ -7,10 +7,12 @@ use super::{
     failure::{Failure, Routing},
     keys,
 };
-use crate::store::{Address, Content, Scan, StoreError, entry::TOKEN_EXPIRES_AT};
+use crate::store::{
+    Address, Content, Scan, StoreError,
+    entry::{TOKEN_EXPIRES_AT, VERSION},
+};
 
 /// The layout of an owner's live tokens is in lua/format.lua.
-const VERSION: u8 = 1;
 const LIVE_BYTES: usize = 22;
 
 impl Redis {
@@ -21,13 +23,13 @@ impl Redis {
         let node = primaries.get(scan.part).ok_or(Failure::Migrating)?;
         let cursor = if scan.after.is_empty() { b"0" } else { &scan.after[..] };
         let mut step = redis::cmd("SCAN");
-        step.arg(cursor).arg("MATCH").arg(keys::pattern(&self.key_prefix)).arg("COUNT").arg(1000);
+        step.arg(cursor).arg("MATCH").arg(keys::pattern(self.key_prefix())).arg("COUNT").arg(1000);
         let (next, names): (Vec<u8>, Vec<Vec<u8>>) = parse(node.read(&[step], Routing::Direct).await?.remove(0))?;
         scan.advance(Some(next).filter(|next| next != b"0"), primaries.len());
 
         let (mut contents, mut owners, mut reads) = (Vec::new(), Vec::new(), Vec::new());
         for name in names {
-            match keys::parse(&name, &self.key_prefix) {
+            match keys::parse(&name, self.key_prefix()) {
                 Some(address @ Address { token: Some(_), .. }) => contents.push(Content::Record(address)),
                 Some(address) => {
                     reads.push(Cmd::getrange(&name, 0, TOKEN_EXPIRES_AT.end as isize));

@@ -14,7 +14,7 @@ use super::{
     risks,
     url::Endpoint,
 };
-use crate::store::worker;
+use crate::store::{queue::all_failed, worker};
 
 pub struct Worker {
     pool: Pool,
@@ -55,10 +55,10 @@ impl Worker {
         };
         let info = Info::of(link.connection(), self.context.is_cluster).await?;
         risks::check_kind(&info, self.context.is_cluster)?;
-        let info_came_or_went = info.get("master_replid").is_some() != link.showed_info;
-        if is_new || info_came_or_went {
+        let shows_info = info.get("master_replid").is_some();
+        if is_new || shows_info != link.showed_info {
             link.greet().await?;
-            link.showed_info = info.get("master_replid").is_some();
+            link.showed_info = shows_info;
         }
         self.conditions.saw_primary(&info);
         self.evictions.observe(&info, &self.context.metrics);
@@ -91,8 +91,4 @@ impl worker::Worker for Worker {
 
 fn needs_new_link(answers: &[Answer]) -> bool {
     answers.iter().any(|answer| answer.as_ref().is_err_and(Failure::needs_new_link))
-}
-
-fn all_failed(jobs: &[Job], failure: &Failure) -> Vec<Answer> {
-    jobs.iter().map(|_| Err(failure.clone())).collect()
 }

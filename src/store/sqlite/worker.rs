@@ -83,7 +83,7 @@ impl Worker {
     fn answer(&mut self, mut jobs: Vec<Job>) {
         while !jobs.is_empty() {
             let committed = self.commit_in_place(&jobs);
-            let answers = committed.unwrap_or_else(|error| jobs.iter().map(|_| Err(error.clone())).collect());
+            let answers = committed.unwrap_or_else(|error| queue::all_failed(&jobs, &error));
             let is_large = answers.iter().flatten().map(Reply::size).sum::<usize>() > MAX_UNTAKEN_BYTES;
             let (receipt, receipts) = Receipts::new();
             let deliveries = answers.into_iter().map(|answer| Delivery { answer, _receipt: receipt.clone() });
