@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::{Fingerprint, Grant, Record, Stored};
+use super::{Fingerprint, Grant, Stored};
 use crate::store::{Millis, StoreError};
 
 pub enum Call {
@@ -52,11 +52,10 @@ pub enum Found {
 }
 
 impl Found {
-    /// Whether it shows no holder, no result and no cancel.
     pub fn looks_free(&self) -> bool {
         match self {
             Self::Nothing | Self::Issued { .. } => true,
-            Self::Record(stored) => matches!(stored.record, Record::Released(_)),
+            Self::Record(stored) => stored.record.looks_free(),
         }
     }
 }

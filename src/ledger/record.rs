@@ -41,6 +41,11 @@ impl Grant {
 }
 
 impl Record {
+    /// Whether it shows no holder, no result and no cancel.
+    pub fn looks_free(&self) -> bool {
+        matches!(self, Self::Released(_))
+    }
+
     pub fn encode(&self, result: Option<&RawValue>) -> Vec<u8> {
         let mut body = postcard::to_extend(self, Vec::with_capacity(96)).expect("a Vec takes any record");
         body.extend(result.map_or("", RawValue::get).as_bytes());

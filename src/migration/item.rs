@@ -43,7 +43,7 @@ impl Item {
 
         // A store without histories would take a void token for a good one, so none goes along that looks free.
         let record = record_in(&snapshot);
-        if reply.has_other_history && matches!(record, None | Some(Record::Released(_))) {
+        if reply.has_other_history && record.as_ref().is_none_or(Record::looks_free) {
             return left(Fate::Gone);
         }
         match self.write(address, &snapshot, record) {
