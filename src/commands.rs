@@ -36,7 +36,6 @@ pub fn serve(settings: Settings) -> Result<(), String> {
         if let Err(StoreError::Refused(reason)) = store.probe_all().await {
             return Err(reason);
         }
-        store.inspect().await;
         info!(address = %server.address(), store = %store, "listening");
 
         let draining = CancellationToken::new();

@@ -7,10 +7,11 @@
 //! - [`ledger`] holds the rules, and runs them against a store.
 //! - [`store`] does guarded writes on Redis, PostgreSQL or SQLite, and knows no rule.
 //!
-//! [`settings`] and [`telemetry`] serve them all, [`migration`] copies one store to another, and
-//! [`commands`] wires them together.
+//! [`settings`], [`telemetry`] and [`background`] serve them all, [`migration`] copies one store to another,
+//! and [`commands`] wires them together.
 
 mod api;
+mod background;
 mod commands;
 mod ledger;
 mod migration;

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::{Answer, Call, Grant, Identity, Record, witnesses::Deed};
+use super::{Answer, Call, Grant, Identity, Record};
 use crate::store::{Action, Guard, Listing, Millis, Revision, Write};
 
 pub enum Change<'a> {
@@ -28,18 +28,15 @@ impl Change<'_> {
     /// `guard` says what the change was decided on.
     pub fn action(&self, guard: Guard, revision: Revision, retention: Millis) -> Action {
         let keep = self.keep(retention);
-        let body = match self {
-            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => {
-                Record::Granted(grant.clone()).encode(None)
-            }
-            Self::ReplaceResult { done, result } => Record::Completed(done.clone()).encode(*result),
-            Self::Release(grant) => Record::Released(grant.clone()).encode(None),
-            Self::Cancel => Record::Cancelled.encode(None),
+        let result = match self {
             // An edit has a guard of its own, so a holder can complete without reading its record.
             Self::Complete { attempt, result } => {
                 return Action::Edit { edit: Record::completion(attempt, *result), revision, keep };
             }
+            Self::ReplaceResult { result, .. } => *result,
+            _ => None,
         };
+        let body = self.record().expect("only a completion has no whole record").encode(result);
         Action::Write(Write { guard, revision, body, keep })
     }
 
@@ -73,13 +70,14 @@ impl Change<'_> {
         }
     }
 
-    pub fn deed(&self) -> Deed {
+    /// The record that it leaves. None for a completion, which keeps the rest of the record as it finds it.
+    pub fn record(&self) -> Option<Record> {
         match self {
-            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => Deed::Granted(grant.attempt.clone()),
-            Self::Complete { attempt, .. } => Deed::Completed(attempt.to_string()),
-            Self::ReplaceResult { done, .. } => Deed::Completed(done.attempt.clone()),
-            Self::Release(grant) => Deed::Released(grant.attempt.clone()),
-            Self::Cancel => Deed::Cancelled,
+            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => Some(Record::Granted(grant.clone())),
+            Self::ReplaceResult { done, .. } => Some(Record::Completed(done.clone())),
+            Self::Release(grant) => Some(Record::Released(grant.clone())),
+            Self::Cancel => Some(Record::Cancelled),
+            Self::Complete { .. } => None,
         }
     }
 

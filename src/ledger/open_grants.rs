@@ -4,31 +4,17 @@
 //! The index can hold too much: a record expires, or an older release settles it. So each entry is
 //! checked against its record when it is read, and removed if the grant is no longer open.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
-
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use tokio::time::sleep;
 
 use super::{Grant, Identity, Name, Record, Stored};
-use crate::{
-    store::{Action, Listed, Listing, Millis, Op, Outcome, Snapshot, Store, StoreError},
-    telemetry::Metrics,
-};
+use crate::store::{Action, Listed, Listing, Millis, Op, Outcome, Snapshot, Store, StoreError};
 
 const ENTRIES_IN_A_READ: usize = 4096;
-const ENTRIES_IN_A_SWEEP: usize = 1000;
 const CHECKS_AT_ONCE: usize = 32;
-/// The census rests this many times as long as it worked, within the bounds below.
-const CENSUS_REST_FACTOR: u32 = 200;
-const CENSUS_REST: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(15));
 
 #[derive(Default)]
 pub struct Query<'a> {
-    /// None only for the census, which counts all tenants together.
-    pub tenant: Option<&'a str>,
+    pub tenant: &'a str,
     pub scope: Option<String>,
     pub subject: Option<String>,
     pub older_than: Millis,
@@ -54,7 +40,7 @@ pub struct OpenGrant {
 }
 
 #[derive(Clone, Copy)]
-enum Purpose {
+pub enum Purpose {
     /// A caller will act on it, so it must rest on what the replicas have too.
     Answer,
     Census,
@@ -63,7 +49,7 @@ enum Purpose {
 impl Query<'_> {
     fn matches(&self, entry: &Listed) -> bool {
         Identity::from_label(&entry.label).is_some_and(|Identity { space, .. }| {
-            self.tenant.is_none_or(|tenant| tenant == space.tenant)
+            self.tenant == space.tenant
                 && self.scope.as_ref().is_none_or(|scope| *scope == space.scope)
                 && (self.subject.is_none() || self.subject == space.subject)
         })
@@ -74,14 +60,14 @@ pub async fn list(store: &Store, query: &Query<'_>) -> Result<Page, StoreError> 
     // A node that is no longer a primary would show an index that lacks the newest grants.
     store.probe_all().await?;
     // One more than was asked for shows whether there is a next page.
-    let mut grants = find(store, query, query.limit + 1, Purpose::Answer).await?;
+    let mut grants = find(store, query, query.limit + 1).await?;
     let has_more = grants.len() > query.limit;
     grants.truncate(query.limit);
     let next = grants.last().filter(|_| has_more).map(|last| last.entry.clone());
     Ok(Page { grants, next })
 }
 
-async fn find(store: &Store, query: &Query<'_>, most: usize, purpose: Purpose) -> Result<Vec<OpenGrant>, StoreError> {
+async fn find(store: &Store, query: &Query<'_>, most: usize) -> Result<Vec<OpenGrant>, StoreError> {
     let mut grants = Vec::new();
     let mut after = query.after.clone();
     loop {
@@ -90,7 +76,7 @@ async fn find(store: &Store, query: &Query<'_>, most: usize, purpose: Purpose) -
         after = entries.last().cloned();
         entries.retain(|entry| query.matches(entry));
 
-        let mut checked = check_all(store, entries, purpose);
+        let mut checked = check_all(store, entries, Purpose::Answer);
         while let Some(still_open) = checked.try_next().await? {
             let Some(open) = still_open else { continue };
             // The index is in order of age, so all that follow are too young as well.
@@ -111,12 +97,12 @@ async fn find(store: &Store, query: &Query<'_>, most: usize, purpose: Purpose) -
 }
 
 impl OpenGrant {
-    fn age(&self) -> Millis {
+    pub fn age(&self) -> Millis {
         self.checked_at.saturating_sub(self.granted_at)
     }
 }
 
-fn check_all(
+pub fn check_all(
     store: &Store,
     entries: Vec<Listed>,
     purpose: Purpose,
@@ -162,41 +148,4 @@ async fn check(store: &Store, entry: Listed, purpose: Purpose) -> Result<Option<
         Op { listing: Some(Listing::Closed { label: entry.label }), ..Op::new(address, Action::Confirm { over }) };
     store.run_aside(unlist).await?;
     Ok(None)
-}
-
-/// Keeps the gauges fresh, so that a scrape only reads them, and sweeps the index a piece at a time.
-pub async fn keep_census(store: Arc<Store>, metrics: Arc<Metrics>) {
-    let mut swept_until = None;
-    loop {
-        let started = Instant::now();
-        // During an outage the gauges keep their last values.
-        take_census(&store, &metrics, &mut swept_until).await.ok();
-        sleep((started.elapsed() * CENSUS_REST_FACTOR).clamp(CENSUS_REST.0, CENSUS_REST.1)).await;
-    }
-}
-
-async fn take_census(store: &Store, metrics: &Metrics, swept_until: &mut Option<Listed>) -> Result<(), StoreError> {
-    let (mut count, mut oldest_age) = (store.count_listed().await?, 0);
-    if count > 0 {
-        sweep(store, swept_until).await?;
-        let oldest = find(store, &Query::default(), 1, Purpose::Census).await?;
-        oldest_age = oldest.first().map_or(0, OpenGrant::age);
-        count = store.count_listed().await?;
-    }
-    metrics.open_grants.set(count as i64);
-    metrics.oldest_open_grant_age.set((oldest_age / 1000) as i64);
-    Ok(())
-}
-
-/// Goes on for as long as it finds much to remove, so it keeps up with any rate of expiry.
-async fn sweep(store: &Store, swept_until: &mut Option<Listed>) -> Result<(), StoreError> {
-    loop {
-        let entries = store.listed(swept_until.as_ref(), ENTRIES_IN_A_SWEEP).await?;
-        *swept_until = entries.get(ENTRIES_IN_A_SWEEP - 1).cloned();
-        let checked: Vec<_> = check_all(store, entries, Purpose::Census).try_collect().await?;
-        let removed = checked.iter().filter(|still_open| still_open.is_none()).count();
-        if swept_until.is_none() || removed < ENTRIES_IN_A_SWEEP / 4 {
-            return Ok(());
-        }
-    }
 }

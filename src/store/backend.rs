@@ -63,6 +63,13 @@ impl Backend {
         }
     }
 
+    pub async fn tidy_index(&self) -> Result<(), StoreError> {
+        match self {
+            Self::Redis(redis) => redis.tidy_directories().await,
+            Self::Postgres(_) | Self::Sqlite(_) => Ok(()),
+        }
+    }
+
     pub async fn scan(&self, scan: &mut Scan) -> Result<Vec<Content>, StoreError> {
         match self {
             Self::Redis(redis) => redis.scan(scan).await,
@@ -83,6 +90,13 @@ impl Backend {
         match self {
             Self::Redis(redis) => redis.binding(address),
             Self::Postgres(_) | Self::Sqlite(_) => None,
+        }
+    }
+
+    pub fn shard_of(&self, address: &Address) -> Option<u16> {
+        match self {
+            Self::Redis(redis) => redis.shard_of(address),
+            Self::Postgres(_) | Self::Sqlite(_) => Some(0),
         }
     }
 

@@ -75,6 +75,11 @@ impl Store {
         self.within_deadline(self.backend.count_listed()).await
     }
 
+    /// Keeps the two calls above cheap and complete, where a store needs upkeep for that.
+    pub async fn tidy_index(&self) -> Result<(), StoreError> {
+        self.within_deadline(self.backend.tidy_index()).await
+    }
+
     /// The next page of the walk. A page can be empty before the walk is done.
     pub async fn scan(&self, scan: &mut Scan) -> Result<Vec<Content>, StoreError> {
         self.within_deadline(self.backend.scan(scan)).await
@@ -83,6 +88,16 @@ impl Store {
     /// The history that a new token at this address must name, if tokens there are bound.
     pub fn binding(&self, address: &Address) -> Option<History> {
         self.backend.binding(address)
+    }
+
+    /// Names the shard that has this address now. A failover keeps the name.
+    pub fn shard_of(&self, address: &Address) -> Option<u16> {
+        self.backend.shard_of(address)
+    }
+
+    /// False while calls fail because of the store, which is logged where it happens.
+    pub fn is_up(&self) -> bool {
+        self.health.is_up()
     }
 
     /// Whether a caller can complete a record inside a transaction of its own.
@@ -127,7 +142,7 @@ impl Store {
         }
     }
 
-    /// Finishes the inspection that a probe began, and returns what puts the promise at risk.
+    /// What puts the promise at risk, as far as a probe has shown it.
     pub async fn inspect(&self) -> Vec<Warning> {
         self.backend.inspect().await
     }

@@ -1,9 +1,6 @@
 //! Group commit: calls queue up, and a worker takes whatever is waiting, with no timer.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Weak};
 
 use flume::TrySendError;
 use tokio::sync::oneshot;
@@ -13,8 +10,6 @@ use super::{Op, StoreError};
 const MAX_BATCH_JOBS: usize = 256;
 /// Bounds a batch's writes, and the records that it reads before it answers, when results are large.
 pub const MAX_BATCH_BYTES: usize = 4 << 20;
-/// Keeps a worker that panics at once from spinning.
-pub const PAUSE_AFTER_PANIC: Duration = Duration::from_millis(100);
 
 /// `Note` is whatever a store sends along with an op. `Answer` is what its worker sends back.
 pub struct Queue<Note, Answer>(flume::Sender<Waiting<Note, Answer>>);

@@ -1,13 +1,12 @@
 //! The loop that drains a queue to a server: it sends batches, and inspects the server every second.
 
-use std::{panic::AssertUnwindSafe, time::Duration};
+use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::queue::{self, Inbox, Job};
 
-pub const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
+const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The store's side of the loop. A call that outlasts the loop's patience is dropped half way.
 pub trait Worker {
@@ -25,34 +24,26 @@ pub trait Worker {
     fn timed_out() -> Self::Answer;
 }
 
-/// Ends when the queue is dropped. A panic drops the batch in hand, which tells its callers, and the
-/// work starts again.
+/// Ends when the queue is dropped. A panic drops the batch in hand, which tells its callers.
 pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, W::Answer>, patience: Duration) {
-    while AssertUnwindSafe(serve(&mut worker, &inbox, patience)).catch_unwind().await.is_err() {
-        worker.hang_up();
-        sleep(queue::PAUSE_AFTER_PANIC).await;
-    }
-}
-
-async fn serve<W: Worker>(worker: &mut W, inbox: &Inbox<W::Note, W::Answer>, patience: Duration) {
     let mut inspections = interval(INSPECTION_INTERVAL);
     inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut mail = Mail::new();
+    let mut undelivered = Undelivered::new();
     loop {
         if inbox.is_empty() {
-            deliver(&mut mail);
+            deliver(&mut undelivered);
         }
         tokio::select! {
             biased;
             _ = inspections.tick() => {
-                deliver(&mut mail);
+                deliver(&mut undelivered);
                 if timeout(patience, worker.inspect()).await.is_err() {
                     worker.hang_up();
                 }
                 inspections.reset();
             }
             first = inbox.recv_async() => match first {
-                Ok(first) => run(worker, queue::batch(first, inbox), &mut mail, patience).await,
+                Ok(first) => run(&mut worker, queue::batch(first, &inbox), &mut undelivered, patience).await,
                 Err(_queue_dropped) => return,
             },
         }
@@ -60,28 +51,28 @@ async fn serve<W: Worker>(worker: &mut W, inbox: &Inbox<W::Note, W::Answer>, pat
 }
 
 /// Answers that have come from the server, and have not yet gone to their callers.
-type Mail<Note, Answer> = Vec<(Job<Note, Answer>, Answer)>;
+type Undelivered<Note, Answer> = Vec<(Job<Note, Answer>, Answer)>;
 
 /// Sends the jobs first, and only then delivers the last batch's answers. So the server works on this
 /// batch while the service writes those replies.
 async fn run<W: Worker>(
     worker: &mut W,
     mut jobs: Vec<Job<W::Note, W::Answer>>,
-    mail: &mut Mail<W::Note, W::Answer>,
+    undelivered: &mut Undelivered<W::Note, W::Answer>,
     patience: Duration,
 ) {
     while !jobs.is_empty() {
-        let (sent, ()) = tokio::join!(biased; timeout(patience, worker.send(&jobs)), async { deliver(mail) });
+        let (sent, ()) = tokio::join!(biased; timeout(patience, worker.send(&jobs)), async { deliver(undelivered) });
         let answers = sent.unwrap_or_else(|_| {
             worker.hang_up();
             jobs.iter().map(|_| W::timed_out()).collect()
         });
-        mail.extend(jobs.drain(..answers.len()).zip(answers));
+        undelivered.extend(jobs.drain(..answers.len()).zip(answers));
     }
 }
 
-fn deliver<Note, Answer>(mail: &mut Mail<Note, Answer>) {
-    for (job, answer) in mail.drain(..) {
+fn deliver<Note, Answer>(undelivered: &mut Undelivered<Note, Answer>) {
+    for (job, answer) in undelivered.drain(..) {
         job.answer(answer);
     }
 }

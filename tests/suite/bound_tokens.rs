@@ -63,7 +63,7 @@ async fn of_two_primaries_only_the_issuer_grants() {
     let new = old.replica("");
     let on_old = unwaited(&old).start();
     let token = on_old.token(json!({})).await;
-    wait_until("the replica has it", || new.query::<u32>("DBSIZE") == 1);
+    wait_until("the replica has it", || new.record_keys().len() == 1);
     new.run("REPLICAOF NO ONE");
     let on_new = unwaited(&new).start();
     is_void(&token.via(&on_new)).await;
@@ -76,7 +76,7 @@ async fn a_node_that_is_demoted_resynced_and_promoted_under_an_open_connection_v
     let stale = node.replica("");
     let service = unwaited(&node).start();
     let token = service.token(json!({})).await;
-    wait_until("the replica has it", || stale.query::<u32>("DBSIZE") == 1);
+    wait_until("the replica has it", || stale.record_keys().len() == 1);
     stale.run("REPLICAOF NO ONE");
     token.grant("a").await.is(200, "granted");
 
@@ -131,29 +131,39 @@ async fn hidden_info_is_a_named_risk() {
 }
 
 #[tokio::test]
-async fn a_replica_that_is_away_does_not_make_a_set_up_look_safe() {
-    let primary = Redis::start(DURABLE);
-    let (_stays, leaves) = (primary.replica(DURABLE), primary.replica(DURABLE));
-    drop(leaves);
-    wait_until("one replica is left", || primary.is_settled(1));
+async fn info_that_is_refused_only_inside_scripts_is_the_same_risk() {
+    let redis = Redis::start("");
+    let proxy = Proxy::start(redis.port);
+    proxy.set(Mode::RefuseInfoInScripts);
+    let service = Setup::on(&proxy.url()).start();
+    assert!(!issues_bound_tokens(&service).await);
+    service.token(json!({})).await.grant("a").await.is(200, "granted");
+    assert_eq!(service.metric("store_risk{risk=\"history_hidden\"}").await, 1.0);
+    assert_has(&Setup::on(&proxy.url()).set("store.bind_tokens", "always").refusal(), "from scripts");
+}
+
+#[tokio::test]
+async fn a_durable_redis_that_has_had_a_replica_binds_even_after_a_restart_alone() {
+    let mut primary = Redis::start(DURABLE);
+    let replica = primary.replica(DURABLE);
+    wait_until("both settle", || primary.is_settled(1) && replica.is_settled(0));
     assert!(issues_bound_tokens(&unwaited(&primary).set("store.min_replicas", 1).start()).await);
-    drop(_stays);
-    wait_until("none is left", || primary.is_settled(0));
-    assert!(issues_bound_tokens(&unwaited(&primary).start()).await);
+    drop(replica);
+    primary.restart();
+    let service = unwaited(&primary).start();
+    service.until_ready().await;
+    assert!(issues_bound_tokens(&service).await);
+    assert!(!issues_bound_tokens(&unwaited(&primary).set("store.assume_durable", true).start()).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn under_sentinel_tokens_are_unbound_only_while_every_listed_replica_is_sound_and_awaited() {
-    let mut group = Sentinels::start(DURABLE);
-    let waiting_for = |count| Setup::on(&group.url()).set("store.min_replicas", count);
-    let (for_one, for_both) = (waiting_for(1), waiting_for(2).start());
-    eventually("tokens are unbound", async || !issues_bound_tokens(&for_both).await).await;
-    let replica = (group.settle() + 1) % 3;
-    group.nodes[replica].run("CONFIG SET appendfsync everysec");
-    eventually("tokens are bound", async || issues_bound_tokens(&for_both).await).await;
-    assert_eq!(for_both.metric("store_risk{risk=\"lazy_fsync\"}").await, 1.0);
-
-    group.nodes[replica].process.kill();
-    wait_until("one replica is left", || group.nodes[(replica + 2) % 3].is_settled(1));
-    assert!(issues_bound_tokens(&for_one.start()).await);
+async fn durable_replicas_that_are_all_awaited_still_bind() {
+    let (group, cluster) = (Sentinels::start(DURABLE), Cluster::start(1, DURABLE));
+    for (url, replicas) in [(group.url(), 2), (cluster.url(), 1)] {
+        let service = Setup::on(&url).set("store.min_replicas", replicas).start();
+        for _inspection in 0..3 {
+            assert!(issues_bound_tokens(&service).await, "{url}");
+            pause(1100).await;
+        }
+    }
 }

@@ -8,7 +8,7 @@ async fn a_cluster_spreads_records_and_answers_while_their_slots_move() {
     let service = Setup::on(&cluster.url()).start();
     let key = service.key("moves");
     key.grant("a").await.is(200, "granted");
-    let stored = cluster.nodes.iter().find_map(|node| node.query::<Vec<String>>("KEYS *").pop()).unwrap();
+    let stored = cluster.nodes.iter().find_map(|node| node.record_keys().pop()).unwrap();
     let slot: u16 = cluster.nodes[0].query(&format!("CLUSTER KEYSLOT {stored}"));
     let (before, runtime) = (cluster.owner(slot).port, tokio::runtime::Handle::current());
     let halfway = || tokio::task::block_in_place(|| drop(runtime.block_on(key.grant("b")).is(409, "already_granted")));
@@ -23,8 +23,8 @@ async fn a_cluster_spreads_records_and_answers_while_their_slots_move() {
 }
 
 #[tokio::test]
-async fn a_batch_is_one_script_call_unless_the_server_refuses_the_flag() {
-    for mode in [Mode::Pass, Mode::RefuseCrossSlotFlag] {
+async fn a_batch_is_one_script_call_unless_the_server_refuses_that() {
+    for mode in [Mode::Pass, Mode::RefuseCrossSlotFlag, Mode::RefuseKeylessScripts] {
         let (port, bus) = (free_port(), free_port());
         let proxy = Proxy::start(port);
         proxy.set(mode);
@@ -44,6 +44,7 @@ async fn a_batch_is_one_script_call_unless_the_server_refuses_the_flag() {
         let most_calls_in_a_trip = proxy.take_script_trips().iter().map(calls_in).max().unwrap();
         assert_eq!(most_calls_in_a_trip == 1, mode == Mode::Pass, "{most_calls_in_a_trip} calls");
         keys[0].grant("b").await.is(409, "already_granted");
+        assert_eq!(service.open_grants(json!({})).await.len(), 20);
     }
 }
 
@@ -58,7 +59,7 @@ async fn an_op_whose_keys_are_half_moved_writes_nothing_and_holds_up_no_other() 
         let (used, unused) =
             (service.token(json!({"subject": moved})).await, service.token(json!({"subject": moved})).await);
         used.grant("a").await.is(200, "granted");
-        let stored = cluster.nodes.iter().find_map(|node| node.query::<Vec<String>>("KEYS *").pop()).unwrap();
+        let stored = cluster.nodes.iter().find_map(|node| node.record_keys().pop()).unwrap();
         let moving = cluster.start_moving(cluster.nodes[0].query(&format!("CLUSTER KEYSLOT {stored}")));
         let mut keys = moving.keys_left();
         keys.sort();

@@ -39,7 +39,7 @@ async fn a_redis_that_turns_unsafe_gets_503_until_it_is_mended() {
 
 #[tokio::test]
 async fn a_redis_that_is_loading_its_log_is_not_taken_for_one_without_a_log() {
-    let redis = Redis::start(&format!("{DURABLE}\nenable-debug-command yes"));
+    let redis = Redis::start(DURABLE);
     let service = Setup::on(&redis.url()).start();
     redis.try_query::<()>(&["EVAL", "for key = 1, 3000 do redis.call('SET', key, 'filler') end", "0"]).unwrap();
     // A millisecond for each write makes the load outlast two of the service's inspections.
@@ -132,13 +132,14 @@ async fn replicas_that_are_unsynced_rewriting_or_chained_are_named() {
     service.until_ready().await;
     service.key("k").grant("a").await.is(200, "granted");
 
+    let check = || service.setup.clone().arg("check").finish().1;
     let chained = replica.replica("");
-    shows(&service, "replicas_not_awaited").await;
+    assert_has(&check(), &format!("{} has replicas that are not waited for", replica.port));
     drop(chained);
 
     replica.run("CONFIG SET rdb-key-save-delay 8000000");
     replica.run("BGREWRITEAOF");
-    shows(&service, "log_rewrite").await;
+    assert_has(&check(), &format!("{} is rewriting its log", replica.port));
 
     primary.run("CONFIG SET repl-diskless-sync-delay 60");
     let _new = Redis::start(&format!("replicaof 127.0.0.1 {}", primary.port));

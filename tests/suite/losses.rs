@@ -49,6 +49,43 @@ async fn an_older_snapshot_is_told_with_the_last_write_that_survived() {
 }
 
 #[tokio::test]
+async fn a_newest_record_that_has_expired_hides_no_loss() {
+    let mut redis = Redis::start("");
+    let service = Setup::on(&redis.url()).set("log.format", "json").set("records.scopes.brief.retention", "2s").start();
+    let kept_at = granted_at(&service.key("kept")).await;
+    redis.run("SAVE");
+    granted_at(&service.key("lost")).await;
+    for key in 0..200 {
+        service.key(key).call("grant", json!({"scope": "brief"})).await.is(200, "granted");
+    }
+    pause(4000).await;
+    redis.restart();
+    assert_eq!(millis(&told(&service).await.0), kept_at);
+}
+
+#[tokio::test]
+async fn a_newest_record_that_is_written_again_hides_no_loss() {
+    for verb in ["grant", "complete", "cancel"] {
+        let mut redis = Redis::start("");
+        let (service, other) = (watching(&redis), watching(&redis));
+        let (newest, fields) =
+            (service.key("newest"), if verb == "cancel" { json!({}) } else { json!({"attempt": "a"}) });
+        granted_at(&if verb == "complete" { newest.clone() } else { service.key("kept") }).await;
+        redis.run("SAVE");
+        granted_at(&service.key("lost")).await;
+        assert_eq!(newest.call(verb, fields.clone()).await.status, 200);
+        pause(2500).await;
+
+        service.process.signal("STOP");
+        redis.restart();
+        other.until_ready().await;
+        assert_eq!(newest.via(&other).call(verb, fields).await.status, 200);
+        service.process.signal("CONT");
+        told(&service).await;
+    }
+}
+
+#[tokio::test]
 async fn an_empty_primary_is_told_while_its_replica_is_still_away() {
     let mut redis = Redis::start("");
     let replica = redis.replica("");

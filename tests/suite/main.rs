@@ -34,4 +34,5 @@ mod tls;
 mod tokens;
 mod topologies;
 mod upgrades;
+mod upkeep;
 mod waiting;

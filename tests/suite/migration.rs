@@ -73,10 +73,10 @@ async fn everything_goes_to_and_from_postgres() {
 }
 
 #[tokio::test]
-#[ignore = "needs PostgreSQL and RELEASED_BINARY"]
+#[ignore = "needs PostgreSQL and RELEASES"]
 async fn what_the_first_release_wrote_goes_to_postgres() {
     for source in [Store::redis(), Store::sqlite()] {
-        let (old, target) = (source.setup().released().start(), Store::postgres());
+        let (old, target) = (source.setup().released(FIRST_RELEASE).start(), Store::postgres());
         let operations = fill(&old).await;
         assert!(migration(&source.setup(), &target.url()).finish().0);
         let new = target.serve();

@@ -57,3 +57,18 @@ async fn a_batch_shares_one_wait() {
         |command| primary.info(&format!("cmdstat_{command}")).split(['=', ',']).nth(1).unwrap().parse::<u32>().unwrap();
     assert!(calls("wait") == calls("evalsha") && calls("wait") < 100);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_batch_that_is_sent_again_still_waits_for_the_replica() {
+    let primary = Redis::start("");
+    let replica = primary.replica("");
+    let service = Setup::on(&primary.url()).set("store.min_replicas", 1).set("store.timeout", "6s").start();
+    service.until_ready().await;
+    primary.stall([&replica]);
+    let issue = tokio::spawn(Reply::of(service.request("/tokens")));
+    wait_until("its first run has written", || primary.record_keys().len() == 1);
+    let offset = primary.info("master_repl_offset");
+    assert_eq!(cut_connections(primary.port, &["wait"]), 1);
+    issue.await.unwrap().is(503, "store_unavailable");
+    assert_ne!(primary.info("master_repl_offset"), offset, "the second run wrote nothing for WAIT to wait for");
+}

@@ -43,11 +43,7 @@ async fn a_late_second_run_of_any_script_changes_nothing() {
         operation.lease("b", 60).await.is(200, "granted");
         operation.complete("b", json!(1)).await.is(200, "completed");
     }
-    let dump = || {
-        let mut keys: Vec<String> = redis.query("KEYS *");
-        keys.sort();
-        keys.iter().map(|key| redis.query(&format!("GET {key}"))).collect::<Vec<Vec<u8>>>()
-    };
+    let dump = || redis.record_keys().iter().map(|key| redis.query(&format!("GET {key}"))).collect::<Vec<Vec<u8>>>();
     let before = dump();
     assert_eq!(before.len(), 2, "the consumed token is deleted");
     for trip in proxy.take_script_trips() {

@@ -21,7 +21,7 @@ async fn a_restricted_acl_user_keeps_to_its_database_and_prefix() {
         Setup::on(&format!("valkey://shop@127.0.0.1:{}/3", redis.port)).file("secret", "\u{feff}p@ss/w:rd\r\n");
     serves(&in_a_file.set("store.key_prefix", "shop:").set("store.password_file", "secret").start()).await;
     assert_has(&setup("other").set("store.password_file", "secret").refusal(), "keep one of them");
-    assert!(redis.info("db3").starts_with("keys=6,") && redis.info("db0").is_empty());
+    assert!(redis.info("db3").contains(",expires=6,") && redis.info("db0").is_empty());
 
     assert_has(&setup("wrong").refusal(), "user name or password");
     assert_has(&setup("p@ss/w:rd").set("store.key_prefix", "other:").refusal(), "store.key_prefix");

@@ -8,10 +8,10 @@ fn stores() -> [Store; 2] {
 }
 
 #[tokio::test]
-#[ignore = "needs RELEASED_BINARY"]
+#[ignore = "needs RELEASES"]
 async fn each_release_goes_on_with_what_the_other_wrote() {
     for store in stores() {
-        let (old, new) = (store.setup().released().start(), store.serve());
+        let (old, new) = (store.setup().released(FIRST_RELEASE).start(), store.serve());
         for (one, other) in [(&old, &new), (&new, &old)] {
             let [token, key] = one.token_and_key().await;
             for operation in [token, key, one.token(json!({})).await] {
@@ -29,10 +29,10 @@ async fn each_release_goes_on_with_what_the_other_wrote() {
 }
 
 #[tokio::test]
-#[ignore = "needs RELEASED_BINARY"]
+#[ignore = "needs RELEASES"]
 async fn a_grant_that_the_old_release_settles_leaves_the_list_and_the_index() {
     for store in stores() {
-        let (new, old) = (store.serve(), store.setup().released().start());
+        let (new, old) = (store.serve(), store.setup().released(FIRST_RELEASE).start());
         let [token, key] = new.token_and_key().await;
         for operation in [&token, &key, &new.key("stays open")] {
             operation.grant("a").await.is(200, "granted");
@@ -43,4 +43,25 @@ async fn a_grant_that_the_old_release_settles_leaves_the_list_and_the_index() {
         assert_eq!(new.open_grants(json!({})).await.len(), 1);
         assert_eq!(store.index_size(), 1);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs RELEASES"]
+async fn on_a_cluster_the_grants_that_the_last_release_lists_turn_up() {
+    let cluster = Cluster::start(0, "");
+    let old = Setup::on(&cluster.url()).released(LAST_RELEASE).start();
+    // More keys than one step of the search covers.
+    for page in 0..20 {
+        futures_util::future::join_all((0..250).map(|tab| old.token(json!({"subject": page * 250 + tab})))).await;
+    }
+    old.key("before").grant("a").await.is(200, "granted");
+    let new = Setup::on(&cluster.url()).start();
+    assert_eq!(new.open_grants(json!({})).await.len(), 1);
+    let has_a_directory = |node: &Redis| !node.query::<Vec<String>>("KEYS idem:slots*").is_empty();
+    wait_until("the directories are made", || cluster.nodes.iter().all(has_a_directory));
+
+    old.key("during").grant("a").await.is(200, "granted");
+    new.key("new").grant("a").await.is(200, "granted");
+    eventually("all three are listed", async || new.open_grants(json!({})).await.len() == 3).await;
+    assert_eq!(old.open_grants(json!({})).await.len(), 3);
 }

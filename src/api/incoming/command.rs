@@ -35,7 +35,7 @@ impl<'a> Command<'a> {
         let result = || json.raw(&fields::RESULT).map(ToOwned::to_owned);
 
         let call = match route.verb {
-            Verb::List => return Ok(Self::List(Query { tenant: Some(tenant), scope, subject, ..paging(&json)? })),
+            Verb::List => return Ok(Self::List(Query { tenant, scope, subject, ..paging(&json)? })),
             Verb::Issue => {
                 let (ttl_seconds, max_live) =
                     (json.or_default(&fields::TTL_SECONDS)?, json.or_default(&fields::MAX_LIVE)?);

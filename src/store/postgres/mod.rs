@@ -20,7 +20,7 @@ pub use handle::handle;
 
 use self::{batch::Answer, reader::Reader, risks::Risk, worker::Worker};
 use super::{Op, Reply, StoreError, queue::Queue, warnings::Warnings, worker::work};
-use crate::{settings::Settings, telemetry::Metrics};
+use crate::{background, settings::Settings, telemetry::Metrics};
 
 /// About as long as the other instance needs to commit.
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
@@ -40,8 +40,10 @@ impl Postgres {
         }
         let warnings = Arc::new(Warnings::new(metrics));
         let (queue, inbox) = Queue::new(settings.limits.queued);
-        let worker = Worker::new(dialer.clone(), settings.store.clone(), warnings.clone());
-        tokio::spawn(work(worker, inbox, settings.store.timeout));
+        let (for_worker, store, seen) = (dialer.clone(), settings.store.clone(), warnings.clone());
+        background::spawn("the PostgreSQL worker", move || {
+            work(Worker::new(for_worker.clone(), store.clone(), seen.clone()), inbox.clone(), store.timeout)
+        });
         Ok(Self { name, reader: Reader::sweeping(dialer), warnings, queue })
     }
 

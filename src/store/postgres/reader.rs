@@ -29,7 +29,8 @@ pub struct Reader {
 impl Reader {
     pub fn sweeping(dialer: Dialer) -> Arc<Self> {
         let reader = Arc::new(Self { dialer, link: Mutex::default() });
-        tokio::spawn(sweep(Arc::downgrade(&reader)));
+        let weak = Arc::downgrade(&reader);
+        crate::background::spawn("the sweep", move || sweep(weak.clone()));
         reader
     }
 

@@ -1,4 +1,4 @@
-//! What was last seen of one primary and its replicas: their risks, and so whether new tokens are bound.
+//! What was last seen of one primary: its risks, and so whether new tokens are bound.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard},
@@ -12,7 +12,7 @@ use super::{
     url::Endpoint,
 };
 use crate::{
-    settings::BindTokens,
+    settings::{self, BindTokens},
     store::{History, StoreError, Warning, warnings::Warnings},
     telemetry::Counted,
 };
@@ -33,19 +33,11 @@ struct Seen {
     risks: Option<Vec<Risk>>,
     /// None while it is hidden.
     history: Option<History>,
-    attached: Vec<Endpoint>,
+    replicas: Vec<Endpoint>,
     has_had_replicas: bool,
     found_full_at: Option<Instant>,
-    /// How many replicas Sentinel or the Cluster knows of, those that are away included.
-    listed_replicas: Option<u32>,
-    inspected_replicas: Vec<InspectedReplica>,
     /// Present while new tokens are bound.
     binding: Option<Counted>,
-}
-
-pub struct InspectedReplica {
-    pub endpoint: Endpoint,
-    pub risks: Vec<Risk>,
 }
 
 impl Conditions {
@@ -82,12 +74,9 @@ impl Conditions {
         }
     }
 
-    /// Replicas are worth a connection only where nothing else already stands against the promise.
-    pub fn replicas_to_inspect(&self) -> Vec<Endpoint> {
-        let seen = self.seen();
-        let is_durable =
-            seen.risks.iter().flatten().all(|risk| !risk.is_loss_of_durability() && *risk != Risk::Unknown);
-        if is_durable && !self.context.settings.assume_durable { seen.attached.clone() } else { Vec::new() }
+    /// The replicas that were attached to the primary.
+    pub fn replicas(&self) -> Vec<Endpoint> {
+        self.seen().replicas.clone()
     }
 
     pub fn saw_history(&self, history: Option<History>) {
@@ -96,27 +85,16 @@ impl Conditions {
         }
     }
 
-    pub fn saw_primary(&self, info: &Info) {
+    pub fn saw_primary(&self, info: &Info, has_had_replicas: bool) {
         self.update(|seen| {
             seen.risks = Some(risks::of(info, &self.context.settings));
-            seen.attached = info.replicas().into_iter().map(|replica| replica.endpoint).collect();
-            seen.has_had_replicas |= info.shows_replication();
-            if self.context.is_cluster {
-                seen.listed_replicas = info.replicas_known_to_cluster();
-            }
+            seen.replicas = info.replicas().into_iter().map(|replica| replica.endpoint).collect();
+            seen.has_had_replicas |= has_had_replicas || self.context.expects_replicas;
         });
     }
 
     pub fn saw_it_full(&self) {
         self.update(|seen| seen.found_full_at = Some(Instant::now()));
-    }
-
-    pub fn saw_replicas(&self, replicas: Vec<InspectedReplica>) {
-        self.update(|seen| seen.inspected_replicas = replicas);
-    }
-
-    pub fn sentinel_lists(&self, replicas: u32) {
-        self.update(|seen| seen.listed_replicas = Some(replicas));
     }
 
     fn update(&self, change: impl FnOnce(&mut Seen)) {
@@ -128,7 +106,7 @@ impl Conditions {
         let wants_binding = match settings.bind_tokens {
             BindTokens::Always => true,
             BindTokens::Never => false,
-            BindTokens::Auto => !settings.assume_durable && !seen.shows_every_condition(settings.min_replicas),
+            BindTokens::Auto => seen.may_go_back(settings),
         };
         if wants_binding && seen.history.is_none() {
             risks.push(Risk::HistoryHidden);
@@ -139,11 +117,7 @@ impl Conditions {
         let binds = wants_binding && seen.history.is_some();
         seen.binding = binds.then(|| Counted::new(&self.context.metrics.tokens_bound));
 
-        let mut warnings: Vec<_> = risks.iter().map(|risk| risk.warning(&self.primary)).collect();
-        for replica in &seen.inspected_replicas {
-            warnings.extend(replica.risks.iter().map(|risk| risk.warning(&replica.endpoint)));
-        }
-        self.warnings.replace(warnings);
+        self.warnings.replace(risks.iter().map(|risk| risk.warning(&self.primary)).collect());
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -152,15 +126,9 @@ impl Conditions {
 }
 
 impl Seen {
-    fn shows_every_condition(&self, min_replicas: u32) -> bool {
-        let is_sound = |endpoint: &Endpoint| {
-            self.inspected_replicas.iter().any(|replica| replica.endpoint == *endpoint && replica.risks.is_empty())
-        };
-        // A primary shows only the replicas that are attached. Without a list, another may be away.
-        let waits_for_every_replica = match self.listed_replicas {
-            Some(0) | None => min_replicas == 0 && !self.has_had_replicas,
-            Some(listed) => listed == min_replicas && self.attached.len() == listed as usize,
-        };
-        self.risks.as_ref().is_some_and(Vec::is_empty) && waits_for_every_replica && self.attached.iter().all(is_sound)
+    /// Whether a restart or a failover may undo confirmed writes. No primary shows which replica will be
+    /// promoted, or when, so any replica counts.
+    fn may_go_back(&self, settings: &settings::Store) -> bool {
+        !settings.assume_durable && (self.has_had_replicas || self.risks.as_ref().is_none_or(|risks| !risks.is_empty()))
     }
 }

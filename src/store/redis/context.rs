@@ -9,6 +9,8 @@ pub struct Context {
     pub settings: settings::Store,
     pub queue_capacity: u32,
     pub is_cluster: bool,
+    /// The settings themselves speak of replicas, whatever a primary shows.
+    pub expects_replicas: bool,
     pub dialer: Dialer,
     pub metrics: Arc<Metrics>,
 }

@@ -25,8 +25,7 @@ pub type Shards<Primary = Endpoint> = Vec<(RangeInclusive<u16>, Primary)>;
 
 pub struct Layout {
     pub shards: Shards,
-    /// How many replicas the Sentinels know of, those that are away included.
-    pub sentinel_replicas: Option<u32>,
+    pub epoch: u64,
 }
 
 /// Which source's reply to believe, from the worst to the best.
@@ -66,7 +65,7 @@ impl Discovery {
             Err(Failure::Final(_)) => Worth::Refusal,
             Err(_) => Worth::NoAnswer,
         });
-        let View { shards, sentinel_replicas, nodes, .. } = newest.expect("a URL has at least one address")?;
+        let View { epoch, shards, nodes } = newest.expect("a URL has at least one address")?;
         let mut learnt: HashMap<_, _> = self.sources.drain(self.seed_count..).collect();
         for node in nodes {
             if self.sources.iter().all(|(known, _)| *known != node) {
@@ -74,7 +73,7 @@ impl Discovery {
                 self.sources.push((node, pool));
             }
         }
-        Ok(Layout { shards, sentinel_replicas })
+        Ok(Layout { shards, epoch })
     }
 
     async fn ask(&self, endpoint: &Endpoint, pool: &Pool) -> Result<View, Failure> {
@@ -95,7 +94,6 @@ impl Discovery {
 struct View {
     epoch: u64,
     shards: Shards,
-    sentinel_replicas: Option<u32>,
     /// Others that can be asked next time.
     nodes: Vec<Endpoint>,
 }
@@ -113,7 +111,6 @@ async fn ask_sentinel(sentinel: &mut Connection, master: &str) -> Result<View, F
     Ok(View {
         epoch: state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
         shards: vec![(ALL_SLOTS, Endpoint { host, port })],
-        sentinel_replicas: state.get("num-slaves").and_then(|count| count.parse().ok()),
         nodes: Vec::new(),
     })
 }

@@ -1,5 +1,5 @@
 //! Reads the index of open grants. It is a sorted set of labels by the time of the grant. A Cluster has
-//! one for each slot, since a script can write only to its record's slot.
+//! one for each slot, since it must move together with its records.
 
 use std::{collections::HashMap, slice, sync::Arc};
 
@@ -14,31 +14,26 @@ use super::{
 };
 use crate::store::{Listed, Millis, StoreError};
 
-/// Bounds the size of one reply.
-const SLOTS_IN_A_TRIP: u16 = 1024;
+/// Bounds the size of one reply, and how long it holds up a batch.
+const SLOTS_IN_A_TRIP: usize = 256;
 
 type Entries = Vec<(Vec<u8>, f64)>;
 
 impl Redis {
     pub async fn count_listed(&self) -> Result<u64, StoreError> {
-        let mut count = 0;
-        for slots in self.index_slots() {
-            let sizes: Vec<u64> = self.ask_each(&slots, |key| command("ZCARD", key)).await?;
-            count += sizes.iter().sum::<u64>();
-        }
-        Ok(count)
+        Ok(self.index_sizes(&self.slots_to_read().await?).await?.iter().sum())
     }
 
     pub async fn listed(&self, after: Option<&Listed>, limit: usize) -> Result<Vec<Listed>, StoreError> {
         let mut oldest: Vec<Listed> = Vec::new();
-        for slots in self.index_slots() {
+        for slots in self.slots_to_read().await?.chunks(SLOTS_IN_A_TRIP) {
             let from = after.map_or("-inf".into(), |after| format!("({}", after.since));
             // Once the page is full, nothing younger than its last entry can get in.
             let until = oldest.get(limit - 1).map_or("+inf".into(), |last| last.since.to_string());
-            let mut found: Vec<Entries> = self.ask_each(&slots, |key| range(key, &from, &until, limit as i64)).await?;
+            let mut found: Vec<Entries> = self.ask_each(slots, |key| range(key, &from, &until, limit as i64)).await?;
             if let Some(after) = after {
                 let same_moment = after.since.to_string();
-                found.extend(self.ask_each::<Entries>(&slots, |key| range(key, &same_moment, &same_moment, -1)).await?);
+                found.extend(self.ask_each::<Entries>(slots, |key| range(key, &same_moment, &same_moment, -1)).await?);
             }
             let found = found.into_iter().flatten().map(|(label, since)| Listed { since: since as Millis, label });
             oldest.extend(found.filter(|entry| Some(entry) > after));
@@ -48,57 +43,60 @@ impl Redis {
         Ok(oldest)
     }
 
-    /// The slots that have an index, a trip's worth at a time. None stands for a Redis without slots.
-    fn index_slots(&self) -> Vec<Vec<Option<u16>>> {
-        if !self.context.is_cluster {
-            return vec![vec![None]];
+    pub(super) async fn index_sizes(&self, slots: &[u16]) -> Result<Vec<u64>, StoreError> {
+        let mut sizes = Vec::new();
+        for slots in slots.chunks(SLOTS_IN_A_TRIP) {
+            sizes.extend(self.ask_each::<u64>(slots, |key| Cmd::zcard(key)).await?);
         }
-        // Every trip takes slots from all over the range, so that the shards work at the same time.
-        let trips = keys::SLOTS / SLOTS_IN_A_TRIP;
-        (0..trips).map(|first| (first..keys::SLOTS).step_by(trips.into()).map(Some).collect()).collect()
+        Ok(sizes)
     }
 
-    /// Runs a command on each slot's index, and returns the replies in any order.
+    /// Runs a command on each slot's index, and returns the replies in the order of the slots.
     async fn ask_each<T: FromRedisValue>(
         &self,
-        slots: &[Option<u16>],
+        slots: &[u16],
         question: impl Fn(&str) -> Cmd,
     ) -> Result<Vec<T>, StoreError> {
-        let mut by_node: HashMap<_, (Arc<Node>, Vec<Cmd>)> = HashMap::new();
-        for slot in slots {
-            let node = self.routes.for_slot(slot.unwrap_or(0))?;
-            let (_, questions) = by_node.entry(Arc::as_ptr(&node).addr()).or_insert((node, Vec::new()));
-            questions.push(question(&keys::index_key(self.key_prefix(), *slot)));
+        let mut by_node: HashMap<_, (Arc<Node>, Vec<usize>, Vec<Cmd>)> = HashMap::new();
+        for (place, slot) in slots.iter().enumerate() {
+            let node = self.routes.for_slot(*slot)?;
+            let (_, places, questions) = by_node.entry(Arc::as_ptr(&node).addr()).or_insert((node, vec![], vec![]));
+            places.push(place);
+            questions.push(question(&keys::index_key(self.key_prefix(), self.context.is_cluster.then_some(*slot))));
         }
-        let asked = by_node.into_values().map(|(node, questions)| self.ask_node(node, questions));
-        let replies = try_join_all(asked.collect::<Vec<_>>()).await?.into_iter().flatten();
-        replies.map(|reply| T::from_redis_value(reply).map_err(|_| StoreError::Unreadable)).collect()
+        let asked: Vec<_> = by_node.values().map(|(node, _, questions)| self.ask_node(node, questions)).collect();
+        let places = by_node.values().flat_map(|(_, places, _)| places.clone()).collect::<Vec<_>>();
+        let mut replies: Vec<_> = places.into_iter().zip(try_join_all(asked).await?.into_iter().flatten()).collect();
+        replies.sort_by_key(|(place, _)| *place);
+        replies.into_iter().map(|(_, reply)| parse(reply)).collect()
+    }
+
+    pub(super) async fn ask_once<T: FromRedisValue>(&self, node: &Arc<Node>, question: Cmd) -> Result<T, StoreError> {
+        parse(self.ask_node(node, &[question]).await?.remove(0))
     }
 
     /// Follows a Cluster's redirects. The caller's deadline ends the loop.
-    async fn ask_node(&self, node: Arc<Node>, questions: Vec<Cmd>) -> Result<Vec<Value>, StoreError> {
-        let mut replies = node.read(&questions, Routing::Direct).await?;
+    pub(super) async fn ask_node(&self, node: &Arc<Node>, questions: &[Cmd]) -> Result<Vec<Value>, StoreError> {
+        let mut replies = node.ask(questions, Routing::Direct).await?;
         for (question, reply) in questions.iter().zip(&mut replies) {
             let mut asked = node.clone();
             while let Value::ServerError(error) = reply {
                 let failure = Failure::from_redis(&error.clone().into());
                 let Failure::Redirected { to, routing } = failure else { return Err(failure.into()) };
                 asked = self.redirected(&asked, &to)?;
-                *reply = asked.read(slice::from_ref(question), routing).await?.pop().unwrap_or_default();
+                *reply = asked.ask(slice::from_ref(question), routing).await?.pop().unwrap_or_default();
             }
         }
         Ok(replies)
     }
 }
 
-fn command(name: &str, key: &str) -> Cmd {
-    let mut command = redis::cmd(name);
-    command.arg(key);
-    command
+pub fn parse<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {
+    T::from_redis_value(reply).map_err(|_| StoreError::Unreadable)
 }
 
 fn range(key: &str, from: &str, until: &str, limit: i64) -> Cmd {
-    let mut command = command("ZRANGE", key);
-    command.arg(from).arg(until).arg("BYSCORE").arg("LIMIT").arg(0).arg(limit).arg("WITHSCORES");
+    let mut command = redis::cmd("ZRANGE");
+    command.arg(key).arg(from).arg(until).arg("BYSCORE").arg("LIMIT").arg(0).arg(limit).arg("WITHSCORES");
     command
 }

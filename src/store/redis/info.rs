@@ -3,10 +3,7 @@
 
 use std::collections::HashMap;
 
-use deadpool_redis::{
-    Connection,
-    redis::{self, RedisResult},
-};
+use deadpool_redis::redis::{self, RedisResult, aio::MultiplexedConnection};
 
 use super::{failure::Failure, url::Endpoint};
 
@@ -23,7 +20,7 @@ pub struct Replica {
 }
 
 impl Info {
-    pub async fn of(connection: &mut Connection, is_cluster: bool) -> Result<Self, Failure> {
+    pub async fn of(connection: &mut MultiplexedConnection, is_cluster: bool) -> Result<Self, Failure> {
         let mut questions = redis::pipe();
         questions.ignore_errors().cmd("INFO").cmd("CONFIG").arg("GET").arg("*appendfsync*");
         let (info, config): (RedisResult<String>, RedisResult<HashMap<String, String>>) =
@@ -75,24 +72,15 @@ impl Info {
         self.differs("connected_slaves", "0") || self.differs("repl_backlog_active", "0")
     }
 
-    /// A slot on the move is shown as `[slot->-id]` or `[slot-<-id]`.
+    /// A node shows its own slot on the move as `[slot->-id]` or `[slot-<-id]`.
     pub fn has_half_moved_slot(&self) -> bool {
-        self.own_cluster_line().is_some_and(|line| line.contains("->-") || line.contains("-<-"))
+        self.cluster_nodes.contains("->-") || self.cluster_nodes.contains("-<-")
     }
 
-    /// This node's replicas, those that are away included. A primary with no slots counts too: it may be
-    /// this node's dead forerunner, which will come back as its replica.
-    pub fn replicas_known_to_cluster(&self) -> Option<u32> {
-        let own_id = self.own_cluster_line()?.split(' ').next()?;
-        let may_follow_us = |line: &&str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, _, _, primary, ..] if primary == own_id => true,
-            [_, _, flags, _, _, _, _, _] => flags.contains("master"),
-            _ => false,
-        };
-        Some(self.cluster_nodes.lines().filter(may_follow_us).count() as u32)
-    }
-
-    fn own_cluster_line(&self) -> Option<&str> {
-        self.cluster_nodes.lines().find(|line| line.contains("myself"))
+    /// A node with no slots is a replica, or a former primary that will come back as one.
+    pub fn cluster_may_have_replicas(&self) -> bool {
+        const FIELDS_BEFORE_SLOTS: usize = 8;
+        let has_slots = |line: &str| line.split_whitespace().count() > FIELDS_BEFORE_SLOTS;
+        self.cluster_nodes.is_empty() || !self.cluster_nodes.lines().all(has_slots)
     }
 }

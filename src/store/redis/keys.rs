@@ -5,6 +5,8 @@
 //! - `PREFIX{owner}token`: a token's record, in the same slot as the live tokens
 //! - `PREFIXopen`: the index of open grants
 //! - `PREFIXopen{tag}`: the same on a Cluster, for one slot. The tag is the lowest number in that slot.
+//! - `PREFIXslots{tag}`: on a Cluster, the slots of one shard that have such an index
+//! - `PREFIXreplicated`: is there once the Redis has had a replica
 
 use std::sync::LazyLock;
 
@@ -26,7 +28,7 @@ pub fn write_record_key(key: &mut Vec<u8>, prefix: &str, address: &Address) -> u
     owner_part
 }
 
-/// Matches the records and the live tokens, and not the index.
+/// Matches the keys that have a brace right after the prefix.
 pub fn pattern(prefix: &str) -> String {
     let escaped =
         ["\\", "*", "?", "["].iter().fold(prefix.to_owned(), |text, sign| text.replace(sign, &format!("\\{sign}")));
@@ -43,9 +45,25 @@ pub fn slot(address: &Address) -> u16 {
 }
 
 pub fn index_key(prefix: &str, slot: Option<u16>) -> String {
+    in_slot(prefix, "open", slot)
+}
+
+pub fn slot_of_index(key: &str, prefix: &str) -> Option<u16> {
+    Some(slot_of_tag(key.strip_prefix(prefix)?.strip_prefix("open{")?.strip_suffix('}')?.as_bytes()))
+}
+
+pub fn directory_key(prefix: &str, home_slot: u16) -> String {
+    in_slot(prefix, "slots", Some(home_slot))
+}
+
+pub fn replicated_key(prefix: &str) -> String {
+    format!("{prefix}replicated")
+}
+
+fn in_slot(prefix: &str, name: &str, slot: Option<u16>) -> String {
     match slot {
-        Some(slot) => format!("{prefix}open{{{}}}", SLOT_TAGS[usize::from(slot)]),
-        None => format!("{prefix}open"),
+        Some(slot) => format!("{prefix}{name}{{{}}}", SLOT_TAGS[usize::from(slot)]),
+        None => format!("{prefix}{name}"),
     }
 }
 

@@ -6,15 +6,17 @@
 mod conditions;
 mod context;
 mod dialer;
+mod directory;
 mod discovery;
 mod evictions;
 mod failure;
+mod greeting;
 mod index;
 mod info;
 mod keys;
 mod link;
 mod node;
-mod replicas;
+mod primary;
 mod risks;
 mod routes;
 mod scan;
@@ -27,8 +29,9 @@ use std::{
     time::Duration,
 };
 
+use deadpool_redis::Connection;
 use futures_util::future::join_all;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::debug;
 
 use self::{
@@ -36,13 +39,14 @@ use self::{
     dialer::Dialer,
     discovery::Discovery,
     failure::{Failure, Routing},
+    info::Info,
     node::Node,
     risks::Risk,
     routes::Routes,
     url::{Endpoint, Topology, Url},
 };
 use super::{Address, History, Op, Reply, StoreError, Warning};
-use crate::{settings::Settings, telemetry::Metrics};
+use crate::{background, settings::Settings, telemetry::Metrics};
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_millis(500);
 const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
@@ -69,14 +73,22 @@ impl Redis {
             Topology::Sentinel { .. } => dialer.for_sentinels(store)?,
             _ => dialer.clone(),
         };
-        let is_cluster = url.topology == Topology::Cluster;
-        let context =
-            Arc::new(Context { settings: store.clone(), queue_capacity: limits.queued, is_cluster, dialer, metrics });
-        let mut discovery = Discovery::new(url.topology.clone(), url.endpoints, source_dialer);
+        let context = Arc::new(Context {
+            settings: store.clone(),
+            queue_capacity: limits.queued,
+            is_cluster: url.topology == Topology::Cluster,
+            expects_replicas: store.min_replicas > 0 || matches!(url.topology, Topology::Sentinel { .. }),
+            dialer,
+            metrics,
+        });
+        let (topology, seeds) = (url.topology.clone(), url.endpoints);
+        let discovery = move || Discovery::new(topology.clone(), seeds.clone(), source_dialer.clone());
+        let mut first = discovery();
         let redis = Arc::new(Self { name: url.without_credentials, routes: Routes::new(context.clone()), context });
-        redis.routes.update(discovery.layout().await);
+        redis.routes.update(first.layout().await);
         if url.topology != Topology::Single {
-            tokio::spawn(follow(Arc::downgrade(&redis), discovery));
+            let (weak, mut first) = (Arc::downgrade(&redis), Some(first));
+            background::spawn("discovery", move || follow(weak.clone(), first.take().unwrap_or_else(&discovery)));
         }
         Ok(redis)
     }
@@ -91,7 +103,8 @@ impl Redis {
 
     /// Why Redis may be silent, if it has never answered.
     pub fn hint_on_silence(&self) -> Option<&'static str> {
-        let has_answered = self.routes.primaries().unwrap_or_default().iter().any(|node| node.conditions.was_seen());
+        let has_answered =
+            self.routes.primaries().unwrap_or_default().iter().any(|node| node.primary.conditions.was_seen());
         (!has_answered).then_some(self.context.dialer.likely_mismatch())
     }
 
@@ -104,7 +117,7 @@ impl Redis {
                 Ok(reply) => return Ok(reply),
                 Err(Failure::InSharedCall) => routing = Routing::Alone,
                 Err(Failure::Redirected { to, routing: next }) => {
-                    debug!(from = %node.endpoint, to, "Redis Cluster redirected the call");
+                    debug!(from = %node.primary.endpoint, to, "Redis Cluster redirected the call");
                     // Two nodes can point at each other until they hear the same news.
                     if was_redirected {
                         sleep(MIGRATION_PAUSE).await;
@@ -113,7 +126,7 @@ impl Redis {
                     (node, routing) = (self.redirected(&node, &to)?, next);
                 }
                 Err(Failure::Migrating) => {
-                    debug!(on = %node.endpoint, "the slot is half moved");
+                    debug!(on = %node.primary.endpoint, "the slot is half moved");
                     sleep(MIGRATION_PAUSE).await;
                     (node, routing) = (self.node_for(&op.address)?, Routing::Alone);
                 }
@@ -124,11 +137,15 @@ impl Redis {
 
     fn redirected(&self, from: &Node, to: &str) -> Result<Arc<Node>, StoreError> {
         let to = Endpoint::parse(to, 0).ok_or(Failure::Migrating)?;
-        Ok(self.routes.at(&to.or_host_of(&from.endpoint)))
+        Ok(self.routes.at(&to.or_host_of(&from.primary.endpoint)))
     }
 
     pub fn binding(&self, address: &Address) -> Option<History> {
-        self.node_for(address).ok()?.conditions.binding()
+        self.node_for(address).ok()?.primary.conditions.binding()
+    }
+
+    pub fn shard_of(&self, address: &Address) -> Option<u16> {
+        self.node_for(address).ok()?.primary.home_slot()
     }
 
     fn node_for(&self, address: &Address) -> Result<Arc<Node>, StoreError> {
@@ -154,10 +171,22 @@ impl Redis {
         addresses
     }
 
+    /// The primaries' risks, and those of their replicas, since any of them may be the next primary.
     pub async fn inspect(&self) -> Vec<Warning> {
         let primaries = self.routes.primaries().unwrap_or_default();
-        join_all(primaries.iter().map(|node| node.replicas.inspect())).await;
-        primaries.iter().flat_map(|node| node.conditions.warnings()).collect()
+        let conditions = || primaries.iter().map(|node| &node.primary.conditions);
+        let replicas = conditions().flat_map(|seen| seen.replicas()).filter(|_| !self.context.settings.assume_durable);
+        let of_replicas = join_all(replicas.map(|replica| self.inspect_replica(replica))).await;
+        conditions().map(|seen| seen.warnings()).chain(of_replicas).flatten().collect()
+    }
+
+    async fn inspect_replica(&self, replica: Endpoint) -> Vec<Warning> {
+        let look = async {
+            let mut connection = Connection::take(self.context.dialer.pool(&replica).get().await.ok()?);
+            Some(risks::of(&Info::of(&mut connection, false).await.ok()?, &self.context.settings))
+        };
+        let risks = timeout(self.context.settings.timeout, look).await.ok().flatten().unwrap_or(vec![Risk::Unknown]);
+        risks.iter().map(|risk| risk.warning(&replica)).collect()
     }
 }
 

@@ -1,46 +1,43 @@
-//! One primary: the queue to its worker, and what was last seen on it.
+//! One primary, as its callers reach it: ops go through its worker's queue, and other commands go beside them.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicU64};
 
-use deadpool_redis::{
-    Pool,
-    redis::{self, Cmd, Value},
-};
+use deadpool_redis::redis::{self, Cmd, Value};
 
 use super::{
-    conditions::Conditions,
-    context::Context,
     failure::{Failure, Routing},
     link::Answer,
-    replicas::Replicas,
-    url::Endpoint,
+    primary::Primary,
     worker::Worker,
 };
-use crate::store::{Op, queue::Queue, worker::work};
+use crate::{
+    background,
+    store::{Action, Address, Op, queue::Queue, worker::work},
+};
 
 /// It has one worker, since a second only halves the batches. The worker ends when this is dropped.
 pub struct Node {
-    pub endpoint: Endpoint,
-    pub conditions: Arc<Conditions>,
-    pub replicas: Arc<Replicas>,
+    pub primary: Arc<Primary>,
+    /// The SCAN cursor of the search for indexes that the directory lacks.
+    pub search_cursor: AtomicU64,
     queue: Queue<Routing, Answer>,
-    /// A second connection, for reads of many keys. They run beside the worker and hold up no batch.
-    reader: Pool,
 }
 
 impl Node {
-    pub fn start(endpoint: Endpoint, context: Arc<Context>) -> Self {
-        let (queue, inbox) = Queue::new(context.queue_capacity);
-        let conditions = Arc::new(Conditions::new(endpoint.clone(), context.clone()));
-        let replicas = Replicas::watched(context.clone(), conditions.clone());
-        let reader = context.dialer.pool(&endpoint);
-        let patience = context.settings.timeout;
-        tokio::spawn(work(Worker::new(&endpoint, context, conditions.clone()), inbox, patience));
-        Self { endpoint, conditions, replicas, queue, reader }
+    pub fn start(primary: Primary) -> Self {
+        let primary = Arc::new(primary);
+        let (queue, inbox) = Queue::new(primary.context.queue_capacity);
+        let (shared, patience) = (primary.clone(), primary.context.settings.timeout);
+        background::spawn("a Redis worker", move || work(Worker::new(shared.clone()), inbox.clone(), patience));
+        Self { primary, search_cursor: AtomicU64::new(0), queue }
+    }
+
+    pub async fn run(&self, op: &Arc<Op>, routing: Routing) -> Answer {
+        self.queue.submit(op, routing).await?
     }
 
     /// Returns a reply for each command, which may be an error.
-    pub async fn read(&self, commands: &[Cmd], routing: Routing) -> Result<Vec<Value>, Failure> {
+    pub async fn ask(&self, commands: &[Cmd], routing: Routing) -> Result<Vec<Value>, Failure> {
         if commands.is_empty() {
             return Ok(Vec::new());
         }
@@ -51,11 +48,15 @@ impl Node {
         for command in commands {
             pipeline.add_command(command.clone());
         }
-        let mut replies = self.reader.get().await?.send_packed_commands(&pipeline, 0, pipeline.len()).await?;
+        let mut connection = match self.primary.connection() {
+            Some(connection) => connection,
+            None => {
+                // Any op makes the worker connect, or say why it cannot.
+                let peeked = self.run(&Arc::new(Op::new(Address::default(), Action::Peek)), Routing::Direct).await;
+                self.primary.connection().ok_or_else(|| peeked.err().unwrap_or_else(Failure::timed_out))?
+            }
+        };
+        let mut replies = connection.send_packed_commands(&pipeline, 0, pipeline.len()).await?;
         Ok(replies.split_off(pipeline.len() - commands.len()))
-    }
-
-    pub async fn run(&self, op: &Arc<Op>, routing: Routing) -> Answer {
-        self.queue.submit(op, routing).await?
     }
 }

@@ -11,6 +11,7 @@ use super::{
     context::Context,
     discovery::{Layout, Shards},
     node::Node,
+    primary::{Primary, Shard},
     url::Endpoint,
 };
 use crate::store::StoreError;
@@ -45,7 +46,7 @@ impl Routes {
 
     /// Starts a worker for the node, if it has none yet.
     pub fn at(&self, endpoint: &Endpoint) -> Arc<Node> {
-        let start = || Arc::new(Node::start(endpoint.clone(), self.context.clone()));
+        let start = || Arc::new(Node::start(Primary::new(endpoint.clone(), self.context.clone())));
         self.table().nodes.entry(endpoint.clone()).or_insert_with(start).clone()
     }
 
@@ -69,17 +70,10 @@ impl Routes {
         }
     }
 
-    fn follow(&self, Layout { mut shards, sentinel_replicas }: Layout) {
+    fn follow(&self, Layout { mut shards, epoch }: Layout) {
         let old_primaries = self.primaries().unwrap_or_default();
         shards.sort_by_key(|(slots, _)| *slots.start());
-        let mut routed = Shards::new();
-        for (slots, endpoint) in &shards {
-            let primary = self.at(endpoint);
-            if let Some(count) = sentinel_replicas {
-                primary.conditions.sentinel_lists(count);
-            }
-            routed.push((slots.clone(), primary));
-        }
+        let routed = shards.iter().map(|(slots, endpoint)| (slots.clone(), self.at(endpoint))).collect();
 
         let is_primary = |endpoint: &Endpoint| shards.iter().any(|(_, primary)| primary == endpoint);
         let mut table = self.table();
@@ -87,8 +81,10 @@ impl Routes {
         table.nodes.retain(|endpoint, _| is_primary(endpoint));
 
         let is_first_layout = old_primaries.is_empty();
-        for primary in table.nodes.keys() {
-            let is_new = old_primaries.iter().all(|old| old.endpoint != *primary);
+        for (primary, node) in &table.nodes {
+            let own = shards.iter().filter(|(_, endpoint)| endpoint == primary);
+            node.primary.serves(Shard { slots: own.map(|(slots, _)| slots.clone()).collect(), epoch });
+            let is_new = old_primaries.iter().all(|old| old.primary.endpoint != *primary);
             if is_new && !is_first_layout {
                 info!(%primary, "Redis has a new primary");
             }

@@ -1,12 +1,8 @@
 //! Walks the keys of each primary in turn.
 
-use deadpool_redis::redis::{self, Cmd, FromRedisValue, Value};
+use deadpool_redis::redis::{self, Cmd};
 
-use super::{
-    Redis,
-    failure::{Failure, Routing},
-    keys,
-};
+use super::{Redis, failure::Failure, index::parse, keys};
 use crate::store::{
     Address, Content, Scan, StoreError,
     entry::{TOKEN_EXPIRES_AT, VERSION},
@@ -19,12 +15,12 @@ impl Redis {
     /// Slots must not move meanwhile: a key could go to a primary that has been walked already.
     pub async fn scan(&self, scan: &mut Scan) -> Result<Vec<Content>, StoreError> {
         let mut primaries = self.routes.primaries()?;
-        primaries.sort_by_key(|node| node.endpoint.to_string());
+        primaries.sort_by_key(|node| node.primary.endpoint.to_string());
         let node = primaries.get(scan.part).ok_or(Failure::Migrating)?;
         let cursor = if scan.after.is_empty() { b"0" } else { &scan.after[..] };
         let mut step = redis::cmd("SCAN");
         step.arg(cursor).arg("MATCH").arg(keys::pattern(self.key_prefix())).arg("COUNT").arg(1000);
-        let (next, names): (Vec<u8>, Vec<Vec<u8>>) = parse(node.read(&[step], Routing::Direct).await?.remove(0))?;
+        let (next, names): (Vec<u8>, Vec<Vec<u8>>) = self.ask_once(node, step).await?;
         scan.advance(Some(next).filter(|next| next != b"0"), primaries.len());
 
         let (mut contents, mut owners, mut reads) = (Vec::new(), Vec::new(), Vec::new());
@@ -39,7 +35,7 @@ impl Redis {
             }
         }
         let (mut lists, mut list_reads) = (Vec::new(), Vec::new());
-        for ((address, name), start) in owners.into_iter().zip(node.read(&reads, Routing::Direct).await?) {
+        for ((address, name), start) in owners.into_iter().zip(self.ask_node(node, &reads).await?) {
             if is_token_list(&parse::<Vec<u8>>(start)?) {
                 lists.push(address);
                 list_reads.push(Cmd::get(name));
@@ -47,7 +43,7 @@ impl Redis {
                 contents.push(Content::Record(address));
             }
         }
-        for (address, list) in lists.into_iter().zip(node.read(&list_reads, Routing::Direct).await?) {
+        for (address, list) in lists.into_iter().zip(self.ask_node(node, &list_reads).await?) {
             contents.extend(live_tokens(address, &parse::<Vec<u8>>(list)?));
         }
         Ok(contents)
@@ -65,8 +61,4 @@ fn live_tokens(owner: Address, list: &[u8]) -> impl Iterator<Item = Content> {
         .unwrap_or_default()
         .chunks_exact(LIVE_BYTES)
         .filter_map(move |live| Some(Content::LiveToken(Address { token: Some(*live.first_chunk()?), ..owner })))
-}
-
-fn parse<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {
-    T::from_redis_value(reply.extract_error().map_err(Failure::from)?).map_err(|_| StoreError::Unreadable)
 }

@@ -1,8 +1,8 @@
 //! The Rust side of lua/batch.lua, which describes the arguments and the reply.
 
-use std::{sync::LazyLock, vec};
+use std::vec;
 
-use deadpool_redis::redis::{Cmd, Script, Value};
+use deadpool_redis::redis::{Cmd, Value};
 
 use super::{context::Context, failure::Failure, keys};
 use crate::store::{
@@ -20,35 +20,14 @@ const BODY: &str = concat!(
     include_str!("lua/batch.lua"),
 );
 
-/// They differ only in their first lines. Each `#!lua` line has a replica refuse the script up front.
-/// Without it, a demoted node would answer "not found".
-#[derive(Clone, Copy, PartialEq)]
-pub enum Variant {
-    /// A full Redis refuses it too.
-    Normal,
-    /// Runs on a full Redis, and makes no new token or record.
-    WhenFull,
-    /// As `Normal`, for ops in many slots of one Cluster node. A Cluster refuses a call that declares keys of
-    /// several slots, so this one declares none. Redis checks the slot of each command inside it instead.
-    CrossSlot,
-}
-
-impl Variant {
-    pub fn source(self) -> String {
-        match self {
-            Self::Normal => format!("#!lua\nlocal IS_FULL, IS_CROSS_SLOT = false, false\n{BODY}"),
-            Self::WhenFull => format!("#!lua flags=allow-oom\nlocal IS_FULL, IS_CROSS_SLOT = true, false\n{BODY}"),
-            Self::CrossSlot => {
-                format!("#!lua flags=allow-cross-slot-keys\nlocal IS_FULL, IS_CROSS_SLOT = false, true\n{BODY}")
-            }
-        }
-    }
-
-    fn hash(self) -> &'static str {
-        const ALL: [Variant; 3] = [Variant::Normal, Variant::WhenFull, Variant::CrossSlot];
-        static SCRIPTS: LazyLock<[Script; 3]> = LazyLock::new(|| ALL.map(|variant| Script::new(&variant.source())));
-        SCRIPTS[self as usize].get_hash()
-    }
+/// The `#!lua` line has a replica refuse the script up front. Without it, a demoted node would answer "not found".
+///
+/// A full Redis refuses the script too, unless it is `for_full`. It then makes no new token or record.
+/// With `crosses_slots`, a Cluster checks the slot of each command inside the script, and not of the whole call.
+pub fn source(for_full: bool, crosses_slots: bool) -> String {
+    let flags = [for_full.then_some("allow-oom"), crosses_slots.then_some("allow-cross-slot-keys")];
+    let flags: Vec<_> = flags.into_iter().flatten().collect();
+    format!("#!lua flags={}\nlocal IS_FULL = {for_full}\n{BODY}", flags.join(","))
 }
 
 /// The Lua functions, numbered as in `ACTIONS` in lua/batch.lua.
@@ -65,20 +44,22 @@ enum Opcode {
 }
 
 #[derive(Clone, Copy)]
-pub struct Options {
-    pub variant: Variant,
+pub struct Options<'a> {
+    pub hash: &'a str,
+    /// The ops are in many slots of one Cluster node, so the call cannot declare their keys.
+    pub is_cross_slot: bool,
     pub wait_follows: bool,
     pub binds_tokens: bool,
 }
 
-pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, context: &Context, options: Options) -> Cmd {
+pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, context: &Context, options: Options<'_>) -> Cmd {
     let prefix = &context.settings.key_prefix;
     let keys_of = |op: &Op| 1 + usize::from(op.address.token.is_some()) + usize::from(op.listing.is_some());
     let key_count: usize = ops.clone().map(keys_of).sum();
     let mut command = Cmd::with_capacity(4 + key_count * 2, 128 * (1 + key_count));
     // The keys come first either way. Those that are not declared are the start of ARGV.
-    let declared_keys = if options.variant == Variant::CrossSlot { 0 } else { key_count };
-    command.arg("EVALSHA").arg(options.variant.hash()).arg(declared_keys);
+    let declared_keys = if options.is_cross_slot { 0 } else { key_count };
+    command.arg("EVALSHA").arg(options.hash).arg(declared_keys);
     let mut buffer = Vec::with_capacity(128);
     for op in ops.clone() {
         let owner_part = keys::write_record_key(&mut buffer, prefix, &op.address);
@@ -99,18 +80,15 @@ pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, context: &Context, op
     command
 }
 
-/// An empty batch. On a single Redis it names keys of many slots, as a full batch does, so that an
-/// endpoint which hides shards is found out at once.
-pub fn greeting(context: &Context) -> Cmd {
-    let (prefix, is_cluster) = (&context.settings.key_prefix, context.is_cluster);
-    let keys: Vec<_> = (0..if is_cluster { 0 } else { 16 }).map(|number| format!("{prefix}{{{number}}}")).collect();
-    let options = Options { variant: Variant::WhenFull, wait_follows: false, binds_tokens: false };
+/// An empty batch, which names these keys and touches none.
+pub fn greeting(hash: &str, keys: &[String]) -> Cmd {
+    let options = Options { hash, is_cross_slot: false, wait_follows: false, binds_tokens: false };
     let mut command = Cmd::new();
-    command.arg("EVALSHA").arg(options.variant.hash()).arg(keys.len()).arg(keys).arg(options.packed(0));
+    command.arg("EVALSHA").arg(hash).arg(keys.len()).arg(keys).arg(options.packed(0));
     command
 }
 
-impl Options {
+impl Options<'_> {
     fn packed(self, op_count: usize) -> Vec<u8> {
         let mut packed = vec![self.wait_follows.into(), self.binds_tokens.into()];
         packed.extend((MAX_BATCH_BYTES as u32).to_be_bytes());

@@ -2,38 +2,43 @@
 
 use std::sync::Arc;
 
-use deadpool_redis::Pool;
+use deadpool_redis::{
+    Connection, Pool,
+    redis::{AsyncCommands, aio::MultiplexedConnection},
+};
 
 use super::{
-    conditions::Conditions,
-    context::Context,
     evictions::Evictions,
     failure::{Failure, Routing},
+    greeting::greet,
     info::Info,
+    keys,
     link::{Answer, Job, Link},
+    primary::Primary,
     risks,
-    url::Endpoint,
 };
 use crate::store::{queue::all_failed, worker};
 
 pub struct Worker {
+    primary: Arc<Primary>,
     pool: Pool,
-    context: Arc<Context>,
-    conditions: Arc<Conditions>,
     evictions: Evictions,
     /// Present only between exchanges that went well. One that fails or times out drops its link.
     link: Option<Link>,
+    /// Whether INFO could be read when the server was last greeted.
+    showed_info: bool,
 }
 
 impl Worker {
-    pub fn new(endpoint: &Endpoint, context: Arc<Context>, conditions: Arc<Conditions>) -> Self {
-        Self { pool: context.dialer.pool(endpoint), context, conditions, evictions: Evictions::default(), link: None }
+    pub fn new(primary: Arc<Primary>) -> Self {
+        let pool = primary.context.dialer.pool(&primary.endpoint);
+        Self { primary, pool, evictions: Evictions::default(), link: None, showed_info: false }
     }
 
     async fn send_once(&mut self, jobs: &[Job]) -> Vec<Answer> {
         let link = match self.link.take() {
             Some(link) => Ok(link),
-            None => self.inspected_link().await.map_err(|failure| self.context.dialer.explain(failure)),
+            None => self.inspected_link().await.map_err(|failure| self.primary.context.dialer.explain(failure)),
         };
         let mut link = match link {
             Ok(link) => link,
@@ -48,21 +53,37 @@ impl Worker {
 
     /// Takes the present link, or opens one, and looks at the server behind it.
     async fn inspected_link(&mut self) -> Result<Link, Failure> {
-        let is_new = self.link.is_none();
-        let mut link = match self.link.take() {
-            Some(link) => link,
-            None => Link::new(self.pool.get().await?, self.context.clone(), self.conditions.clone()),
+        let (primary, link) = (self.primary.clone(), self.link.take());
+        let mut connection = match &link {
+            Some(link) => link.connection.clone(),
+            None => Connection::take(self.pool.get().await?),
         };
-        let info = Info::of(link.connection(), self.context.is_cluster).await?;
-        risks::check_kind(&info, self.context.is_cluster)?;
+        let info = Info::of(&mut connection, primary.context.is_cluster).await?;
+        risks::check_kind(&info, primary.context.is_cluster)?;
         let shows_info = info.get("master_replid").is_some();
-        if is_new || shows_info != link.showed_info {
-            link.greet().await?;
-            link.showed_info = shows_info;
-        }
-        self.conditions.saw_primary(&info);
-        self.evictions.observe(&info, &self.context.metrics);
+        let link = match link.filter(|_| shows_info == self.showed_info) {
+            Some(link) => link,
+            None => Link::new(connection.clone(), greet(&mut connection, &primary).await?, primary.clone()),
+        };
+        self.showed_info = shows_info;
+        primary.conditions.saw_primary(&info, self.has_had_replicas(&mut connection, &info).await?);
+        self.evictions.observe(&info, &primary.context.metrics);
         Ok(link)
+    }
+
+    /// A primary that has just restarted shows no sign of its replicas, so a key remembers them.
+    async fn has_had_replicas(&self, connection: &mut MultiplexedConnection, info: &Info) -> Result<bool, Failure> {
+        let context = &self.primary.context;
+        if context.is_cluster {
+            return Ok(info.shows_replication() || info.cluster_may_have_replicas());
+        }
+        let key = keys::replicated_key(&context.settings.key_prefix);
+        let is_noted: bool = connection.exists(&key).await?;
+        if info.shows_replication() && !is_noted {
+            // A full Redis refuses this, and the next inspection tries again.
+            connection.set::<_, _, ()>(&key, 1).await.ok();
+        }
+        Ok(is_noted || info.shows_replication())
     }
 }
 

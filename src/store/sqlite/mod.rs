@@ -11,7 +11,7 @@ use std::{
     fmt::Display,
     path::{Path, PathBuf},
     sync::Arc,
-    thread::{self, JoinHandle},
+    thread::JoinHandle,
 };
 
 use self::{
@@ -20,7 +20,7 @@ use self::{
     worker::{Delivery, Worker},
 };
 use super::{Op, Reply, StoreError, queue::Queue};
-use crate::settings::Settings;
+use crate::{background, settings::Settings};
 
 pub struct Sqlite {
     path: PathBuf,
@@ -38,7 +38,8 @@ impl Sqlite {
         let place = Place::of(&path).map_err(|why| unusable(&why))?;
         let reader = Reader::open(&path).map_err(|why| unusable(&why))?;
         let (queue, inbox) = Queue::new(settings.limits.queued);
-        let worker = thread::spawn(move || Worker { db, place }.work(&inbox));
+        let mut worker = Worker { db, place };
+        let worker = background::spawn_thread("the SQLite worker", move || worker.work(&inbox));
         Ok(Self { path, reader, queue, _worker: Joined(Some(worker)) })
     }
 

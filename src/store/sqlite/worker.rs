@@ -2,8 +2,6 @@
 
 use std::{
     convert::Infallible,
-    panic::{AssertUnwindSafe, catch_unwind},
-    thread,
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
@@ -58,14 +56,8 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// A panic drops the batch in hand, which tells its callers, and the work starts again.
-    pub fn work(mut self, inbox: &Inbox<(), Delivery>) {
-        while catch_unwind(AssertUnwindSafe(|| self.serve(inbox))).is_err() {
-            thread::sleep(queue::PAUSE_AFTER_PANIC);
-        }
-    }
-
-    fn serve(&mut self, inbox: &Inbox<(), Delivery>) {
+    /// Ends when the queue is dropped. A panic drops the batch in hand, which tells its callers.
+    pub fn work(&mut self, inbox: &Inbox<(), Delivery>) {
         let mut next_sweep = Instant::now();
         loop {
             match inbox.recv_deadline(next_sweep) {

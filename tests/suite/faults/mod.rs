@@ -5,6 +5,7 @@
 mod checker;
 mod clients;
 mod on_postgres;
+mod overlap;
 mod scenarios;
 
 use std::{
@@ -46,12 +47,12 @@ async fn run(name: &str, mut scenario: impl Scenario, faults: Option<u64>, calls
     let kinds = scenario.faults();
     let faults = faults.unwrap_or(kinds.len() as u64);
     let tells_of_a_loss = |instances: &[Service]| instances.iter().any(|one| one.process.log().contains("has lost"));
-    let (mut was_told_of_a_loss, mut slowest_order) = (false, Duration::ZERO);
+    let (mut was_told_of_a_loss, mut slowest_order, mut overlapping) = (false, Duration::ZERO, 0);
     for fault in kinds.iter().cycle().take(faults as usize) {
         clients.until_more_are_served().await;
         // A restart begins a new log.
         was_told_of_a_loss |= tells_of_a_loss(&instances);
-        tokio::task::block_in_place(|| scenario.strike(*fault, &mut instances, &mut random));
+        overlapping += tokio::task::block_in_place(|| scenario.strike(*fault, &mut instances, &mut random));
         if scenario.care() != Care::Full {
             slowest_order = slowest_order.max(time_to_an_order(&instances).await);
         }
@@ -71,8 +72,8 @@ async fn run(name: &str, mut scenario: impl Scenario, faults: Option<u64>, calls
     let takeovers = history.iter().filter(|story| story.events.iter().any(|event| event.takeover)).count();
     assert!(takeovers > 0, "no lease was taken over, so that was not checked");
     println!(
-        "RESULT {name}: seed={seed} calls={calls} faults={faults} takeovers={takeovers} violations={} \
-         tokens_twice={}/{tokens} keys_twice={}/{} loss_told={was_told_of_a_loss} slowest_order={slowest_order:.1?}",
+        "RESULT {name}: seed={seed} calls={calls} faults={faults} overlapping={overlapping} takeovers={takeovers} \
+         violations={}          tokens_twice={}/{tokens} keys_twice={}/{} loss_told={was_told_of_a_loss} slowest_order={slowest_order:.1?}",
         run.violations.len(),
         run.finds(Violation::GrantedTwice, true),
         run.finds(Violation::GrantedTwice, false),

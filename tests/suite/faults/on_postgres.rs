@@ -4,7 +4,10 @@ use std::{thread::sleep, time::Duration};
 
 use rand::{RngExt, rngs::StdRng};
 
-use super::scenarios::{Fault, Scenario, linger};
+use super::{
+    overlap::Reach,
+    scenarios::{Fault, Scenario, linger},
+};
 use crate::harness::*;
 
 pub struct PostgresFaults {
@@ -27,6 +30,10 @@ impl PostgresFaults {
 }
 
 impl Scenario for PostgresFaults {
+    fn reach(&self) -> Reach {
+        Reach { postgres: vec![self.primary.port, self.standby.port], ..Reach::default() }
+    }
+
     fn setup(&self) -> Setup {
         let url = self.primary.url().replace(&self.primary.port.to_string(), &self.proxy.port.to_string());
         Setup::new().set("store.url", url)

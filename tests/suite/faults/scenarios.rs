@@ -1,11 +1,18 @@
 //! The deployments, and what goes wrong in each. A strike ends once a primary is up, and
 //! mending ends once the deployment is whole again.
 
-use std::{thread::sleep, time::Duration};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    slice,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread::{self, sleep},
+    time::Duration,
+};
 
-use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use self::Fault::*;
+use super::overlap::Reach;
 use crate::harness::*;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,13 +58,15 @@ pub trait Scenario {
     fn faults(&self) -> &'static [Fault];
     fn strike_store(&mut self, fault: Fault, random: &mut StdRng);
 
+    fn reach(&self) -> Reach;
+
     fn mend(&mut self) {}
 
     fn care(&self) -> Care {
         Care::Full
     }
 
-    /// Even with full care, tokens are bound while a replica syncs or a slot moves.
+    /// Even with full care, tokens are bound wherever there is a replica.
     fn may_void(&self) -> bool {
         false
     }
@@ -66,12 +75,24 @@ pub trait Scenario {
         vec![self.setup().start(), self.setup().start()]
     }
 
-    fn strike(&mut self, fault: Fault, instances: &mut [Service], random: &mut StdRng) {
-        linger(random);
-        match fault {
-            KillInstance => instances[random.random_range(0..instances.len())].restart(),
-            _ => self.strike_store(fault, random),
-        }
+    /// Returns how many small faults overlapped with this one.
+    fn strike(&mut self, fault: Fault, instances: &mut [Service], random: &mut StdRng) -> u64 {
+        let (reach, is_over, mut own) = (self.reach(), AtomicBool::new(false), StdRng::from_rng(random));
+        thread::scope(|threads| {
+            let overlapping = threads.spawn(|| {
+                let count = reach.harass(instances, &is_over, &mut own);
+                if fault == KillInstance {
+                    instances[own.random_range(0..instances.len())].restart();
+                }
+                count
+            });
+            linger(random);
+            let struck =
+                catch_unwind(AssertUnwindSafe(|| (fault != KillInstance).then(|| self.strike_store(fault, random))));
+            is_over.store(true, Relaxed);
+            struck.unwrap();
+            overlapping.join().unwrap()
+        })
     }
 }
 
@@ -101,6 +122,10 @@ fn kill_ahead(nodes: &mut [Redis], primary: usize, replicas: &[usize], random: &
 pub struct SqliteFaults;
 
 impl Scenario for SqliteFaults {
+    fn reach(&self) -> Reach {
+        Reach::default()
+    }
+
     fn setup(&self) -> Setup {
         Setup::new()
     }
@@ -129,6 +154,10 @@ impl OneRedis {
 }
 
 impl Scenario for OneRedis {
+    fn reach(&self) -> Reach {
+        Reach::of(slice::from_ref(&self.0))
+    }
+
     fn setup(&self) -> Setup {
         on(&self.1.url())
     }
@@ -169,6 +198,10 @@ fn go_back_to_a_snapshot(redis: &mut Redis, random: &mut StdRng) {
 pub struct SnapshotsOnly(pub Redis, pub Care);
 
 impl Scenario for SnapshotsOnly {
+    fn reach(&self) -> Reach {
+        Reach::of(slice::from_ref(&self.0))
+    }
+
     fn setup(&self) -> Setup {
         self.1.setup(&self.0.url(), 0)
     }
@@ -199,6 +232,10 @@ impl SentinelFaults {
 }
 
 impl Scenario for SentinelFaults {
+    fn reach(&self) -> Reach {
+        Reach::of(&self.0.nodes)
+    }
+
     fn setup(&self) -> Setup {
         self.1.setup(&self.0.url(), 2)
     }
@@ -248,6 +285,10 @@ impl ClusterFaults {
 }
 
 impl Scenario for ClusterFaults {
+    fn reach(&self) -> Reach {
+        Reach::of(&self.0.nodes)
+    }
+
     fn setup(&self) -> Setup {
         self.1.setup(&self.0.url(), 1)
     }

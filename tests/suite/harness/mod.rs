@@ -18,12 +18,12 @@ pub use self::{
     certificates::Certificates,
     cluster::Cluster,
     http::{Api, Operation, Raw, Reply},
-    postgres::{Postgres, as_owner_of},
+    postgres::{Postgres, as_owner_of, end_backends},
     process::{PATIENCE, Process, free_port, wait_until},
     proxy::{Mode, Proxy},
-    redis::{DURABLE, Redis},
+    redis::{DURABLE, Redis, ask, cut_connections},
     sentinel::Sentinels,
-    service::{Service, Setup, Store},
+    service::{FIRST_RELEASE, LAST_RELEASE, Service, Setup, Store},
 };
 
 /// Makes a test for each store out of each `async fn name(store: Store)`.

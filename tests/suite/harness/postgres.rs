@@ -184,3 +184,10 @@ fn run(command: &mut Command) {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{output:?}");
 }
+
+/// Ends the service's connections, if the server answers. A reply that they wait for is lost.
+pub fn end_backends(port: u16) {
+    let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'idemtoken'";
+    let place = format!("host=127.0.0.1 port={port} user=postgres connect_timeout=5");
+    program("psql", Path::new("/")).args(["-X", &place, "-c", end]).output().unwrap();
+}

@@ -14,6 +14,10 @@ pub enum Mode {
     FeignRedis6,
     /// The flag is misspelt on its way, so Redis refuses a script that has it.
     RefuseCrossSlotFlag,
+    /// As ElastiCache Serverless: a script call that names no key gets an ERR.
+    RefuseKeylessScripts,
+    /// As Redis Cloud and Redis Enterprise: INFO works, but not inside a script.
+    RefuseInfoInScripts,
 }
 
 struct State {
@@ -70,6 +74,17 @@ fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
     pump(service.try_clone().unwrap(), server.try_clone().unwrap(), move |sent| {
         let mut state = sent_state.lock().unwrap();
         if let (Mode::RefuseCrossSlotFlag, Some(at)) = (state.mode, position(sent, b"allow-cross-slot-keys")) {
+            sent[at] = b'?';
+        }
+        if let (Mode::RefuseInfoInScripts, mut rest) = (state.mode, &mut sent[..]) {
+            while let Some(at) = position(rest, b"'INFO'") {
+                rest[at + 1] = b'?';
+                rest = &mut rest[at..];
+            }
+        }
+        // The hash stands between the command's name and its count of keys.
+        let keyless = position(sent, b"EVALSHA\r\n$40\r\n").filter(|at| sent[at + 56..].starts_with(b"$1\r\n0\r\n"));
+        if let (Mode::RefuseKeylessScripts, Some(at)) = (state.mode, keyless) {
             sent[at] = b'?';
         }
         if position(sent, b"EVALSHA").or(position(sent, b"COMMIT\0")).is_some() {

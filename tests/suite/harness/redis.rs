@@ -23,7 +23,7 @@ impl Redis {
     pub fn start_on(port: u16, config: &str) -> Self {
         let dir = TempDir::new().unwrap();
         let is_sentinel = config.contains("sentinel monitor");
-        let data = if is_sentinel { "" } else { "save \"\"\nrepl-diskless-sync-delay 0" };
+        let data = if is_sentinel { "" } else { "save \"\"\nrepl-diskless-sync-delay 0\nenable-debug-command yes" };
         let place = format!("bind 127.0.0.1\nport {port}\ndir {:?}", dir.path());
         fs::write(dir.path().join("redis.conf"), format!("{place}\n{data}\n{config}\n")).unwrap();
         Self { port, process: Self::spawn(&dir, port, is_sentinel), is_sentinel, dir }
@@ -59,9 +59,20 @@ impl Redis {
     }
 
     pub fn try_query<T: FromRedisValue>(&self, words: impl ToRedisArgs) -> RedisResult<T> {
-        let mut connection = Client::open(self.url())?.get_connection_with_timeout(Duration::from_secs(10))?;
-        connection.set_read_timeout(Some(Duration::from_secs(30)))?;
-        redis::Cmd::new().arg(words).query(&mut connection)
+        ask(self.port, words)
+    }
+
+    /// The keys of records, live tokens and their index, without those that are about the whole store.
+    pub fn record_keys(&self) -> Vec<String> {
+        let mut keys: Vec<String> = self.query("KEYS *");
+        keys.retain(|key| key.starts_with("idem:{") || key.starts_with("idem:open"));
+        keys.sort();
+        keys
+    }
+
+    /// How many commands it has run, those inside scripts included.
+    pub fn commands_run(&self) -> u64 {
+        self.info("total_commands_processed").parse().unwrap()
     }
 
     #[track_caller]
@@ -94,4 +105,19 @@ impl Redis {
         replicas.into_iter().for_each(|replica| replica.process.signal("STOP"));
         self.run("CLIENT KILL TYPE replica");
     }
+}
+
+pub fn ask<T: FromRedisValue>(port: u16, words: impl ToRedisArgs) -> RedisResult<T> {
+    let client = Client::open(format!("redis://127.0.0.1:{port}"))?;
+    let mut connection = client.get_connection_with_timeout(Duration::from_secs(10))?;
+    connection.set_read_timeout(Some(Duration::from_secs(30)))?;
+    redis::Cmd::new().arg(words).query(&mut connection)
+}
+
+/// Closes the connections whose last command was one of these. A reply that they wait for is lost.
+pub fn cut_connections(port: u16, commands: &[&str]) -> usize {
+    let clients: String = ask(port, &["CLIENT", "LIST"]).unwrap_or_default();
+    let chosen = clients.lines().filter(|line| commands.iter().any(|name| line.contains(&format!(" cmd={name} "))));
+    let ids = chosen.filter_map(|line| line.split(' ').next()?.strip_prefix("id="));
+    ids.filter(|id| ask(port, &["CLIENT", "KILL", "ID", id]) == Ok(1)).count()
 }

@@ -4,6 +4,11 @@ use tempfile::TempDir;
 
 use super::{Api, Postgres, Redis, free_port, process::Process, wait_until};
 
+/// It wrote the first records.
+pub const FIRST_RELEASE: &str = "d4acc93";
+/// It wrote PostgreSQL's first schema and the first index of open grants.
+pub const LAST_RELEASE: &str = "f9c8dd4";
+
 pub enum Store {
     Sqlite(TempDir),
     Redis(Redis),
@@ -110,9 +115,10 @@ impl Setup {
         self.file("settings.toml", content).arg("--config").arg("settings.toml")
     }
 
-    /// Runs the release that wrote format 1.
-    pub fn released(self) -> Self {
-        Self { binary: std::env::var("RELEASED_BINARY").expect("scripts/test --all sets RELEASED_BINARY"), ..self }
+    /// Runs the binary of an earlier commit: `FIRST_RELEASE` or `LAST_RELEASE`.
+    pub fn released(self, commit: &str) -> Self {
+        let folder = std::env::var("RELEASES").expect("scripts/test --all sets RELEASES");
+        Self { binary: format!("{folder}/{commit}/bin/idemtoken"), ..self }
     }
 
     pub fn after_shell(self, prelude: &str) -> Self {

@@ -11,8 +11,9 @@ local ACTIONS = { issue, consume, read, insert, replace, edit, restore, confirm,
 local OP = BYTE .. SHORT_BYTES .. SHORT_BYTES .. LONG_BYTES
 
 local wait_follows, binds_tokens, room, op_count = unpack(BYTE .. BYTE .. COUNT .. COUNT, ARGV[#ARGV])
-local key_names, next_key = IS_CROSS_SLOT and ARGV or KEYS, 1
-local replies, wrote, served_key = { now, false }, false, nil
+local is_cross_slot = #KEYS == 0
+local key_names, next_key = is_cross_slot and ARGV or KEYS, 1
+local replies, served_key = { now, false }, nil
 
 local function run(args)
   local opcode, token, op_history, listing, own_args = unpack(OP, args)
@@ -24,7 +25,7 @@ local function run(args)
   -- While a slot moves, Redis refuses a command on any of its keys that is not here. An op must meet
   -- that refusal before it writes, or it could write its record and then fail to list it. Each action
   -- asks for its record and its tokens first, so only the index needs this.
-  if IS_CROSS_SLOT and index_key then call('EXISTS', index_key) end
+  if is_cross_slot and index_key then call('EXISTS', index_key) end
 
   local action = ACTIONS[opcode]
   local needs_our_history = op_history ~= '' or (action == issue and binds_tokens == 1)
@@ -35,7 +36,6 @@ local function run(args)
   local applied = type(reply) == 'number' or reply[3] == WROTE
   if index_key then update_index(index_key, listing, applied, record_returned) end
 
-  if applied and action ~= confirm then wrote = true end
   if record_returned then room = room - #record_returned end
   served_key = record_key
   return reply
@@ -49,8 +49,9 @@ for index = #ARGV - op_count, #ARGV - 1 do
 end
 
 -- WAIT covers only what came before this connection's last write. After mere reads it would pass
--- at once on Redis 8 and Valkey, though no replica has the record that was read.
-if wait_follows == 1 and served_key and not wrote then touch(served_key) end
+-- at once on Redis 8 and Valkey, though no replica has the record that was read. An op that is run
+-- a second time can be such a read, so every batch ends with a write.
+if wait_follows == 1 and served_key then touch(served_key) end
 
 -- An empty batch is how the service asks for the history.
 if op_count == 0 then history() end
