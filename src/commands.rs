@@ -18,7 +18,7 @@ use crate::{
     migration,
     server::Server,
     settings::{self, Settings},
-    store::{Store, StoreError},
+    store::{self, Action, Address, Op, Store, StoreError},
     telemetry::{self, Metrics},
 };
 
@@ -63,7 +63,7 @@ pub fn check(settings: &Settings) -> Result<(), String> {
         }
         probed.map_err(|error| error.to_string())?;
         if metrics.tokens_bound.get() > 0 {
-            println!("tokens: bound, so a restart or a failover of Redis voids the unused ones");
+            println!("tokens: bound, so the unused ones are void once the store may have gone back in time");
         }
         let verdict = if !warnings.is_empty() {
             "usable, with the risks above"
@@ -77,13 +77,22 @@ pub fn check(settings: &Settings) -> Result<(), String> {
     })
 }
 
-pub fn migrate(source: Settings, url: &str, target_file: Option<&Path>) -> Result<(), String> {
+pub fn schema() -> Result<(), String> {
+    std::io::stdout().write_all(store::schema_sql().as_bytes()).map_err(|error| error.to_string())
+}
+
+pub fn migrate(mut source: Settings, url: &str, target_file: Option<&Path>) -> Result<(), String> {
     let target = settings::load_target(url, target_file, &source.store.key_prefix)?;
+    source.store.is_read_only = true;
     let open = async |role: &str, mut settings: Settings| {
         settings.store.timeout = MIGRATION_TIMEOUT;
         let store =
             Store::open(&settings, Arc::new(Metrics::new())).await.map_err(|why| format!("the {role}: {why}"))?;
-        store.probe_all().await.map_err(|why| format!("the {role}: {why}"))?;
+        let reached = match settings.store.is_read_only {
+            true => store.run(Op::new(Address::default(), Action::Peek)).await.map(drop),
+            false => store.probe_all().await,
+        };
+        reached.map_err(|why| format!("the {role}: {why}"))?;
         println!("{role}: {store}");
         Ok::<_, String>(store)
     };

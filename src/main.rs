@@ -45,6 +45,8 @@ enum Command {
     Check,
     /// Succeed if the service on server.listen is ready
     Healthcheck,
+    /// Print the SQL that makes or upgrades the schema in PostgreSQL
+    Schema,
     /// Copy every record, live token and open grant from store.url to another store
     Migrate {
         /// The store to copy to, in any form that store.url takes
@@ -64,12 +66,16 @@ A running service documents its API at /docs.";
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let outcome = settings::load(cli.config.as_deref()).and_then(|settings| match cli.command {
-        None => commands::serve(settings),
-        Some(Command::Check) => commands::check(&settings),
-        Some(Command::Healthcheck) => commands::healthcheck(&settings),
-        Some(Command::Migrate { to, to_config }) => commands::migrate(settings, &to, to_config.as_deref()),
-    });
+    let settings = || settings::load(cli.config.as_deref());
+    let outcome = match &cli.command {
+        None => settings().and_then(commands::serve),
+        Some(Command::Check) => settings().and_then(|settings| commands::check(&settings)),
+        Some(Command::Healthcheck) => settings().and_then(|settings| commands::healthcheck(&settings)),
+        Some(Command::Schema) => commands::schema(),
+        Some(Command::Migrate { to, to_config }) => {
+            settings().and_then(|settings| commands::migrate(settings, to, to_config.as_deref()))
+        }
+    };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(sentence) => {

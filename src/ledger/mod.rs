@@ -12,6 +12,7 @@ mod number;
 mod open_grants;
 mod record;
 mod rules;
+mod series;
 mod settling;
 mod token;
 mod waiting;

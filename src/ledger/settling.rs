@@ -52,6 +52,7 @@ impl<'a> Settling<'a> {
                 return self.confirm(round.change.ok_or(StoreError::Unreadable)?, revision, reply).await;
             };
             let found = decode(snapshot)?;
+            self.note_callers_completion(&found);
             let (guard, while_held) = (guard_of(&found), rules::while_held(&found));
             match rules::decide(self.call, found, facts)? {
                 Decision::Answer(answer) => return Ok(answer),
@@ -82,6 +83,21 @@ impl<'a> Settling<'a> {
             is_void: reply.has_other_history || earlier.is_some_and(|facts| facts.is_void),
             now: reply.now,
             called_at: earlier.map_or(reply.now, |facts| facts.called_at),
+        }
+    }
+
+    /// A caller may have completed it in SQL. Then this is all that an instance ever learns of that write.
+    fn note_callers_completion(&self, found: &Found) {
+        if let Found::Record(stored @ Stored { record: Record::Completed(_), revision, written_at, .. }) = found
+            && self.ledger.store.gives_handles()
+        {
+            self.ledger.losses.note_read(Witness {
+                address: self.address,
+                revision: *revision,
+                stage: Stage::of(&stored.record, *written_at),
+                written_at: *written_at,
+                kept_until: stored.expires_at,
+            });
         }
     }
 

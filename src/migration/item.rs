@@ -1,16 +1,10 @@
 //! One record, live token or open grant on its way from the source to the target.
 
-use super::tally::{Fate, Kind};
+use super::tally::{Fate, Kind, Pass};
 use crate::{
     ledger::{Identity, Record, Stored, Token},
     store::{Action, Address, Content, Listed, Listing, Op, Outcome, Snapshot, Store, StoreError},
 };
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Pass {
-    Copy,
-    Verify,
-}
 
 pub enum Item {
     Content(Content),
@@ -18,21 +12,28 @@ pub enum Item {
 }
 
 /// An item as the source has it now.
-pub enum Found {
+pub enum Read {
     Wanted { kind: Kind, snapshot: Snapshot, write: Box<Op> },
     Left { kind: Kind, fate: Fate },
 }
 
 impl Item {
-    pub async fn read(self, source: &Store) -> Result<Found, StoreError> {
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Content(Content::Record { bytes, .. }) => *bytes,
+            Self::Content(Content::LiveToken(_)) | Self::OpenGrant(_) => 0,
+        }
+    }
+
+    pub async fn read(self, source: &Store) -> Result<Read, StoreError> {
         let (kind, address) = match &self {
-            Self::Content(Content::Record(address)) => (Kind::Record, Some(*address)),
+            Self::Content(Content::Record { address, .. }) => (Kind::Record, Some(*address)),
             Self::Content(Content::LiveToken(address)) => (Kind::LiveToken, Some(*address)),
             Self::OpenGrant(entry) => {
                 (Kind::OpenGrant, Identity::from_label(&entry.label).and_then(|found| found.address()))
             }
         };
-        let left = |fate| Ok(Found::Left { kind, fate });
+        let left = |fate| Ok(Read::Left { kind, fate });
         let Some(address) = address else { return left(Fate::Unreadable) };
         let history = address.token.and_then(|token| Token::from_bytes(token).history());
         let reply = match source.run_aside(Op { history, ..Op::new(address, Action::Peek) }).await {
@@ -47,7 +48,7 @@ impl Item {
             return left(Fate::Gone);
         }
         match self.write(address, &snapshot, record) {
-            Some(write) => Ok(Found::Wanted { kind, snapshot, write: Box::new(write) }),
+            Some(write) => Ok(Read::Wanted { kind, snapshot, write: Box::new(write) }),
             None => left(Fate::Gone),
         }
     }
@@ -55,7 +56,7 @@ impl Item {
     /// The op that adds this item to a store. None if the item has expired, or has been used or settled.
     fn write(self, address: Address, snapshot: &Snapshot, record: Option<Record>) -> Option<Op> {
         match (self, snapshot, record) {
-            (Self::Content(Content::Record(_)), Snapshot::Record { entry, expires_at }, _) => {
+            (Self::Content(Content::Record { .. }), Snapshot::Record { entry, expires_at }, _) => {
                 Some(Op::new(address, Action::Restore { over: None, entry: entry.clone(), expires_at: *expires_at }))
             }
             (Self::Content(Content::LiveToken(_)), Snapshot::LiveToken { expires_at }, _) => {
@@ -76,7 +77,7 @@ fn record_in(snapshot: &Snapshot) -> Option<Record> {
     Stored::decode(entry.clone(), *expires_at).ok().map(|stored| stored.record)
 }
 
-impl Found {
+impl Read {
     pub async fn bring_to(self, target: &Store, pass: Pass) -> Result<(Kind, Fate), StoreError> {
         let (kind, wanted, write) = match self {
             Self::Left { kind, fate } => return Ok((kind, fate)),

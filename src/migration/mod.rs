@@ -7,17 +7,26 @@ mod tally;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use self::{
-    item::{Item, Pass},
-    tally::Tally,
+    item::Item,
+    tally::{Pass, Tally},
 };
-use crate::store::{Scan, Store, StoreError};
+use crate::{
+    ledger::Record,
+    store::{Action, Address, Entry, Guard, Op, Outcome, Scan, Snapshot, Store, StoreError, Write},
+};
 
 /// Enough to fill the stores' batches.
 const AT_ONCE: usize = 256;
+/// Each is in memory a few times on its way.
+const BYTES_AT_ONCE: usize = 8 << 20;
 const LABELS_IN_A_READ: usize = 4096;
 
 pub async fn migrate(source: &Store, target: &Store) -> Result<(), String> {
     let stopped = |error: StoreError| format!("the migration stopped, and can be run again: {error}");
+    if are_one_store(source, target).await.map_err(stopped)? {
+        return Err("the target is the source itself, under another name".into());
+    }
+    let granted_before = source.wait_for_callers().await.map_err(stopped)?;
     let copied = walk(source, target, Pass::Copy).await.map_err(stopped)?;
     println!("copied: {copied}");
     if copied.is_empty() {
@@ -26,6 +35,11 @@ pub async fn migrate(source: &Store, target: &Store) -> Result<(), String> {
     let verified = walk(source, target, Pass::Verify).await.map_err(stopped)?;
     println!("verified: {verified}");
     verified.verdict()?;
+    if source.wait_for_callers().await.map_err(stopped)? != granted_before {
+        return Err(
+            "the source was in use; stop every instance and every worker, and migrate to an empty target".into()
+        );
+    }
 
     let (open, listed) = (verified.open_grants(), target.count_listed().await.map_err(stopped)?);
     if listed < open {
@@ -35,6 +49,17 @@ pub async fn migrate(source: &Store, target: &Store) -> Result<(), String> {
     }
     println!("ok: the target has all that the source has, and the source is unchanged");
     Ok(())
+}
+
+/// URLs cannot tell, so this writes a passing record to the target and looks for it in the source.
+async fn are_one_store(source: &Store, target: &Store) -> Result<bool, StoreError> {
+    let (address, revision) = (Address { owner: rand::random(), token: None }, rand::random());
+    let write = Write { guard: Guard::Absent, revision, body: Record::Cancelled.encode(None), keep: 60_000 };
+    target.run_aside(Op::new(address, Action::Write(write))).await?;
+    let found = source.run_aside(Op::new(address, Action::Peek)).await?.outcome;
+    let expired = Entry { revision, written_at: 0, token_expires_at: None, body: Vec::new() };
+    target.run_aside(Op::new(address, Action::Restore { over: Some(revision), entry: expired, expires_at: 1 })).await?;
+    Ok(!matches!(found, Outcome::Found(Snapshot::Nothing)))
 }
 
 async fn walk(source: &Store, target: &Store, pass: Pass) -> Result<Tally, StoreError> {
@@ -61,11 +86,18 @@ async fn carry(
     target: &Store,
     tally: &mut Tally,
 ) -> Result<(), StoreError> {
-    let pass = tally.pass;
-    let read = stream::iter(items).map(|item| item.read(source)).buffered(AT_ONCE);
-    let mut fates = read.map_ok(|found| found.bring_to(target, pass)).try_buffered(AT_ONCE);
-    while let Some((kind, fate)) = fates.try_next().await? {
-        tally.count(kind, fate);
+    let (pass, mut items) = (tally.pass, items.peekable());
+    while items.peek().is_some() {
+        let (mut load, mut bytes) = (Vec::new(), 0);
+        while let Some(item) = items.next_if(|_| bytes < BYTES_AT_ONCE) {
+            bytes += item.bytes();
+            load.push(item);
+        }
+        let read = stream::iter(load).map(|item| item.read(source)).buffered(AT_ONCE);
+        let mut fates = read.map_ok(|read| read.bring_to(target, pass)).try_buffered(AT_ONCE);
+        while let Some((kind, fate)) = fates.try_next().await? {
+            tally.count(kind, fate);
+        }
     }
     Ok(())
 }

@@ -6,9 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::item::Pass;
-
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    Copy,
+    Verify,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -47,7 +51,7 @@ impl Tally {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.counts.is_empty()
+        self.counts.keys().all(|(_, fate)| *fate == Fate::Gone)
     }
 
     pub fn open_grants(&self) -> u64 {

@@ -55,6 +55,9 @@ pub struct Store {
     pub sentinel_username: String,
     pub sentinel_password: SecretString,
     pub sentinel_password_file: String,
+    /// No setting: it is true for the source of a migration.
+    #[serde(skip)]
+    pub is_read_only: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]

@@ -28,11 +28,18 @@ impl Backend {
                                            sqlite:/data/idemtoken.db on a volume"
                 .into()),
             Some(("sqlite", path)) => {
-                reject_redis_settings(settings, "a SQLite file")?;
+                reject_min_replicas(settings, "a SQLite file")?;
+                if settings.store.bind_tokens == BindTokens::Always {
+                    return Err(
+                        "store.bind_tokens = always needs Redis or PostgreSQL, but store.url names a SQLite file"
+                            .into(),
+                    );
+                }
                 Ok(Self::Sqlite(Sqlite::open(path, settings)?))
             }
-            Some(("postgres" | "postgresql", _)) => {
-                reject_redis_settings(settings, "PostgreSQL, which waits for its synchronous_standby_names")?;
+            // SQLAlchemy puts its driver after a plus.
+            Some((scheme, _)) if matches!(scheme.split('+').next(), Some("postgres" | "postgresql")) => {
+                reject_min_replicas(settings, "PostgreSQL, which waits for its synchronous_standby_names")?;
                 Ok(Self::Postgres(Postgres::open(url, settings, metrics)?))
             }
             _ => Ok(Self::Redis(Redis::open(url, settings, metrics).await?)),
@@ -81,7 +88,7 @@ impl Backend {
     pub async fn inspect(&self) -> Vec<Warning> {
         match self {
             Self::Redis(redis) => redis.inspect().await,
-            Self::Postgres(postgres) => postgres.warnings.list(),
+            Self::Postgres(postgres) => postgres.inspect().await,
             Self::Sqlite(_) => Vec::new(),
         }
     }
@@ -89,7 +96,8 @@ impl Backend {
     pub fn binding(&self, address: &Address) -> Option<History> {
         match self {
             Self::Redis(redis) => redis.binding(address),
-            Self::Postgres(_) | Self::Sqlite(_) => None,
+            Self::Postgres(postgres) => postgres.binding(),
+            Self::Sqlite(_) => None,
         }
     }
 
@@ -115,13 +123,10 @@ impl Backend {
     }
 }
 
-/// These settings promise a protection, so they must not be ignored in silence.
-fn reject_redis_settings(settings: &Settings, store: &str) -> Result<(), String> {
+/// It promises a protection, so it must not be ignored in silence.
+fn reject_min_replicas(settings: &Settings, store: &str) -> Result<(), String> {
     if settings.store.min_replicas > 0 {
         return Err(format!("store.min_replicas needs Redis, but store.url names {store}"));
-    }
-    if settings.store.bind_tokens == BindTokens::Always {
-        return Err(format!("store.bind_tokens = always needs Redis, but store.url names {store}"));
     }
     Ok(())
 }
@@ -131,7 +136,7 @@ impl fmt::Display for Backend {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Redis(redis) => out.write_str(redis.name()),
-            Self::Postgres(postgres) => out.write_str(&postgres.name),
+            Self::Postgres(postgres) => out.write_str(postgres.name()),
             Self::Sqlite(sqlite) => write!(
                 out,
                 "sqlite:{} (SQLite is for one instance; set store.url to a Redis or a PostgreSQL to run several)",

@@ -1,5 +1,5 @@
 //! A record as every store keeps it. Redis and PostgreSQL stamp the header themselves, so
-//! redis/lua/format.lua and postgres/sql/tables.sql know this layout too.
+//! redis/lua/format.lua and postgres/sql/functions.sql know this layout too.
 //!
 //! `version: 1 byte | revision: 8 | written_at: 6 | token_expires_at: 6, or zero | body`, big-endian.
 

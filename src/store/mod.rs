@@ -28,6 +28,7 @@ pub use op::{
     Action, Address, Edit, Guard, History, Listed, Listing, Millis, Op, Outcome, Reply, Revision, Snapshot, Source,
     StoreError, Write,
 };
+pub use postgres::schema_sql;
 pub use scan::{Content, Scan};
 pub use warnings::Warning;
 
@@ -103,6 +104,15 @@ impl Store {
     /// Whether a caller can complete a record inside a transaction of its own.
     pub fn gives_handles(&self) -> bool {
         matches!(self.backend, Backend::Postgres(_))
+    }
+
+    /// Waits for the callers' transactions that are completing a grant. The number that it returns changes
+    /// when another one does.
+    pub async fn wait_for_callers(&self) -> Result<u64, StoreError> {
+        match &self.backend {
+            Backend::Postgres(postgres) => postgres.reader.count_granted().await,
+            Backend::Redis(_) | Backend::Sqlite(_) => Ok(0),
+        }
     }
 
     /// `granted` is how the record's body starts while the caller holds it.

@@ -25,8 +25,8 @@ impl Address {
     }
 }
 
-/// Names an unbroken run of a store's data. A Redis that may have gone back in time has another one.
-/// The other stores have none, and ignore an op's.
+/// Names an unbroken run of a store's data. A store that may have gone back in time has another one.
+/// SQLite has none, and ignores an op's.
 #[derive(Clone, Copy, PartialEq)]
 pub struct History(pub [u8; 5]);
 

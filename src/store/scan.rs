@@ -5,8 +5,15 @@ use super::Address;
 /// Each owner's live tokens come in the order of their issue. Expired content may be included.
 #[derive(Clone, Copy)]
 pub enum Content {
-    Record(Address),
+    Record { address: Address, bytes: usize },
     LiveToken(Address),
+}
+
+impl Content {
+    /// For a row of the SQL stores, where only a record has a size.
+    pub fn of(address: Address, bytes: Option<i64>) -> Self {
+        bytes.map_or(Self::LiveToken(address), |bytes| Self::Record { address, bytes: bytes as usize })
+    }
 }
 
 /// How far a walk has come. A store has several parts: tables, or primaries.

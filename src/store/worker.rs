@@ -8,7 +8,8 @@ use super::queue::{self, Inbox, Job};
 
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The store's side of the loop. A call that outlasts the loop's patience is dropped half way.
+/// The store's side of the loop. A call that outlasts the loop's patience is dropped half way,
+/// and its connection with it.
 pub trait Worker {
     type Note;
     type Answer;
@@ -17,9 +18,6 @@ pub trait Worker {
 
     /// Answers at least the first job.
     async fn send(&mut self, jobs: &[Job<Self::Note, Self::Answer>]) -> Vec<Self::Answer>;
-
-    /// Called after a timeout, before the connection would be used again.
-    fn hang_up(&mut self);
 
     fn timed_out() -> Self::Answer;
 }
@@ -37,9 +35,7 @@ pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, W::Answer>, pa
             biased;
             _ = inspections.tick() => {
                 deliver(&mut undelivered);
-                if timeout(patience, worker.inspect()).await.is_err() {
-                    worker.hang_up();
-                }
+                timeout(patience, worker.inspect()).await.ok();
                 inspections.reset();
             }
             first = inbox.recv_async() => match first {
@@ -63,10 +59,7 @@ async fn run<W: Worker>(
 ) {
     while !jobs.is_empty() {
         let (sent, ()) = tokio::join!(biased; timeout(patience, worker.send(&jobs)), async { deliver(undelivered) });
-        let answers = sent.unwrap_or_else(|_| {
-            worker.hang_up();
-            jobs.iter().map(|_| W::timed_out()).collect()
-        });
+        let answers = sent.unwrap_or_else(|_| jobs.iter().map(|_| W::timed_out()).collect());
         undelivered.extend(jobs.drain(..answers.len()).zip(answers));
     }
 }

@@ -46,7 +46,7 @@ impl Metrics {
             store_shards_down: add(all, "store_shards_down", "Shards that took no write just now", Gauge::default()),
             log_lines_dropped: add(all, "log_lines_dropped", "Log lines that nobody read in time", Counter::default()),
             store_losses: add(all, "store_losses", "Times that the store lost confirmed records", Counter::default()),
-            tokens_bound: add(all, "tokens_bound", "Redis primaries whose new tokens are bound", Gauge::default()),
+            tokens_bound: add(all, "tokens_bound", "Primaries whose new tokens are bound", Gauge::default()),
             tokens_voided: add(all, "tokens_voided", "Calls refused because the token was void", Counter::default()),
             open_grants: add(all, "open_grants", "Tracked grants that are not settled", Gauge::default()),
             oldest_open_grant_age: add(all, "oldest_open_grant_age_seconds", "Age of the oldest one", Gauge::default()),

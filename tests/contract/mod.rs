@@ -4,7 +4,6 @@
 #[expect(dead_code, reason = "the suite uses the rest")]
 #[path = "../suite/harness/postgres.rs"]
 mod postgres;
-#[expect(dead_code, reason = "the suite uses the rest")]
 #[path = "../suite/harness/process.rs"]
 mod process;
 #[expect(dead_code, reason = "the suite uses the rest")]
@@ -224,7 +223,7 @@ contract! {
         while !scan.is_done {
             for content in store.scan(&mut scan).await.unwrap() {
                 match content {
-                    Content::Record(address) => records.extend([address.id()]),
+                    Content::Record { address, .. } => records.extend([address.id()]),
                     Content::LiveToken(address) => tokens.push(address),
                 }
             }

@@ -133,3 +133,63 @@ async fn a_good_bound_token_goes_along_and_a_void_one_does_not_come_back() {
         void.via(&moved).grant("b").await.is(410, "token_invalid");
     }
 }
+
+on_every_store! {
+    async fn a_store_is_no_second_copy_of_itself(store: Store) {
+        let service = store.serve();
+        service.key("k").grant("a").await.is(200, "granted");
+        let other_name = store.url().replace("127.0.0.1", "localhost").replace("/test.db", "/./test.db");
+        assert_has(&migration(&service.setup, &other_name).refusal(), "the source itself");
+    }
+
+    async fn results_of_a_megabyte_go_along_under_a_256_mib_cap(store: Store) {
+        let (service, target) = (store.serve(), Store::redis());
+        let result = "x".repeat(1_000_000);
+        for key in 0..300 {
+            service.key(key).grant("a").await.is(200, "granted");
+            let body = format!(r#"{{"scope":"pay","subject":42,"key":{key},"attempt":"a","result":"{result}"}}"#);
+            service.post("/keys/complete", body).await.is(200, "completed");
+        }
+        let capped = migration(&service.setup, &target.url()).after_shell("ulimit -d 262144");
+        assert_has(&capped.finish().1, "verified: 300 records");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and RELEASES"]
+async fn a_postgres_source_is_left_as_it_is_and_an_open_completion_is_waited_for() {
+    let (server, target) = (Postgres::start(""), Store::sqlite());
+    let run = migration(&Setup::on(&server.url()), &target.url());
+    assert_has(&run.refusal(), "holds nothing");
+    assert_eq!(server.query("SELECT to_regnamespace('idemtoken')"), "");
+
+    let old = Setup::on(&server.url()).released(LAST_RELEASE).start();
+    let handle = old.key("k").lease("a", 1).await.json["handle"].as_str().unwrap().to_owned();
+    drop(old);
+    server.query("INSERT INTO idemtoken.ledger VALUES ('expired', 1, '')");
+    let (shop, connection) = tokio_postgres::connect(&server.url(), tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    shop.batch_execute(&format!("BEGIN; SELECT idemtoken.complete('{handle}', '7')")).await.unwrap();
+    let running = tokio::task::spawn_blocking(move || run.finish());
+    pause(2500).await;
+    assert!(!running.is_finished());
+    shop.batch_execute("COMMIT").await.unwrap();
+    assert_has(&running.await.unwrap().1, "\nok:");
+    assert_eq!(target.serve().key("k").grant("b").await.is(409, "already_completed").json["result"], 7);
+    assert_eq!(server.query("SELECT count(*), to_regclass('idemtoken.steps') FROM idemtoken.ledger"), "2|");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn bound_tokens_go_on_working_from_one_postgres_to_another() {
+    let stores = [Store::redis(), Store::postgres(), Store::postgres()];
+    let mut tokens = Vec::new();
+    for pair in stores.windows(2) {
+        tokens.push(pair[0].serve().token(json!({})).await);
+        assert_has(&migration(&pair[0].setup(), &pair[1].url()).finish().1, "\nok:");
+    }
+    let last = stores[2].serve();
+    for token in tokens {
+        token.via(&last).grant("a").await.is(200, "granted");
+    }
+}

@@ -47,7 +47,7 @@ pub const TOKEN_INVALID: Code = code(
 );
 /// The same code, since the caller does the same.
 pub const TOKEN_VOID: Code = Code {
-    advice: "The token is void: the store has restarted or failed over since it was issued, and may have lost its use. \
+    advice: "The token is void: the store has crashed, failed over or been restored since it was issued, and may have lost its use. \
              Do not do the work. Look for the order in your own table; if there is none, show the form with a new token.",
     ..TOKEN_INVALID
 };

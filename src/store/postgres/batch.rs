@@ -5,14 +5,20 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::link::Link;
+use super::{database::Database, link::Link};
 use crate::store::{
-    Action, Entry, Guard, Listing, Millis, Op, Outcome, Reply, Snapshot, Source, StoreError, queue::MAX_BATCH_BYTES,
+    Action, Entry, Guard, History, Listing, Millis, Op, Outcome, Reply, Snapshot, Source, StoreError,
+    queue::MAX_BATCH_BYTES,
 };
 
 /// Each op can take a lock, and PostgreSQL's default allows for this many in a transaction.
 const MAX_OPS: usize = 64;
-const RUN: &str = "SELECT * FROM idemtoken.run($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+const RUN: &str = "
+    SELECT run.*, history, voids[ordinality] AS is_void FROM idemtoken.guard($1, $15, $16),
+        idemtoken.run(allowed, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) WITH ORDINALITY run";
+const RUN_WITHOUT_GUARD: &str = "
+    SELECT *, NULL::bytea AS history, false AS is_void
+    FROM idemtoken.run($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
 
 /// None if the op did nothing and should be sent again.
 pub type Answer = Result<Option<Reply>, StoreError>;
@@ -37,16 +43,22 @@ struct Arguments<'a> {
     since: Option<Millis>,
     /// Set only if the op lists its label. A label without it is taken off the list.
     holder: Option<&'a [u8]>,
+    history: Option<&'a [u8]>,
 }
 
 /// Answers the first ops: at least one.
-pub async fn run<'a>(link: &Link, ops: impl Iterator<Item = &'a Op>) -> Result<Vec<Answer>, StoreError> {
+pub async fn run<'a>(
+    link: &Link,
+    database: &Database,
+    has_guard: bool,
+    ops: impl Iterator<Item = &'a Op>,
+) -> Result<Vec<Answer>, StoreError> {
     let ops: Vec<_> = ops.take(MAX_OPS).map(Arguments::of).collect();
     let bytes = |field: for<'b> fn(&'b Arguments<'a>) -> Option<&'b [u8]>| ops.iter().map(field).collect::<Vec<_>>();
     let numbers = |field: fn(&Arguments<'a>) -> Option<u64>| -> Vec<_> {
         ops.iter().map(|op| field(op).map(|number| number as i64)).collect()
     };
-    let parameters: [(&(dyn ToSql + Sync), Type); 14] = [
+    let parameters: [(&(dyn ToSql + Sync), Type); 16] = [
         (&ops.iter().map(|op| op.action).collect::<Vec<_>>(), Type::TEXT_ARRAY),
         (&bytes(|op| Some(op.owner)), Type::BYTEA_ARRAY),
         (&bytes(|op| op.token), Type::BYTEA_ARRAY),
@@ -61,9 +73,15 @@ pub async fn run<'a>(link: &Link, ops: impl Iterator<Item = &'a Op>) -> Result<V
         (&numbers(|op| op.since), Type::INT8_ARRAY),
         (&bytes(|op| op.holder), Type::BYTEA_ARRAY),
         (&(MAX_BATCH_BYTES as i64), Type::INT8),
+        (&bytes(|op| op.history), Type::BYTEA_ARRAY),
+        (&database.binds_tokens(), Type::BOOL),
     ];
-    let rows = link.commit(RUN, &parameters).await?;
-    Ok(rows.iter().map(|row| answer(row, link.source)).collect())
+    let rows = link.commit(if has_guard { RUN } else { RUN_WITHOUT_GUARD }, &parameters).await?;
+    let history = rows[0].get::<_, Option<&[u8]>>("history");
+    *database.history.lock().expect("nothing panics under this lock") =
+        history.and_then(|mark| mark.try_into().ok()).map(History);
+    let names_another = |op: &Arguments<'_>| op.history.is_some() && op.history != history;
+    Ok(rows.iter().zip(&ops).map(|(row, op)| answer(row, names_another(op), link.source)).collect())
 }
 
 impl<'a> Arguments<'a> {
@@ -74,7 +92,8 @@ impl<'a> Arguments<'a> {
             None => (None, None, None),
         };
         let token = op.address.token.as_ref().map(|token| &token[..]);
-        Self { owner: &op.address.owner, token, label, since, holder, ..Self::of_action(&op.action) }
+        let history = op.history.as_ref().map(|History(mark)| &mark[..]);
+        Self { owner: &op.address.owner, token, label, since, holder, history, ..Self::of_action(&op.action) }
     }
 
     fn of_action(action: &'a Action) -> Self {
@@ -123,7 +142,7 @@ impl<'a> Arguments<'a> {
     }
 }
 
-fn answer(row: &Row, source: Source) -> Answer {
+fn answer(row: &Row, names_another_history: bool, source: Source) -> Answer {
     let number = row.get::<_, Option<i64>>("number").map(|number| number as u64);
     let entry = row.get::<_, Option<Vec<u8>>>("found_entry").map(Entry::decode).transpose()?;
     let outcome = match (row.get("outcome"), number, entry) {
@@ -136,5 +155,8 @@ fn answer(row: &Row, source: Source) -> Answer {
         ("found", None, None) => Outcome::Found(Snapshot::Nothing),
         _ => return Err(StoreError::Unreadable),
     };
-    Ok(Some(Reply { now: row.get::<_, i64>("now") as Millis, outcome, has_other_history: false, source }))
+    // A restore can take away a whole history, together with every trace of its tokens.
+    let is_gone = names_another_history && matches!(outcome, Outcome::Found(Snapshot::Nothing));
+    let has_other_history = row.get("is_void") || is_gone;
+    Ok(Some(Reply { now: row.get::<_, i64>("now") as Millis, outcome, has_other_history, source }))
 }

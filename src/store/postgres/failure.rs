@@ -2,6 +2,7 @@
 
 use std::error::Error;
 
+use super::schema::HALF_RESTORED;
 use crate::store::{StoreError, tls};
 
 impl From<tokio_postgres::Error> for StoreError {
@@ -29,9 +30,13 @@ impl From<tokio_postgres::Error> for StoreError {
                 refused("refused the user name or password, at its pooler")
             }
             "42501" => refused(
-                "denies its user a right; it needs CREATE on the database, or to own the schema idemtoken and what is in it",
+                "denies its user a right; it needs CREATE on the database, or to own the schema idemtoken and what is in it; \
+                 or let an administrator apply `idemtoken schema`, and grant the user its tables and functions",
             ),
             "42P07" | "42723" | "42703" => refused("has a schema idemtoken that is not ours, which was left untouched"),
+            "ID503" => Self::Unavailable(HALF_RESTORED.into()),
+            "55P03" => unavailable("has another session that holds a lock on a table of ours"),
+            "57014" => unavailable("did not finish a statement in time"),
             "25006" => unavailable("is a standby or read-only"),
             "53100" => unavailable("has a full disk"),
             "53300" => unavailable("has no free connection"),

@@ -1,4 +1,5 @@
 //! One connection. It keeps no state between transactions, so PgBouncer's transaction mode works.
+//! Every statement goes through [`Link::commit`], so that none can hold up the database's other users.
 
 use std::{
     future::poll_fn,
@@ -9,10 +10,9 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::timeout;
 use tokio_postgres::{
     AsyncMessage, Client, Config, Row,
-    error::Severity,
+    error::{DbError, Severity, SqlState},
     types::{ToSql, Type},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -20,78 +20,104 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::store::{Source, StoreError};
 
-/// The database's own defaults may be anything, so each transaction sets what it relies on.
-pub const BEGIN: &str =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on; SET LOCAL client_min_messages = warning";
-const CANCEL_PATIENCE: Duration = Duration::from_secs(2);
+/// Under PostgreSQL's default deadlock_timeout, so that in a deadlock it is we who give way.
+const LOCK_PATIENCE: Duration = Duration::from_millis(800);
+/// How long the server bears with an instance that is frozen or cut off.
+const SILENCE_MILLIS: u32 = 3000;
+
+/// A commit waits for a missing standby for ever, even after its client has gone. So each says in a comment how long
+/// it may wait, and any instance ends those that are over their time. A cancel request could not reach the
+/// commit of an instance that has died, and it can crash PgBouncer.
+const END_STUCK_COMMITS: &str = r"
+    SELECT pg_cancel_backend(pid) FROM pg_stat_activity
+    WHERE wait_event = 'SyncRep' AND usename = current_user AND query_start <= clock_timestamp()
+        - substring(query FROM '^COMMIT /\* idemtoken waits (\d+ ms) \*/$')::interval";
 
 pub type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
-#[derive(Clone)]
-pub struct Dialer {
-    pub config: Config,
-    pub tls: MakeRustlsConnect,
-}
-
 pub struct Link {
-    pub client: Client,
+    client: Client,
     pub source: Source,
+    begin: String,
+    commit: String,
     was_warned: Arc<AtomicBool>,
-    tls: MakeRustlsConnect,
     _driver: AbortOnDropHandle<()>,
 }
 
-impl Dialer {
-    pub async fn connect(&self) -> Result<Link, StoreError> {
-        let (client, mut connection) = self.config.connect(self.tls.clone()).await?;
+impl Link {
+    /// The server gives up on a statement after `patience`.
+    pub async fn open(
+        config: &Config,
+        tls: MakeRustlsConnect,
+        patience: Duration,
+        is_read_only: bool,
+    ) -> Result<Self, StoreError> {
+        let (client, mut connection) = config.connect(tls).await?;
         let was_warned = Arc::new(AtomicBool::new(false));
         let warnings = was_warned.clone();
         let driver = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
-                if matches!(message, AsyncMessage::Notice(notice) if notice.parsed_severity() == Some(Severity::Warning))
-                {
+                if matches!(message, AsyncMessage::Notice(notice) if casts_doubt(&notice)) {
                     warnings.store(true, SeqCst);
                 }
             }
         });
-        Ok(Link {
+        Ok(Self {
             client,
-            source: rand::random(),
+            source: rand::random_range(1..=Source::MAX),
+            begin: begin(patience, is_read_only),
+            commit: format!("COMMIT /* idemtoken waits {} ms */", millis(patience / 2)),
             was_warned,
-            tls: self.tls.clone(),
             _driver: AbortOnDropHandle::new(driver),
         })
     }
-}
 
-impl Link {
+    pub fn is_closed(&self) -> bool {
+        self.client.is_closed()
+    }
+
     /// Runs one statement as a transaction, in one round trip.
     pub async fn commit(&self, sql: &str, parameters: &Parameters<'_>) -> Result<Vec<Row>, StoreError> {
         self.was_warned.store(false, SeqCst);
         // The client sends each of these when it is first polled, and they are polled in order.
         let (begun, rows, committed) = tokio::join!(
             biased;
-            self.client.batch_execute(BEGIN),
+            self.client.batch_execute(&self.begin),
             self.client.query_typed(sql, parameters),
-            self.client.batch_execute("COMMIT"),
+            self.client.batch_execute(&self.commit),
         );
         let rows = begun.and(rows)?;
         committed?;
-        // If someone cancels a commit that waits for its standby, the commit succeeds with only a warning.
+        // A commit whose wait for the standby is cancelled succeeds, with only a warning.
         if self.was_warned.load(SeqCst) {
-            return Err(StoreError::Unavailable(
-                "PostgreSQL gave a warning, so its standby may lack the commit".into(),
-            ));
+            return Err(StoreError::Unavailable("PostgreSQL's standby did not confirm a commit".into()));
         }
         Ok(rows)
     }
 
-    /// A commit waits for a missing standby for ever, even after its client has gone. Without the cancel,
-    /// every retry would leave one more connection behind, until the database had none for anyone.
-    pub fn abandon(self) {
-        tokio::spawn(async move {
-            timeout(CANCEL_PATIENCE, self.client.cancel_token().cancel_query(self.tls.clone())).await.ok();
-            drop(self);
-        });
+    pub async fn end_stuck_commits(&self) -> Result<(), StoreError> {
+        self.commit(END_STUCK_COMMITS, &[]).await.map(drop)
     }
+}
+
+/// The defaults of the database and the role may be anything, so each transaction sets what it relies on.
+fn begin(patience: Duration, is_read_only: bool) -> String {
+    format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED {}; SET LOCAL statement_timeout = {}; SET LOCAL lock_timeout = {}; \
+         SET LOCAL idle_in_transaction_session_timeout = {SILENCE_MILLIS}; SET LOCAL tcp_user_timeout = {SILENCE_MILLIS}; \
+         SET LOCAL synchronous_commit = on; SET LOCAL client_min_messages = warning",
+        if is_read_only { "READ ONLY" } else { "" },
+        millis(patience),
+        millis(LOCK_PATIENCE.min(patience / 2)),
+    )
+}
+
+/// Zero would mean no limit.
+fn millis(time: Duration) -> u128 {
+    time.as_millis().clamp(1, i32::MAX as u128)
+}
+
+fn casts_doubt(notice: &DbError) -> bool {
+    let about_rights = [SqlState::WARNING_PRIVILEGE_NOT_GRANTED, SqlState::WARNING_PRIVILEGE_NOT_REVOKED];
+    notice.parsed_severity() == Some(Severity::Warning) && !about_rights.contains(notice.code())
 }

@@ -2,12 +2,14 @@
 //! commit together.
 
 mod batch;
+mod database;
+mod dialer;
 mod failure;
-mod handle;
 mod link;
 mod reader;
 mod risks;
 mod schema;
+mod ssl_mode;
 mod trust;
 mod url;
 mod worker;
@@ -16,35 +18,45 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 
-pub use handle::handle;
+pub use schema::sql as schema_sql;
 
-use self::{batch::Answer, reader::Reader, risks::Risk, worker::Worker};
-use super::{Op, Reply, StoreError, queue::Queue, warnings::Warnings, worker::work};
+use self::{batch::Answer, database::Database, dialer::Dialer, reader::Reader, worker::Worker};
+use super::{
+    Action, Address, History, Millis, Op, Reply, StoreError, Warning, queue::Queue, warnings::Warnings, worker::work,
+};
 use crate::{background, settings::Settings, telemetry::Metrics};
 
 /// About as long as the other instance needs to commit.
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
 
 pub struct Postgres {
-    pub name: String,
+    database: Arc<Database>,
     pub reader: Arc<Reader>,
-    pub warnings: Arc<Warnings>,
     queue: Queue<(), Answer>,
 }
 
 impl Postgres {
     pub fn open(url: &str, settings: &Settings, metrics: Arc<Metrics>) -> Result<Self, String> {
-        let (dialer, name) = url::parse(url, &settings.store)?;
-        for risk in Risk::ALL {
-            metrics.store_risk(risk.warning().risk).set(0);
+        for risk in risks::ALL {
+            metrics.store_risk(risk.label).set(0);
         }
-        let warnings = Arc::new(Warnings::new(metrics));
-        let (queue, inbox) = Queue::new(settings.limits.queued);
-        let (for_worker, store, seen) = (dialer.clone(), settings.store.clone(), warnings.clone());
-        background::spawn("the PostgreSQL worker", move || {
-            work(Worker::new(for_worker.clone(), store.clone(), seen.clone()), inbox.clone(), store.timeout)
+        let database = Arc::new(Database {
+            dialer: Dialer::new(url, &settings.store)?,
+            settings: settings.store.clone(),
+            warnings: Warnings::new(metrics.clone()),
+            has_seen_schema: false.into(),
+            serving: 0.into(),
+            history: None.into(),
         });
-        Ok(Self { name, reader: Reader::sweeping(dialer), warnings, queue })
+        metrics.tokens_bound.set(database.binds_tokens().into());
+        let (queue, inbox) = Queue::new(settings.limits.queued);
+        let (shared, patience) = (database.clone(), settings.store.timeout);
+        background::spawn("the PostgreSQL worker", move || work(Worker::new(shared.clone()), inbox.clone(), patience));
+        Ok(Self { reader: Reader::sweeping(database.clone()), database, queue })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.database.dialer.name
     }
 
     /// The caller's deadline ends the loop.
@@ -56,4 +68,25 @@ impl Postgres {
             sleep(BUSY_PAUSE).await;
         }
     }
+
+    pub fn binding(&self) -> Option<History> {
+        self.database.history.lock().expect("nothing panics under this lock").filter(|_| self.database.binds_tokens())
+    }
+
+    pub async fn inspect(&self) -> Vec<Warning> {
+        // After a probe that timed out, this makes the worker connect again and end the probe's commit.
+        self.run(&Arc::new(Op::new(Address::default(), Action::Peek))).await.ok();
+        self.database.warnings.list()
+    }
+}
+
+/// What `idemtoken.complete` needs to know of a grant, in letters, digits and underscores.
+/// sql/complete.sql reads it. Callers may keep one through an upgrade, so the form has a version.
+pub fn handle(address: &Address, granted: &[u8], keep: Millis, max_result_bytes: u32) -> String {
+    format!("h1_{}_{}_{keep}_{max_result_bytes}", hex(&address.id()), hex(granted))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }

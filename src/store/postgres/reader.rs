@@ -1,8 +1,8 @@
 //! A second connection, for the sweep and for reads of many rows. They hold up no batch.
 
 use std::{
-    sync::{Arc, Weak},
-    time::Duration,
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
 };
 
 use tokio::{
@@ -12,26 +12,47 @@ use tokio::{
 use tokio_postgres::{Row, types::Type};
 
 use super::{
-    link::{Dialer, Link, Parameters},
-    schema,
+    database::Database,
+    link::{Link, Parameters},
 };
-use crate::store::{Address, Content, Listed, Millis, Scan, StoreError};
+use crate::{
+    background::{self, Failures},
+    store::{Address, Content, Listed, Millis, Scan, StoreError},
+};
 
+const SWEEP: &str = "the sweep of expired rows";
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-const SWEEP_PATIENCE: Duration = Duration::from_secs(30);
-const SWEEP_ROWS: i32 = 2000;
+/// Few enough for a short statement, even if each has the largest result.
+const SWEEP_ROWS: i32 = 500;
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Reader {
-    dialer: Dialer,
-    link: Mutex<Option<Link>>,
+    database: Arc<Database>,
+    /// With the connection that the worker had when this one was opened.
+    link: Mutex<Option<(Link, u64)>>,
 }
 
 impl Reader {
-    pub fn sweeping(dialer: Dialer) -> Arc<Self> {
-        let reader = Arc::new(Self { dialer, link: Mutex::default() });
-        let weak = Arc::downgrade(&reader);
-        crate::background::spawn("the sweep", move || sweep(weak.clone()));
+    pub fn sweeping(database: Arc<Database>) -> Arc<Self> {
+        let reader = Arc::new(Self { database, link: Mutex::default() });
+        if !reader.database.settings.is_read_only {
+            let weak = Arc::downgrade(&reader);
+            background::spawn(SWEEP, move || sweep(weak.clone()));
+        }
         reader
+    }
+
+    /// Waits for the transactions that have called `idemtoken.complete`, and counts the records that are granted.
+    pub async fn count_granted(&self) -> Result<u64, StoreError> {
+        let started = Instant::now();
+        while let Err(error) = self.query("LOCK idemtoken.ledger IN SHARE MODE", &[]).await {
+            if started.elapsed() > PATIENCE {
+                return Err(StoreError::Unavailable(format!("{error}; let every idemtoken.complete commit first")));
+            }
+            sleep(SWEEP_INTERVAL).await;
+        }
+        let count = r"SELECT count(*) FROM idemtoken.ledger WHERE substr(entry, 22, 1) = decode('00', 'hex')";
+        Ok(self.query(count, &[]).await?[0].get::<_, i64>(0) as u64)
     }
 
     pub async fn count_listed(&self) -> Result<u64, StoreError> {
@@ -51,33 +72,33 @@ impl Reader {
 
     /// Records, and then live tokens, both by their primary keys. `position` orders an owner's tokens.
     pub async fn scan(&self, scan: &mut Scan) -> Result<Vec<Content>, StoreError> {
-        let (select, content): (_, fn(_) -> _) = match scan.part {
-            0 => ("SELECT id, id FROM idemtoken.ledger WHERE id > $1 ORDER BY id LIMIT 1000", Content::Record),
-            _ => (
-                "SELECT owner, owner || token FROM idemtoken.live_tokens
+        let select = match scan.part {
+            0 => "SELECT id, id, octet_length(entry) FROM idemtoken.ledger WHERE id > $1 ORDER BY id LIMIT 1000",
+            _ => {
+                "SELECT owner, owner || token, NULL::integer FROM idemtoken.live_tokens
                  WHERE owner IN (SELECT DISTINCT owner FROM idemtoken.live_tokens WHERE owner > $1 ORDER BY owner LIMIT 1000)
-                 ORDER BY owner, position",
-                Content::LiveToken,
-            ),
+                 ORDER BY owner, position"
+            }
         };
         let rows = self.query(select, &[(&scan.after, Type::BYTEA)]).await?;
         scan.advance(rows.last().map(|last| last.get(0)), 2);
-        Ok(rows.iter().filter_map(|row| Address::from_id(row.get(1))).map(content).collect())
+        let content =
+            |row: &Row| Some(Content::of(Address::from_id(row.get(1))?, row.get::<_, Option<i32>>(2).map(i64::from)));
+        Ok(rows.iter().filter_map(content).collect())
     }
 
+    /// It follows the worker, so that it never reads from a former primary or a schema that is not whole.
     /// The link is put back only after a success, so one that failed or timed out is never used again.
     async fn query(&self, sql: &str, parameters: &Parameters<'_>) -> Result<Vec<Row>, StoreError> {
         let mut kept = self.link.lock().await;
-        let link = match kept.take().filter(|link| !link.client.is_closed()) {
-            Some(link) => link,
-            None => {
-                let link = self.dialer.connect().await?;
-                schema::check_version(&link).await?;
-                link
-            }
+        let serving = self.database.serving.load(Relaxed);
+        let link = match kept.take().filter(|(link, opened_for)| *opened_for == serving && !link.is_closed()) {
+            Some((link, _)) => link,
+            None if serving == 0 => return Err(StoreError::Unavailable("PostgreSQL is not in use yet".into())),
+            None => self.database.dialer.connect(PATIENCE.max(self.database.settings.timeout)).await?,
         };
-        let rows = link.client.query_typed(sql, parameters).await?;
-        *kept = Some(link);
+        let rows = link.commit(sql, parameters).await?;
+        *kept = Some((link, serving));
         Ok(rows)
     }
 }
@@ -85,14 +106,16 @@ impl Reader {
 /// Goes on at once while rows are left, so it keeps up with any load. A sweep that fails can wait, as
 /// every read filters by expiry.
 async fn sweep(reader: Weak<Reader>) {
-    let mut has_more = false;
+    let (mut has_more, mut failures) = (false, Failures::default());
     loop {
         if !has_more {
             sleep(SWEEP_INTERVAL).await;
         }
         let Some(reader) = reader.upgrade() else { return };
-        let swept =
-            timeout(SWEEP_PATIENCE, reader.query("SELECT idemtoken.sweep($1)", &[(&SWEEP_ROWS, Type::INT4)])).await;
-        has_more = matches!(swept, Ok(Ok(rows)) if rows[0].get(0));
+        let swept = timeout(PATIENCE, reader.query("SELECT idemtoken.sweep($1)", &[(&SWEEP_ROWS, Type::INT4)])).await;
+        let swept = swept.unwrap_or_else(|_| Err(StoreError::Unavailable("PostgreSQL gave no answer in time".into())));
+        has_more = swept.as_ref().is_ok_and(|rows| rows[0].get(0));
+        // An outage has its own log lines.
+        failures.note(SWEEP, swept.err().filter(|_| reader.database.serving.load(Relaxed) != 0));
     }
 }

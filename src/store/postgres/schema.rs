@@ -1,55 +1,128 @@
-//! Makes the schema if it is missing, and writes nothing to one from a newer release.
+//! Makes the schema or brings it up to date, and uses none that is from a newer release or half restored.
+//!
+//! Tables change in numbered steps, each applied once. The functions are replaced with every step.
+//! A step must leave the schema usable for earlier releases, which go on serving beside this one.
 
-use super::link::{BEGIN, Link};
-use crate::store::StoreError;
+use std::{
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, Instant},
+};
+
+use super::{database::Database, link::Link};
+use crate::store::StoreError::{self, Refused, Unavailable};
 
 const VERSION: i32 = 1;
 const OLDEST_SERVER: i32 = 140_000;
-const OBJECTS: &str =
-    concat!(include_str!("sql/tables.sql"), include_str!("sql/run.sql"), include_str!("sql/complete.sql"));
-/// Instances that start together take turns. The number is "idem" in ASCII.
-const TAKE_TURN: &str = "SELECT pg_advisory_xact_lock(1768187245, 0)";
+const STEPS: [&str; 2] = [include_str!("sql/step_1.sql"), include_str!("sql/step_2.sql")];
+const FUNCTIONS: [&str; 4] = [
+    include_str!("sql/functions.sql"),
+    include_str!("sql/guard.sql"),
+    include_str!("sql/run.sql"),
+    include_str!("sql/complete.sql"),
+];
+const RIGHTS: &str = include_str!("sql/rights.sql");
+/// While an upgrade waits for a lock, it holds up others. So it does not try all the time.
+const UPGRADE_PAUSE: Duration = Duration::from_secs(2);
 
-pub async fn prepare(link: &Link) -> Result<(), StoreError> {
-    if !Found::on(link).await?.has_tables {
-        link.client.batch_execute(&format!("{BEGIN}; {TAKE_TURN}")).await?;
-        let found = Found::on(link).await?;
-        // An administrator may have made the empty schema, for a user who cannot. IF NOT EXISTS would still fail.
-        if !found.has_schema {
-            link.client.batch_execute("CREATE SCHEMA idemtoken").await?;
+/// A restore adds the primary keys after the rows.
+const CATALOG: &str = "
+    SELECT current_setting('server_version_num')::integer, coalesce(array_agg(relname::text), '{}'),
+           coalesce(bool_and(EXISTS (SELECT FROM pg_constraint WHERE conrelid = class.oid AND contype = 'p'))
+                    FILTER (WHERE relname IN ('ledger', 'live_tokens', 'steps', 'histories')), false)
+    FROM pg_class class WHERE relnamespace = to_regnamespace('idemtoken') AND relkind = 'r'";
+const IS_OPEN_TO_ALL: &str = "has_function_privilege('public', 'idemtoken.sweep(integer)', 'EXECUTE')";
+
+pub fn sql() -> String {
+    let steps = STEPS.iter().zip(1..).map(|(step, number)| format!("IF done < {number} THEN\n{step}END IF;\n"));
+    let body: Vec<_> = steps.chain(FUNCTIONS.into_iter().chain([RIGHTS]).map(Into::into)).collect();
+    include_str!("sql/upgrade.sql").replace("{last_step}", &STEPS.len().to_string()).replace("{body}", &body.join("\n"))
+}
+
+#[derive(Default)]
+pub struct Schema {
+    last_upgrade: Option<(Instant, StoreError)>,
+    /// False only for a migration's source, which is left as release 0.1.0 made it.
+    pub has_guard: bool,
+}
+
+#[derive(Default)]
+struct State {
+    /// Zero if there are no tables.
+    step: usize,
+    is_open_to_all: bool,
+}
+
+impl Schema {
+    pub async fn prepare(&mut self, link: &Link, database: &Database) -> Result<(), StoreError> {
+        let mut state = State::on(link).await?;
+        let was_seen = database.has_seen_schema.fetch_or(state.step > 0, Relaxed);
+        match state.step {
+            0 if database.settings.is_read_only => {
+                return Err(Refused("this database holds nothing: it has no schema idemtoken; check store.url".into()));
+            }
+            // A new, empty schema would grant every key again, and make the restore fail.
+            0 if was_seen => {
+                let why = "PostgreSQL has lost the schema idemtoken; restore it, or restart the service to start empty";
+                return Err(Unavailable(why.into()));
+            }
+            _ if database.settings.is_read_only => {}
+            step if step < STEPS.len() => {
+                self.upgrade(link).await?;
+                database.has_seen_schema.store(true, Relaxed);
+                state = State::on(link).await?;
+            }
+            _ if state.is_open_to_all => close_to_all(link).await?,
+            _ => {}
         }
-        if !found.has_tables {
-            link.client.batch_execute(OBJECTS).await?;
+        self.has_guard = state.step > 1;
+        Ok(())
+    }
+
+    async fn upgrade(&mut self, link: &Link) -> Result<(), StoreError> {
+        if let Some((_, error)) = self.last_upgrade.as_ref().filter(|(at, _)| at.elapsed() < UPGRADE_PAUSE) {
+            return Err(error.clone());
         }
-        link.client.batch_execute("COMMIT").await?;
-    }
-    check_version(link).await
-}
-
-pub async fn check_version(link: &Link) -> Result<(), StoreError> {
-    let row = link.client.query_typed_one("SELECT max(version) FROM idemtoken.version", &[]).await?;
-    match row.try_get(0) {
-        Ok(VERSION) => Ok(()),
-        _ => Err(StoreError::Refused(
-            "PostgreSQL has a schema idemtoken from a newer release, which was left untouched".into(),
-        )),
+        let upgraded = link.commit(&sql(), &[]).await.map(drop);
+        self.last_upgrade = upgraded.clone().err().map(|error| (Instant::now(), error));
+        upgraded
     }
 }
 
-struct Found {
-    has_schema: bool,
-    has_tables: bool,
+async fn close_to_all(link: &Link) -> Result<(), StoreError> {
+    link.commit(&format!("DO $$ BEGIN {RIGHTS} END $$"), &[]).await?;
+    if State::on(link).await?.is_open_to_all {
+        let why = "every user of PostgreSQL may call idemtoken.complete, as after a restore with --no-acl; \
+                   as its owner, run REVOKE ALL ON ALL FUNCTIONS IN SCHEMA idemtoken FROM PUBLIC";
+        return Err(Refused(why.into()));
+    }
+    Ok(())
 }
 
-impl Found {
+impl State {
     async fn on(link: &Link) -> Result<Self, StoreError> {
-        let look = "SELECT current_setting('server_version_num')::integer,
-                           EXISTS (SELECT FROM pg_namespace WHERE nspname = 'idemtoken'),
-                           EXISTS (SELECT FROM pg_tables WHERE schemaname = 'idemtoken' AND tablename = 'version')";
-        let row = link.client.query_typed_one(look, &[]).await?;
-        if row.get::<_, i32>(0) < OLDEST_SERVER {
-            return Err(StoreError::Refused("idemtoken needs PostgreSQL 14 or later".into()));
+        let catalog = link.commit(CATALOG, &[]).await?.remove(0);
+        let (server, tables, has_keys): (i32, Vec<&str>, bool) = (catalog.get(0), catalog.get(1), catalog.get(2));
+        if server < OLDEST_SERVER {
+            return Err(Refused("idemtoken needs PostgreSQL 14 or later".into()));
         }
-        Ok(Self { has_schema: row.get(1), has_tables: row.get(2) })
+        if !tables.contains(&"version") {
+            return Ok(Self::default());
+        }
+        let step = if tables.contains(&"steps") { "(SELECT max(step) FROM idemtoken.steps)" } else { "1" };
+        let marks = format!("SELECT (SELECT max(version) FROM idemtoken.version), {step}, {IS_OPEN_TO_ALL}");
+        let marks = link.commit(&marks, &[]).await?.remove(0);
+        match (marks.try_get(0), marks.get::<_, Option<i32>>(1)) {
+            (Ok(Some(VERSION)), Some(step)) if has_keys => {
+                Ok(Self { step: step as usize, is_open_to_all: marks.get(2) })
+            }
+            (Ok(Some(VERSION) | None), _) => Err(Refused(HALF_RESTORED.into())),
+            _ => {
+                Err(Refused("PostgreSQL has a schema idemtoken from a newer release, which was left untouched".into()))
+            }
+        }
     }
 }
+
+pub const HALF_RESTORED: &str = "PostgreSQL has the tables of idemtoken without their rows or keys, as during a restore or \
+    after one of the schema only; finish the restore with its data, or, to start empty, run DROP SCHEMA idemtoken \
+    CASCADE and restart the service";

@@ -1,25 +1,19 @@
-//! Reads a `postgres://` URL as libpq does. No error quotes it, as it may hold a password.
+//! Reads a `postgres://` URL and the environment into libpq's parameters. No error quotes the URL, as it may
+//! hold a password. The client library's own reader ends the password at any `@`, adds `?host=` to the hosts
+//! where libpq replaces them, and knows neither the TLS parameters nor the environment.
+
+use std::{collections::BTreeMap, env};
 
 use percent_encoding::percent_decode_str;
-use tokio_postgres::{
-    Config,
-    config::{SslMode, TargetSessionAttrs},
-};
 
-use super::{link::Dialer, trust::Trust};
-use crate::{
-    settings::{self, password},
-    store::tls,
-};
+pub type Parameters = BTreeMap<String, String>;
 
-const READ_HERE: [&str; 5] = ["sslmode", "ssl", "sslrootcert", "sslcert", "sslkey"];
-const READ_BY_THE_LIBRARY: [&str; 18] = [
+pub const FOR_TLS: [&str; 5] = ["sslmode", "ssl", "sslrootcert", "sslcert", "sslkey"];
+pub const FOR_THE_HOST: [&str; 3] = ["host", "hostaddr", "port"];
+pub const FOR_THE_LIBRARY: [&str; 15] = [
     "user",
     "password",
     "dbname",
-    "host",
-    "hostaddr",
-    "port",
     "options",
     "application_name",
     "sslnegotiation",
@@ -34,7 +28,7 @@ const READ_BY_THE_LIBRARY: [&str; 18] = [
     "keepalives_retries",
 ];
 /// Providers add these for other drivers.
-const IGNORED: [&str; 9] = [
+const FOR_OTHERS: [&str; 9] = [
     "pgbouncer",
     "supa",
     "schema",
@@ -46,92 +40,113 @@ const IGNORED: [&str; 9] = [
     "uselibpqcompat",
 ];
 
-/// Returns the dialer, and the URL without its credentials and its query.
-pub fn parse(url: &str, store: &settings::Store) -> Result<(Dialer, String), String> {
-    let (base, query) = split_query(url);
-    let (scheme, rest) = base.split_once("://").ok_or("store.url must start with postgres://")?;
-    let (credentials, place) = rest.rsplit_once('@').unwrap_or(("", rest));
-    let parameters: Vec<_> = query.split('&').filter_map(|parameter| parameter.split_once('=')).collect();
-    if place.contains(['?', '#', '=']) || parameters.iter().any(|(name, _)| !is_known(name)) {
-        let known = [&READ_HERE[..], &READ_BY_THE_LIBRARY].concat().join(", ");
-        return Err(format!("store.url has a parameter that is not known; it takes: {known}"));
-    }
+/// As in libpq, these stand in for a parameter that the URL lacks.
+const READ_VARIABLES: [(&str, &str); 7] = [
+    ("PGSSLMODE", "sslmode"),
+    ("PGREQUIRESSL", "ssl"),
+    ("PGSSLROOTCERT", "sslrootcert"),
+    ("PGSSLCERT", "sslcert"),
+    ("PGSSLKEY", "sslkey"),
+    ("PGCHANNELBINDING", "channel_binding"),
+    ("PGGSSENCMODE", "gssencmode"),
+];
+/// psql would follow these. If we began to, an upgrade could lead to other records.
+const REFUSED_VARIABLES: [(&str, &str); 8] = [
+    ("PGHOST", "host"),
+    ("PGHOSTADDR", "hostaddr"),
+    ("PGPORT", "port"),
+    ("PGDATABASE", "dbname"),
+    ("PGUSER", "user"),
+    ("PGSERVICE", "service"),
+    ("PGSSLCRL", "sslcrl"),
+    ("PGSSLCRLDIR", "sslcrldir"),
+];
 
-    let passed_on = parameters.iter().filter(|(name, _)| READ_BY_THE_LIBRARY.contains(name));
-    let passed_on: Vec<_> = passed_on.map(|(name, value)| format!("{name}={value}")).collect();
-    let mut config: Config = format!("postgres://{place}?{}", passed_on.join("&"))
-        .parse()
-        .map_err(|_| "store.url has a bad host, port or parameter value")?;
-    log_in(&mut config, credentials, store)?;
-    if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-        return Err("store.url needs a host, as in postgres://USER@HOST/DATABASE".into());
+pub fn read(url: &str) -> Result<Parameters, String> {
+    let (_, rest) = url.split_once("://").ok_or("store.url must start with postgres://")?;
+    let mut parameters = match (as_libpq_reads(rest), as_people_paste(rest)) {
+        (Ok(strict), Ok(loose)) if strict != loose => {
+            return Err(
+                "store.url can be read in two ways; write @ as %40, / as %2F and ? as %3F inside its parts".into()
+            );
+        }
+        (Ok(parameters), _) | (_, Ok(parameters)) => parameters,
+        (Err(_), Err(why)) => return Err(why),
+    };
+    let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+    for (name, parameter) in READ_VARIABLES {
+        if let Some(value) = variable(name) {
+            parameters.entry(parameter.into()).or_insert(value);
+        }
     }
-    if config.get_application_name().is_none() {
-        config.application_name("idemtoken");
+    for (name, parameter) in REFUSED_VARIABLES {
+        let differs = variable(name).is_some_and(|value| (name, value.as_str()) != ("PGPORT", "5432"));
+        if differs && !parameters.contains_key(parameter) {
+            return Err(format!(
+                "{name} is set, which psql would follow and we do not; unset it, or put it in store.url"
+            ));
+        }
     }
-    // Of several hosts, this finds the primary.
-    if config.get_hosts().len() > 1 {
-        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-    }
-
-    let value = |wanted| parameters.iter().rfind(|(name, _)| *name == wanted).map(|(_, value)| decode(value));
-    let mut files = store.clone();
-    let mut mode = value("sslmode").or(value("ssl").filter(|ssl| ssl == "true").map(|_| "require".into()));
-    match value("sslrootcert") {
-        Some(system) if system == "system" => mode = mode.or(Some("verify-full".into())),
-        Some(file) => files.ca_file = file,
-        None => {}
-    }
-    files.client_cert_file = value("sslcert").unwrap_or(files.client_cert_file);
-    files.client_key_file = value("sslkey").unwrap_or(files.client_key_file);
-    let files = tls::Files::read(&files)?;
-
-    let (ssl_mode, trust) = tls_mode(mode.as_deref(), files.authorities.is_some())?;
-    config.ssl_mode(ssl_mode);
-    Ok((Dialer { config, tls: trust.connector(files)? }, format!("{scheme}://{place}")))
+    Ok(parameters)
 }
 
-/// A password can hold a `?`, so the query starts at the first one that a known parameter follows.
-fn split_query(url: &str) -> (&str, &str) {
-    let mut splits = url.match_indices('?').map(|(at, _)| (&url[..at], &url[at + 1..]));
-    let starts_with_known =
-        |query: &str| query.is_empty() || query.split_once('=').is_some_and(|(name, _)| is_known(name));
-    splits.find(|(_, query)| starts_with_known(query)).unwrap_or((url, ""))
+/// The user and the password end at the first `@`, if that comes before any `/`.
+fn as_libpq_reads(rest: &str) -> Result<Parameters, String> {
+    let (login, rest) = rest.split_once('@').filter(|(login, _)| !login.contains('/')).unwrap_or(("", rest));
+    let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+    from_parts(login, place, query)
+}
+
+/// A pasted password can hold any sign. So the query starts at the first `?` that a known parameter follows,
+/// and the password ends at the last `@` before that.
+fn as_people_paste(rest: &str) -> Result<Parameters, String> {
+    let starts_query = |query: &str| query.is_empty() || query.split_once('=').is_some_and(|(name, _)| is_known(name));
+    let mut splits = rest.match_indices('?').map(|(at, _)| (&rest[..at], &rest[at + 1..]));
+    let (base, query) = splits.find(|(_, query)| starts_query(query)).unwrap_or((rest, ""));
+    let (login, place) = base.rsplit_once('@').unwrap_or(("", base));
+    if place.contains('?') { Err(unknown_parameter()) } else { from_parts(login, place, query) }
+}
+
+fn from_parts(login: &str, place: &str, query: &str) -> Result<Parameters, String> {
+    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+    let (authority, dbname) = place.split_once('/').unwrap_or((place, ""));
+    let (hosts, ports): (Vec<_>, Vec<_>) = authority.split(',').map(host_and_port).collect::<Result<_, _>>()?;
+    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let mut parameters = Parameters::new();
+    for (name, value) in
+        [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", dbname)]
+    {
+        if !value.trim_matches(',').is_empty() {
+            parameters.insert(name.into(), decode(value)?);
+        }
+    }
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let (name, value) = pair.split_once('=').ok_or_else(unknown_parameter)?;
+        let name = Some(decode(name)?).filter(|name| is_known(name)).ok_or_else(unknown_parameter)?;
+        parameters.insert(name, decode(value)?);
+    }
+    Ok(parameters)
+}
+
+fn host_and_port(text: &str) -> Result<(&str, &str), String> {
+    let (host, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((address, rest)) => (address, rest.strip_prefix(':').unwrap_or(rest)),
+        None => text.split_once(':').unwrap_or((text, "")),
+    };
+    let is_host = host.chars().all(|sign| sign.is_alphanumeric() || ".-_:%".contains(sign));
+    let is_port = port.is_empty() || port.parse::<u16>().is_ok();
+    if is_host && is_port { Ok((host, port)) } else { Err("store.url has a bad host or port".into()) }
 }
 
 fn is_known(name: &str) -> bool {
-    READ_HERE.contains(&name) || READ_BY_THE_LIBRARY.contains(&name) || IGNORED.contains(&name)
+    [&FOR_TLS[..], &FOR_THE_HOST, &FOR_THE_LIBRARY, &FOR_OTHERS].concat().contains(&name)
 }
 
-fn log_in(config: &mut Config, credentials: &str, store: &settings::Store) -> Result<(), String> {
-    let (user, in_url) = credentials.split_once(':').unwrap_or((credentials, ""));
-    if !user.is_empty() {
-        config.user(decode(user));
-    }
-    let given = config.get_password().map_or_else(|| decode(in_url), |bytes| String::from_utf8_lossy(bytes).into());
-    let password = password(&given, &store.password_file, "store.password_file")?;
-    if !password.is_empty() {
-        config.password(password);
-    }
-    Ok(())
+fn unknown_parameter() -> String {
+    let known = [&FOR_TLS[..], &FOR_THE_HOST, &FOR_THE_LIBRARY].concat().join(", ");
+    format!("store.url has a parameter that is not known or has no value; it takes: {known}")
 }
 
-/// As in libpq, naming a CA makes every mode check the certificate against it.
-fn tls_mode(mode: Option<&str>, has_ca: bool) -> Result<(SslMode, Trust), &'static str> {
-    let unless_ca = if has_ca { Trust::Signed } else { Trust::Anyone };
-    match mode.unwrap_or("prefer") {
-        "disable" => Ok((SslMode::Disable, Trust::Anyone)),
-        // libpq would go on without TLS here, which would make the CA pointless.
-        "allow" | "prefer" if has_ca => Ok((SslMode::Require, Trust::Signed)),
-        "allow" | "prefer" => Ok((SslMode::Prefer, Trust::Anyone)),
-        "require" => Ok((SslMode::Require, unless_ca)),
-        "verify-ca" if has_ca => Ok((SslMode::Require, Trust::Signed)),
-        "verify-ca" => Err("sslmode=verify-ca needs store.ca_file or sslrootcert; for a public CA, use verify-full"),
-        "verify-full" => Ok((SslMode::Require, Trust::SignedAndNamed)),
-        _ => Err("sslmode in store.url must be disable, allow, prefer, require, verify-ca or verify-full"),
-    }
-}
-
-fn decode(part: &str) -> String {
-    percent_decode_str(part).decode_utf8_lossy().into()
+fn decode(part: &str) -> Result<String, String> {
+    Ok(percent_decode_str(part).decode_utf8().map_err(|_| "store.url has a bad % escape")?.into())
 }

@@ -1,58 +1,68 @@
 //! Commits batches over one connection, and replaces that connection when it breaks.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::{
     batch::{self, Answer},
-    link::{Dialer, Link},
-    risks, schema,
+    database::Database,
+    link::Link,
+    risks,
+    schema::Schema,
 };
-use crate::{
-    settings,
-    store::{
-        StoreError,
-        queue::{Job, all_failed},
-        warnings::Warnings,
-        worker,
-    },
+use crate::store::{
+    StoreError,
+    queue::{Job, all_failed},
+    worker,
 };
 
 pub struct Worker {
-    dialer: Dialer,
-    settings: settings::Store,
-    warnings: Arc<Warnings>,
+    database: Arc<Database>,
+    schema: Schema,
+    /// Present only between exchanges that went well.
     link: Option<Link>,
     /// What the last inspection found to stand against using the server.
     refusal: Option<StoreError>,
 }
 
 impl Worker {
-    pub fn new(dialer: Dialer, settings: settings::Store, warnings: Arc<Warnings>) -> Self {
-        Self { dialer, settings, warnings, link: None, refusal: None }
+    pub fn new(database: Arc<Database>) -> Self {
+        Self { database, schema: Schema::default(), link: None, refusal: None }
     }
 
-    async fn look(&mut self) -> Result<(), StoreError> {
-        match &self.link {
-            Some(link) => schema::check_version(link).await?,
-            None => schema::prepare(self.link.insert(self.dialer.connect().await?)).await?,
+    /// Takes the present link, or opens one, and looks at the server behind it.
+    async fn inspected_link(&mut self) -> Result<Link, StoreError> {
+        let Database { dialer, settings, warnings, serving, .. } = &*self.database;
+        let link = match self.link.take() {
+            Some(link) => link,
+            None => {
+                serving.store(0, Relaxed);
+                dialer.connect(settings.timeout).await?
+            }
+        };
+        if !settings.is_read_only {
+            link.end_stuck_commits().await?;
         }
-        let link = self.link.as_ref().expect("it was just connected");
-        let risks = risks::of(link, self.settings.assume_durable).await?;
-        self.warnings.replace(risks.iter().map(|risk| risk.warning()).collect());
-        let refused = risks.iter().find(|risk| self.settings.require_durable && risk.is_loss_of_durability());
+        let risks = risks::of(&link, settings.assume_durable).await?;
+        warnings.replace(risks.iter().map(|risk| risk.warning()).collect());
+        let refused = risks.iter().find(|risk| settings.require_durable && risk.is_loss_of_durability);
         self.refusal = refused
             .map(|risk| StoreError::Refused(format!("store.require_durable is set, and {}", risk.warning().text)));
-        Ok(())
+        self.schema.prepare(&link, &self.database).await?;
+        serving.store(link.source, Relaxed);
+        Ok(link)
     }
 
-    async fn try_send(&mut self, jobs: &[Job<(), Answer>]) -> Result<Vec<Answer>, StoreError> {
-        if self.link.is_none() {
-            self.look().await?;
-        }
-        match (&self.refusal, &self.link) {
-            (None, Some(link)) => batch::run(link, jobs.iter().map(|job| &*job.op)).await,
-            (refusal, _) => Ok(all_failed(jobs, refusal.as_ref().expect("a look leaves a link"))),
-        }
+    async fn send_once(&mut self, jobs: &[Job<(), Answer>]) -> Result<Vec<Answer>, StoreError> {
+        let link = match self.link.take() {
+            Some(link) => link,
+            None => self.inspected_link().await?,
+        };
+        let answers = match &self.refusal {
+            Some(refusal) => all_failed(jobs, refusal),
+            None => batch::run(&link, &self.database, self.schema.has_guard, jobs.iter().map(|job| &*job.op)).await?,
+        };
+        self.link = Some(link);
+        Ok(answers)
     }
 }
 
@@ -61,31 +71,17 @@ impl worker::Worker for Worker {
     type Answer = Answer;
 
     async fn inspect(&mut self) {
-        if self.look().await.is_err() {
-            self.link = None;
-        }
+        self.link = self.inspected_link().await.ok();
     }
 
     /// Every op is safe to run twice, so a connection that went stale need cost no call.
     async fn send(&mut self, jobs: &[Job<(), Answer>]) -> Vec<Answer> {
-        loop {
-            let may_be_stale = self.link.is_some();
-            match self.try_send(jobs).await {
-                Ok(answers) => return answers,
-                Err(error) => {
-                    self.link = None;
-                    if !may_be_stale {
-                        return all_failed(jobs, &error);
-                    }
-                }
-            }
+        let may_be_stale = self.link.is_some();
+        let mut sent = self.send_once(jobs).await;
+        if sent.is_err() && may_be_stale {
+            sent = self.send_once(jobs).await;
         }
-    }
-
-    fn hang_up(&mut self) {
-        if let Some(link) = self.link.take() {
-            link.abandon();
-        }
+        sent.unwrap_or_else(|error| all_failed(jobs, &error))
     }
 
     fn timed_out() -> Answer {

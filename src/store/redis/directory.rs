@@ -53,7 +53,8 @@ impl Redis {
         for node in self.routes.primaries()? {
             let directory = self.directory(&node).await?;
             slots.extend(directory.slots.keys());
-            if !directory.is_for_this_layout {
+            // A migration cannot wait for the search to find what is missing.
+            if !directory.is_for_this_layout || self.context.settings.is_read_only {
                 slots.extend(directory.every_slot());
             }
         }

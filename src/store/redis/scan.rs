@@ -23,24 +23,19 @@ impl Redis {
         let (next, names): (Vec<u8>, Vec<Vec<u8>>) = self.ask_once(node, step).await?;
         scan.advance(Some(next).filter(|next| next != b"0"), primaries.len());
 
-        let (mut contents, mut owners, mut reads) = (Vec::new(), Vec::new(), Vec::new());
-        for name in names {
-            match keys::parse(&name, self.key_prefix()) {
-                Some(address @ Address { token: Some(_), .. }) => contents.push(Content::Record(address)),
-                Some(address) => {
-                    reads.push(Cmd::getrange(&name, 0, TOKEN_EXPIRES_AT.end as isize));
-                    owners.push((address, name));
-                }
-                None => {}
-            }
-        }
-        let (mut lists, mut list_reads) = (Vec::new(), Vec::new());
-        for ((address, name), start) in owners.into_iter().zip(self.ask_node(node, &reads).await?) {
-            if is_token_list(&parse::<Vec<u8>>(start)?) {
+        let named: Vec<_> =
+            names.iter().filter_map(|name| Some((keys::parse(name, self.key_prefix())?, name))).collect();
+        let look =
+            |(_, name): &(_, &Vec<u8>)| [Cmd::strlen(name), Cmd::getrange(name, 0, TOKEN_EXPIRES_AT.end as isize)];
+        let looks = self.ask_node(node, &named.iter().flat_map(look).collect::<Vec<_>>()).await?;
+
+        let (mut contents, mut lists, mut list_reads) = (Vec::new(), Vec::new(), Vec::new());
+        for ((address, name), [size, start]) in named.into_iter().zip(looks.as_chunks().0.iter().cloned()) {
+            if address.token.is_none() && is_token_list(&parse::<Vec<u8>>(start)?) {
                 lists.push(address);
                 list_reads.push(Cmd::get(name));
             } else {
-                contents.push(Content::Record(address));
+                contents.push(Content::Record { address, bytes: parse(size)? });
             }
         }
         for (address, list) in lists.into_iter().zip(self.ask_node(node, &list_reads).await?) {

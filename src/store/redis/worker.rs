@@ -79,7 +79,7 @@ impl Worker {
         }
         let key = keys::replicated_key(&context.settings.key_prefix);
         let is_noted: bool = connection.exists(&key).await?;
-        if info.shows_replication() && !is_noted {
+        if info.shows_replication() && !is_noted && !context.settings.is_read_only {
             // A full Redis refuses this, and the next inspection tries again.
             connection.set::<_, _, ()>(&key, 1).await.ok();
         }
@@ -99,10 +99,6 @@ impl worker::Worker for Worker {
     async fn send(&mut self, jobs: &[Job]) -> Vec<Answer> {
         let answers = self.send_once(jobs).await;
         if needs_new_link(&answers) { self.send_once(jobs).await } else { answers }
-    }
-
-    fn hang_up(&mut self) {
-        self.link = None;
     }
 
     fn timed_out() -> Answer {

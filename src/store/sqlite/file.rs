@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rusqlite::{Connection, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE};
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"idem");
 const VERSION: i32 = 1;
@@ -15,15 +15,26 @@ pub enum Unusable {
     Damaged,
     #[error("it belongs to another program, and was left untouched")]
     Foreign,
+    #[error("it holds nothing; check store.url")]
+    Empty,
     #[error("it has format version {0}, from a newer release, and was left untouched")]
     Newer(i32),
 }
 
-pub fn open(path: &Path) -> Result<Connection, Unusable> {
-    open_checked(path).map_err(|error| match error {
+pub fn open(path: &Path, is_read_only: bool) -> Result<Connection, Unusable> {
+    let opened = if is_read_only { open_to_read(path) } else { open_checked(path) };
+    opened.map_err(|error| match error {
         Unusable::Sqlite(cause) if is_damage(&cause) => Unusable::Damaged,
         other => other,
     })
+}
+
+fn open_to_read(path: &Path) -> Result<Connection, Unusable> {
+    if !path.exists() {
+        return Err(Unusable::Empty);
+    }
+    let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    if is_new(&db)? { Err(Unusable::Empty) } else { Ok(db) }
 }
 
 fn open_checked(path: &Path) -> Result<Connection, Unusable> {

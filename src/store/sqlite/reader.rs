@@ -14,7 +14,12 @@ pub struct Reader(Arc<Mutex<Connection>>);
 
 impl Reader {
     pub fn open(path: &Path) -> rusqlite::Result<Self> {
-        Ok(Self(Arc::new(Mutex::new(Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?))))
+        let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        // A migration leaves its source as it is, and the oldest files have no index.
+        if !db.table_exists(None, "open_grants")? {
+            db.execute_batch("CREATE TEMP TABLE open_grants (label, since)")?;
+        }
+        Ok(Self(Arc::new(Mutex::new(db))))
     }
 
     pub async fn count_listed(&self) -> Result<u64, StoreError> {
@@ -36,20 +41,21 @@ impl Reader {
 
     /// Records, and then live tokens, both by their unique keys. The rowid orders an owner's tokens.
     pub async fn scan(&self, scan: &mut Scan) -> Result<Vec<Content>, StoreError> {
-        let (select, content): (_, fn(_) -> _) = match scan.part {
-            0 => ("SELECT id, x'' FROM ledger WHERE id > ? ORDER BY id LIMIT 1000", Content::Record),
-            _ => (
-                "SELECT owner, token FROM live_tokens
+        let select = match scan.part {
+            0 => "SELECT id, x'', length(entry) FROM ledger WHERE id > ? ORDER BY id LIMIT 1000",
+            _ => {
+                "SELECT owner, token, NULL FROM live_tokens
                  WHERE owner IN (SELECT DISTINCT owner FROM live_tokens WHERE owner > ? ORDER BY owner LIMIT 1000)
-                 ORDER BY owner, rowid",
-                Content::LiveToken,
-            ),
+                 ORDER BY owner, rowid"
+            }
         };
         let after = scan.after.clone();
-        let rows: Vec<(Vec<u8>, Vec<u8>)> =
+        let rows: Vec<(Vec<u8>, Vec<u8>, Option<i64>)> =
             self.read(move |db| db.prepare_cached(select)?.query_map([after], |row| row.try_into())?.collect()).await?;
-        scan.advance(rows.last().map(|(key, _)| key.clone()), 2);
-        Ok(rows.into_iter().filter_map(|(key, token)| Address::from_id(&[key, token].concat())).map(content).collect())
+        scan.advance(rows.last().map(|(key, ..)| key.clone()), 2);
+        let content =
+            |(key, token, bytes): (Vec<u8>, _, _)| Some(Content::of(Address::from_id(&[key, token].concat())?, bytes));
+        Ok(rows.into_iter().filter_map(content).collect())
     }
 
     async fn read<T: Send + 'static>(

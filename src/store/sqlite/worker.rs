@@ -52,7 +52,8 @@ impl Receipts {
 pub struct Worker {
     // Dropped in this order.
     pub db: Connection,
-    pub place: Place,
+    /// None if the file is only read.
+    pub place: Option<Place>,
 }
 
 impl Worker {
@@ -89,14 +90,16 @@ impl Worker {
 
     /// The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
     fn commit_in_place(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, StoreError> {
-        self.place.check()?;
+        self.place.as_mut().map_or(Ok(()), Place::check)?;
         let answers = self.commit(jobs)?;
-        self.place.check()?;
+        self.place.as_mut().map_or(Ok(()), Place::check)?;
         Ok(answers)
     }
 
     fn commit(&mut self, jobs: &[Job]) -> rusqlite::Result<Vec<Answer>> {
-        let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let behavior =
+            if self.place.is_some() { TransactionBehavior::Immediate } else { TransactionBehavior::Deferred };
+        let transaction = self.db.transaction_with_behavior(behavior)?;
         let tables = Tables { db: &transaction, now: now() };
         let mut answers = Vec::with_capacity(jobs.len());
         let mut bytes_read = 0;
@@ -118,7 +121,8 @@ impl Worker {
 
     /// Says whether expired rows may be left. A sweep that fails can wait, as every read filters by expiry.
     fn sweep(&mut self) -> bool {
-        self.place.check().is_ok() && Tables { db: &self.db, now: now() }.sweep().unwrap_or(false)
+        self.place.as_mut().is_some_and(|place| place.check().is_ok())
+            && Tables { db: &self.db, now: now() }.sweep().unwrap_or(false)
     }
 }
 

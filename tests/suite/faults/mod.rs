@@ -114,7 +114,7 @@ async fn holds(name: &str, scenario: impl Scenario) {
     assert!(!run.was_told_of_a_loss, "a false alarm");
 }
 
-/// Such a Redis does lose records, so keys are granted twice. That shows that the faults bite.
+/// Such a store does lose records, so keys are granted twice. That shows that the faults bite.
 async fn holds_for_tokens(name: &str, scenario: impl Scenario) {
     let run = run(name, scenario, number("FAULTS"), number("CALLS")).await;
     let repeated = run.violations.iter().find(|(kind, story)| story.is_token() && kind.repeats_work());
@@ -151,7 +151,13 @@ async fn the_promise_holds_on_a_cluster() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
 async fn the_promise_holds_on_postgres() {
-    holds("postgres", PostgresFaults::start()).await;
+    holds("postgres", PostgresFaults::start(Care::Full)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn no_token_is_granted_twice_when_an_asynchronous_standby_of_postgres_is_promoted() {
+    holds_for_tokens("ordinary, postgres", PostgresFaults::start(Care::Ordinary)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

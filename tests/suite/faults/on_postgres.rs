@@ -1,4 +1,4 @@
-//! PostgreSQL with a synchronous standby, and what goes wrong with it.
+//! PostgreSQL with a standby, and what goes wrong with it.
 
 use std::{thread::sleep, time::Duration};
 
@@ -6,7 +6,7 @@ use rand::{RngExt, rngs::StdRng};
 
 use super::{
     overlap::Reach,
-    scenarios::{Fault, Scenario, linger},
+    scenarios::{Care, Fault, Scenario, linger},
 };
 use crate::harness::*;
 
@@ -15,17 +15,28 @@ pub struct PostgresFaults {
     standby: Postgres,
     /// Stands for the address that moves to the new primary.
     proxy: Proxy,
+    /// The second instance goes through it.
+    pooler: Pooler,
+    /// With full care, the standby is synchronous.
+    care: Care,
 }
 
 impl PostgresFaults {
-    pub fn start() -> Self {
+    pub fn start(care: Care) -> Self {
         let primary = Postgres::start("");
         let standby = primary.standby();
         // The standby has this too, so once promoted it confirms nothing until it has a standby of its own.
-        for server in [&primary, &standby] {
+        for server in [&primary, &standby].into_iter().filter(|_| care == Care::Full) {
             server.set("synchronous_standby_names", "*");
         }
-        Self { proxy: Proxy::start(primary.port), primary, standby }
+        let proxy = Proxy::start(primary.port);
+        Self { pooler: Pooler::start(proxy.port, 4), proxy, primary, standby, care }
+    }
+
+    fn with_proxy(&self, mode: Mode, millis: u64) {
+        self.proxy.set(mode);
+        sleep(Duration::from_millis(millis));
+        self.proxy.set(Mode::Pass);
     }
 }
 
@@ -35,13 +46,35 @@ impl Scenario for PostgresFaults {
     }
 
     fn setup(&self) -> Setup {
-        let url = self.primary.url().replace(&self.primary.port.to_string(), &self.proxy.port.to_string());
-        Setup::new().set("store.url", url)
+        Setup::new().set("store.url", self.primary.url_via(self.proxy.port))
+    }
+
+    fn instances(&self) -> Vec<Service> {
+        vec![self.setup().start(), self.setup().set("store.url", self.primary.url_via(self.pooler.port)).start()]
+    }
+
+    fn care(&self) -> Care {
+        self.care
+    }
+
+    fn may_void(&self) -> bool {
+        true
     }
 
     fn faults(&self) -> &'static [Fault] {
         use Fault::*;
-        &[KillPrimaryAhead, KillServer, DropReplies, KillInstance, FreezeServer, StallReplica]
+        match self.care {
+            Care::Full => &[
+                KillPrimaryAhead,
+                KillServer,
+                DropReplies,
+                KillInstance,
+                FreezeServer,
+                StallReplica,
+                FreezeBeforeCommit,
+            ],
+            _ => &[KillPrimaryAhead, KillInstance, KillServer],
+        }
     }
 
     fn strike_store(&mut self, fault: Fault, random: &mut StdRng) {
@@ -54,15 +87,15 @@ impl Scenario for PostgresFaults {
             Fault::KillServer => self.primary.restart(),
             Fault::FreezeServer => freeze(&self.primary),
             Fault::StallReplica => freeze(&self.standby),
-            Fault::DropReplies => {
-                self.proxy.set(Mode::DropReplies);
-                linger(random);
-                self.proxy.set(Mode::Pass);
-            }
+            Fault::DropReplies => self.with_proxy(Mode::DropReplies, random.random_range(200..600)),
+            Fault::FreezeBeforeCommit => self.with_proxy(Mode::HoldCommits, 4000),
             _ => {
-                // Long enough for waiting commits to be cancelled, to show on the primary, and to be retried.
                 self.standby.kill();
-                sleep(Duration::from_secs(5));
+                match self.care {
+                    // Long enough for waiting commits to be cancelled, to show on the primary, and to be retried.
+                    Care::Full => sleep(Duration::from_secs(5)),
+                    _ => (0..3).for_each(|_| linger(random)),
+                }
                 self.primary.kill();
                 self.standby.restart();
                 self.standby.query("SELECT pg_promote()");
@@ -71,5 +104,9 @@ impl Scenario for PostgresFaults {
                 self.primary = std::mem::replace(&mut self.standby, next);
             }
         }
+    }
+
+    fn mend(&mut self) {
+        assert!(!self.pooler.process.has_ended(), "{}", self.pooler.process.log());
     }
 }

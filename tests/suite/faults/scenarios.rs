@@ -21,6 +21,8 @@ pub enum Fault {
     KillServer,
     FreezeServer,
     DropReplies,
+    /// To the store, the instances freeze between a write and its COMMIT.
+    FreezeBeforeCommit,
     StallReplica,
     /// The replicas miss the last writes, and then the primary dies.
     KillPrimaryAhead,
@@ -33,7 +35,7 @@ pub enum Fault {
 pub enum Care {
     /// Every condition of docs/guarantees.md.
     Full,
-    /// No append-only file and no WAIT.
+    /// No append-only file, and no waiting for a replica.
     Ordinary,
     /// The same, and tokens are not bound.
     Unbound,

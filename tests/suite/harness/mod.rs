@@ -18,7 +18,7 @@ pub use self::{
     certificates::Certificates,
     cluster::Cluster,
     http::{Api, Operation, Raw, Reply},
-    postgres::{Postgres, as_owner_of, end_backends},
+    postgres::{Pooler, Postgres, end_backends, succeeds},
     process::{PATIENCE, Process, free_port, wait_until},
     proxy::{Mode, Proxy},
     redis::{DURABLE, Redis, ask, cut_connections},
@@ -75,4 +75,11 @@ pub fn millis(time: &Value) -> i64 {
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "no {part:?} in: {text}");
+}
+
+/// The block of code in a page that has this text.
+pub fn documented(page: &str, text: &str) -> String {
+    let page = std::fs::read_to_string(page).unwrap();
+    let block = page.split("```").skip(1).step_by(2).find(|block| block.contains(text)).expect("such a block");
+    block.split_once('\n').unwrap().1.to_owned()
 }

@@ -27,7 +27,7 @@ pub struct Postgres {
 impl Postgres {
     pub fn start(config: &str) -> Self {
         let dir = folder();
-        run(program("initdb", dir.path()).args([
+        succeeds(program("initdb", dir.path()).args([
             "--no-sync",
             "--username=postgres",
             "--encoding=UTF8",
@@ -44,9 +44,11 @@ impl Postgres {
         let dir = folder();
         let options =
             ["--no-sync", "--checkpoint=fast", "--write-recovery-conf", "--pgdata=data", "--username=postgres"];
-        run(program("pg_basebackup", dir.path())
-            .args(options)
-            .args(["--host=127.0.0.1", &format!("--port={}", self.port)]));
+        succeeds(
+            program("pg_basebackup", dir.path())
+                .args(options)
+                .args(["--host=127.0.0.1", &format!("--port={}", self.port)]),
+        );
         let standby = Self::start_in(dir, "");
         wait_until("it streams", || standby.query("SELECT status FROM pg_stat_wal_receiver") == "streaming");
         standby
@@ -84,6 +86,28 @@ impl Postgres {
 
     pub fn url(&self) -> String {
         format!("postgres://shop:p%40ss%2Fw%3Frd@127.0.0.1:{}/shop", self.port)
+    }
+
+    /// As a user of the database, with one of PostgreSQL's programs.
+    pub fn tool(&self, name: &str, user: &str, arguments: &[&str]) -> Command {
+        let mut command = program(name, self.dir.path());
+        command.env("PGHOST", "127.0.0.1").env("PGPORT", self.port.to_string()).env("PGUSER", user);
+        command.env("PGPASSWORD", "p@ss/w?rd").env("PGDATABASE", "shop").args(arguments);
+        command
+    }
+
+    pub fn url_via(&self, port: u16) -> String {
+        self.url().replace(&format!(":{}/", self.port), &format!(":{port}/"))
+    }
+
+    pub fn backends(&self) -> u32 {
+        self.query("SELECT count(*) FROM pg_stat_activity WHERE usename = 'shop'").parse().unwrap()
+    }
+
+    pub fn restart_cleanly(&mut self) {
+        self.process.signal("INT");
+        self.process.wait();
+        self.restart();
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -170,7 +194,33 @@ pub fn folder() -> TempDir {
     dir
 }
 
-pub fn as_owner_of(dir: &Path, program: impl AsRef<Path>) -> Command {
+/// A PgBouncer in transaction mode.
+pub struct Pooler {
+    pub port: u16,
+    pub process: Process,
+    _dir: TempDir,
+}
+
+impl Pooler {
+    pub fn start(server_port: u16, pool_size: u32) -> Self {
+        let (dir, port) = (folder(), free_port());
+        fs::write(dir.path().join("users"), "\"shop\" \"p@ss/w?rd\"\n").unwrap();
+        let settings = format!(
+            "[databases]\nshop = host=127.0.0.1 port={server_port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+         listen_port = {port}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\n\
+         pool_mode = transaction\ndefault_pool_size = {pool_size}\nserver_round_robin = 1\n\
+         server_reset_query_always = 1\nserver_login_retry = 1\n"
+        );
+        fs::write(dir.path().join("pgbouncer.ini"), settings).unwrap();
+        let mut command = as_owner_of(dir.path(), "/usr/sbin/pgbouncer");
+        command.arg("pgbouncer.ini");
+        let process = Process::start(command, &dir.path().join("pgbouncer.log"));
+        process.logs("process up");
+        Self { port, process, _dir: dir }
+    }
+}
+
+fn as_owner_of(dir: &Path, program: impl AsRef<Path>) -> Command {
     let (mut command, owner) = (Command::new(program.as_ref()), dir.metadata().unwrap());
     command.current_dir(dir).uid(owner.uid()).gid(owner.gid());
     command
@@ -180,7 +230,8 @@ fn program(name: &str, dir: &Path) -> Command {
     as_owner_of(dir, Path::new(&env::var("POSTGRES_BIN").expect("scripts/test --all sets POSTGRES_BIN")).join(name))
 }
 
-fn run(command: &mut Command) {
+#[track_caller]
+pub fn succeeds(command: &mut Command) {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{output:?}");
 }

@@ -3,6 +3,7 @@ use std::{
     net::{Shutdown, TcpListener, TcpStream},
     sync::{Arc, Mutex},
     thread,
+    time::Duration,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -10,6 +11,8 @@ pub enum Mode {
     Pass,
     /// The store runs each batch, and the connection breaks in place of its reply.
     DropReplies,
+    /// PostgreSQL gets a batch and never its COMMIT, as from an instance that froze between them.
+    HoldCommits,
     /// The version in INFO reads as 6.
     FeignRedis6,
     /// The flag is misspelt on its way, so Redis refuses a script that has it.
@@ -71,7 +74,18 @@ impl Proxy {
 fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
     let doomed = Arc::new(Mutex::new(false));
     let (sent_state, sent_doom) = (state.clone(), doomed.clone());
+    let (mut has_batch, mut to_server) = (false, server.try_clone().unwrap());
     pump(service.try_clone().unwrap(), server.try_clone().unwrap(), move |sent| {
+        let is_held = |state: &State| state.mode == Mode::HoldCommits;
+        has_batch |= is_held(&sent_state.lock().unwrap()) && position(sent, b"idemtoken.run(").is_some();
+        if let (true, Some(at)) = (has_batch, position(sent, b"COMMIT /*")) {
+            // The message's type and length come before its text.
+            to_server.write_all(&sent[..at - 5]).ok();
+            while is_held(&sent_state.lock().unwrap()) {
+                thread::sleep(Duration::from_millis(20));
+            }
+            return false;
+        }
         let mut state = sent_state.lock().unwrap();
         if let (Mode::RefuseCrossSlotFlag, Some(at)) = (state.mode, position(sent, b"allow-cross-slot-keys")) {
             sent[at] = b'?';
@@ -87,7 +101,7 @@ fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
         if let (Mode::RefuseKeylessScripts, Some(at)) = (state.mode, keyless) {
             sent[at] = b'?';
         }
-        if position(sent, b"EVALSHA").or(position(sent, b"COMMIT\0")).is_some() {
+        if position(sent, b"EVALSHA").or(position(sent, b"idemtoken.run(")).is_some() {
             *sent_doom.lock().unwrap() |= state.mode == Mode::DropReplies;
             if state.script_trips.len() < 1000 {
                 state.script_trips.push(sent.to_vec());

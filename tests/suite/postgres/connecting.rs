@@ -71,6 +71,44 @@ async fn urls_as_providers_write_them_work_and_no_refusal_shows_the_password() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_url_goes_where_psql_goes_and_never_in_clear_if_it_asks_for_tls() {
+    let server = Postgres::start("");
+    let (port, dead) = (server.port, free_port());
+    let odd = r#"CREATE USER "a b@c'\" PASSWORD 'x''\ y#+'; GRANT shop TO "a b@c'\""#;
+    server.psql("shop", &[odd, r#"CREATE DATABASE "d@ é#'=" OWNER shop"#]).unwrap();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let login = "shop:p%40ss%2Fw%3Frd";
+    let check = |url: &str| Setup::new().set("store.url", url).set("store.timeout", "6s").arg("check");
+    for url in [
+        format!("postgres://{login}@127.0.0.2:{dead}/other?host=127.0.0.1&port={port}&dbname=shop"),
+        format!("postgres://{login}@/shop?hostaddr=127.0.0.1&p%6Frt={port}"),
+        format!("postgresql+psycopg2://{login}@127.0.0.1:{port}/shop"),
+        format!(r"postgres://a%20b%40c'\:x'\%20y#+@127.0.0.1:{port}/d%40%20%C3%A9#'="),
+        format!("postgres://{login}@{},127.0.0.1:{port}/shop", silent.local_addr().unwrap()),
+    ] {
+        assert_has(&check(&url).finish().1, "\nok:");
+    }
+    assert_eq!(server.psql(r"dbname='d@ é#\'='", &["TABLE idemtoken.version"]).unwrap(), "1");
+    assert_has(&check(&format!("{}?schema=public", server.url())).finish().1, "?schema= is not used");
+
+    for query in ["ssl=require", "ssl=true", "ssl=1", "ssl=True", "ssl=verify-full", "ssl=true&sslmode=disable"] {
+        assert_has(&check(&format!("{}?{query}", server.url())).refusal(), "has no TLS");
+    }
+    for (query, cause) in [("ssl", "no value"), ("ssl=maybe", "use sslmode"), ("gssencmode=require", "GSSAPI")] {
+        assert_has(&check(&format!("{}?{query}", server.url())).refusal(), cause);
+    }
+    for (variable, value, cause) in
+        [("PGSSLMODE", "require", "has no TLS"), ("PGREQUIRESSL", "1", "has no TLS"), ("PGSERVICE", "a", "PGSERVICE")]
+    {
+        assert_has(&check(&server.url()).env(variable, value).refusal(), cause);
+    }
+    assert_has(&check(&format!("{}?sslmode=disable", server.url())).env("PGSSLMODE", "require").finish().1, "\nok:");
+    assert_has(&check(&format!("postgres://{login}@127.0.0.1/shop")).env("PGPORT", port).refusal(), "PGPORT");
+    assert_has(&check(&format!("{}@127.0.0.1:{dead}", server.url())).refusal(), "two ways");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn each_sslmode_checks_what_libpq_checks() {
     let (mut server, files) = (Postgres::start(""), Certificates::new());
     files.signed("misnamed", "DNS:other.test", 1);
@@ -116,21 +154,9 @@ fn each_sslmode_checks_what_libpq_checks() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn it_works_through_pgbouncer_in_transaction_mode() {
-    let (server, port) = (Postgres::start(""), free_port());
-    fs::write(server.path("users"), "\"shop\" \"p@ss/w?rd\"\n").unwrap();
-    let settings = format!(
-        "[databases]\nshop = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
-         unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 2\n\
-         server_round_robin = 1\nserver_reset_query_always = 1\n",
-        server.port
-    );
-    fs::write(server.path("pgbouncer.ini"), settings).unwrap();
-    let mut command = as_owner_of(&server.path(""), "/usr/sbin/pgbouncer");
-    command.arg("pgbouncer.ini");
-    let pooler = Process::start(command, &server.path("pgbouncer.log"));
-    pooler.logs("process up");
-
-    let url = server.url().replace(&server.port.to_string(), &port.to_string());
+    let server = Postgres::start("");
+    let pooler = Pooler::start(server.port, 2);
+    let url = server.url_via(pooler.port);
     let instances = [(); 3].map(|()| Setup::on(&url).start());
     for key in 0..50 {
         let copies = instances

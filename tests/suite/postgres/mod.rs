@@ -1,8 +1,11 @@
 //! What is particular to PostgreSQL. `scripts/test --all` runs these.
 
+mod backups;
 mod complete;
 mod connecting;
 mod exactly_once;
+mod harmless;
+mod schema;
 mod standby;
 
 use tokio_postgres::{Client, NoTls};
@@ -13,6 +16,12 @@ use crate::harness::*;
 async fn caller(server: &Postgres) -> Client {
     let url = format!("postgres://orders:secret@127.0.0.1:{}/shop", server.port);
     let (client, connection) = tokio_postgres::connect(&url, NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client
+}
+
+async fn as_the_shop(server: &Postgres) -> Client {
+    let (client, connection) = tokio_postgres::connect(&server.url(), NoTls).await.unwrap();
     tokio::spawn(connection);
     client
 }
@@ -37,8 +46,7 @@ async fn a_token_that_another_instance_consumes_during_the_read_is_not_called_un
         "CREATE TABLE record AS TABLE idemtoken.ledger; DELETE FROM idemtoken.ledger; GRANT ALL ON record TO shop;
          INSERT INTO idemtoken.live_tokens OVERRIDING SYSTEM VALUE TABLE live",
     );
-    let (other, connection) = tokio_postgres::connect(&server.url(), NoTls).await.unwrap();
-    tokio::spawn(connection);
+    let other = as_the_shop(&server).await;
     let consume = "BEGIN; LOCK idemtoken.live_tokens; DELETE FROM idemtoken.live_tokens;
                    INSERT INTO idemtoken.ledger TABLE record";
     other.batch_execute(consume).await.unwrap();

@@ -65,3 +65,77 @@ fn fsync_and_synchronous_commit_are_risks_that_require_durable_refuses() {
         server.set(setting, "on");
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn check_says_ok_only_for_a_standby_that_is_waited_for_by_its_name() {
+    let primary = Postgres::start("wal_level = logical");
+    let findings = || Setup::new().set("store.url", primary.url()).arg("check").finish().1;
+    findings();
+    let _standby = primary.standby();
+    let follow =
+        ["-d", "dbname=shop application_name=feed", "--slot=feed", "--create-slot", "--start", "-f", "/dev/null"];
+    let _subscriber = Process::start(primary.tool("pg_recvlogical", "postgres", &follow), &primary.path("feed.log"));
+    wait_until("both stream", || primary.query("SELECT count(*) FROM pg_stat_replication") == "2");
+    for (names, is_ok) in [
+        ("walreceiver", true),
+        ("FIRST 1 (absent, \"WalReceiver\")", true),
+        ("feed", false),
+        ("*", false),
+        ("any 1 (feed, walreceiver)", false),
+        ("walreceiver2", false),
+    ] {
+        primary.set("synchronous_standby_names", names);
+        let findings = findings();
+        assert_eq!(
+            (findings.contains("\nok:"), findings.contains("are not waited for")),
+            (is_ok, !is_ok),
+            "{names}: {findings}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_promotion_voids_the_tokens_and_a_clean_restart_or_a_vacuum_does_not() {
+    let mut primary = Postgres::start("");
+    let mut standby = primary.standby();
+    let proxy = Proxy::start(primary.port);
+    let service = Setup::on(&primary.url_via(proxy.port)).start();
+    let (kept, used) = (service.token(json!({})).await, service.token(json!({})).await);
+    primary.restart_cleanly();
+    primary.query("VACUUM FULL");
+    kept.grant("a").await.is(200, "granted");
+    wait_until("the standby has it", || standby.query("SELECT count(*) FROM idemtoken.ledger") == "1");
+
+    standby.kill();
+    used.grant("a").await.is(200, "granted");
+    primary.kill();
+    standby.restart();
+    standby.query("SELECT pg_promote()");
+    proxy.point_at(standby.port);
+    assert_has(&used.grant("b").await.is(410, "token_invalid").text, "is void");
+    kept.grant("b").await.is(409, "already_granted");
+    service.token(json!({})).await.grant("a").await.is(200, "granted");
+
+    let vouched = Setup::on(&standby.url()).set("store.assume_durable", true).start();
+    let unbound = vouched.token(json!({})).await;
+    standby.restart();
+    unbound.grant("a").await.is(200, "granted");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_lost_sql_completion_that_an_instance_had_seen_is_told() {
+    let primary = Postgres::start("");
+    let service = Setup::on(&primary.url()).start();
+    let handle = service.key("k").grant("a").await.json["handle"].as_str().unwrap().to_owned();
+    service.key("newer").grant("a").await.is(200, "granted");
+    primary.query("CREATE TABLE earlier AS TABLE idemtoken.ledger");
+    primary.query(&format!("SELECT idemtoken.complete('{handle}', '1')"));
+    service.key("k").grant("b").await.is(409, "already_completed");
+    pause(1500).await;
+    assert_eq!(service.metric("store_losses_total").await, 0.0);
+    primary.query("DELETE FROM idemtoken.ledger; INSERT INTO idemtoken.ledger TABLE earlier");
+    service.process.logs("has lost");
+}

@@ -1,6 +1,6 @@
 -- Completes a grant inside the caller's transaction: see docs/postgresql.md. It makes the same edit as
--- Record::completion in ledger/record.rs. handle.rs makes the handle.
-CREATE FUNCTION idemtoken.complete(handle text, result text) RETURNS void LANGUAGE plpgsql
+-- Record::completion in ledger/record.rs. postgres/mod.rs makes the handle.
+CREATE OR REPLACE FUNCTION idemtoken.complete(handle text, result text) RETURNS void LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     COMPLETED constant integer := 2;
@@ -36,7 +36,3 @@ BEGIN
             HINT = 'It was taken over, released, completed or has expired. Roll back, and ask for its status.';
     END IF;
 END $$;
-
--- Everyone may see the schema, so that one GRANT EXECUTE is all that a caller needs.
-REVOKE ALL ON ALL FUNCTIONS IN SCHEMA idemtoken FROM PUBLIC;
-GRANT USAGE ON SCHEMA idemtoken TO PUBLIC;

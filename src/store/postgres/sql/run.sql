@@ -1,5 +1,5 @@
 -- Runs a batch of ops (see store/op.rs) in one transaction. Each array has one element for each op, and
--- batch.rs says what the elements mean.
+-- batch.rs says what the elements mean. Release 0.1.0 calls it too, so its signature is frozen.
 --
 -- A batch never waits for a lock. So it cannot deadlock, and one locked record holds up no other.
 -- An op that would have to wait does nothing, and its outcome says why:
@@ -7,7 +7,7 @@
 --   held   A caller's transaction has the row, through idemtoken.complete.
 -- The other outcomes are applied (with how many tokens were pushed out), edited (with the record as it
 -- was), and found (with the record, or a live token's expiry, or neither).
-CREATE FUNCTION idemtoken.run(
+CREATE OR REPLACE FUNCTION idemtoken.run(
     actions text[], owners bytea[], tokens bytea[], expected bytea[], revisions bytea[], bodies bytea[], suffixes bytea[],
     keeps bigint[], untils bigint[], max_lives bigint[], labels bytea[], sinces bigint[], holders bytea[], room bigint)
 RETURNS TABLE (now bigint, outcome text, number bigint, found_entry bytea) LANGUAGE plpgsql
@@ -22,7 +22,7 @@ DECLARE
     new_expiry bigint;
     new_label bytea;
     new_since bigint;
-    wrote boolean := false;
+    touch tid;
 BEGIN
     now := idemtoken.now();
     FOR op IN
@@ -67,7 +67,6 @@ BEGIN
         ELSIF op.action = 'issue' THEN
             INSERT INTO idemtoken.live_tokens VALUES (op.owner, op.token, greatest(now + op.keep, op.until))
             ON CONFLICT DO NOTHING;
-            wrote := wrote OR FOUND;
             DELETE FROM idemtoken.live_tokens WHERE ctid = ANY (ARRAY(
                 SELECT ctid FROM idemtoken.live_tokens WHERE owner = op.owner AND expires_at > now
                 ORDER BY position DESC OFFSET op.max_live));
@@ -102,7 +101,6 @@ BEGIN
             END IF;
 
             IF FOUND THEN
-                wrote := true;
                 IF op.action = 'consume' THEN
                     DELETE FROM idemtoken.live_tokens WHERE owner = op.owner AND token = op.token;
                 END IF;
@@ -122,13 +120,9 @@ BEGIN
     END LOOP;
 
     -- A transaction that writes nothing commits at once. What it read may not be on the disk or on the
-    -- standby yet. A real write waits until all that came before it is.
-    IF NOT wrote AND NOT actions <@ ARRAY['peek'] THEN
-        DECLARE
-            touch tid;
-        BEGIN
-            INSERT INTO idemtoken.touches DEFAULT VALUES RETURNING ctid INTO touch;
-            DELETE FROM idemtoken.touches WHERE ctid = touch;
-        END;
+    -- standby yet. So every batch ends with a write, which waits until all that came before it is.
+    IF NOT actions <@ ARRAY['peek'] THEN
+        INSERT INTO idemtoken.touches DEFAULT VALUES RETURNING ctid INTO touch;
+        DELETE FROM idemtoken.touches WHERE ctid = touch;
     END IF;
 END $$;

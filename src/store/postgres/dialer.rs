@@ -1,0 +1,128 @@
+//! Connects to the first of the URL's hosts that takes writes.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+use tokio::time::timeout;
+use tokio_postgres::{Config, config::TargetSessionAttrs};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{
+    link::Link,
+    ssl_mode,
+    url::{self, Parameters},
+};
+use crate::{
+    settings::{self, password},
+    store::StoreError,
+};
+
+/// The longest that one of several hosts may take, unless `connect_timeout` says less.
+const HOST_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Dialer {
+    /// The store, without its credentials.
+    pub name: String,
+    /// One for each host, since the library would wait for ever on a host that accepts and stays silent.
+    hosts: Vec<Config>,
+    /// The host to try first: the last one that worked.
+    first: AtomicUsize,
+    tls: MakeRustlsConnect,
+    host_patience: Duration,
+    is_read_only: bool,
+}
+
+impl Dialer {
+    pub fn new(url: &str, store: &settings::Store) -> Result<Self, String> {
+        let mut parameters = url::read(url)?;
+        let given = parameters.remove("password").unwrap_or_default();
+        let password = password(&given, &store.password_file, "store.password_file")?;
+        parameters.extend((!password.is_empty()).then(|| ("password".into(), password)));
+        parameters.entry("application_name".into()).or_insert("idemtoken".into());
+        let (mode, tls) = ssl_mode::of(&parameters, store)?;
+
+        let places = places(&parameters)?;
+        let mut hosts = Vec::new();
+        for place in &places {
+            let mut config = config(&parameters, place)?;
+            config.ssl_mode(mode);
+            if places.len() > 1 {
+                config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+            }
+            hosts.push(config);
+        }
+        let asked = hosts[0].get_connect_timeout().copied().unwrap_or(HOST_PATIENCE);
+        Ok(Self {
+            name: name(&parameters, &places),
+            host_patience: asked.min(store.timeout / hosts.len() as u32),
+            hosts,
+            first: AtomicUsize::new(0),
+            tls,
+            is_read_only: store.is_read_only,
+        })
+    }
+
+    pub async fn connect(&self, patience: Duration) -> Result<Link, StoreError> {
+        let open = |index: usize| Link::open(&self.hosts[index], self.tls.clone(), patience, self.is_read_only);
+        if self.hosts.len() == 1 {
+            return open(0).await;
+        }
+        let mut failure = StoreError::Unavailable("no host in store.url gave an answer in time".into());
+        let first = self.first.load(Relaxed);
+        for index in (first..self.hosts.len()).chain(0..first) {
+            self.first.store(index, Relaxed);
+            match timeout(self.host_patience, open(index)).await {
+                Ok(Ok(link)) => return Ok(link),
+                Ok(Err(error)) if !matches!(failure, StoreError::Refused(_)) => failure = error,
+                _ => {}
+            }
+        }
+        self.first.store(first, Relaxed);
+        Err(failure)
+    }
+}
+
+struct Place<'a> {
+    host: &'a str,
+    address: Option<&'a str>,
+    port: &'a str,
+}
+
+fn places(parameters: &Parameters) -> Result<Vec<Place<'_>>, String> {
+    let list = |name: &str| parameters.get(name).map_or(Vec::new(), |list| list.split(',').collect());
+    let (addresses, ports) = (list("hostaddr"), list("port"));
+    let hosts = if parameters.contains_key("host") { list("host") } else { addresses.clone() };
+    if hosts.is_empty() || hosts.contains(&"") {
+        return Err("store.url needs a host, as in postgres://USER@HOST/DATABASE".into());
+    }
+    if ports.len() > 1 && ports.len() != hosts.len() || !addresses.is_empty() && addresses.len() != hosts.len() {
+        return Err("store.url must have as many ports and addresses as hosts".into());
+    }
+    let place = |(index, host)| {
+        let port = ports.get(index).or(ports.first()).copied().filter(|port| !port.is_empty());
+        Place { host, address: addresses.get(index).copied(), port: port.unwrap_or("5432") }
+    };
+    Ok(hosts.into_iter().enumerate().map(place).collect())
+}
+
+/// The library checks the values, in libpq's `name='value'` form.
+fn config(parameters: &Parameters, place: &Place<'_>) -> Result<Config, String> {
+    let shared = parameters.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let shared = shared.filter(|(name, _)| url::FOR_THE_LIBRARY.contains(name));
+    let own = [("host", place.host), ("port", place.port)].into_iter().chain(place.address.map(|at| ("hostaddr", at)));
+    let quoted = |(name, value): (&str, &str)| format!("{name}='{}' ", value.replace('\\', r"\\").replace('\'', r"\'"));
+    let text: String = shared.chain(own).map(quoted).collect();
+    text.parse().map_err(|_| "store.url has a bad host, port or parameter value".into())
+}
+
+fn name(parameters: &Parameters, places: &[Place<'_>]) -> String {
+    let places: Vec<_> =
+        places.iter().map(|place| format!("{}:{}", place.address.unwrap_or(place.host), place.port)).collect();
+    let name = format!("postgres://{}/{}", places.join(","), parameters.get("dbname").map_or("", String::as_str));
+    if parameters.contains_key("schema") {
+        return format!("{name} (?schema= is not used: the tables are always in the schema idemtoken)");
+    }
+    name
+}

@@ -1,0 +1,46 @@
+CREATE OR REPLACE FUNCTION idemtoken.now() RETURNS bigint LANGUAGE sql
+RETURN floor(date_part('epoch', clock_timestamp()) * 1000);
+
+-- The parts of an entry. It starts with: version (1 byte), revision (8), written_at (6), token_expires_at (6).
+CREATE OR REPLACE FUNCTION idemtoken.six_bytes(millis bigint) RETURNS bytea LANGUAGE sql IMMUTABLE
+RETURN substr(int8send(millis), 3);
+
+CREATE OR REPLACE FUNCTION idemtoken.revision(entry bytea) RETURNS bytea LANGUAGE sql IMMUTABLE
+RETURN substr(entry, 2, 8);
+
+CREATE OR REPLACE FUNCTION idemtoken.written_at(entry bytea) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN ('x' || encode(substr(entry, 10, 6), 'hex'))::bit(48)::bigint;
+
+CREATE OR REPLACE FUNCTION idemtoken.token_expiry_bytes(entry bytea) RETURNS bytea LANGUAGE sql IMMUTABLE
+RETURN substr(entry, 16, 6);
+
+CREATE OR REPLACE FUNCTION idemtoken.entry(revision bytea, written_at bigint, token_expiry bytea, body bytea)
+RETURNS bytea LANGUAGE sql IMMUTABLE
+RETURN '\x01'::bytea || revision || idemtoken.six_bytes(written_at) || token_expiry || body;
+
+-- An entry of another version has no body that we could match.
+CREATE OR REPLACE FUNCTION idemtoken.body_starts_with(entry bytea, prefix bytea) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN substr(entry, 1, 1) = '\x01'::bytea AND substr(entry, 22, length(prefix)) = prefix;
+
+-- Keeps both times of the header.
+CREATE OR REPLACE FUNCTION idemtoken.edited(entry bytea, revision bytea, prefix bytea, replacement bytea, suffix bytea)
+RETURNS bytea LANGUAGE sql IMMUTABLE
+RETURN '\x01'::bytea || revision || substr(entry, 10, 12) || replacement || substr(entry, 22 + length(prefix)) || suffix;
+
+-- Deletes some expired rows, and says whether more may be left. It waits for no lock and for no standby.
+CREATE OR REPLACE FUNCTION idemtoken.sweep(most integer) RETURNS boolean LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    now bigint := idemtoken.now();
+    records bigint;
+    tokens bigint;
+BEGIN
+    PERFORM set_config('synchronous_commit', 'off', true);
+    DELETE FROM idemtoken.ledger WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM idemtoken.ledger WHERE expires_at <= now ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS records = ROW_COUNT;
+    DELETE FROM idemtoken.live_tokens WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM idemtoken.live_tokens WHERE expires_at <= now ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS tokens = ROW_COUNT;
+    RETURN greatest(records, tokens) = most;
+END $$;

@@ -1,0 +1,29 @@
+-- Makes the schema idemtoken, or brings it up to date. It is one transaction, and can be run again.
+DO $upgrade$
+DECLARE
+    keeper name;
+    done integer := 0;
+BEGIN
+-- Instances that start together take turns. The number is "idem" in ASCII.
+SET LOCAL lock_timeout = '5s';
+PERFORM pg_advisory_xact_lock(1768187245, 0);
+-- Whoever comes after a waiting lock has to wait too, so this gives up soon.
+SET LOCAL lock_timeout = '200ms';
+
+-- An administrator may have made the empty schema, for a user who cannot.
+IF to_regnamespace('idemtoken') IS NULL THEN CREATE SCHEMA idemtoken; END IF;
+-- New objects get the owner of the old ones, whoever runs this.
+SELECT pg_get_userbyid(coalesce((SELECT relowner FROM pg_class WHERE relnamespace = space.oid AND relname = 'ledger'), nspowner))
+INTO keeper FROM pg_namespace space WHERE nspname = 'idemtoken';
+IF pg_has_role(keeper, 'MEMBER') THEN PERFORM set_config('role', keeper, true); END IF;
+
+IF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'idemtoken' AND tablename = 'steps') THEN
+    done := (SELECT max(step) FROM idemtoken.steps);
+ELSIF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'idemtoken' AND tablename = 'version') THEN
+    done := 1;
+END IF;
+IF done IS NULL OR done >= {last_step} THEN RETURN; END IF;
+
+{body}
+INSERT INTO idemtoken.steps VALUES ({last_step});
+END $upgrade$;

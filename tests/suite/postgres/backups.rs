@@ -1,0 +1,59 @@
+//! The steps of docs/postgresql.md, and restores that go otherwise.
+
+use std::env;
+
+use super::caller;
+use crate::harness::*;
+
+fn follow_the_docs(server: &Postgres, step: &str) {
+    let path = format!("{}:/usr/bin:/bin", env::var("POSTGRES_BIN").unwrap());
+    let steps = documented("docs/postgresql.md", step);
+    succeeds(server.tool("/bin/sh", "shop", &["-ec", &steps]).env("PATH", path));
+}
+
+fn restore(server: &Postgres, options: &[&str]) {
+    succeeds(server.tool("pg_restore", "shop", options).args(["--exit-on-error", "--dbname=shop", "shop.dump"]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn the_owner_backs_up_and_restores_and_no_used_token_comes_back() {
+    let server = Postgres::start("");
+    server.query("CREATE USER guest PASSWORD 'secret'; GRANT CREATE ON DATABASE shop TO guest");
+    let service = Setup::on(&format!("postgres://guest:secret@127.0.0.1:{}/shop", server.port)).start();
+    let (token, key) = (service.token(json!({})).await, service.key("k"));
+    key.grant("a").await.is(200, "granted");
+    follow_the_docs(&server, "pg_dump");
+    token.grant("a").await.is(200, "granted");
+
+    server.query("GRANT guest TO shop");
+    follow_the_docs(&server, "pg_restore");
+    service.until_ready().await;
+    assert_has(&token.grant("b").await.is(410, "token_invalid").text, "is void");
+    key.grant("b").await.is(409, "already_granted");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_running_instance_answers_503_until_the_restore_ends_and_then_closes_the_function() {
+    let server = Postgres::start("");
+    let service = Setup::on(&server.url()).start();
+    let key = service.key("k");
+    let handle = key.grant("a").await.json["handle"].as_str().unwrap().to_owned();
+    follow_the_docs(&server, "pg_dump");
+    server.query("DROP SCHEMA idemtoken CASCADE; CREATE USER orders PASSWORD 'secret'");
+    for section in ["pre-data", "data", "post-data"] {
+        key.grant("b").await.is(503, "store_unavailable");
+        pause(1200).await;
+        restore(&server, &["--no-acl", "--section", section]);
+    }
+    service.until_ready().await;
+    key.grant("b").await.is(409, "already_granted");
+    let refused = caller(&server).await.execute("SELECT idemtoken.complete($1, '7')", &[&handle]).await.unwrap_err();
+    assert_eq!(refused.code().unwrap().code(), "42501");
+
+    drop(service);
+    server.query("DROP SCHEMA idemtoken CASCADE");
+    restore(&server, &["--schema-only"]);
+    assert_has(&Setup::on(&server.url()).refusal(), "finish the restore with its data");
+}
