@@ -12,9 +12,12 @@ info:
     A 4xx changes nothing. After a 5xx or a timeout the outcome is unknown: repeat the call with the same `attempt`.
     `null` is the same as leaving a field out. Replies will gain fields and codes, so ignore those that you do not know.
     A caller's `X-Request-Id` comes back on the reply. An unknown route gets 404 `not_found`, and a wrong method 405 `method_not_allowed`.
+servers:
+- url: .
 security:
 - {}
 - apiKey: []
+- apiKeyHeader: []
 paths:
   /tokens:
     post:
@@ -605,6 +608,19 @@ paths:
                     title: Conflict
                     code: not_holder
                     detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+        '410':
+          description: '`key_forgotten`: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table, or claim with a lease and look after the takeover.'
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                key_forgotten:
+                  value:
+                    status: 410
+                    title: Gone
+                    code: key_forgotten
+                    detail: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table, or claim with a lease and look after the takeover.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -822,6 +838,19 @@ paths:
                     detail: The work is done. Do not do it again; show the first result.
                     result:
                       order_id: 1001
+        '410':
+          description: '`key_forgotten`: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table, or claim with a lease and look after the takeover.'
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                key_forgotten:
+                  value:
+                    status: 410
+                    title: Gone
+                    code: key_forgotten
+                    detail: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table, or claim with a lease and look after the takeover.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -1051,6 +1080,11 @@ components:
       type: http
       scheme: bearer
       description: Needed once auth.clients is set.
+    apiKeyHeader:
+      type: apiKey
+      in: header
+      name: X-API-Key
+      description: The same key, where a proxy's own login takes the Authorization header.
   responses:
     invalid_request:
       description: '`invalid_request`: Correct the field that is named here, and send the call again.'
@@ -1500,6 +1534,12 @@ components:
           minimum: 0
           maximum: 30000
           description: 'While another attempt holds the grant, wait this long for it to end or lapse. Default: 0.'
+        first_sent_at:
+          type:
+          - string
+          - 'null'
+          format: date-time
+          description: 'A time no later than the operation''s first try, such as when the cart was made: RFC 3339 with an offset, at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence.'
     CompleteKey:
       type: object
       additionalProperties: false
@@ -1607,6 +1647,12 @@ components:
           minimum: -9223372036854775808
           maximum: 18446744073709551615
           description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+        first_sent_at:
+          type:
+          - string
+          - 'null'
+          format: date-time
+          description: 'A time no later than the operation''s first try, such as when the cart was made: RFC 3339 with an offset, at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence.'
     StatusKey:
       type: object
       additionalProperties: false
@@ -1638,6 +1684,12 @@ components:
           minimum: -9223372036854775808
           maximum: 18446744073709551615
           description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+        first_sent_at:
+          type:
+          - string
+          - 'null'
+          format: date-time
+          description: 'A time no later than the operation''s first try, such as when the cart was made: RFC 3339 with an offset, at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence.'
     OverrideKey:
       type: object
       additionalProperties: false
@@ -1766,7 +1818,7 @@ components:
           description: Always `granted`.
         takeover:
           type: boolean
-          description: 'An earlier holder''s lease lapsed, and it may have done the work: look before you act.'
+          description: 'An earlier holder''s lease lapsed, or the key was forgotten. The work may have been done: look before you act.'
     Done:
       type: object
       required:
@@ -1805,7 +1857,7 @@ components:
         state:
           type: string
           description: |-
-            `unknown`, `issued`, `granted`, `released`, `completed` or `cancelled`.
+            `unknown`, `issued`, `granted`, `released`, `completed` or `cancelled`; with `first_sent_at`, also `forgotten`.
             `unknown` does not mean "it never ran": records are kept only for the retention.
         takeover:
           type: boolean
@@ -1887,6 +1939,9 @@ components:
           type: string
           format: date-time
           description: 'With `already_granted`: when the holder''s lease ends, if it has one.'
+        reason:
+          type: string
+          description: 'With `token_invalid`: `void` if the store may have lost the token''s use, so an order may be on its way.'
         result:
           description: 'With `already_completed`: the first result, byte for byte.'
         status:

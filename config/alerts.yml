@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: No instance answers a scrape, so orders may be failing unseen.
 
+      - alert: IdemtokenInstanceDown
+        expr: up == 0 and on (job, instance) last_over_time(idemtoken_store_up[1d])
+        for: 2m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer its scrape."
+
       - alert: IdemtokenStoreDown
         expr: idemtoken_store_shards_down > 0 or idemtoken_store_up == 0
         for: 30s
@@ -16,14 +23,22 @@ groups:
         annotations:
           summary: The store, or a shard of it, takes no writes, so orders get 503. The service's log says why.
 
-      # The second half catches a loss that an instance counted before its first scrape.
+      # The second half catches a loss that an instance counted before its first scrape, but not an old one.
       - alert: IdemtokenStoreLostRecords
         expr: |
           increase(idemtoken_store_losses_total[15m]) > 0
-            or (idemtoken_store_losses_total > 0 unless idemtoken_store_losses_total offset 15m)
+            or (idemtoken_store_losses_total > 0 and time() - idemtoken_store_remembers_since_seconds < 900)
         labels: { severity: page }
         annotations:
-          summary: The store lost records, so their keys can be granted again. The service's log has the time window.
+          summary: The store lost records, so their keys can be granted again. Follow docs/runbook.md.
+
+      - alert: IdemtokenStoreMayHaveForgotten
+        expr: |
+          max by (job) (idemtoken_store_remembers_since_seconds)
+            > max by (job) (max_over_time(idemtoken_store_remembers_since_seconds[1d] offset 15m) > 0)
+        labels: { severity: ticket }
+        annotations:
+          summary: The store has restarted, failed over or lost records, so older keys are in doubt. Follow docs/runbook.md.
 
       # Set the age above your slowest work. Every instance reports the same store, hence the max.
       - alert: IdemtokenGrantStuck

@@ -56,3 +56,23 @@ tests:
         eval_time: 20m
         exp_samples: [{ labels: '{alertname="IdemtokenGrantStuck"}', value: 1 }]
       - { expr: ALERTS, eval_time: 35m, exp_samples: [] }
+
+  - name: a moment that moves alerts for a while, and an old loss does not page after a gap in the scrapes
+    interval: 1m
+    input_series:
+      - { series: 'up{instance="a"}', values: 1x49 0x19 1x30 }
+      - { series: 'idemtoken_store_up{instance="a"}', values: 1x49 stale _x19 1x30 }
+      - { series: 'idemtoken_store_losses_total{instance="a"}', values: 0x19 1x29 stale _x19 1x30 }
+      - { series: 'idemtoken_store_remembers_since_seconds{instance="a"}', values: 1x19 1200x29 stale _x19 1200x30 }
+      - { series: 'idemtoken_store_up{instance="b"}', values: 1x100 }
+    promql_expr_test:
+      - { expr: ALERTS, eval_time: 19m, exp_samples: [] }
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 21m
+        exp_samples:
+          - { labels: '{alertname="IdemtokenStoreLostRecords"}', value: 1 }
+          - { labels: '{alertname="IdemtokenStoreMayHaveForgotten"}', value: 1 }
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 55m
+        exp_samples: [{ labels: '{alertname="IdemtokenInstanceDown"}', value: 1 }]
+      - { expr: ALERTS, eval_time: 72m, exp_samples: [] }

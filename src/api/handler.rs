@@ -25,6 +25,11 @@ pub async fn answer(app: &App, route: &Route, request: Request) -> Result<Reply,
     if head.uri.query().is_some_and(|query| !query.is_empty()) {
         return Err(Problem::invalid("A query string is not read. Put every field in the JSON body."));
     }
+    let act = match route.verb {
+        Verb::Override => Some("override"),
+        Verb::Complete | Verb::Release if caller.is_operator(&head.headers) => Some("settled by an admin"),
+        _ => None,
+    };
     let is_json = is_labelled_json(&head.headers);
     // The head pins the connection's read buffer, so a slow body would need a second one.
     drop(head);
@@ -34,9 +39,9 @@ pub async fn answer(app: &App, route: &Route, request: Request) -> Result<Reply,
     drop(bytes);
     // A panic is caught here too, so that its reply can carry the attempt.
     let answered = without_panics(run(app, &command)).await;
-    if route.verb == Verb::Override {
+    if let Some(act) = act {
         let outcome = answered.as_ref().map_or_else(Problem::code, |reply| reply.outcome);
-        warn!(client = caller.name.as_str(), route = route.path, outcome, "override");
+        warn!(client = caller.name.as_str(), route = route.path, outcome, "{act}");
     }
     answered.map_err(|problem| problem.with_attempt(command.attempt_made_here()))
 }

@@ -64,7 +64,13 @@ impl Route {
         };
         let is_about_one_record = !matches!(self.verb, Verb::Issue | Verb::List);
         let name = is_about_one_record.then(|| self.named_by());
-        [&SCOPE, &SUBJECT].into_iter().chain(name).chain(own.iter().copied())
+        let asks_if_free =
+            self.family == Family::Keys && matches!(self.verb, Verb::Grant | Verb::Cancel | Verb::Status);
+        [&SCOPE, &SUBJECT]
+            .into_iter()
+            .chain(name)
+            .chain(own.iter().copied())
+            .chain(asks_if_free.then_some(&FIRST_SENT_AT))
     }
 
     pub fn requires(&self, field: &Field) -> bool {

@@ -61,11 +61,17 @@ impl Found {
 }
 
 pub enum Answer {
-    Granted { grant: Grant, written_at: Millis, handle: Option<String> },
+    Granted {
+        grant: Grant,
+        written_at: Millis,
+        handle: Option<String>,
+    },
     Completed,
     Released,
     Cancelled,
     Status(Found),
+    /// The status of a key that the store may have forgotten.
+    Forgotten,
 }
 
 /// A refusal changes nothing. After the last two, the outcome is unknown.
@@ -73,6 +79,8 @@ pub enum Refusal {
     TokenInvalid,
     /// The token is from another history of the store, which may have lost its use.
     TokenVoid,
+    KeyForgotten,
+    FirstSentAhead,
     AlreadyGranted {
         granted_at: Option<Millis>,
         lease_expires_at: Option<Millis>,

@@ -3,11 +3,13 @@
 use sha2::{Digest, Sha256};
 
 use super::Token;
-use crate::store::{Address, History};
+use crate::store::{Address, History, Millis};
 
 pub struct Identity<'a> {
     pub space: Space<'a>,
     pub name: Name,
+    /// For a key: a time no later than its first use, if the caller knows one.
+    pub first_sent_at: Option<Millis>,
 }
 
 /// A token or key means something only within one tenant, scope and subject.

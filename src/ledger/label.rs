@@ -30,6 +30,10 @@ impl<'a> Identity<'a> {
             }
             Label::Key { tenant, scope, subject, key } => (tenant, scope, subject, Name::Key(key.into())),
         };
-        Some(Self { space: Space { tenant, scope: scope.into(), subject: subject.map(Into::into) }, name })
+        Some(Self {
+            space: Space { tenant, scope: scope.into(), subject: subject.map(Into::into) },
+            name,
+            first_sent_at: None,
+        })
     }
 }

@@ -18,7 +18,7 @@ use super::{
     witness::Witness,
 };
 use crate::{
-    store::{Source, Store},
+    store::{Recall, Source, Store},
     telemetry::{Loss, Metrics},
 };
 
@@ -57,10 +57,13 @@ impl Losses {
         let mut watched = Vec::new();
         loop {
             sleep(CHECK_INTERVAL).await;
+            // An idle store learns of a restart from this, and a loss is judged by it. Calls report an outage.
+            store.remembers_since(Recall::only()).await.ok();
             watched.extend(mem::take(&mut self.noted().written).into_iter().map(|(_, series)| series));
             let of_written = check_written(&mut watched, &store).await;
             // One event can end several series, and is told once, with the widest window.
             if let Some(loss) = of_written.into_iter().min_by_key(|loss| loss.from).or(self.check_read(&store).await) {
+                store.remembers_since(Recall::only()).await.ok();
                 loss.tell(&metrics);
             }
         }
@@ -72,7 +75,10 @@ impl Losses {
         for finding in join_all(read.into_iter().map(|witness| Series::new(witness).check(store))).await {
             match finding {
                 Finding::Whole(series) | Finding::Unknown(series) => left.extend(series.newest().copied()),
-                Finding::Loss(loss, _) => lost = Some(loss),
+                Finding::Loss(loss, witness) => {
+                    store.has_lost(witness.written_at, loss.until);
+                    lost = Some(loss);
+                }
             }
         }
         let newer = mem::replace(&mut self.noted().read, left);
@@ -95,9 +101,10 @@ async fn check_written(watched: &mut Vec<Series>, store: &Store) -> Vec<Loss> {
                 by_shard.entry(store.shard_of(&newest.address)).or_default().join(series);
             }
             Finding::Unknown(series) => watched.push(series),
-            Finding::Loss(loss, first_lost) => {
-                let survivors = by_shard.get(&store.shard_of(&first_lost.address));
-                losses.push(Loss { from: loss.from.or_else(|| survivors?.last_before(&first_lost)), ..loss });
+            Finding::Loss(loss, lost) => {
+                store.has_lost(lost.written_at, loss.until);
+                let survivors = by_shard.get(&store.shard_of(&lost.address));
+                losses.push(Loss { from: loss.from.or_else(|| survivors?.last_before(&lost)), ..loss });
             }
         }
     }

@@ -4,6 +4,7 @@ mod call;
 mod census;
 mod change;
 mod fingerprint;
+mod forgetting;
 mod identity;
 mod issue;
 mod label;

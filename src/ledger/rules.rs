@@ -6,7 +6,9 @@ mod tests;
 
 use serde_json::value::RawValue;
 
-use super::{Answer, Call, Claim, Correction, Found, Grant, Record, Refusal, Stored, change::Change};
+use super::{
+    Answer, Call, Claim, Correction, Found, Grant, Record, Refusal, Stored, change::Change, forgetting::Memory,
+};
 use crate::store::{Millis, StoreError};
 
 pub const RETIRED_ATTEMPTS_KEPT: usize = 16;
@@ -25,6 +27,8 @@ pub struct Facts {
     pub is_token: bool,
     /// The token is bound to another history than the store's.
     pub is_void: bool,
+    /// Present for a key with `first_sent_at`.
+    pub memory: Option<Memory>,
     pub now: Millis,
     /// When this call first reached the store.
     pub called_at: Millis,
@@ -47,6 +51,11 @@ pub fn likely_change(call: &Call) -> Option<Change<'_>> {
 }
 
 pub fn decide(call: &Call, found: Found, facts: Facts) -> Ruling<'_> {
+    match facts.memory {
+        Some(memory) if memory.is_ahead(facts.now) => return Err(Refusal::FirstSentAhead),
+        Some(memory) if memory.has_forgotten(&found, facts.now) => return forgotten(call, found, memory, facts),
+        _ => {}
+    }
     // A void token that looks free may have been used, and that use may be what the store lost.
     let may_be_used = facts.is_void && found.looks_free();
     match call {
@@ -67,6 +76,28 @@ pub fn without_a_token(call: &Call) -> Result<Answer, Refusal> {
         Call::Grant(_) | Call::Cancel => Err(Refusal::TokenInvalid),
         Call::Complete { .. } | Call::Release { .. } | Call::Override { .. } => Err(Refusal::NotHolder),
         Call::Status => Ok(Answer::Status(Found::Nothing)),
+    }
+}
+
+/// A claim with a lease goes on as if an unknown holder had the grant.
+fn forgotten(call: &Call, found: Found, memory: Memory, facts: Facts) -> Ruling<'_> {
+    let (claim, lease_seconds) = match call {
+        Call::Grant(claim @ Claim { lease_seconds: Some(seconds), .. }) => (claim, *seconds),
+        Call::Status => return Ok(Decision::Answer(Answer::Forgotten)),
+        _ => return Err(Refusal::KeyForgotten),
+    };
+    let unknown_holder = match found {
+        Found::Record(Stored { record: Record::Released(last), .. }) => next_grant(claim, last),
+        _ => first_grant(claim),
+    };
+    let granted_at = memory.unknown_grant();
+    let lease_expires_at = granted_at.map(|time| time + Millis::from(lease_seconds) * 1000);
+    if unknown_holder.retired.contains(&claim.attempt) {
+        Err(Refusal::NotHolder)
+    } else if lease_expires_at.is_some() && !facts.has_reached(lease_expires_at) {
+        Err(Refusal::AlreadyGranted { granted_at, lease_expires_at })
+    } else {
+        Ok(Decision::Write(Change::TakeOver(Grant { takeover: true, ..next_grant(claim, unknown_holder) })))
     }
 }
 

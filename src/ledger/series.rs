@@ -25,7 +25,7 @@ pub struct Series {
 pub enum Finding {
     Whole(Series),
     Unknown(Series),
-    /// With the first write that is gone.
+    /// With the newest write that is gone.
     Loss(Loss, Witness),
 }
 
@@ -101,7 +101,9 @@ impl Series {
                 Fate::Spent | Fate::NoAnswer => {}
                 Fate::Lost { noticed_at } => {
                     let cause = "it was emptied, or has gone back in time";
-                    return Finding::Loss(Loss { cause, from, until: noticed_at }, *witness);
+                    let newest = fates.iter().rposition(|fate| matches!(fate, Fate::Lost { .. }));
+                    let newest_lost = newest.map_or(*witness, |place| self.witnesses[place]);
+                    return Finding::Loss(Loss { cause, from, until: noticed_at }, newest_lost);
                 }
             }
         }

@@ -5,10 +5,11 @@
 use super::{
     Answer, Call, Found, Identity, Ledger, MAX_ROUNDS, Record, Refusal, Stored,
     change::Change,
+    forgetting::{self, Memory},
     rules::{self, Decision, Facts},
     witness::{Stage, Witness},
 };
-use crate::store::{Action, Address, Entry, Guard, Millis, Op, Outcome, Reply, Revision, Snapshot, StoreError};
+use crate::store::{Action, Address, Entry, Guard, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, StoreError};
 
 pub struct Settling<'a> {
     pub ledger: &'a Ledger,
@@ -47,7 +48,7 @@ impl<'a> Settling<'a> {
                 }
                 reply => reply?,
             };
-            let facts = self.facts(&reply, round.facts);
+            let facts = self.facts(&reply, round.facts)?;
             let Outcome::Found(snapshot) = reply.outcome else {
                 return self.confirm(round.change.ok_or(StoreError::Unreadable)?, revision, reply).await;
             };
@@ -66,6 +67,11 @@ impl<'a> Settling<'a> {
 
     fn op(&self, round: &Round<'a>, revision: Revision) -> Op {
         let mut op = Op { history: self.identity.name.history(), ..Op::new(self.address, Action::Read) };
+        if let Some(first_sent_at) = self.identity.first_sent_at {
+            // A change that the rules decided on stands only while the moment does.
+            let seen = round.facts.and_then(|facts| facts.memory).map(|memory| Recall::since(memory.remembers_since));
+            op = op.with(seen.unwrap_or_else(|| forgetting::guess(first_sent_at, self.retention)));
+        }
         let Some(change) = &round.change else { return op };
         op.action = change.action(round.guard, revision, self.retention);
         if change.is_holders_own() {
@@ -77,13 +83,18 @@ impl<'a> Settling<'a> {
         op
     }
 
-    fn facts(&self, reply: &Reply, earlier: Option<Facts>) -> Facts {
-        Facts {
+    fn facts(&self, reply: &Reply, earlier: Option<Facts>) -> Result<Facts, StoreError> {
+        let memory = |first_sent_at| -> Result<_, StoreError> {
+            let remembers_since = reply.remembers_since.ok_or(StoreError::Unreadable)?;
+            Ok(Memory { first_sent_at, remembers_since, retention: self.retention })
+        };
+        Ok(Facts {
+            memory: self.identity.first_sent_at.map(memory).transpose()?,
             is_token: self.address.token.is_some(),
             is_void: reply.has_other_history || earlier.is_some_and(|facts| facts.is_void),
             now: reply.now,
             called_at: earlier.map_or(reply.now, |facts| facts.called_at),
-        }
+        })
     }
 
     /// A caller may have completed it in SQL. Then this is all that an instance ever learns of that write.

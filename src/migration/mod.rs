@@ -12,7 +12,7 @@ use self::{
 };
 use crate::{
     ledger::Record,
-    store::{Action, Address, Entry, Guard, Op, Outcome, Scan, Snapshot, Store, StoreError, Write},
+    store::{Action, Address, Entry, Guard, Op, Outcome, Recall, Scan, Snapshot, Store, StoreError, Write},
 };
 
 /// Enough to fill the stores' batches.
@@ -46,6 +46,9 @@ pub async fn migrate(source: &Store, target: &Store) -> Result<(), String> {
         return Err(format!(
             "the target lists {listed} open grants, and the source has {open}; run the migration again"
         ));
+    }
+    if let Some(moment) = source.remembers_since(Recall::only()).await.map_err(stopped)? {
+        target.remembers_since(Recall { moment: moment..=moment, ..Recall::only() }).await.map_err(stopped)?;
     }
     println!("ok: the target has all that the source has, and the source is unchanged");
     Ok(())

@@ -1,6 +1,9 @@
 //! Picks the store that `store.url` names, and passes each call on to it.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, atomic::AtomicU64},
+};
 
 use secrecy::ExposeSecret;
 
@@ -20,7 +23,11 @@ pub enum Backend {
 }
 
 impl Backend {
-    pub async fn open(settings: &Settings, metrics: Arc<Metrics>) -> Result<Self, String> {
+    pub async fn open(
+        settings: &Settings,
+        metrics: Arc<Metrics>,
+        forgotten_before: Arc<AtomicU64>,
+    ) -> Result<Self, String> {
         let url = settings.store.url.expose_secret().trim();
         match url.split_once(':') {
             None if url.is_empty() => Err("no store is set; set IDEMTOKEN__STORE__URL to redis://HOST:6379, to \
@@ -42,7 +49,7 @@ impl Backend {
                 reject_min_replicas(settings, "PostgreSQL, which waits for its synchronous_standby_names")?;
                 Ok(Self::Postgres(Postgres::open(url, settings, metrics)?))
             }
-            _ => Ok(Self::Redis(Redis::open(url, settings, metrics).await?)),
+            _ => Ok(Self::Redis(Redis::open(url, settings, metrics, forgotten_before).await?)),
         }
     }
 

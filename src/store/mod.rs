@@ -11,6 +11,7 @@ mod health;
 mod op;
 mod postgres;
 mod queue;
+mod recall;
 mod redis;
 mod scan;
 mod sqlite;
@@ -18,7 +19,15 @@ mod tls;
 mod warnings;
 mod worker;
 
-use std::{fmt, pin::pin, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout};
@@ -29,6 +38,7 @@ pub use op::{
     StoreError, Write,
 };
 pub use postgres::schema_sql;
+pub use recall::Recall;
 pub use scan::{Content, Scan};
 pub use warnings::Warning;
 
@@ -40,12 +50,16 @@ pub struct Store {
     timeout: Duration,
     max_result_bytes: u32,
     health: Health,
+    /// This instance knows that the store may lack records from before this time. Each [`Recall`] passes it on.
+    forgotten_before: Arc<AtomicU64>,
 }
 
 impl Store {
     pub async fn open(settings: &Settings, metrics: Arc<Metrics>) -> Result<Self, String> {
+        let forgotten_before = Arc::<AtomicU64>::default();
         Ok(Self {
-            backend: Backend::open(settings, metrics.clone()).await?,
+            backend: Backend::open(settings, metrics.clone(), forgotten_before.clone()).await?,
+            forgotten_before,
             timeout: settings.store.timeout,
             max_result_bytes: settings.limits.body_bytes,
             health: Health::new(metrics),
@@ -53,18 +67,42 @@ impl Store {
     }
 
     pub async fn run(&self, op: Op) -> Result<Reply, StoreError> {
-        let op = Arc::new(op);
+        let op = self.prepared(op);
         let started = Instant::now();
         let answer = self.within_deadline(pin!(self.backend.run(&op))).await;
         let took = started.elapsed();
         self.health.record(answer.as_ref().err(), took);
+        self.health.record_moment(&answer);
         debug::log(&op, &answer, took);
         answer
     }
 
     /// For the service's own upkeep, which is no part of the store's health or timings.
     pub async fn run_aside(&self, op: Op) -> Result<Reply, StoreError> {
-        self.within_deadline(self.backend.run(&Arc::new(op))).await
+        let answer = self.within_deadline(self.backend.run(&self.prepared(op))).await;
+        self.health.record_moment(&answer);
+        answer
+    }
+
+    fn prepared(&self, mut op: Op) -> Arc<Op> {
+        if let Some(recall) = &mut op.recall {
+            recall.moment = self.forgotten_before.load(Relaxed).max(*recall.moment.start())..=*recall.moment.end();
+        }
+        Arc::new(op)
+    }
+
+    /// Brings each shard's moment up to date, and returns the latest.
+    pub async fn remembers_since(&self, recall: Recall) -> Result<Option<Millis>, StoreError> {
+        let peek = |address| self.run_aside(Op::new(address, Action::Peek).with(recall.clone()));
+        let replies = join_all(self.backend.address_on_each_shard().into_iter().map(peek)).await;
+        replies.into_iter().try_fold(None, |latest, reply| Ok(reply?.remembers_since.max(latest)))
+    }
+
+    /// Starts the moment again, unless it already covers the newest write that was lost.
+    pub fn has_lost(&self, written_at: Millis, noticed_at: Millis) {
+        if self.health.latest_moment() <= written_at {
+            self.forgotten_before.fetch_max(noticed_at + 1, Relaxed);
+        }
     }
 
     /// The first entries of the index of open grants that come after `after`.
@@ -145,7 +183,7 @@ impl Store {
     }
 
     async fn probe(&self, address: Address) -> Result<(), StoreError> {
-        match self.run(Op::new(address, Action::Probe)).await {
+        match self.run(Op::new(address, Action::Probe).with(Recall::only())).await {
             // Taking a busy instance out of service would only overload the others.
             Err(StoreError::Overloaded) if self.health.is_up() => Ok(()),
             probed => probed.map(drop),

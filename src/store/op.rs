@@ -1,6 +1,6 @@
 //! The store interface: what can be asked, and what comes back. Bodies are opaque here.
 
-use super::Entry;
+use super::{Entry, Recall};
 
 /// Milliseconds: a length of time, or a time on the store's clock counted from 1970.
 pub type Millis = u64;
@@ -37,6 +37,8 @@ pub struct Op {
     pub address: Address,
     /// If this is set and the store has another history, the op only reads.
     pub history: Option<History>,
+    /// Boxed, since most ops have none.
+    pub recall: Option<Box<Recall>>,
     pub listing: Option<Listing>,
     pub action: Action,
 }
@@ -122,7 +124,11 @@ pub enum Guard {
 
 impl Op {
     pub fn new(address: Address, action: Action) -> Self {
-        Self { address, history: None, listing: None, action }
+        Self { address, history: None, recall: None, listing: None, action }
+    }
+
+    pub fn with(self, recall: Recall) -> Self {
+        Self { recall: Some(Box::new(recall)), ..self }
     }
 
     /// What the op costs a batch, in bytes written or their equal in work.
@@ -146,6 +152,8 @@ pub struct Reply {
     pub outcome: Outcome,
     /// The op named a history, and the store has another.
     pub has_other_history: bool,
+    /// Present if the op had a [`Recall`], or shared its batch with one that had.
+    pub remembers_since: Option<Millis>,
     pub source: Source,
 }
 

@@ -1,6 +1,6 @@
 //! Every label is a `&'static str`, so none can take a caller's text.
 
-use std::time::Duration;
+use std::{sync::atomic::AtomicU64, time::Duration};
 
 use prometheus_client::{
     encoding::text,
@@ -20,6 +20,7 @@ pub struct Metrics {
     pub store_shards_down: Gauge,
     pub log_lines_dropped: Counter,
     pub store_losses: Counter,
+    pub store_remembers_since: Gauge<f64, AtomicU64>,
     pub open_grants: Gauge,
     pub oldest_open_grant_age: Gauge,
     pub takeovers: Counter,
@@ -46,6 +47,12 @@ impl Metrics {
             store_shards_down: add(all, "store_shards_down", "Shards that took no write just now", Gauge::default()),
             log_lines_dropped: add(all, "log_lines_dropped", "Log lines that nobody read in time", Counter::default()),
             store_losses: add(all, "store_losses", "Times that the store lost confirmed records", Counter::default()),
+            store_remembers_since: add(
+                all,
+                "store_remembers_since_seconds",
+                "Nothing is lost from then on",
+                Gauge::default(),
+            ),
             tokens_bound: add(all, "tokens_bound", "Primaries whose new tokens are bound", Gauge::default()),
             tokens_voided: add(all, "tokens_voided", "Calls refused because the token was void", Counter::default()),
             open_grants: add(all, "open_grants", "Tracked grants that are not settled", Gauge::default()),

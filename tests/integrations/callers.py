@@ -86,15 +86,21 @@ class Proxy(ThreadingHTTPServer):
 
 
 @contextmanager
-def meddler(service):
-    with Proxy(("127.0.0.1", 0), Meddler) as server:
-        server.service, server.url = service, f"http://127.0.0.1:{server.server_port}"
-        server.troubles, server.lasting_trouble, server.connections = [], None, 0
+def serving(handler):
+    with Proxy(("127.0.0.1", 0), handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
             yield server
         finally:
             server.shutdown()
+
+
+@contextmanager
+def meddler(service):
+    with serving(Meddler) as server:
+        server.service, server.troubles, server.lasting_trouble, server.connections = service, [], None, 0
+        yield server
 
 
 def service_with_a_key(folder, **settings):

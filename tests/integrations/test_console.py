@@ -1,8 +1,14 @@
 """/console in headless Chromium."""
 
+import sqlite3
+from base64 import b64encode
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler
+
 import pytest
 import requests
-from conftest import TARGET, idemtoken
+from callers import serving
+from conftest import TARGET, idemtoken, metric, wait_until
 from playwright.sync_api import expect
 
 HOSTILE = "<img src=x onerror=\"document.title='hacked'\">"
@@ -77,10 +83,7 @@ def test_callers_text_stays_text_and_a_result_keeps_its_bytes(watched, service):
 def test_a_key_is_looked_up_and_released_only_after_a_confirmation(watched, service):
     claim(service, "stuck")
     watched.goto(f"{service}/console")
-    watched.get_by_label("Kind").select_option("key")
-    for label, text in (("Token or key", "stuck"), ("Its subject", "42"), ("Its scope", "checkout")):
-        watched.get_by_role("textbox", name=label).fill(text)
-    watched.get_by_role("button", name="Look up").click()
+    look_up(watched, "stuck")
     release = watched.locator("#found").get_by_role("button", name="Release…")
     release.click()
     expect(watched.get_by_role("dialog")).to_contain_text("can still commit")
@@ -103,3 +106,95 @@ def test_it_asks_for_an_admin_key(page, tmp_path):
             if complaint:
                 expect(page.get_by_role("alert")).to_contain_text(complaint)
         expect(rows(page)).to_have_count(1)
+
+
+def look_up(page, key):
+    page.get_by_label("Kind").select_option("key")
+    for label, text in (("Token or key", key), ("Its subject", "42"), ("Its scope", "checkout")):
+        page.get_by_role("textbox", name=label).fill(text)
+    page.get_by_role("button", name="Look up").click()
+
+
+def test_a_blank_result_is_warned_of_and_a_completed_record_is_corrected(watched, service):
+    claim(service, "k")
+    watched.goto(f"{service}/console")
+    expect(watched.locator("#count")).to_have_text("(1)")
+    dialog, go = watched.get_by_role("dialog"), watched.get_by_role("button", name="I have checked")
+    watched.get_by_role("button", name="Complete…").click()
+    go.click()
+    expect(dialog.get_by_role("alert")).to_contain_text("blank")
+    assert status(service, "k").json()["state"] == "granted"
+    go.click()
+    expect(watched.locator("#count")).to_have_text("(0)")
+
+    look_up(watched, "k")
+    watched.get_by_role("button", name="Correct the result…").click()
+    dialog.get_by_label("Result").fill("1001")
+    go.click()
+    expect(watched.get_by_role("status")).to_have_text("k is corrected.")
+    assert status(service, "k").json()["result"] == 1001
+    look_up(watched, "k")
+    watched.get_by_role("button", name="Let it run again…").click()
+    go.click()
+    expect(watched.get_by_role("status")).to_have_text("k is released.")
+
+
+def test_on_a_phone_it_shows_a_loss_and_nothing_sticks_out(watched, service, tmp_path):
+    claim(service, "lost")
+    with closing(sqlite3.connect(tmp_path / "test.db")) as db, db:
+        db.execute("DELETE FROM ledger")
+    wait_until(lambda: metric(service, "store_losses_total"))
+    claim(service, "payout-2027-0142-" + "x" * 60, lease_seconds=600)
+    watched.set_viewport_size({"width": 360, "height": 740})
+    watched.goto(f"{service}/console")
+    expect(watched.get_by_role("note")).to_contain_text("The store has lost records")
+    release = watched.get_by_role("button", name="Release…").bounding_box()
+    assert watched.evaluate("document.documentElement.scrollWidth") == 360 > release["x"] + release["width"]
+
+
+class Gate(BaseHTTPRequestHandler):
+    """A proxy with a path prefix and a login of its own."""
+
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers["Authorization"] != "Basic " + b64encode(b"ann:secret").decode():
+            return self.answer(401, {"WWW-Authenticate": 'Basic realm="staff"', "Content-Length": "0"})
+        if not self.path.startswith("/staff/idem/"):
+            return self.answer(404, {"Content-Length": "0"})
+        url = self.server.service + self.path.removeprefix("/staff/idem")
+        reply = requests.request(self.command, url, data=body, headers=dict(self.headers), allow_redirects=False)
+        self.answer(reply.status_code, reply.headers, reply.content)
+
+    do_POST = do_GET
+
+    def answer(self, status, headers, content=b""):
+        self.send_response_only(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+
+def test_it_and_the_docs_work_behind_a_prefix_and_a_login(browser, tmp_path):
+    with (
+        idemtoken(tmp_path, AUTH__CLIENTS__A__KEY=ADMIN_KEY, AUTH__CLIENTS__A__ROLE="admin") as url,
+        serving(Gate) as gate,
+        browser.new_context(http_credentials={"username": "ann", "password": "secret"}) as context,
+    ):
+        gate.service, page = url, context.new_page()
+        claim(url, "k", api_key=ADMIN_KEY)
+        page.goto(f"{gate.url}/staff/idem/console")
+        page.get_by_label("Admin API key").fill(ADMIN_KEY)
+        page.get_by_role("button", name="Use this key").click()
+        expect(rows(page)).to_have_count(1)
+
+        page.goto(f"{gate.url}/staff/idem/docs")
+        page.get_by_role("button", name="Authorize", exact=True).click()
+        own_header = page.locator(".auth-container", has_text="X-API-Key")
+        own_header.get_by_role("textbox").fill(ADMIN_KEY)
+        own_header.locator("button.authorize").click()
+        own_header.get_by_role("button", name="Close").click()
+        page.get_by_text("Issue a token").click()
+        page.get_by_role("button", name="Try it out").click()
+        page.get_by_role("button", name="Execute").click()
+        expect(page.locator(".live-responses-table")).to_contain_text("expires_at")

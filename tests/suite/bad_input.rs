@@ -73,7 +73,7 @@ on_every_store! {
         }
         let stored: i64 = match &store {
             Store::Postgres(server) => server.query("SELECT (SELECT count(*) FROM idemtoken.ledger) + (SELECT count(*) FROM idemtoken.live_tokens)").parse().unwrap(),
-            Store::Redis(redis) => redis.query("DBSIZE"),
+            Store::Redis(redis) => redis.record_keys().len() as i64,
             Store::Sqlite(_) => rusqlite::Connection::open(store.file()).unwrap()
                 .query_row("SELECT count(*) FROM ledger WHERE expires_at > 0", [], |row| row.get(0)).unwrap(),
         };

@@ -9,7 +9,7 @@ async fn issues_bound_tokens(service: &Service) -> bool {
 
 async fn is_void(token: &Operation) {
     for reply in [token.grant("new").await, token.cancel().await] {
-        assert_has(&reply.is(410, "token_invalid").text, "The token is void");
+        assert_eq!(reply.is(410, "token_invalid").json["reason"], "void");
     }
     assert_eq!(token.status().await.json, json!({"state": "unknown"}));
 }

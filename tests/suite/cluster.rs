@@ -6,7 +6,7 @@ use crate::harness::*;
 async fn a_cluster_spreads_records_and_answers_while_their_slots_move() {
     let cluster = Cluster::start(0, DURABLE);
     let service = Setup::on(&cluster.url()).start();
-    let key = service.key("moves");
+    let key = service.key("moves").first_sent_at(&now().await);
     key.grant("a").await.is(200, "granted");
     let stored = cluster.nodes.iter().find_map(|node| node.record_keys().pop()).unwrap();
     let slot: u16 = cluster.nodes[0].query(&format!("CLUSTER KEYSLOT {stored}"));
@@ -45,6 +45,8 @@ async fn a_batch_is_one_script_call_unless_the_server_refuses_that() {
         assert_eq!(most_calls_in_a_trip == 1, mode == Mode::Pass, "{most_calls_in_a_trip} calls");
         keys[0].grant("b").await.is(409, "already_granted");
         assert_eq!(service.open_grants(json!({})).await.len(), 20);
+        service.key("old").first_sent_at("2001-01-01T00:00:00Z").grant("a").await.is(410, "key_forgotten");
+        service.key("new").first_sent_at(&now().await).grant("a").await.is(200, "granted");
     }
 }
 

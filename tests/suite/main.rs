@@ -11,6 +11,7 @@ mod docs;
 mod durability;
 mod faults;
 mod fingerprints;
+mod forgotten;
 mod format;
 mod leases;
 mod limits;

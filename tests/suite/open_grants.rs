@@ -168,10 +168,13 @@ async fn only_an_admin_lists_and_overrides_and_only_within_its_tenant() {
     assert_eq!((keys(&admin, json!({})).await.len(), keys(&other, json!({})).await.len()), (1, 0));
 
     admin.key("k").complete("a", json!(1)).await.is(200, "completed");
+    service.process.logs("client=\"oncall\" route=\"/keys/complete\" outcome=\"completed\"");
+    full.key("k").release("a").await.is(409, "already_completed");
     let correction = json!({"attempt": "a", "state": "released"});
     other.key("k").call("override", correction.clone()).await.is(409, "not_holder");
     admin.key("k").call("override", correction).await.is(200, "released");
-    service.process.logs("client=\"oncall\" route=\"/keys/override\" outcome=\"released\"");
+    let log = service.process.logs("client=\"oncall\" route=\"/keys/override\" outcome=\"released\"");
+    assert!(!log.contains("client=\"orders\""), "{log}");
 }
 
 #[tokio::test]

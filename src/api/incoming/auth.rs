@@ -1,6 +1,9 @@
 //! API keys: who is calling, for which tenant, and what they may do.
 
-use axum::http::{HeaderMap, header::AUTHORIZATION};
+use axum::http::{
+    HeaderMap,
+    header::{AUTHORIZATION, ORIGIN},
+};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -32,6 +35,7 @@ pub struct Caller {
     pub name: String,
     pub tenant: String,
     role: Role,
+    has_key: bool,
 }
 
 impl Clients {
@@ -58,7 +62,7 @@ impl Clients {
         let role = if is_loopback || auth.anonymous_admin { Role::Admin } else { Role::Full };
         Ok(Self {
             with_keys: clients,
-            anonymous: Caller { name: "anonymous".into(), tenant: DEFAULT_TENANT.into(), role },
+            anonymous: Caller { name: "anonymous".into(), tenant: DEFAULT_TENANT.into(), role, has_key: false },
         })
     }
 
@@ -74,10 +78,11 @@ impl Clients {
     }
 
     fn identify(&self, headers: &HeaderMap) -> Option<&Caller> {
-        let (scheme, key) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        if !scheme.eq_ignore_ascii_case("bearer") {
-            return None;
-        }
+        let text = |name| headers.get(name)?.to_str().ok();
+        let bearer = text(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
+        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key);
+        // Behind a proxy with a login of its own, Authorization is taken.
+        let key = bearer.or_else(|| text("x-api-key"))?;
         let key_hash = hash(key.trim());
         let mut known = None;
         // Every key is compared, so the time taken tells nothing.
@@ -87,6 +92,13 @@ impl Clients {
             }
         }
         known
+    }
+}
+
+impl Caller {
+    /// Without API keys every backend may be an admin. Then only a browser counts, which sends an Origin.
+    pub fn is_operator(&self, headers: &HeaderMap) -> bool {
+        self.role == Role::Admin && (self.has_key || headers.contains_key(ORIGIN))
     }
 }
 
@@ -115,7 +127,7 @@ impl Client {
         }
         Ok(Self {
             key_hash: hash(key),
-            caller: Caller { name: name.into(), tenant: tenant.into(), role: settings.role },
+            caller: Caller { name: name.into(), tenant: tenant.into(), role: settings.role, has_key: true },
         })
     }
 }

@@ -64,7 +64,9 @@ impl<'a> Command<'a> {
         };
         let wait = Duration::from_millis(json.or_default(&fields::WAIT_MS)?.into());
         let wait = if route.verb == Verb::Grant { wait } else { Duration::ZERO };
-        Ok(Self::Run { identity: Identity { space: space(scope, subject), name }, call, wait })
+        let identity =
+            Identity { space: space(scope, subject), name, first_sent_at: json.time(&fields::FIRST_SENT_AT)? };
+        Ok(Self::Run { identity, call, wait })
     }
 
     /// The attempt that the caller does not know, yet needs in order to repeat the call.

@@ -17,6 +17,7 @@ pub enum Shape {
     AnyText,
     OneOf(&'static [&'static str]),
     Integer { min: u32, max: u32, default: Option<u32> },
+    Time,
     AnyJson,
 }
 
@@ -83,6 +84,13 @@ pub const WAIT_MS: Field = Field {
     meaning: "While another attempt holds the grant, wait this long for it to end or lapse.",
     sample: "2000",
 };
+pub const FIRST_SENT_AT: Field = Field {
+    name: "first_sent_at",
+    shape: |_| Shape::Time,
+    meaning: "A time no later than the operation's first try, such as when the cart was made: RFC 3339 with an offset, \
+              at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence.",
+    sample: "null",
+};
 pub const RESULT: Field = Field {
     name: "result",
     shape: |_| Shape::AnyJson,
@@ -122,6 +130,7 @@ impl Shape {
             Self::AnyText => "a string".into(),
             Self::OneOf(words) => format!("\"{}\"", words.join("\" or \"")),
             Self::Integer { min, max, .. } => format!("an integer from {min} to {max}"),
+            Self::Time => "an RFC 3339 time with an offset, such as \"2027-01-15T08:00:00Z\"".into(),
             Self::AnyJson => "a JSON value".into(),
         }
     }

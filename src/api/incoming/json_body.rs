@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
+use jiff::{Timestamp, civil};
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
@@ -13,6 +14,7 @@ use crate::{
     api::{outgoing::problem::Problem, routes::Route},
     ledger::Number,
     settings::Fields,
+    store::Millis,
 };
 
 const MAX_QUOTED_CHARS: usize = 40;
@@ -77,6 +79,18 @@ impl<'a> JsonBody<'a> {
             let Shape::Integer { min, max, .. } = (field.shape)(self.limits) else { return None };
             u32::try_from(Number::parse(json)?.integer()?).ok().filter(|value| (min..=max).contains(value))
         })
+    }
+
+    /// Rounds down, which errs on the safe side.
+    pub fn time(&self, field: &Field) -> Result<Option<Millis>, Problem> {
+        let Some(text) = self.text(field)? else { return Ok(None) };
+        let cause = match text.trim().parse::<Timestamp>() {
+            Ok(time) => return Ok(Some(time.as_millisecond().max(0) as Millis)),
+            Err(_) if text.trim().parse::<civil::DateTime>().is_err() => "must be",
+            Err(_) if text.contains(':') => "has no offset; it must be",
+            Err(_) => "is a date with no time; it must be",
+        };
+        Err(self.wrong(field, cause))
     }
 
     pub fn or_default(&self, field: &Field) -> Result<u32, Problem> {

@@ -45,11 +45,20 @@ pub const TOKEN_INVALID: Code = code(
     "token_invalid",
     "The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.",
 );
-/// The same code, since the caller does the same.
 pub const TOKEN_VOID: Code = Code {
     advice: "The token is void: the store has crashed, failed over or been restored since it was issued, and may have lost its use. \
              Do not do the work. Look for the order in your own table; if there is none, show the form with a new token.",
     ..TOKEN_INVALID
+};
+pub const KEY_FORGOTTEN: Code = code(
+    410,
+    "key_forgotten",
+    "The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. \
+     Look for the order in your own table, or claim with a lease and look after the takeover.",
+);
+pub const FIRST_SENT_AHEAD: Code = Code {
+    advice: "`first_sent_at` is over a minute ahead of the store's clock. Check its offset, and the clock that made it.",
+    ..INVALID_REQUEST
 };
 pub const TOO_LARGE: Code =
     code(413, "too_large", "The body is over the limit. Send less; to complete, send a smaller result.");

@@ -26,6 +26,10 @@ pub struct Details {
     /// What to do next, for a person.
     #[schema(value_type = String)]
     detail: Cow<'static, str>,
+    /// With `token_invalid`: `void` if the store may have lost the token's use, so an order may be on its way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    reason: Option<&'static str>,
     /// With `already_completed`: the first result, byte for byte.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Value, required = false)]
@@ -89,6 +93,7 @@ impl From<Code> for Problem {
             title: kind.status.canonical_reason().unwrap_or_default(),
             code: kind.name,
             detail: kind.advice.into(),
+            reason: None,
             result: None,
             granted_at: None,
             lease_expires_at: None,
@@ -104,6 +109,8 @@ impl From<Refusal> for Problem {
         let mut problem = Self::from(match refusal {
             Refusal::TokenInvalid => codes::TOKEN_INVALID,
             Refusal::TokenVoid => codes::TOKEN_VOID,
+            Refusal::KeyForgotten => codes::KEY_FORGOTTEN,
+            Refusal::FirstSentAhead => codes::FIRST_SENT_AHEAD,
             Refusal::AlreadyGranted { .. } => codes::ALREADY_GRANTED,
             Refusal::AlreadyCompleted { .. } => codes::ALREADY_COMPLETED,
             Refusal::Cancelled => codes::CANCELLED,
@@ -120,6 +127,7 @@ impl From<Refusal> for Problem {
                 problem.0.granted_at = granted_at.map(Time);
                 problem.0.lease_expires_at = lease_expires_at.map(Time);
             }
+            Refusal::TokenVoid => problem.0.reason = Some("void"),
             Refusal::AlreadyCompleted { result } => problem.0.result = result,
             Refusal::Store(error @ (StoreError::Unreadable | StoreError::Panicked)) => {
                 problem.0.cause = Some(error.to_string())

@@ -52,6 +52,7 @@ impl From<Answer> for Reply {
             Answer::Completed => Self::state("completed"),
             Answer::Released => Self::state("released"),
             Answer::Cancelled => Self::state("cancelled"),
+            Answer::Forgotten => Self::state("forgotten"),
             Answer::Status(found) => {
                 let status = Status::from(found);
                 Self::new(StatusCode::OK, status.state, &status)
@@ -85,7 +86,7 @@ pub struct Granted {
     attempt: String,
     /// 1, then one more for each new holder.
     fence: u64,
-    /// An earlier holder's lease lapsed, and it may have done the work: look before you act.
+    /// An earlier holder's lease lapsed, or the key was forgotten. The work may have been done: look before you act.
     takeover: bool,
     /// When another attempt may take over. Absent without a lease.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -105,7 +106,7 @@ pub struct Done {
 
 #[derive(Default, Serialize, ToSchema)]
 pub struct Status {
-    /// `unknown`, `issued`, `granted`, `released`, `completed` or `cancelled`.
+    /// `unknown`, `issued`, `granted`, `released`, `completed` or `cancelled`; with `first_sent_at`, also `forgotten`.
     /// `unknown` does not mean "it never ran": records are kept only for the retention.
     state: &'static str,
     /// The last holder. Once sure that it is dead, complete or release with this.

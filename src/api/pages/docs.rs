@@ -20,7 +20,7 @@ const PAGE: &str = r##"<!doctype html>
 <link rel="stylesheet" href="swagger-ui.css">
 <div id="docs"></div>
 <script src="swagger-ui-bundle.js"></script>
-<script>SwaggerUIBundle({ url: "../openapi.yaml", dom_id: "#docs", deepLinking: true, validatorUrl: null })</script>
+<script>SwaggerUIBundle({ url: new URL("../openapi.yaml", location.href).href, dom_id: "#docs", deepLinking: true, validatorUrl: null })</script>
 "##;
 
 pub fn router<State: Clone + Send + Sync + 'static>() -> Router<State> {

@@ -34,7 +34,7 @@ fn stored(record: Record) -> Found {
 }
 
 fn at(now: Millis) -> Facts {
-    Facts { is_token: true, is_void: false, now, called_at: now }
+    Facts { is_token: true, is_void: false, memory: None, now, called_at: now }
 }
 
 fn ruling(call: Call, found: Found, facts: Facts) -> &'static str {
@@ -51,6 +51,8 @@ fn ruling(call: Call, found: Found, facts: Facts) -> &'static str {
         Err(Refusal::AlreadyCompleted { .. }) => "already completed",
         Err(Refusal::TokenInvalid) => "token invalid",
         Err(Refusal::TokenVoid) => "void",
+        Err(Refusal::KeyForgotten) => "forgotten",
+        Err(Refusal::FirstSentAhead) => "ahead",
         Err(Refusal::NotHolder) => "not holder",
         _ => "something else",
     }
@@ -115,4 +117,25 @@ fn a_void_token_starts_nothing_but_its_surviving_record_answers() {
     assert_eq!(void(ask("a"), lapsed()), "renew");
     assert_eq!(void(completion("a"), lapsed()), "complete");
     assert_eq!(void(ask("b"), stored(Record::Completed(leased()))), "already completed");
+}
+
+#[test]
+fn a_key_is_forgotten_up_to_the_millisecond_before_the_moment() {
+    const RETENTION: Millis = 100_000;
+    let key = |call, found, first_sent_at, remembers_since, now| {
+        let memory = Some(Memory { first_sent_at, remembers_since, retention: RETENTION });
+        ruling(call, found, Facts { is_token: false, memory, ..at(now) })
+    };
+    let (moment, leased) = (WRITTEN_AT, || Call::Grant(claim("b", Some(60))));
+    assert_eq!(key(ask("b"), Found::Nothing, moment - 1, moment, moment), "forgotten");
+    assert_eq!(key(ask("b"), Found::Nothing, moment, moment, moment + RETENTION), "grant");
+    assert_eq!(key(ask("b"), Found::Nothing, moment, moment, moment + RETENTION + 1), "forgotten");
+    assert_eq!(key(ask("b"), Found::Nothing, moment + 60_000, moment, moment), "grant");
+    assert_eq!(key(ask("b"), Found::Nothing, moment + 60_001, moment, moment), "ahead");
+    assert_eq!(key(leased(), Found::Nothing, 0, moment, LEASE_END - 1), "already granted");
+    assert_eq!(key(leased(), Found::Nothing, 0, moment, LEASE_END), "take over");
+
+    let released = || stored(Record::Released(retire(&first_grant(&claim("a", None)))));
+    assert_eq!(key(ask("b"), released(), 0, moment, moment), "grant");
+    assert_eq!(key(ask("b"), released(), 0, moment + 1, moment + 1), "forgotten");
 }

@@ -7,17 +7,18 @@ use tokio_postgres::{
 
 use super::{database::Database, link::Link};
 use crate::store::{
-    Action, Entry, Guard, History, Listing, Millis, Op, Outcome, Reply, Snapshot, Source, StoreError,
+    Action, Entry, Guard, History, Listing, Millis, Op, Outcome, Recall, Reply, Snapshot, Source, StoreError,
     queue::MAX_BATCH_BYTES,
 };
 
 /// Each op can take a lock, and PostgreSQL's default allows for this many in a transaction.
 const MAX_OPS: usize = 64;
 const RUN: &str = "
-    SELECT run.*, history, voids[ordinality] AS is_void FROM idemtoken.guard($1, $15, $16),
+    SELECT run.*, history, voids[ordinality] AS is_void, moment
+    FROM idemtoken.guard($1, $15, $16, $17, $18, $19, $20, $21, $22),
         idemtoken.run(allowed, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) WITH ORDINALITY run";
 const RUN_WITHOUT_GUARD: &str = "
-    SELECT *, NULL::bytea AS history, false AS is_void
+    SELECT *, NULL::bytea AS history, false AS is_void, NULL::bigint AS moment
     FROM idemtoken.run($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
 
 /// None if the op did nothing and should be sent again.
@@ -44,6 +45,7 @@ struct Arguments<'a> {
     /// Set only if the op lists its label. A label without it is taken off the list.
     holder: Option<&'a [u8]>,
     history: Option<&'a [u8]>,
+    recall: Option<&'a Recall>,
 }
 
 /// Answers the first ops: at least one.
@@ -58,7 +60,8 @@ pub async fn run<'a>(
     let numbers = |field: fn(&Arguments<'a>) -> Option<u64>| -> Vec<_> {
         ops.iter().map(|op| field(op).map(|number| number as i64)).collect()
     };
-    let parameters: [(&(dyn ToSql + Sync), Type); 16] = [
+    let moments = || ops.iter().filter_map(|op| Some(&op.recall?.moment));
+    let parameters: [(&(dyn ToSql + Sync), Type); 22] = [
         (&ops.iter().map(|op| op.action).collect::<Vec<_>>(), Type::TEXT_ARRAY),
         (&bytes(|op| Some(op.owner)), Type::BYTEA_ARRAY),
         (&bytes(|op| op.token), Type::BYTEA_ARRAY),
@@ -75,6 +78,12 @@ pub async fn run<'a>(
         (&(MAX_BATCH_BYTES as i64), Type::INT8),
         (&bytes(|op| op.history), Type::BYTEA_ARRAY),
         (&database.binds_tokens(), Type::BOOL),
+        (&numbers(|op| Some(op.recall?.since)), Type::INT8_ARRAY),
+        (&numbers(|op| Some(*op.recall?.clock.start())), Type::INT8_ARRAY),
+        (&numbers(|op| Some(*op.recall?.clock.end())), Type::INT8_ARRAY),
+        (&!database.settings.assume_durable, Type::BOOL),
+        (&moments().map(|range| *range.start() as i64).max(), Type::INT8),
+        (&moments().map(|range| *range.end() as i64).min(), Type::INT8),
     ];
     let rows = link.commit(if has_guard { RUN } else { RUN_WITHOUT_GUARD }, &parameters).await?;
     let history = rows[0].get::<_, Option<&[u8]>>("history");
@@ -93,7 +102,16 @@ impl<'a> Arguments<'a> {
         };
         let token = op.address.token.as_ref().map(|token| &token[..]);
         let history = op.history.as_ref().map(|History(mark)| &mark[..]);
-        Self { owner: &op.address.owner, token, label, since, holder, history, ..Self::of_action(&op.action) }
+        Self {
+            owner: &op.address.owner,
+            token,
+            label,
+            since,
+            holder,
+            history,
+            recall: op.recall.as_deref(),
+            ..Self::of_action(&op.action)
+        }
     }
 
     fn of_action(action: &'a Action) -> Self {
@@ -158,5 +176,6 @@ fn answer(row: &Row, names_another_history: bool, source: Source) -> Answer {
     // A restore can take away a whole history, together with every trace of its tokens.
     let is_gone = names_another_history && matches!(outcome, Outcome::Found(Snapshot::Nothing));
     let has_other_history = row.get("is_void") || is_gone;
-    Ok(Some(Reply { now: row.get::<_, i64>("now") as Millis, outcome, has_other_history, source }))
+    let remembers_since = row.get::<_, Option<i64>>("moment").map(|moment| moment as Millis);
+    Ok(Some(Reply { now: row.get::<_, i64>("now") as Millis, outcome, has_other_history, remembers_since, source }))
 }

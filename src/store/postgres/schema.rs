@@ -28,7 +28,7 @@ const UPGRADE_PAUSE: Duration = Duration::from_secs(2);
 const CATALOG: &str = "
     SELECT current_setting('server_version_num')::integer, coalesce(array_agg(relname::text), '{}'),
            coalesce(bool_and(EXISTS (SELECT FROM pg_constraint WHERE conrelid = class.oid AND contype = 'p'))
-                    FILTER (WHERE relname IN ('ledger', 'live_tokens', 'steps', 'histories')), false)
+                    FILTER (WHERE relname IN ('ledger', 'live_tokens', 'steps', 'histories', 'memory')), false)
     FROM pg_class class WHERE relnamespace = to_regnamespace('idemtoken') AND relkind = 'r'";
 const IS_OPEN_TO_ALL: &str = "has_function_privilege('public', 'idemtoken.sweep(integer)', 'EXECUTE')";
 

@@ -51,6 +51,10 @@ impl Conditions {
         seen.binding.as_ref().and(seen.history)
     }
 
+    pub fn may_go_back(&self) -> bool {
+        self.seen().may_go_back(&self.context.settings)
+    }
+
     pub fn was_seen(&self) -> bool {
         self.seen().risks.is_some()
     }

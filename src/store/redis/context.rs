@@ -1,6 +1,6 @@
 //! What all the nodes of one Redis deployment share.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicU64};
 
 use super::dialer::Dialer;
 use crate::{settings, telemetry::Metrics};
@@ -12,5 +12,7 @@ pub struct Context {
     /// The settings themselves speak of replicas, whatever a primary shows.
     pub expects_replicas: bool,
     pub dialer: Dialer,
+    /// See [`crate::store::Store`].
+    pub forgotten_before: Arc<AtomicU64>,
     pub metrics: Arc<Metrics>,
 }

@@ -26,6 +26,7 @@ pub type Shards<Primary = Endpoint> = Vec<(RangeInclusive<u16>, Primary)>;
 pub struct Layout {
     pub shards: Shards,
     pub epoch: u64,
+    pub is_failing_over: bool,
 }
 
 /// Which source's reply to believe, from the worst to the best.
@@ -60,12 +61,14 @@ impl Discovery {
                 .await
                 .unwrap_or_else(|_| Err(self.dialer.explain(Failure::HungUp("Redis gave no answer in time".into()))))
         }));
-        let newest = views.await.into_iter().max_by_key(|view| match view {
+        let views = views.await;
+        let is_failing_over = views.iter().flatten().any(|view| view.is_failing_over);
+        let newest = views.into_iter().max_by_key(|view| match view {
             Ok(view) => Worth::View { epoch: view.epoch },
             Err(Failure::Final(_)) => Worth::Refusal,
             Err(_) => Worth::NoAnswer,
         });
-        let View { epoch, shards, nodes } = newest.expect("a URL has at least one address")?;
+        let View { epoch, shards, nodes, .. } = newest.expect("a URL has at least one address")?;
         let mut learnt: HashMap<_, _> = self.sources.drain(self.seed_count..).collect();
         for node in nodes {
             if self.sources.iter().all(|(known, _)| *known != node) {
@@ -73,7 +76,7 @@ impl Discovery {
                 self.sources.push((node, pool));
             }
         }
-        Ok(Layout { shards, epoch })
+        Ok(Layout { shards, epoch, is_failing_over })
     }
 
     async fn ask(&self, endpoint: &Endpoint, pool: &Pool) -> Result<View, Failure> {
@@ -94,6 +97,7 @@ impl Discovery {
 struct View {
     epoch: u64,
     shards: Shards,
+    is_failing_over: bool,
     /// Others that can be asked next time.
     nodes: Vec<Endpoint>,
 }
@@ -111,6 +115,7 @@ async fn ask_sentinel(sentinel: &mut Connection, master: &str) -> Result<View, F
     Ok(View {
         epoch: state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
         shards: vec![(ALL_SLOTS, Endpoint { host, port })],
+        is_failing_over: state.get("flags").is_some_and(|flags| flags.contains("failover_in_progress")),
         nodes: Vec::new(),
     })
 }

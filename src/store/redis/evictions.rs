@@ -11,20 +11,21 @@ const QUIET_PERIOD: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub struct Evictions {
     last_count: Option<u64>,
+    is_untold: bool,
     told_at: Option<Instant>,
 }
 
 impl Evictions {
-    pub fn observe(&mut self, info: &Info, metrics: &Metrics) {
-        if self.told_at.is_some_and(|at| at.elapsed() < QUIET_PERIOD) {
-            return;
+    /// Says whether Redis has evicted keys since the last look.
+    pub fn observe(&mut self, info: &Info, metrics: &Metrics) -> bool {
+        let Some(count) = info.number("evicted_keys") else { return false };
+        let has_evicted = self.last_count.replace(count).is_some_and(|last| count > last);
+        self.is_untold |= has_evicted;
+        if self.is_untold && self.told_at.is_none_or(|at| at.elapsed() >= QUIET_PERIOD) {
+            let cause = "Redis has evicted keys, which can be records of any age";
+            Loss { cause, from: None, until: info.time() }.tell(metrics);
+            (self.is_untold, self.told_at) = (false, Some(Instant::now()));
         }
-        let Some(count) = info.number("evicted_keys") else { return };
-        if self.last_count.is_some_and(|last| count > last) {
-            let until = info.number("server_time_usec").unwrap_or(0) / 1000;
-            Loss { cause: "Redis has evicted keys, which can be records of any age", from: None, until }.tell(metrics);
-            self.told_at = Some(Instant::now());
-        }
-        self.last_count = Some(count);
+        has_evicted
     }
 }

@@ -56,6 +56,10 @@ impl Info {
         self.get(name)?.split('.').next()?.parse().ok()
     }
 
+    pub fn time(&self) -> u64 {
+        self.number("server_time_usec").unwrap_or(0) / 1000
+    }
+
     /// The replicas that are attached now, from lines like `slave0:ip=…,port=…,state=online,…`.
     pub fn replicas(&self) -> Vec<Replica> {
         let replica = |index| {

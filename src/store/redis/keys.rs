@@ -6,6 +6,7 @@
 //! - `PREFIXopen`: the index of open grants
 //! - `PREFIXopen{tag}`: the same on a Cluster, for one slot. The tag is the lowest number in that slot.
 //! - `PREFIXslots{tag}`: on a Cluster, the slots of one shard that have such an index
+//! - `PREFIXsince`, or `PREFIXsince{tag}` on a Cluster: the moment since which a primary remembers
 //! - `PREFIXreplicated`: is there once the Redis has had a replica
 
 use std::sync::LazyLock;
@@ -54,6 +55,16 @@ pub fn slot_of_index(key: &str, prefix: &str) -> Option<u16> {
 
 pub fn directory_key(prefix: &str, home_slot: u16) -> String {
     in_slot(prefix, "slots", Some(home_slot))
+}
+
+pub fn moment_key(prefix: &str, home_slot: Option<u16>) -> String {
+    in_slot(prefix, "since", home_slot)
+}
+
+/// An address that no caller has.
+pub fn address_in(slot: u16) -> Address {
+    let mut addresses = (0_u128..).map(|number| Address { owner: number.to_be_bytes(), token: None });
+    addresses.find(|address| self::slot(address) == slot).expect("every slot has an address")
 }
 
 pub fn replicated_key(prefix: &str) -> String {

@@ -10,7 +10,7 @@ use super::{
     failure::{Failure, Routing},
     greeting::Scripts,
     primary::Primary,
-    script::{self, Options},
+    script::{self, Memory, Options},
 };
 use crate::store::{Action, Reply, Source, StoreError, queue};
 
@@ -82,12 +82,17 @@ impl Link {
 
     fn encode(&self, calls: &[&[Job]], options: Options<'_>) -> Pipeline {
         let context = &self.primary.context;
+        let memory = calls.iter().copied().flatten().any(|job| job.op.recall.is_some()).then(|| Memory {
+            home_slot: self.primary.home_slot(),
+            crosses_slots: self.scripts.cross_slots,
+            may_go_back: self.primary.conditions.may_go_back(),
+        });
         let mut pipeline = redis::pipe();
         for call in calls {
             if call[0].note == Routing::Asking {
                 pipeline.cmd("ASKING");
             }
-            pipeline.add_command(script::call(call.iter().map(|job| &*job.op), context, options));
+            pipeline.add_command(script::call(call.iter().map(|job| &*job.op), context, options, memory.as_ref()));
         }
         if let Some(note) = directory::note(&self.primary, calls.iter().copied().flatten().map(|job| &*job.op)) {
             pipeline.add_command(note);

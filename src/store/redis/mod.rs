@@ -25,7 +25,10 @@ mod url;
 mod worker;
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -49,6 +52,8 @@ use super::{Address, History, Op, Reply, StoreError, Warning};
 use crate::{background, settings::Settings, telemetry::Metrics};
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_millis(500);
+/// Until every instance has followed a planned failover, there are two primaries.
+const DISCOVERY_INTERVAL_IN_A_FAILOVER: Duration = Duration::from_millis(20);
 const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Redis {
@@ -58,7 +63,12 @@ pub struct Redis {
 }
 
 impl Redis {
-    pub async fn open(url: &str, settings: &Settings, metrics: Arc<Metrics>) -> Result<Arc<Self>, String> {
+    pub async fn open(
+        url: &str,
+        settings: &Settings,
+        metrics: Arc<Metrics>,
+        forgotten_before: Arc<AtomicU64>,
+    ) -> Result<Arc<Self>, String> {
         let Settings { store, limits, .. } = settings;
         let url = Url::parse(url)?;
         if store.key_prefix.contains(['{', '}']) {
@@ -79,6 +89,7 @@ impl Redis {
             is_cluster: url.topology == Topology::Cluster,
             expects_replicas: store.min_replicas > 0 || matches!(url.topology, Topology::Sentinel { .. }),
             dialer,
+            forgotten_before,
             metrics,
         });
         let (topology, seeds) = (url.topology.clone(), url.endpoints);
@@ -114,7 +125,13 @@ impl Redis {
         let mut was_redirected = false;
         loop {
             match node.run(op, routing).await {
-                Ok(reply) => return Ok(reply),
+                Ok(reply) => {
+                    // A slot can bring its losses to any shard, so each takes the latest moment of them all.
+                    if let Some(moment) = reply.remembers_since.filter(|_| self.context.is_cluster) {
+                        self.context.forgotten_before.fetch_max(moment, Relaxed);
+                    }
+                    return Ok(reply);
+                }
                 Err(Failure::InSharedCall) => routing = Routing::Alone,
                 Err(Failure::Redirected { to, routing: next }) => {
                     debug!(from = %node.primary.endpoint, to, "Redis Cluster redirected the call");
@@ -154,21 +171,12 @@ impl Redis {
 
     /// If no primary is known, this gives one address, on which an op then fails with the reason.
     pub fn address_on_each_primary(&self) -> Vec<Address> {
-        let Ok(mut unreached) = self.routes.primaries() else { return vec![Address::default()] };
-        let mut addresses = Vec::new();
-        // Far more tries than it takes to hit a node that has a single slot.
-        for number in 0..u128::from(keys::SLOTS) * 32 {
-            let address = Address { owner: number.to_be_bytes(), token: None };
-            let Ok(node) = self.node_for(&address) else { continue };
-            if let Some(index) = unreached.iter().position(|other| Arc::ptr_eq(other, &node)) {
-                unreached.swap_remove(index);
-                addresses.push(address);
+        match self.routes.primaries() {
+            Ok(nodes) if self.context.is_cluster => {
+                nodes.iter().filter_map(|node| Some(node.primary.shard()?.home_address())).collect()
             }
-            if unreached.is_empty() {
-                break;
-            }
+            _ => vec![Address::default()],
         }
-        addresses
     }
 
     /// The primaries' risks, and those of their replicas, since any of them may be the next primary.
@@ -191,9 +199,11 @@ impl Redis {
 }
 
 async fn follow(redis: Weak<Redis>, mut discovery: Discovery) {
+    let mut is_failing_over = false;
     loop {
-        sleep(DISCOVERY_INTERVAL).await;
+        sleep(if is_failing_over { DISCOVERY_INTERVAL_IN_A_FAILOVER } else { DISCOVERY_INTERVAL }).await;
         let layout = discovery.layout().await;
+        is_failing_over = layout.as_ref().is_ok_and(|layout| layout.is_failing_over);
         let Some(redis) = redis.upgrade() else { return };
         redis.routes.update(layout);
     }

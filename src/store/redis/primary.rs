@@ -2,17 +2,20 @@
 
 use std::{
     ops::RangeInclusive,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex, OnceLock, Weak},
 };
 
 use deadpool_redis::redis::aio::MultiplexedConnection;
 
-use super::{conditions::Conditions, context::Context, url::Endpoint};
+use super::{conditions::Conditions, context::Context, keys, url::Endpoint};
+use crate::store::Address;
 
 pub struct Primary {
     pub endpoint: Endpoint,
     pub context: Arc<Context>,
     pub conditions: Conditions,
+    /// Whether it took over from another primary while this instance ran.
+    pub is_successor: bool,
     /// None for a node that only a redirect has named.
     shard: Mutex<Option<Arc<Shard>>>,
     connection: Mutex<Weak<MultiplexedConnection>>,
@@ -24,6 +27,7 @@ pub struct Shard {
     pub slots: Vec<RangeInclusive<u16>>,
     /// The Cluster's count of its failovers and slot moves.
     pub epoch: u64,
+    home_address: OnceLock<Address>,
 }
 
 impl Shard {
@@ -31,12 +35,16 @@ impl Shard {
     pub fn home_slot(&self) -> u16 {
         *self.slots[0].start()
     }
+
+    pub fn home_address(&self) -> Address {
+        *self.home_address.get_or_init(|| keys::address_in(self.home_slot()))
+    }
 }
 
 impl Primary {
-    pub fn new(endpoint: Endpoint, context: Arc<Context>) -> Self {
+    pub fn new(endpoint: Endpoint, context: Arc<Context>, is_successor: bool) -> Self {
         let conditions = Conditions::new(endpoint.clone(), context.clone());
-        Self { endpoint, context, conditions, shard: Mutex::default(), connection: Mutex::default() }
+        Self { endpoint, context, conditions, is_successor, shard: Mutex::default(), connection: Mutex::default() }
     }
 
     pub fn shard(&self) -> Option<Arc<Shard>> {
@@ -47,8 +55,11 @@ impl Primary {
         self.shard().map(|shard| shard.home_slot())
     }
 
-    pub fn serves(&self, shard: Shard) {
-        *self.shard.lock().expect("nothing panics under this lock") = Some(Arc::new(shard));
+    pub fn serves(&self, slots: Vec<RangeInclusive<u16>>, epoch: u64) {
+        let mut shard = self.shard.lock().expect("nothing panics under this lock");
+        let same_home = shard.as_ref().filter(|old| old.home_slot() == *slots[0].start());
+        let home_address = same_home.map(|old| old.home_address.clone()).unwrap_or_default();
+        *shard = Some(Arc::new(Shard { slots, epoch, home_address }));
     }
 
     /// The worker's own connection, if it has one. A second one could still lead to a former primary.

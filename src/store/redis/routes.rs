@@ -11,7 +11,7 @@ use super::{
     context::Context,
     discovery::{Layout, Shards},
     node::Node,
-    primary::{Primary, Shard},
+    primary::Primary,
     url::Endpoint,
 };
 use crate::store::StoreError;
@@ -46,8 +46,11 @@ impl Routes {
 
     /// Starts a worker for the node, if it has none yet.
     pub fn at(&self, endpoint: &Endpoint) -> Arc<Node> {
-        let start = || Arc::new(Node::start(Primary::new(endpoint.clone(), self.context.clone())));
-        self.table().nodes.entry(endpoint.clone()).or_insert_with(start).clone()
+        let mut table = self.table();
+        // A Cluster's primary stops its clients before it hands over. One under Sentinel goes on for a while.
+        let is_successor = !self.context.is_cluster && !table.nodes.is_empty();
+        let start = || Arc::new(Node::start(Primary::new(endpoint.clone(), self.context.clone(), is_successor)));
+        table.nodes.entry(endpoint.clone()).or_insert_with(start).clone()
     }
 
     pub fn primaries(&self) -> Result<Vec<Arc<Node>>, StoreError> {
@@ -70,7 +73,7 @@ impl Routes {
         }
     }
 
-    fn follow(&self, Layout { mut shards, epoch }: Layout) {
+    fn follow(&self, Layout { mut shards, epoch, .. }: Layout) {
         let old_primaries = self.primaries().unwrap_or_default();
         shards.sort_by_key(|(slots, _)| *slots.start());
         let routed = shards.iter().map(|(slots, endpoint)| (slots.clone(), self.at(endpoint))).collect();
@@ -83,7 +86,7 @@ impl Routes {
         let is_first_layout = old_primaries.is_empty();
         for (primary, node) in &table.nodes {
             let own = shards.iter().filter(|(_, endpoint)| endpoint == primary);
-            node.primary.serves(Shard { slots: own.map(|(slots, _)| slots.clone()).collect(), epoch });
+            node.primary.serves(own.map(|(slots, _)| slots.clone()).collect(), epoch);
             let is_new = old_primaries.iter().all(|old| old.primary.endpoint != *primary);
             if is_new && !is_first_layout {
                 info!(%primary, "Redis has a new primary");

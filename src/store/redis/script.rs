@@ -6,13 +6,14 @@ use deadpool_redis::redis::{Cmd, Value};
 
 use super::{context::Context, failure::Failure, keys};
 use crate::store::{
-    Action, Entry, Guard, History, Listing, Millis, Op, Outcome, Reply, Snapshot, Source, StoreError, entry::six_bytes,
-    queue::MAX_BATCH_BYTES,
+    Action, Entry, Guard, History, Listing, Millis, Op, Outcome, Recall, Reply, Snapshot, Source, StoreError,
+    entry::six_bytes, queue::MAX_BATCH_BYTES,
 };
 
 const BODY: &str = concat!(
     include_str!("lua/format.lua"),
     include_str!("lua/history.lua"),
+    include_str!("lua/recall.lua"),
     include_str!("lua/issue.lua"),
     include_str!("lua/consume.lua"),
     include_str!("lua/record.lua"),
@@ -52,10 +53,26 @@ pub struct Options<'a> {
     pub binds_tokens: bool,
 }
 
-pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, context: &Context, options: Options<'_>) -> Cmd {
+/// What an op's [`Recall`] needs to know of the primary.
+pub struct Memory {
+    /// None for a Cluster node that has no slots yet.
+    pub home_slot: Option<u16>,
+    /// Whether a script may read the home slot while it serves another.
+    pub crosses_slots: bool,
+    pub may_go_back: bool,
+}
+
+pub fn call<'a>(
+    ops: impl Iterator<Item = &'a Op> + Clone,
+    context: &Context,
+    options: Options<'_>,
+    memory: Option<&Memory>,
+) -> Cmd {
     let prefix = &context.settings.key_prefix;
     let keys_of = |op: &Op| 1 + usize::from(op.address.token.is_some()) + usize::from(op.listing.is_some());
-    let key_count: usize = ops.clone().map(keys_of).sum();
+    // A Cluster would refuse it among the keys of another slot.
+    let moment_key = memory.filter(|_| !context.is_cluster).map(|_| keys::moment_key(prefix, None));
+    let key_count = ops.clone().map(keys_of).sum::<usize>() + usize::from(moment_key.is_some());
     let mut command = Cmd::with_capacity(4 + key_count * 2, 128 * (1 + key_count));
     // The keys come first either way. Those that are not declared are the start of ARGV.
     let declared_keys = if options.is_cross_slot { 0 } else { key_count };
@@ -71,9 +88,12 @@ pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, context: &Context, op
             command.arg(keys::index_key(prefix, context.is_cluster.then(|| keys::slot(&op.address))));
         }
     }
+    command.arg(moment_key);
     for op in ops.clone() {
         buffer.clear();
-        pack(op, &mut buffer);
+        let recall =
+            op.recall.as_deref().zip(memory).map(|(recall, memory)| packed_recall(recall, op, memory, context));
+        pack(op, &recall.unwrap_or_default(), &mut buffer);
         command.arg(&buffer[..]);
     }
     command.arg(options.packed(ops.count()));
@@ -97,7 +117,7 @@ impl Options<'_> {
     }
 }
 
-fn pack(Op { address, history, listing, action }: &Op, out: &mut Vec<u8>) {
+fn pack(Op { address, history, listing, action, .. }: &Op, recall: &[u8], out: &mut Vec<u8>) {
     let opcode = match action {
         Action::Issue { .. } => Opcode::Issue,
         Action::Read | Action::Peek => Opcode::Read,
@@ -114,6 +134,7 @@ fn pack(Op { address, history, listing, action }: &Op, out: &mut Vec<u8>) {
     out.push(opcode as u8);
     pack_short(address.token.as_ref().map_or(&[], |token| token), out);
     pack_short(history.as_ref().map_or(&[], |History(mark)| mark), out);
+    pack_long(recall, out);
     pack_listing(listing.as_ref(), out);
     match action {
         Action::Issue { ttl, at_least_until, max_live } => {
@@ -146,6 +167,25 @@ fn pack(Op { address, history, listing, action }: &Op, out: &mut Vec<u8>) {
     }
 }
 
+/// The arguments of lua/recall.lua.
+fn packed_recall(recall: &Recall, op: &Op, memory: &Memory, context: &Context) -> Vec<u8> {
+    let settings = &context.settings;
+    let key = match memory.home_slot {
+        _ if !context.is_cluster => keys::moment_key(&settings.key_prefix, None),
+        Some(home) if memory.crosses_slots || home == keys::slot(&op.address) => {
+            keys::moment_key(&settings.key_prefix, Some(home))
+        }
+        _ => String::new(),
+    };
+    let mut packed = Vec::new();
+    pack_long(key.as_bytes(), &mut packed);
+    packed.extend([u8::from(memory.may_go_back), u8::from(!settings.is_read_only)]);
+    for time in [recall.moment.start(), recall.moment.end(), &recall.since, recall.clock.start(), recall.clock.end()] {
+        packed.extend(six_bytes(*time));
+    }
+    packed
+}
+
 /// LISTING in lua/index.lua, as LONG_BYTES that are empty if there is none.
 fn pack_listing(listing: Option<&Listing>, out: &mut Vec<u8>) {
     let (label, since, holder): (_, _, &[u8]) = match listing {
@@ -176,6 +216,7 @@ fn pack_long(bytes: &[u8], out: &mut Vec<u8>) {
 pub struct Returned {
     now: Millis,
     pub history: ReturnedHistory,
+    remembers_since: Option<Millis>,
     outcomes: vec::IntoIter<Value>,
 }
 
@@ -210,7 +251,8 @@ impl Returned {
             }
             _ => ReturnedHistory::NotNeeded,
         };
-        Ok(Self { now: now as Millis, history, outcomes: parts })
+        let remembers_since = if let Some(Value::Int(moment)) = parts.next() { Some(moment as Millis) } else { None };
+        Ok(Self { now: now as Millis, history, remembers_since, outcomes: parts })
     }
 
     /// The answers to the first of the ops that were sent. The script may have left the last ones undone.
@@ -221,7 +263,13 @@ impl Returned {
     ) -> impl Iterator<Item = Result<Reply, Failure>> {
         ops.zip(self.outcomes).map(move |(op, reply)| {
             let has_other_history = op.history.is_some() && op.history != self.history.known();
-            Ok(Reply { now: self.now, outcome: outcome(reply)?, has_other_history, source })
+            Ok(Reply {
+                now: self.now,
+                outcome: outcome(reply)?,
+                has_other_history,
+                remembers_since: self.remembers_since,
+                source,
+            })
         })
     }
 }

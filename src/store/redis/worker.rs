@@ -1,6 +1,6 @@
 //! Sends batches to one primary, looks at that primary, and replaces a broken connection.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use deadpool_redis::{
     Connection, Pool,
@@ -66,8 +66,13 @@ impl Worker {
             None => Link::new(connection.clone(), greet(&mut connection, &primary).await?, primary.clone()),
         };
         self.showed_info = shows_info;
+        let is_first_look = !primary.conditions.was_seen();
         primary.conditions.saw_primary(&info, self.has_had_replicas(&mut connection, &info).await?);
-        self.evictions.observe(&info, &primary.context.metrics);
+        // Until now, this instance may have written to the former primary.
+        let has_just_followed = is_first_look && primary.is_successor && primary.conditions.may_go_back();
+        if self.evictions.observe(&info, &primary.context.metrics) || has_just_followed {
+            primary.context.forgotten_before.fetch_max(info.time() + 1, Relaxed);
+        }
         Ok(link)
     }
 

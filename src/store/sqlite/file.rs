@@ -45,6 +45,11 @@ fn open_checked(path: &Path) -> Result<Connection, Unusable> {
     }
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
 
+    // A backup is not in WAL mode, and lacks whatever was written after it.
+    let is_backup = db.query_row("PRAGMA journal_mode", [], |row| row.get::<_, String>(0))? != "wal";
+    if is_backup && db.table_exists(None, "memory")? {
+        db.execute("DELETE FROM memory", [])?;
+    }
     // macOS reaches the disk only with fullfsync.
     db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
     // Wipes the label of a settled grant, where that costs no further write.
@@ -54,7 +59,7 @@ fn open_checked(path: &Path) -> Result<Connection, Unusable> {
         setup.execute_batch(include_str!("schema.sql"))?;
         setup.pragma_update(None, "application_id", APPLICATION_ID)?;
     }
-    setup.execute_batch(include_str!("open_grants.sql"))?;
+    setup.execute_batch(include_str!("additions.sql"))?;
     // Written every time, so that a read-only file stops the start.
     setup.pragma_update(None, "user_version", VERSION)?;
     setup.commit()?;

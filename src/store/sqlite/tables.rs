@@ -3,7 +3,8 @@
 use rusqlite::{Connection, OptionalExtension, Params};
 
 use crate::store::{
-    Action, Address, Edit, Entry, Guard, Listing, Millis, Op, Outcome, Revision, Snapshot, StoreError, Write,
+    Action, Address, Edit, Entry, Guard, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, StoreError,
+    Write,
 };
 
 /// More than a batch can add, so the sweep keeps up with any load.
@@ -29,12 +30,32 @@ pub struct Tables<'a> {
 }
 
 impl Tables<'_> {
-    pub fn apply(&self, op: &Op) -> Result<Outcome> {
-        let outcome = self.act(&op.address, &op.action)?;
+    pub fn apply(&self, op: &Op) -> Result<Reply> {
+        let remembers_since = op.recall.as_ref().map(|recall| self.moment(recall)).transpose()?;
+        let may_write = op
+            .recall
+            .as_ref()
+            .zip(remembers_since)
+            .is_none_or(|(recall, moment)| recall.allows_write(moment, self.now));
+        let outcome = self.act(&op.address, if may_write { &op.action } else { &Action::Read })?;
         if let Some(listing) = &op.listing {
             self.update_index(listing, &outcome)?;
         }
-        Ok(outcome)
+        Ok(Reply { now: self.now, outcome, has_other_history: false, remembers_since, source: 0 })
+    }
+
+    fn moment(&self, recall: &Recall) -> Result<Millis> {
+        let is_read_only = self.db.is_readonly("main")?;
+        if is_read_only && !self.db.table_exists(None, "memory")? {
+            return Ok(recall.moment_from(None, self.now));
+        }
+        let kept = self.db.prepare_cached("SELECT since FROM memory")?.query_row([], |row| row.get::<_, i64>(0));
+        let kept = kept.optional()?.map(|since| since as Millis);
+        let moment = recall.moment_from(kept, self.now);
+        if kept != Some(moment) && !is_read_only {
+            self.execute("REPLACE INTO memory (rowid, since) VALUES (1, ?)", [moment as i64])?;
+        }
+        Ok(moment)
     }
 
     fn update_index(&self, listing: &Listing, outcome: &Outcome) -> Result<usize> {

@@ -105,7 +105,7 @@ impl Worker {
         let mut bytes_read = 0;
         for job in jobs {
             let answer = match tables.apply(&job.op) {
-                Ok(outcome) => Ok(Reply { now: tables.now, outcome, has_other_history: false, source: 0 }),
+                Ok(reply) => Ok(reply),
                 Err(Failure::Op(error)) => Err(error),
                 Err(Failure::Sql(error)) => return Err(error),
             };

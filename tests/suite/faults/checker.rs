@@ -23,7 +23,20 @@ impl Violation {
     }
 }
 
-/// `may_void` allows for bound tokens, which a failover voids.
+/// Whether a second attempt was granted with no `takeover`, though another had not even tried to release.
+/// Fences say nothing here, since a store that loses writes uses them again.
+pub fn is_doubled_in_silence(story: &Story) -> bool {
+    let has_released =
+        |grant: &Event| story.events.iter().any(|event| event.verb == "release" && event.attempt == grant.attempt);
+    let came_first = |one: &Event, other: &Event| one.span.zip(other.span).is_some_and(|(one, other)| one.1 < other.0);
+    story.confirmed("grant").filter(|second| !second.takeover && !has_released(second)).any(|second| {
+        let mut others =
+            story.confirmed("grant").filter(|first| first.attempt != second.attempt && !has_released(first));
+        others.any(|first| !first.takeover || came_first(first, second))
+    })
+}
+
+/// `may_void` allows for the tokens and the keys that a failover puts in doubt.
 pub fn check(story: &Story, may_void: bool) -> Vec<Violation> {
     let mut grants: Vec<_> = story.confirmed("grant").collect();
     grants.sort_by_key(|grant| grant.fence);
@@ -63,7 +76,7 @@ fn loses_cancel(story: &Story) -> bool {
 
 fn loses_order(story: &Story, may_void: bool) -> bool {
     let was_taken_over = story.events.iter().any(|event| event.takeover);
-    let is_excused = |event: &Event| may_void && event.is_void;
+    let is_excused = |event: &Event| may_void && event.is_in_doubt;
     let is_turned_away = |event: &Event| match event.outcome.as_str() {
         "not_holder" => !was_taken_over,
         _ => !matches!(event.status, 200 | 409) && !is_excused(event),

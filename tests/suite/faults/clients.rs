@@ -34,7 +34,10 @@ pub struct Event {
     pub fence: u64,
     pub takeover: bool,
     pub lease_end: Option<i64>,
-    pub is_void: bool,
+    /// The token is void, or the key forgotten.
+    pub is_in_doubt: bool,
+    /// When it was first sent, and when it was answered.
+    pub span: Option<(Instant, Instant)>,
 }
 
 /// All that happened to one token or key. It ends with a status and a new attempt, after the last fault.
@@ -47,6 +50,10 @@ pub struct Story {
 impl Story {
     pub fn is_token(&self) -> bool {
         self.identity.get("token").is_some()
+    }
+
+    pub fn first_sent_at(&self) -> Option<i64> {
+        self.identity.get("first_sent_at").map(millis)
     }
 
     pub fn confirmed(&self, verb: &str) -> impl Iterator<Item = &Event> {
@@ -169,6 +176,8 @@ impl Shared {
             let issue = json!({"subject": subject, "ttl_seconds": 2 * LONGEST_RUN.as_secs()});
             let issued = self.answered(|api| api.json_request("/tokens", &issue)).await.is(201, "");
             operation.identity = json!({"subject": subject, "token": issued.json["token"]});
+        } else if number.is_multiple_of(2) {
+            operation = operation.first_sent_at(&now().await);
         }
         operation
     }
@@ -190,7 +199,10 @@ impl Shared {
             "complete" => json!({"attempt": attempt, "result": attempt}),
             _ => json!({}),
         };
+        let sent_at = Instant::now();
         let reply = self.answered(|api| order.operation.via(api).request(verb, fields.clone())).await;
+        let is_unknown_holder =
+            reply.outcome() == "already_granted" && order.operation.identity.get("first_sent_at").is_some();
         let text = |field: &str| reply.json[field].as_str().map(String::from);
         Event {
             verb,
@@ -202,7 +214,8 @@ impl Shared {
             fence: reply.json["fence"].as_u64().unwrap_or(0),
             takeover: reply.json["takeover"] == true,
             lease_end: reply.json.get("lease_expires_at").map(millis),
-            is_void: reply.text.contains("The token is void"),
+            is_in_doubt: reply.json["reason"] == "void" || reply.outcome().contains("forgotten") || is_unknown_holder,
+            span: Some((sent_at, Instant::now())),
         }
     }
 

@@ -30,6 +30,8 @@ fn number(name: &str) -> Option<u64> {
 struct Run {
     violations: Vec<(Violation, Story)>,
     was_told_of_a_loss: bool,
+    /// Keys that were granted twice with no `takeover`.
+    silently_doubled: Vec<Story>,
 }
 
 impl Run {
@@ -67,17 +69,25 @@ async fn run(name: &str, mut scenario: impl Scenario, faults: Option<u64>, calls
     let judged = |story: &Story| {
         Vec::from_iter(checker::check(story, scenario.may_void()).into_iter().map(|kind| (kind, story.clone())))
     };
-    let run = Run { violations: history.iter().flat_map(judged).collect(), was_told_of_a_loss };
+    let silently_doubled = history.iter().filter(|story| !story.is_token() && checker::is_doubled_in_silence(story));
+    let run = Run {
+        violations: history.iter().flat_map(judged).collect(),
+        was_told_of_a_loss,
+        silently_doubled: silently_doubled.cloned().collect(),
+    };
+    let timed = history.iter().filter_map(Story::first_sent_at).count();
+    let timed_twice = run.silently_doubled.iter().filter_map(Story::first_sent_at).count();
     let tokens = history.iter().filter(|story| story.is_token()).count();
     let takeovers = history.iter().filter(|story| story.events.iter().any(|event| event.takeover)).count();
     assert!(takeovers > 0, "no lease was taken over, so that was not checked");
     println!(
         "RESULT {name}: seed={seed} calls={calls} faults={faults} overlapping={overlapping} takeovers={takeovers} \
-         violations={}          tokens_twice={}/{tokens} keys_twice={}/{} loss_told={was_told_of_a_loss} slowest_order={slowest_order:.1?}",
+         violations={} tokens_twice={}/{tokens} plain_keys_twice={}/{} timed_keys_twice={timed_twice}/{timed} \
+         loss_told={was_told_of_a_loss} slowest_order={slowest_order:.1?}",
         run.violations.len(),
         run.finds(Violation::GrantedTwice, true),
-        run.finds(Violation::GrantedTwice, false),
-        history.len() - tokens,
+        run.silently_doubled.len() - timed_twice,
+        history.len() - tokens - timed,
     );
     run
 }
@@ -114,12 +124,19 @@ async fn holds(name: &str, scenario: impl Scenario) {
     assert!(!run.was_told_of_a_loss, "a false alarm");
 }
 
-/// Such a store does lose records, so keys are granted twice. That shows that the faults bite.
-async fn holds_for_tokens(name: &str, scenario: impl Scenario) {
+async fn holds_for_tokens(name: &str, scenario: impl Scenario) -> Run {
     let run = run(name, scenario, number("FAULTS"), number("CALLS")).await;
     let repeated = run.violations.iter().find(|(kind, story)| story.is_token() && kind.repeats_work());
     assert!(repeated.is_none(), "{repeated:#?}");
-    assert!(run.finds(Violation::GrantedTwice, false) > 0 && run.was_told_of_a_loss);
+    run
+}
+
+/// Such a store does lose records, so keys without `first_sent_at` are granted twice. That shows that the faults bite.
+async fn holds_for_tokens_and_timed_keys(name: &str, scenario: impl Scenario) {
+    let run = holds_for_tokens(name, scenario).await;
+    let timed = run.silently_doubled.iter().find(|story| story.first_sent_at().is_some());
+    assert!(timed.is_none(), "{timed:#?}");
+    assert!(!run.silently_doubled.is_empty() && run.was_told_of_a_loss);
 }
 
 async fn is_caught(name: &str, scenario: impl Scenario) -> Run {
@@ -156,23 +173,29 @@ async fn the_promise_holds_on_postgres() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
-async fn no_token_is_granted_twice_when_an_asynchronous_standby_of_postgres_is_promoted() {
-    holds_for_tokens("ordinary, postgres", PostgresFaults::start(Care::Ordinary)).await;
+async fn nothing_is_doubled_in_silence_when_an_asynchronous_standby_of_postgres_is_promoted() {
+    holds_for_tokens_and_timed_keys("ordinary, postgres", PostgresFaults::start(Care::Ordinary)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn no_token_is_granted_twice_on_one_ordinary_redis() {
-    holds_for_tokens("ordinary, one redis", SnapshotsOnly(Redis::start(""), Care::Ordinary)).await;
+async fn nothing_is_doubled_in_silence_on_one_ordinary_redis() {
+    holds_for_tokens_and_timed_keys("ordinary, one redis", SnapshotsOnly(Redis::start(""), Care::Ordinary)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn no_token_is_granted_twice_under_an_ordinary_sentinel() {
-    holds_for_tokens("ordinary, sentinel", SentinelFaults::start(Care::Ordinary)).await;
+async fn nothing_is_doubled_in_silence_under_an_ordinary_sentinel() {
+    holds_for_tokens_and_timed_keys("ordinary, sentinel", SentinelFaults::start(Care::Ordinary)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn no_token_is_granted_twice_on_an_ordinary_cluster() {
-    holds_for_tokens("ordinary, cluster", ClusterFaults::start(Care::Ordinary)).await;
+async fn nothing_is_doubled_in_silence_on_an_ordinary_cluster() {
+    holds_for_tokens_and_timed_keys("ordinary, cluster", ClusterFaults::start(Care::Ordinary)).await;
+}
+
+/// For a moment there are two primaries. What that costs the keys is measured, and not promised.
+#[tokio::test(flavor = "multi_thread")]
+async fn no_token_is_granted_twice_in_a_planned_failover() {
+    holds_for_tokens("ordinary, planned failovers", SentinelFaults::planned()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

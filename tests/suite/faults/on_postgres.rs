@@ -6,7 +6,7 @@ use rand::{RngExt, rngs::StdRng};
 
 use super::{
     overlap::Reach,
-    scenarios::{Care, Fault, Scenario, linger},
+    scenarios::{Care, Fault, Scenario, until_more_are_stored},
 };
 use crate::harness::*;
 
@@ -94,7 +94,9 @@ impl Scenario for PostgresFaults {
                 match self.care {
                     // Long enough for waiting commits to be cancelled, to show on the primary, and to be retried.
                     Care::Full => sleep(Duration::from_secs(5)),
-                    _ => (0..3).for_each(|_| linger(random)),
+                    _ => until_more_are_stored(|| {
+                        self.primary.query("SELECT count(*) FROM idemtoken.ledger").parse().unwrap()
+                    }),
                 }
                 self.primary.kill();
                 self.standby.restart();

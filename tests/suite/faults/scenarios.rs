@@ -28,6 +28,7 @@ pub enum Fault {
     KillPrimaryAhead,
     ManualFailover,
     Reshard,
+    Flush,
 }
 
 /// How much the operator has done for the promise.
@@ -113,9 +114,18 @@ fn stall_for_a_while(process: &Redis, random: &mut StdRng) {
     process.process.signal("CONT");
 }
 
-fn kill_ahead(nodes: &mut [Redis], primary: usize, replicas: &[usize], random: &mut StdRng) {
+/// So that a fault has something to lose, however slow the machine is.
+pub fn until_more_are_stored(count: impl Fn() -> u64) {
+    let before = count();
+    wait_until("more records are stored", || count() > before + 150);
+}
+
+fn kill_ahead(nodes: &mut [Redis], primary: usize, replicas: &[usize], care: Care, random: &mut StdRng) {
     nodes[primary].stall(replicas.iter().map(|index| &nodes[*index]));
-    linger(random);
+    match care {
+        Care::Full => linger(random),
+        _ => until_more_are_stored(|| nodes[primary].query("DBSIZE")),
+    }
     nodes[primary].process.kill();
     replicas.iter().for_each(|index| nodes[*index].process.signal("CONT"));
     wait_until("a replica is promoted", || replicas.iter().any(|index| nodes[*index].info("role") == "master"));
@@ -190,10 +200,9 @@ fn restart_the_dead(nodes: &mut [Redis]) {
     }
 }
 
-fn go_back_to_a_snapshot(redis: &mut Redis, random: &mut StdRng) {
+fn go_back_to_a_snapshot(redis: &mut Redis) {
     redis.run("SAVE");
-    linger(random);
-    linger(random);
+    until_more_are_stored(|| redis.query("DBSIZE"));
     redis.restart();
 }
 
@@ -217,19 +226,30 @@ impl Scenario for SnapshotsOnly {
     }
 
     fn faults(&self) -> &'static [Fault] {
-        &[KillServer, KillInstance, KillServer]
+        &[KillServer, KillInstance, Flush, KillServer]
     }
 
-    fn strike_store(&mut self, _: Fault, random: &mut StdRng) {
-        go_back_to_a_snapshot(&mut self.0, random);
+    fn strike_store(&mut self, fault: Fault, _: &mut StdRng) {
+        match fault {
+            Flush => self.0.run("FLUSHALL"),
+            _ => go_back_to_a_snapshot(&mut self.0),
+        }
     }
 }
 
-pub struct SentinelFaults(Sentinels, Care);
+pub struct SentinelFaults(Sentinels, Care, &'static [Fault]);
 
 impl SentinelFaults {
     pub fn start(care: Care) -> Self {
-        Self(Sentinels::start(care.persistence()), care)
+        let faults: &[Fault] = match care {
+            Care::Full => &[KillPrimaryAhead, StallReplica, KillInstance, ManualFailover],
+            _ => &[KillPrimaryAhead, KillInstance, KillServer],
+        };
+        Self(Sentinels::start(care.persistence()), care, faults)
+    }
+
+    pub fn planned() -> Self {
+        Self(Sentinels::start(""), Care::Ordinary, &[ManualFailover])
     }
 }
 
@@ -251,10 +271,7 @@ impl Scenario for SentinelFaults {
     }
 
     fn faults(&self) -> &'static [Fault] {
-        match self.1 {
-            Care::Full => &[KillPrimaryAhead, StallReplica, KillInstance, ManualFailover],
-            _ => &[KillPrimaryAhead, KillInstance, ManualFailover, KillServer],
-        }
+        self.2
     }
 
     fn strike_store(&mut self, fault: Fault, random: &mut StdRng) {
@@ -263,8 +280,8 @@ impl Scenario for SentinelFaults {
         let replicas = [(primary + 1) % 3, (primary + 2) % 3];
         match fault {
             StallReplica => return stall_for_a_while(&group.nodes[*replicas.choose(random).unwrap()], random),
-            KillServer => return go_back_to_a_snapshot(&mut group.nodes[primary], random),
-            KillPrimaryAhead => kill_ahead(&mut group.nodes, primary, &replicas, random),
+            KillServer => return go_back_to_a_snapshot(&mut group.nodes[primary]),
+            KillPrimaryAhead => kill_ahead(&mut group.nodes, primary, &replicas, self.1, random),
             _ => wait_until("a failover starts", || {
                 group.sentinels[0].try_query::<()>(&["SENTINEL", "FAILOVER", "shop"]).is_ok()
             }),
@@ -317,8 +334,8 @@ impl Scenario for ClusterFaults {
         let replica = cluster.replica_of(primary);
         match fault {
             StallReplica => stall_for_a_while(&cluster.nodes[replica], random),
-            KillServer => go_back_to_a_snapshot(&mut cluster.nodes[primary], random),
-            KillPrimaryAhead => kill_ahead(&mut cluster.nodes, primary, &[replica], random),
+            KillServer => go_back_to_a_snapshot(&mut cluster.nodes[primary]),
+            KillPrimaryAhead => kill_ahead(&mut cluster.nodes, primary, &[replica], self.1, random),
             Reshard => {
                 let first = random.random_range(0..16_000);
                 cluster.reshard(first..first + 60, || sleep(Duration::from_millis(20)));

@@ -134,6 +134,11 @@ impl Operation {
         self.identity.get("token").is_some()
     }
 
+    pub fn first_sent_at(mut self, time: &str) -> Self {
+        self.identity["first_sent_at"] = time.into();
+        self
+    }
+
     pub fn via(&self, api: &Api) -> Self {
         Self { api: api.clone(), ..self.clone() }
     }
@@ -143,6 +148,9 @@ impl Operation {
         let (family, grant) = if self.is_token() { ("tokens", "consume") } else { ("keys", "claim") };
         for (name, value) in self.identity.as_object().unwrap() {
             fields.as_object_mut().unwrap().entry(name).or_insert(value.clone());
+        }
+        if !["grant", "cancel", "status"].contains(&verb) {
+            fields.as_object_mut().unwrap().remove("first_sent_at");
         }
         self.api.json_request(&format!("/{family}/{}", verb.replace("grant", grant)), fields)
     }

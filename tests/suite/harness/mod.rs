@@ -83,3 +83,9 @@ pub fn documented(page: &str, text: &str) -> String {
     let block = page.split("```").skip(1).step_by(2).find(|block| block.contains(text)).expect("such a block");
     block.split_once('\n').unwrap().1.to_owned()
 }
+
+/// The time now, as a caller sends it. It waits out the millisecond in which the store may have just forgotten.
+pub async fn now() -> String {
+    pause(3).await;
+    humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
+}

@@ -1,6 +1,6 @@
 use std::{
     fs::{self, File},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     sync::Mutex,
@@ -80,7 +80,8 @@ pub fn free_port() -> u16 {
     static PORTS: Mutex<(std::ops::Range<u16>, Vec<TcpListener>)> = Mutex::new((0..0, Vec::new()));
     let (ports, claims) = &mut *PORTS.lock().unwrap();
     loop {
-        if let Some(port) = ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()) {
+        // Not by binding it: a child that another test is starting would hold that socket for a moment.
+        if let Some(port) = ports.find(|port| TcpStream::connect(("127.0.0.1", *port)).is_err()) {
             return port;
         }
         let mut blocks = (21_000..32_000).step_by(BLOCK.into());

@@ -2,6 +2,14 @@
 
 const find = (selector) => document.querySelector(selector);
 const dialog = find("#confirm");
+const RECENT_MILLIS = 86_400_000;
+const ACTS = {
+  complete: { button: "Complete…", title: "Complete this grant?", go: "complete it", done: "completed", route: "complete" },
+  release: { button: "Release…", title: "Release this grant?", go: "release it", done: "released", route: "release" },
+  correct: { button: "Correct the result…", title: "Replace this result?", go: "replace it", done: "corrected", route: "override", state: "completed" },
+  reopen: { button: "Let it run again…", title: "Let this work run again?", go: "release it", done: "released", route: "override", state: "released" },
+};
+const ACTS_IN_STATE = { granted: ["complete", "release"], completed: ["correct", "reopen"] };
 let apiKey = "";
 let nextPage = null;
 
@@ -17,9 +25,12 @@ function say(place, text) {
 }
 
 // Paths are relative, so the page also works behind a proxy that adds a prefix.
+const address = (path) => new URL(path, location.href);
+
+// The key has a header of its own, since a proxy's login may need Authorization.
 async function call(path, body) {
-  const headers = { "Content-Type": "application/json", ...(apiKey && { Authorization: `Bearer ${apiKey}` }) };
-  const response = await fetch(path, { method: "POST", headers, body });
+  const headers = { "Content-Type": "application/json", ...(apiKey && { "X-API-Key": apiKey }) };
+  const response = await fetch(address(path), { method: "POST", headers, body });
   const text = await response.text();
   if (!response.headers.get("Content-Type")?.includes("json")) throw new Error(`The reply was ${response.status}, and not from idemtoken.`);
   const reply = JSON.parse(text);
@@ -69,8 +80,9 @@ function row(grant, now) {
   const holder = grant.takeover ? `${grant.fence}, after a takeover` : `${grant.fence}`;
   const texts = [duration(now - Date.parse(grant.granted_at)), grant.scope, grant.subject ?? "", grant.token ?? grant.key, holder, lease(grant, now)];
   const cells = texts.map((text) => element("td", text));
+  cells.forEach((cell, column) => (cell.dataset.name = find("#grants thead tr").cells[column].textContent));
   cells[0].title = grant.granted_at;
-  const actions = element("div", ...settleButtons(grant));
+  const actions = element("div", ...buttons(grant, "granted"));
   actions.className = "actions";
   return element("tr", ...cells, element("td", actions));
 }
@@ -84,6 +96,21 @@ async function showPage(query) {
   find("#grants").hidden = !rows.children.length;
   find("#none").hidden = rows.children.length > 0;
   find("#more").hidden = !nextPage;
+  find("#count").textContent = `(${rows.children.length}${nextPage ? " and more" : ""})`;
+  await showGauges(now, rows.children.length);
+}
+
+async function showGauges(now, shown) {
+  const metrics = await (await fetch(address("metrics"))).text();
+  const metric = (name) => Number(metrics.match(new RegExp(`^idemtoken_${name} (.+)$`, "m"))?.[1]);
+  // The gauge counts every tenant's, and is a few seconds late.
+  if (nextPage && metric("open_grants") > shown) find("#count").textContent = `(${shown} shown, ${metric("open_grants")} in all)`;
+
+  const since = metric("store_remembers_since_seconds") * 1000;
+  const what = metric("store_losses_total") > 0 ? "The store has lost records. It" : "The store is new, or may have lost records. It";
+  const news = () => `${what} remembers since ${new Date(since).toISOString()}, ${duration(now - since)} ago.`;
+  say(find("#loss"), now - since < RECENT_MILLIS ? `${news()} After a loss, follow "The store lost records" in the runbook.` : "");
+  find("#loss").classList.toggle("sure", metric("store_losses_total") > 0);
 }
 
 function showGrants() {
@@ -98,38 +125,45 @@ async function lookUp({ kind, name, scope, subject }) {
   // The reply is shown as it came: parsing would round a long number in a result.
   const hint = reply.state === "unknown" ? "\n\nThe subject and the scope must match exactly. Unknown does not mean that it never ran." : "";
   find("#found pre").textContent = `${reply.state}\n\n${text}${hint}`;
-  find("#found .actions").replaceChildren(...(reply.state === "granted" ? settleButtons({ ...reply, ...identity }) : []));
+  find("#found .actions").replaceChildren(...buttons({ ...reply, ...identity }, reply.state));
   find("#found").hidden = false;
 }
 
-function settleButtons(grant) {
-  return [["Complete…", "complete"], ["Release…", "release"]].map(([label, verb]) => {
-    const button = element("button", label);
-    button.onclick = () => askToSettle(grant, verb);
+function buttons(record, state) {
+  return (ACTS_IN_STATE[state] ?? []).map((name) => {
+    const button = element("button", ACTS[name].button);
+    button.onclick = () => askTo(name, record);
     return button;
   });
 }
 
-function askToSettle({ scope, subject, token, key, attempt, granted_at }, verb) {
+function askTo(name, { scope, subject, token, key, attempt, granted_at }) {
+  const act = ACTS[name];
   const holder = { scope, subject, token, key, attempt };
   const form = dialog.querySelector("form");
   const problem = dialog.querySelector("[role=alert]");
   const facts = Object.entries({ ...holder, granted_at }).filter(([, value]) => value != null);
   form.reset();
   say(problem, "");
-  find("#confirm-title").textContent = verb === "complete" ? "Complete this grant?" : "Release this grant?";
-  form.elements.go.textContent = `I have checked: ${verb} it`;
+  find("#confirm-title").textContent = act.title;
+  form.elements.go.textContent = `I have checked: ${act.go}`;
   dialog.querySelector("dl").replaceChildren(...facts.flatMap(([name, value]) => [element("dt", name), element("dd", value)]));
-  for (const part of dialog.querySelectorAll("[data-for]")) part.hidden = part.dataset.for !== verb;
+  for (const part of dialog.querySelectorAll("[data-for]")) part.hidden = !part.dataset.for.split(" ").includes(name);
 
-  const settle = async ({ result }) => {
-    await call(`${token ? "tokens" : "keys"}/${verb}`, withResult(holder, verb === "complete" && result?.trim()));
+  const takesResult = !form.elements.result.closest("[data-for]").hidden;
+  let wasWarned = false;
+  const go = async ({ result = "" }) => {
+    if (takesResult && ["", "null"].includes(result.trim()) && !wasWarned) {
+      wasWarned = true;
+      throw new Error("The result is blank, so duplicates will not learn which order this was. Press again to store it so.");
+    }
+    await call(`${token ? "tokens" : "keys"}/${act.route}`, withResult({ ...holder, state: act.state }, takesResult && result.trim()));
     dialog.close();
     find("#found").hidden = true;
-    say(find("#notice"), `${token ?? key} is ${verb}d.`);
+    say(find("#notice"), `${token ?? key} is ${act.done}.`);
     await trying(showGrants);
   };
-  onSubmit(form, settle, problem);
+  onSubmit(form, go, problem);
   dialog.showModal();
 }
 

@@ -53,12 +53,18 @@ pub fn yaml(limits: &Fields) -> String {
         schemas.insert(name.into(), json!(schema));
     }
     let api_key = json!({ "type": "http", "scheme": "bearer", "description": "Needed once auth.clients is set." });
+    let description = "The same key, where a proxy's own login takes the Authorization header.";
+    let in_its_own_header =
+        json!({ "type": "apiKey", "in": "header", "name": "X-API-Key", "description": description });
+    let schemes = json!({ "apiKey": api_key, "apiKeyHeader": in_its_own_header });
     let document = json!({
         "openapi": "3.1.0",
         "info": { "title": "idemtoken", "version": env!("CARGO_PKG_VERSION"), "description": OVERVIEW },
-        "security": [{}, { "apiKey": [] }],
+        // Relative to this document, so that it also works under a proxy's path.
+        "servers": [{ "url": "." }],
+        "security": [{}, { "apiKey": [] }, { "apiKeyHeader": [] }],
         "paths": paths,
-        "components": { "securitySchemes": { "apiKey": api_key }, "responses": responses::shared(), "schemas": schemas },
+        "components": { "securitySchemes": schemes, "responses": responses::shared(), "schemas": schemas },
     });
     serde_norway::to_string(&document).expect("all JSON is YAML")
 }

@@ -40,6 +40,7 @@ fn property(field: &Field, route: &Route, limits: &Fields) -> Value {
         Shape::AnyText => json!({ "type": types(vec!["string"]) }),
         Shape::OneOf(words) => json!({ "type": types(vec!["string"]), "enum": words }),
         Shape::Integer { min, max, .. } => json!({ "type": types(vec!["integer"]), "minimum": min, "maximum": max }),
+        Shape::Time => json!({ "type": types(vec!["string"]), "format": "date-time" }),
         Shape::AnyJson => json!({}),
     };
     // In words, since generated clients would send a `default` and so override the service's setting.

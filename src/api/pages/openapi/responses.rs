@@ -68,10 +68,10 @@ pub fn of(route: &Route) -> Map<String, Value> {
     for code in ON_EVERY_POST.iter().map(|codes| codes[0]).chain((!is_issue).then_some(FORBIDDEN)) {
         responses.insert(code.status.as_str().into(), shared_reference(code));
     }
-    let needs_live_token = route.family == Family::Tokens && matches!(route.verb, Verb::Grant | Verb::Cancel);
+    let gone = if route.family == Family::Tokens { TOKEN_INVALID } else { KEY_FORGOTTEN };
     let own = [
         conflicts,
-        needs_live_token.then_some(TOKEN_INVALID).as_slice(),
+        matches!(route.verb, Verb::Grant | Verb::Cancel).then_some(gone).as_slice(),
         (route.verb == Verb::Grant).then_some(FINGERPRINT_MISMATCH).as_slice(),
     ]
     .map(<[Code]>::to_vec);

@@ -2,21 +2,21 @@
 -- Runs a batch of ops, each of them atomic and safe to run twice.
 -- KEYS:    for each op, its record; if it has a token, the owner's live tokens; if it has a listing, the index
 --          A cross-slot call declares no KEYS, and has the same names at the start of ARGV.
--- ARGV:    for each op, packed: opcode, token, history, listing, the action's own arguments
+-- ARGV:    for each op, packed: opcode, token, history, recall, listing, the action's own arguments
 --          last, packed: whether a WAIT follows, whether new tokens must be bound, the most record
 --          bytes to return, the number of ops
--- Returns: the time, the history if it was read, then each op's reply or error.
+-- Returns: the time, the history and the moment if they were read, then each op's reply or error.
 --          Ops past the byte limit are not run.
 local ACTIONS = { issue, consume, read, insert, replace, edit, restore, confirm, touch }
-local OP = BYTE .. SHORT_BYTES .. SHORT_BYTES .. LONG_BYTES
+local OP = BYTE .. SHORT_BYTES .. SHORT_BYTES .. LONG_BYTES .. LONG_BYTES
 
 local wait_follows, binds_tokens, room, op_count = unpack(BYTE .. BYTE .. COUNT .. COUNT, ARGV[#ARGV])
 local is_cross_slot = #KEYS == 0
 local key_names, next_key = is_cross_slot and ARGV or KEYS, 1
-local replies, served_key = { now, false }, nil
+local replies, served_key = { now, false, false }, nil
 
 local function run(args)
-  local opcode, token, op_history, listing, own_args = unpack(OP, args)
+  local opcode, token, op_history, op_recall, listing, own_args = unpack(OP, args)
   local record_key, tokens_key, index_key = key_names[next_key], nil, nil
   next_key = next_key + 1
   if token ~= '' then tokens_key, next_key = key_names[next_key], next_key + 1 end
@@ -30,6 +30,11 @@ local function run(args)
   local action = ACTIONS[opcode]
   local needs_our_history = op_history ~= '' or (action == issue and binds_tokens == 1)
   if needs_our_history and op_history ~= (known_history or history()) then action = read end
+  if op_recall ~= '' then
+    local moment, may_write = recall(op_recall)
+    replies[3] = moment
+    if not may_write then action = read end
+  end
 
   local reply = action(record_key, tokens_key, token, args, own_args)
   local record_returned = type(reply) == 'table' and reply[2]

@@ -1,0 +1,176 @@
+//! `first_sent_at`: a key that the store may have forgotten is never granted in silence.
+
+use futures_util::future::join_all;
+
+use crate::harness::*;
+
+const LONG_AGO: &str = "2001-01-01T00:00:00Z";
+
+async fn moment(service: &Service) -> i64 {
+    service.until_ready().await;
+    (service.metric("store_remembers_since_seconds").await * 1000.0).round() as i64
+}
+
+async fn is_forgotten(key: &Operation) {
+    key.grant("new").await.is(410, "key_forgotten");
+    key.cancel().await.is(410, "key_forgotten");
+    assert_eq!(key.status().await.json, json!({"state": "forgotten"}));
+}
+
+on_every_store! {
+    async fn a_key_from_before_the_store_is_refused_or_taken_over_by_one_attempt(store: Store) {
+        let service = store.serve();
+        let (key, since) = (service.key("old").first_sent_at(LONG_AGO), moment(&service).await);
+        is_forgotten(&key).await;
+        let held = key.lease("a", 600).await.is(409, "already_granted").json;
+        assert_eq!((millis(&held["granted_at"]), millis(&held["lease_expires_at"])), (since, since + 600_000));
+
+        pause(3000).await;
+        let rivals = join_all((0..20).map(|_| key.call("grant", json!({"lease_seconds": 3})))).await;
+        let [winner] = &Vec::from_iter(rivals.iter().filter(|reply| reply.status == 200))[..] else { panic!("{rivals:?}") };
+        assert!(winner.json["takeover"] == true && winner.json["fence"] == 2);
+        key.complete(winner.json["attempt"].as_str().unwrap(), json!(7)).await.is(200, "completed");
+        key.grant("b").await.is(409, "already_completed");
+
+        let fresh = service.key("new").first_sent_at(&now().await);
+        fresh.status().await.is(200, "unknown");
+        assert_eq!(fresh.grant("a").await.is(200, "granted").json["takeover"], false);
+        assert_eq!(moment(&store.serve()).await, since, "a new instance leaves it alone");
+    }
+
+    async fn a_key_is_forgotten_after_the_retention(store: Store) {
+        let service = store.setup().set("records.retention", "3s").start();
+        let key = service.key("k").first_sent_at(&now().await);
+        key.grant("a").await.is(200, "granted");
+        pause(3100).await;
+        is_forgotten(&key).await;
+        assert_eq!(key.lease("b", 600).await.is(200, "granted").json["takeover"], true);
+    }
+
+    async fn a_loss_that_only_an_instance_notices_starts_the_moment_again(store: Store) {
+        let (service, other) = (store.serve(), store.serve());
+        let key = service.key("k").first_sent_at(&now().await);
+        key.grant("a").await.is(200, "granted");
+        match &store {
+            Store::Sqlite(_) => drop(rusqlite::Connection::open(store.file()).unwrap().execute("DELETE FROM ledger", [])),
+            Store::Redis(redis) => redis.run(&format!("DEL {}", redis.record_keys().join(" "))),
+            Store::Postgres(server) => drop(server.query("DELETE FROM idemtoken.ledger")),
+        }
+        service.process.logs("has lost");
+        is_forgotten(&key.via(&other)).await;
+    }
+
+    async fn a_migration_carries_the_moment_over(store: Store) {
+        let (source, last) = (Store::sqlite(), Cluster::start(0, ""));
+        let first = source.serve();
+        first.key("k").grant("a").await.is(200, "granted");
+        for (from, to) in [(source.url(), store.url()), (store.url(), last.url())] {
+            assert_has(&Setup::on(&from).arg("migrate").arg("--to").arg(&to).finish().1, "\nok:");
+            assert_eq!(moment(&Setup::on(&to).start()).await, moment(&first).await);
+        }
+    }
+
+    async fn a_time_that_is_ahead_or_unclear_gets_400_with_the_cause(store: Store) {
+        let service = store.serve();
+        for (time, cause) in [
+            ("2001-01-01T00:00:00", "has no offset"),
+            ("2001-01-01 00:00:00.5", "has no offset"),
+            ("2001-01-01", "date with no time"),
+            ("2999-01-01T00:00:00Z", "ahead"),
+            ("yesterday", "RFC 3339"),
+        ] {
+            for verb in ["grant", "cancel", "status"] {
+                let refusal = service.key("k").first_sent_at(time).call(verb, json!({})).await.is(400, "invalid_request");
+                assert!(refusal.text.contains("`first_sent_at`") && refusal.text.contains(cause), "{}", refusal.text);
+            }
+        }
+        service.key("k").status().await.is(200, "unknown");
+        for time in ["2001-01-01 00:00:00+02:00", "2001-01-01t00:00:00.123456789z", "2001-01-01 00:00:00-07", "0001-01-01T00:00:00Z"] {
+            service.key("k").first_sent_at(time).status().await.is(200, "forgotten");
+        }
+        let just_now = now().await;
+        service.key("k").first_sent_at(&just_now.replace('Z', "+01:00")).status().await.is(200, "forgotten");
+        service.key("k").first_sent_at(&just_now.replace('Z', "-00:00")).grant("a").await.is(200, "granted");
+    }
+}
+
+#[tokio::test]
+async fn a_restart_or_a_flush_is_seen_by_the_very_next_call_of_any_instance() {
+    for is_flush in [false, true] {
+        let mut redis = Redis::start("");
+        let mut service = Setup::on(&redis.url()).set("store.bind_tokens", "never").start();
+        let time = now().await;
+        let [lost, released, done] = ["lost", "released", "done"].map(|key| service.key(key).first_sent_at(&time));
+        released.grant("a").await.is(200, "granted");
+        released.release("a").await.is(200, "released");
+        done.cancel().await.is(200, "cancelled");
+        redis.run("SAVE");
+        lost.grant("a").await.is(200, "granted");
+        released.grant("b").await.is(200, "granted");
+        if is_flush {
+            redis.run("FLUSHALL");
+        } else {
+            redis.restart();
+            service.restart();
+            service.until_ready().await;
+            done.via(&service).grant("b").await.is(409, "cancelled");
+        }
+        is_forgotten(&lost.via(&service)).await;
+        is_forgotten(&released.via(&service)).await;
+    }
+}
+
+#[tokio::test]
+async fn what_loses_nothing_leaves_the_moment_alone() {
+    let mut redis = Redis::start(DURABLE);
+    let service = Setup::on(&redis.url()).start();
+    let before = moment(&service).await;
+    redis.run("SCRIPT FLUSH");
+    redis.run("CLIENT KILL TYPE normal");
+    redis.restart();
+    assert_eq!(moment(&service).await, before);
+}
+
+#[tokio::test]
+async fn sqlite_remembers_through_a_restart_but_not_in_a_restored_backup() {
+    let store = Store::sqlite();
+    let mut service = store.serve();
+    let before = moment(&service).await;
+    service.restart();
+    assert_eq!(moment(&service).await, before);
+    let backup = service.setup.path("backup.db");
+    rusqlite::Connection::open(store.file()).unwrap().execute("VACUUM INTO ?", [backup.to_str()]).unwrap();
+    assert!(moment(&Setup::on(&format!("sqlite:{}", backup.display())).start()).await > before);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_remembers_through_a_clean_restart_but_not_a_crash_or_a_truncate() {
+    let mut server = Postgres::start("");
+    let service = Setup::on(&server.url()).start();
+    let key = service.key("k").first_sent_at(&now().await);
+    server.restart_cleanly();
+    key.status().await.is(200, "unknown");
+    server.restart();
+    is_forgotten(&key).await;
+    let key = key.first_sent_at(&now().await);
+    key.grant("a").await.is(200, "granted");
+    server.query("TRUNCATE idemtoken.ledger");
+    is_forgotten(&key).await;
+}
+
+#[tokio::test]
+async fn a_cluster_remembers_since_the_latest_of_its_shards() {
+    let cluster = Cluster::start(0, "");
+    let service = Setup::on(&cluster.url()).start();
+    let time = now().await;
+    let keys: Vec<_> = (0..30).map(|key| service.key(key).first_sent_at(&time)).collect();
+    for key in &keys {
+        key.status().await.is(200, "unknown");
+    }
+    cluster.nodes[2].run("FLUSHALL");
+    let new = Setup::on(&cluster.url()).start();
+    for key in &keys {
+        is_forgotten(&key.via(&new)).await;
+    }
+}
