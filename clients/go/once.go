@@ -1,4 +1,4 @@
-// Package idemtoken runs work once, through idemtoken. Copy this file into your backend.
+// Package idemtoken runs work once, through idemtoken. This file also works alone, copied into your backend.
 //
 //	idem := idemtoken.New("http://127.0.0.1:8080")
 //	op := idemtoken.Operation{Scope: "checkout", Subject: userID, Token: token, WaitMs: 5000}
@@ -28,8 +28,9 @@ import (
 
 const (
 	// How long the caller waits for a complete or a release to be recorded. After that it goes on in the background.
-	callerWaits   = 2 * time.Second
-	keepTryingFor = time.Minute
+	callerWaits     = 2 * time.Second
+	keepTryingFor   = time.Minute
+	defaultDeadline = 10 * time.Second
 	// The service's default limit. It may hang up on a larger body before its 413 can be read.
 	largeResultBytes = 1 << 20
 )
@@ -55,6 +56,35 @@ type Refused struct {
 }
 
 func (r *Refused) Error() string { return r.Code + ": " + r.Detail }
+
+// Reason is "void" for a token whose use the store may have lost. Otherwise it is empty.
+func (r *Refused) Reason() string {
+	// It travels at the end of Detail, since a new field would break literals without field names.
+	_, reason, _ := strings.Cut(r.Detail, reasonMark)
+	return reason
+}
+
+const reasonMark = " Reason: "
+
+// Options has what Operation and Client lack. Name its fields, since it may gain more.
+type Options struct {
+	// FirstSentAt is for a key: a time no later than the first try, such as when the cart was made.
+	FirstSentAt time.Time
+	// Deadline is for all the tries of one call together, and is 10 seconds if it is zero. WaitMs is added to it.
+	Deadline time.Duration
+	// These two are for IssueWith.
+	TTLSeconds, MaxLive int
+	_                   struct{}
+}
+
+// Status is what the service has. It is never a grant, and the State "unknown" is not final.
+type Status struct {
+	State, Attempt string
+	Fence          int64
+	Takeover       bool
+	Result         json.RawMessage
+	_              struct{}
+}
 
 // Operation names the work by its Key or, if that is empty, by its Token.
 type Operation struct {
@@ -99,8 +129,40 @@ func (c Client) String() string   { return "idemtoken.Client(" + c.URL + ")" }
 func (c Client) GoString() string { return c.String() }
 
 func (c Client) Issue(ctx context.Context, scope, subject string) (string, error) {
-	issued, err := c.call(ctx, "/tokens", fields{"scope": scope, "subject": subject}, 0, func(r reply) bool { return r.Token != "" })
+	return c.IssueWith(ctx, scope, subject, Options{})
+}
+
+func (c Client) IssueWith(ctx context.Context, scope, subject string, options Options) (string, error) {
+	body := fields{"scope": scope, "subject": subject, "ttl_seconds": orNull(options.TTLSeconds), "max_live": orNull(options.MaxLive)}
+	issued, err := c.call(ctx, "/tokens", body, options, func(r reply) bool { return r.Token != "" })
 	return issued.Token, err
+}
+
+func (c Client) Status(ctx context.Context, op Operation, options Options) (Status, error) {
+	family, _, identity := placeOf(op)
+	r, err := c.call(ctx, family+"/status", options.added(identity), options, hasState)
+	return Status{State: r.State, Attempt: r.Attempt, Fence: r.Fence, Takeover: r.Takeover, Result: r.Result}, err
+}
+
+// Cancel makes sure that the work does not start. It returns a *Refused if it is too late to be sure.
+func (c Client) Cancel(ctx context.Context, op Operation, options Options) error {
+	family, _, identity := placeOf(op)
+	_, err := c.call(ctx, family+"/cancel", options.added(identity), options, func(r reply) bool { return r.State == "cancelled" })
+	return err
+}
+
+func (o Options) added(body fields) fields {
+	if !o.FirstSentAt.IsZero() {
+		body["first_sent_at"] = o.FirstSentAt
+	}
+	return body
+}
+
+func (o Options) deadline() time.Duration {
+	if o.Deadline == 0 {
+		return defaultDeadline
+	}
+	return o.Deadline
 }
 
 // Once is Run for a caller that needs only the result.
@@ -111,53 +173,89 @@ func Once[T any](ctx context.Context, c Client, op Operation, work func(Grant) (
 
 // Run runs work and keeps its result as JSON, or returns the first run's result. ctx limits only the wait for the grant.
 func Run[T any](ctx context.Context, c Client, op Operation, work func(Grant) (T, error)) (outcome Outcome[T], err error) {
+	return RunWith(ctx, c, op, Options{}, work, nil)
+}
+
+// RunWith is Run with options, and with find, which may be nil. find returns an earlier run's result from your own
+// table, and whether there is one.
+func RunWith[T any](
+	ctx context.Context, c Client, op Operation, options Options, work func(Grant) (T, error), find func() (T, bool, error),
+) (outcome Outcome[T], err error) {
 	if err = refuseDeferred(reflect.TypeOf(outcome.Result)); err != nil {
 		return outcome, err
+	}
+	if find == nil {
+		find = func() (none T, _ bool, _ error) { return none, false, nil }
+	}
+	foundOr := func(otherwise Outcome[T], doubt error) (Outcome[T], error) {
+		result, isFound, err := find()
+		if err != nil {
+			return Outcome[T]{}, err
+		} else if isFound {
+			return Outcome[T]{Result: result, Replayed: true, Recorded: otherwise.Recorded}, nil
+		}
+		return otherwise, doubt
 	}
 	h, err := newHold(c, op)
 	if err != nil {
 		return outcome, err
 	}
-	grant, err := h.claim(ctx, op)
+	grant, err := h.claim(ctx, op, options)
 	var refused *Refused
-	if errors.As(err, &refused) && refused.Code == "already_completed" {
+	switch isRefused := errors.As(err, &refused); {
+	case isRefused && refused.Code == "already_completed" && refused.Result != nil:
 		return replay[T](refused.Result)
-	}
-	if err != nil {
+	case isRefused && refused.Code == "already_completed":
+		return foundOr(replay[T](nil))
+	case isRefused && (refused.Code == "token_invalid" || refused.Code == "key_forgotten"):
+		return foundOr(outcome, err)
+	case err != nil:
 		return outcome, err
-	}
-	if op.CompletesInTransaction && grant.Handle == "" {
+	case op.CompletesInTransaction && grant.Handle == "":
 		h.report("release", "released", nil)
 		return outcome, errors.New("the grant has no handle: to complete in a transaction, idemtoken must use PostgreSQL")
 	}
 
-	h.whileRenewing(op, func() { outcome.Result, err = work(grant) })
-	if err == nil {
-		err = refuseDeferred(reflect.TypeOf(outcome.Result))
-	}
-	if err != nil {
-		// Any other error keeps the grant, since the work may have had its effect.
-		if errors.Is(err, ErrNoEffect) {
-			h.report("release", "released", nil)
-		}
+	if outcome, err = findOrWork(h, op, find, func() (T, error) { return work(grant) }); err != nil {
 		return outcome, err
 	}
-
 	kept, reason := resultJSON(outcome.Result)
 	if reason != nil {
 		h.log("duplicates get no result (%v)", reason)
 	}
 	h.hasResult.Store(kept != nil)
-	if op.CompletesInTransaction {
+	if op.CompletesInTransaction && !outcome.Replayed {
 		h.askIfCompleted()
 	} else {
 		h.report("complete", "completed", kept)
 	}
 	if h.isLost.Load() {
-		return outcome, fmt.Errorf("%w: %s", ErrGrantLost, h)
+		return foundOr(outcome, fmt.Errorf("%w: %s", ErrGrantLost, h))
 	}
 	outcome.Recorded, outcome.ResultKept = h.isRecorded.Load(), h.hasResult.Load()
 	return outcome, nil
+}
+
+func findOrWork[T any](h *hold, op Operation, find func() (T, bool, error), work func() (T, error)) (outcome Outcome[T], err error) {
+	// Once the work has begun, any error but ErrNoEffect keeps the grant, since it may have had its effect.
+	// This is deferred so that a find which panics releases too.
+	isUnused := true
+	defer func() {
+		if isUnused || errors.Is(err, ErrNoEffect) {
+			h.report("release", "released", nil)
+		}
+	}()
+	h.whileRenewing(op, func() {
+		outcome.Result, outcome.Replayed, err = find()
+		isUnused = err != nil
+		if err == nil && !outcome.Replayed {
+			outcome.Result, err = work()
+		}
+	})
+	if err == nil {
+		err = refuseDeferred(reflect.TypeOf(outcome.Result))
+	}
+	return outcome, err
 }
 
 func replay[T any](stored json.RawMessage) (outcome Outcome[T], err error) {
@@ -171,7 +269,8 @@ func replay[T any](stored json.RawMessage) (outcome Outcome[T], err error) {
 // reports holds a channel for each report that is still being tried. It closes when the report ends.
 var reports sync.Map
 
-// Flush waits for the completions that are still being tried in the background. Call it before the program exits.
+// Flush waits for the completions that are still being tried in the background. Call it before the program exits,
+// and where the process may be frozen after its reply.
 func Flush() {
 	reports.Range(func(ended, _ any) bool {
 		<-ended.(chan struct{})
@@ -192,13 +291,15 @@ func newHold(c Client, op Operation) (*hold, error) {
 	attempt := make([]byte, 16)
 	_, err := rand.Read(attempt)
 	h := &hold{client: c, attempt: hex.EncodeToString(attempt)}
-	h.identity = fields{"scope": orNull(op.Scope), "subject": orNull(op.Subject)}
-	if op.Key != "" {
-		h.family, h.claimPath, h.identity["key"] = "/keys", "/keys/claim", op.Key
-	} else {
-		h.family, h.claimPath, h.identity["token"] = "/tokens", "/tokens/consume", op.Token
-	}
+	h.family, h.claimPath, h.identity = placeOf(op)
 	return h, err
+}
+
+func placeOf(op Operation) (family, claimPath string, identity fields) {
+	if op.Key != "" {
+		return "/keys", "/keys/claim", fields{"scope": orNull(op.Scope), "subject": orNull(op.Subject), "key": op.Key}
+	}
+	return "/tokens", "/tokens/consume", fields{"scope": orNull(op.Scope), "subject": orNull(op.Subject), "token": op.Token}
 }
 
 // holder adds the fields that name this attempt.
@@ -221,12 +322,14 @@ func (h *hold) log(format string, values ...any) {
 
 func (h *hold) isGranted(r reply) bool { return r.State == "granted" && r.Attempt == h.attempt }
 
-func (h *hold) claim(ctx context.Context, op Operation) (Grant, error) {
+func (h *hold) claim(ctx context.Context, op Operation, options Options) (Grant, error) {
 	body := h.holder(fields{"fingerprint": op.Fingerprint, "wait_ms": op.WaitMs, "lease_seconds": orNull(op.LeaseSeconds)})
-	granted, err := h.client.call(ctx, h.claimPath, body, time.Duration(op.WaitMs)*time.Millisecond, h.isGranted)
+	granted, err := h.client.call(ctx, h.claimPath, options.added(body), options, h.isGranted)
 	if errors.Is(err, ErrUnavailable) {
 		// The grant may have been made, and nobody will use it.
-		_, _ = h.client.post(context.Background(), h.family+"/release", h.holder(fields{}), callerWaits, hasState)
+		inBackground(options.deadline()/10, func() {
+			_, _ = h.client.post(context.Background(), h.family+"/release", h.holder(fields{}), callerWaits, hasState)
+		})
 	}
 	return granted.Grant, err
 }
@@ -235,15 +338,16 @@ func (h *hold) whileRenewing(op Operation, work func()) {
 	running, workEnded := context.WithCancel(context.Background())
 	defer workEnded()
 	if op.LeaseSeconds > 0 && !op.NoRenew {
-		// Two renewals in a row can fail before the lease lapses.
-		go h.renew(running, time.Duration(op.LeaseSeconds)*time.Second/3)
+		go h.renew(running, op.LeaseSeconds)
 	}
 	work()
 }
 
-func (h *hold) renew(running context.Context, interval time.Duration) {
+func (h *hold) renew(running context.Context, leaseSeconds int) {
+	// Two renewals in a row can fail before the lease lapses.
+	interval, body := time.Duration(leaseSeconds)*time.Second/3, h.holder(fields{"lease_seconds": leaseSeconds})
 	for sleep(running, interval) == nil {
-		_, err := h.client.post(context.Background(), h.claimPath, h.holder(fields{}), shorter(interval, h.client.Timeout), h.isGranted)
+		_, err := h.client.post(context.Background(), h.claimPath, body, shorter(interval, h.client.Timeout), h.isGranted)
 		// A refusal is final, and complete will meet it too.
 		if err != nil && !errors.Is(err, ErrUnavailable) {
 			return
@@ -257,22 +361,28 @@ func (h *hold) askIfCompleted() {
 		if status.State == "completed" {
 			h.isRecorded.Store(true)
 			h.hasResult.Store(status.Result != nil)
+		} else if !h.isLost.Load() {
+			h.log("the work has not committed a call of idemtoken.complete")
 		}
 	}
 }
 
-// report outlives the caller's context.
 func (h *hold) report(verb, state string, result json.RawMessage) {
+	inBackground(callerWaits, func() { h.keepReporting(verb, state, result) })
+}
+
+// inBackground waits a short while for a task, which outlives the caller's context.
+func inBackground(wait time.Duration, task func()) {
 	ended := make(chan struct{})
 	reports.Store(ended, nil)
 	go func() {
-		h.keepReporting(verb, state, result)
+		task()
 		reports.Delete(ended)
 		close(ended)
 	}()
 	select {
 	case <-ended:
-	case <-time.After(callerWaits):
+	case <-time.After(wait):
 	}
 }
 
@@ -341,13 +451,21 @@ func (u unavailable) Error() string {
 func (u unavailable) Is(target error) bool { return target == ErrUnavailable }
 func (u unavailable) Unwrap() error        { return u.cause }
 
-func (c Client) call(ctx context.Context, path string, body fields, wait time.Duration, isExpected func(reply) bool) (reply, error) {
+func (c Client) call(ctx context.Context, path string, body fields, options Options, isExpected func(reply) bool) (reply, error) {
+	waitMs, _ := body["wait_ms"].(int)
+	wait := time.Duration(waitMs) * time.Millisecond
+	deadline := time.Now().Add(options.deadline() + wait)
 	for number := 1; ; number++ {
-		answer, err := c.post(ctx, path, body, c.Timeout+wait, isExpected)
-		if !errors.Is(err, ErrUnavailable) || number >= c.Tries {
+		if wait > 0 && number > 1 {
+			// A later try must end with an answer, and not with the deadline.
+			body["wait_ms"] = shorter(wait, time.Until(deadline)/2).Milliseconds()
+		}
+		answer, err := c.post(ctx, path, body, shorter(c.Timeout+wait, time.Until(deadline)), isExpected)
+		pause := 200 * time.Millisecond * (1<<number - 1)
+		if !errors.Is(err, ErrUnavailable) || number >= c.Tries || time.Until(deadline) <= pause {
 			return answer, err
 		}
-		if err = sleep(ctx, 200*time.Millisecond*(1<<number-1)); err != nil {
+		if err = sleep(ctx, pause); err != nil {
 			return answer, unavailable{path, err}
 		}
 	}
@@ -372,12 +490,18 @@ func (c Client) post(ctx context.Context, path string, body fields, timeout time
 	if status == 413 {
 		return reply{}, &Refused{Code: "too_large", Detail: "The body is over the limit."}
 	}
-	problem := &Refused{}
-	if json.Unmarshal(text, problem) != nil || problem.Code == "" {
+	var problem struct {
+		Refused
+		Reason string
+	}
+	if json.Unmarshal(text, &problem) != nil || problem.Code == "" {
 		return reply{}, unavailable{path, fmt.Errorf("%d with a reply that is not from idemtoken", status)}
 	}
 	if status >= 400 && status < 500 && status != 408 && status != 429 {
-		return reply{}, problem
+		if problem.Reason != "" {
+			problem.Detail += reasonMark + problem.Reason
+		}
+		return reply{}, &problem.Refused
 	}
 	return reply{}, unavailable{path, fmt.Errorf("%d %s", status, problem.Code)}
 }

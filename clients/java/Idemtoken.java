@@ -1,5 +1,12 @@
+//[package.line]
+
+import com.fasterxml.jackson.annotation.JsonAutoDetect;
+import com.fasterxml.jackson.annotation.JsonIgnoreProperties;
+import com.fasterxml.jackson.annotation.JsonProperty;
+import com.fasterxml.jackson.annotation.PropertyAccessor;
 import com.fasterxml.jackson.core.JsonParser;
 import com.fasterxml.jackson.core.type.TypeReference;
+import com.fasterxml.jackson.databind.AnnotationIntrospector;
 import com.fasterxml.jackson.databind.DeserializationContext;
 import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.JavaType;
@@ -7,10 +14,16 @@ import com.fasterxml.jackson.databind.JsonDeserializer;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.MapperFeature;
 import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.cfg.MapperConfig;
+import com.fasterxml.jackson.databind.introspect.Annotated;
+import com.fasterxml.jackson.databind.introspect.AnnotatedMember;
+import com.fasterxml.jackson.databind.introspect.AnnotatedMethod;
+import com.fasterxml.jackson.databind.introspect.AnnotationIntrospectorPair;
 import com.fasterxml.jackson.databind.json.JsonMapper;
 import com.fasterxml.jackson.databind.module.SimpleModule;
 import com.fasterxml.jackson.databind.node.JsonNodeFactory;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import com.fasterxml.jackson.databind.node.POJONode;
 import com.fasterxml.jackson.databind.util.RawValue;
 import java.io.IOException;
 import java.math.BigDecimal;
@@ -19,6 +32,7 @@ import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
 import java.nio.charset.StandardCharsets;
+import java.time.Duration;
 import java.time.Instant;
 import java.util.Arrays;
 import java.util.Collection;
@@ -29,6 +43,7 @@ import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Flow;
@@ -41,7 +56,7 @@ import java.util.function.Supplier;
 import java.util.stream.BaseStream;
 
 /**
- * Runs work once, through idemtoken. Copy this file into your backend; it needs Java 17 and Jackson 2.
+ * Runs work once, through idemtoken. This file also works alone, copied into your backend; it needs Java 17 and Jackson 2.
  *
  * <pre>
  * var idem = new Idemtoken("http://127.0.0.1:8080", null);
@@ -58,6 +73,8 @@ public final class Idemtoken {
     /** The work must not run. {@code code} says why. The times are null where the reply has none. */
     public static final class Refused extends RuntimeException {
         public final String code;
+        /** "void" for a token whose use the store may have lost. Otherwise null. */
+        public final String reason;
         public final Instant grantedAt;
         public final Instant leaseExpiresAt;
         private final transient JsonNode result;
@@ -65,6 +82,7 @@ public final class Idemtoken {
         private Refused(JsonNode problem) {
             super(problem.path("detail").asText());
             code = problem.path("code").asText();
+            reason = problem.path("reason").textValue();
             grantedAt = time(problem.path("granted_at"));
             leaseExpiresAt = time(problem.path("lease_expires_at"));
             result = problem.get("result");
@@ -101,6 +119,9 @@ public final class Idemtoken {
         public Outcome(T result, boolean replayed) { this(result, replayed, true, result != null); }
     }
 
+    /** What the service has. It is never a grant, and the state "unknown" is not final. Absent parts are null. */
+    public record Status(String state, String attempt, long fence, boolean takeover, JsonNode result) {}
+
     public record Operation(ObjectNode fields) {
         public static Operation token(String scope, String subject, String token) {
             return new Operation(owner(scope, subject).put("token", token));
@@ -110,7 +131,11 @@ public final class Idemtoken {
             return new Operation(owner(scope, subject).put("key", key));
         }
 
-        public Operation fingerprint(Object request) { return with("fingerprint", request); }
+        /** It is turned into JSON when the operation is sent, by that client's mapper. */
+        public Operation fingerprint(Object request) { return new Operation(fields.deepCopy().putPOJO("fingerprint", request)); }
+
+        /** For a key: a time no later than the first try, such as when the cart was made. */
+        public Operation firstSentAt(Instant time) { return with("first_sent_at", time.toString()); }
 
         public Operation waitMs(int millis) { return with("wait_ms", millis); }
 
@@ -146,12 +171,30 @@ public final class Idemtoken {
     /** The service's default limit. It may hang up on a larger body before its 413 can be read. */
     private static final int LARGE_RESULT_BYTES = 1 << 20;
 
+    private static final Set<CompletableFuture<Void>> REPORTS = ConcurrentHashMap.newKeySet();
+
     private final HttpClient http = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
     private final String url;
     private final String apiKey;
+    private final Duration deadline;
+    private final ObjectMapper results;
+    private final ObjectMapper fingerprints;
 
     /** {@code apiKey} is null where the service has none. */
-    public Idemtoken(String url, String apiKey) {
+    public Idemtoken(String url, String apiKey) { this(url, apiKey, Duration.ofSeconds(10), JSON); }
+
+    /** A client with this limit on all the tries of one call together. {@code waitMs} is added to it. */
+    public Idemtoken withDeadline(Duration limit) { return new Idemtoken(url, apiKey, limit, results); }
+
+    /** A client that writes results and fingerprints with your mapper, such as Spring's. */
+    public Idemtoken withMapper(ObjectMapper mapper) { return new Idemtoken(url, apiKey, deadline, mapper); }
+
+    private Idemtoken(String url, String apiKey, Duration deadline, ObjectMapper mapper) {
+        this.deadline = deadline;
+        results = mapper;
+        fingerprints = mapper.copy()
+                .setVisibility(PropertyAccessor.FIELD, JsonAutoDetect.Visibility.ANY)
+                .setAnnotationIntrospector(new ShowingWriteOnly(mapper.getSerializationConfig().getAnnotationIntrospector()));
         this.url = url.strip().replaceFirst("/+$", "");
         this.apiKey = apiKey == null ? "" : apiKey.strip();
         if (!this.url.matches("(?i)https?://.*")) {
@@ -162,31 +205,64 @@ public final class Idemtoken {
         }
     }
 
-    public String issue(String scope, String subject) {
-        return call("/tokens", owner(scope, subject), reply -> reply.path("token").isTextual()).path("token").asText();
+    public String issue(String scope, String subject) { return issue(scope, subject, null, null); }
+
+    /** A null leaves that limit to the service. */
+    public String issue(String scope, String subject, Integer ttlSeconds, Integer maxLive) {
+        ObjectNode body = owner(scope, subject).put("ttl_seconds", ttlSeconds).put("max_live", maxLive);
+        return call("/tokens", body, reply -> reply.path("token").isTextual()).path("token").asText();
+    }
+
+    public Status status(Operation operation) {
+        JsonNode reply = ask("status", operation, answer -> answer.has("state"));
+        return new Status(reply.get("state").asText(), reply.path("attempt").textValue(), reply.path("fence").asLong(),
+                reply.path("takeover").asBoolean(), reply.get("result"));
+    }
+
+    /** Makes sure that the work does not start. Throws {@link Refused} if it is too late to be sure. */
+    public void cancel(Operation operation) {
+        ask("cancel", operation, reply -> reply.path("state").asText().equals("cancelled"));
+    }
+
+    /** Waits for the completions that are still being tried. Call it where the process may be frozen or ended. */
+    public void flush() { REPORTS.forEach(CompletableFuture::join); }
+
+    private JsonNode ask(String verb, Operation operation, Predicate<JsonNode> isExpected) {
+        ObjectNode body = operation.fields.deepCopy().retain("scope", "subject", "token", "key", "first_sent_at");
+        return call((body.has("key") ? "/keys/" : "/tokens/") + verb, body, isExpected);
     }
 
     /** Runs {@code work} and keeps its result as JSON, or returns the first run's result. */
     public <T> Outcome<T> once(Operation operation, Class<T> resultType, Function<Grant, T> work) {
-        return run(operation, JSON.constructType(resultType), work);
+        return once(operation, resultType, work, () -> null);
     }
 
     /** For a generic result: pass {@code new TypeReference<List<Line>>() {}}. */
     public <T> Outcome<T> once(Operation operation, TypeReference<T> resultType, Function<Grant, T> work) {
-        return run(operation, JSON.constructType(resultType.getType()), work);
+        return once(operation, resultType, work, () -> null);
     }
 
-    private <T> Outcome<T> run(Operation operation, JavaType resultType, Function<Grant, T> work) {
+    /** {@code find} returns an earlier run's result from your own table, or null. */
+    public <T> Outcome<T> once(Operation operation, Class<T> resultType, Function<Grant, T> work, Supplier<T> find) {
+        return run(operation, results.constructType(resultType), work, find);
+    }
+
+    public <T> Outcome<T> once(Operation operation, TypeReference<T> resultType, Function<Grant, T> work, Supplier<T> find) {
+        return run(operation, results.constructType(resultType.getType()), work, find);
+    }
+
+    private <T> Outcome<T> run(Operation operation, JavaType resultType, Function<Grant, T> work, Supplier<T> find) {
         refuseDeferred(resultType.getRawClass());
-        ObjectNode fields = operation.fields;
+        ObjectNode fields = withFingerprintAsJson(operation.fields);
         boolean completesItself = fields.path("completes_in_transaction").asBoolean(false);
         Hold hold = new Hold(fields);
         Grant grant;
         try {
             grant = hold.claim(fields);
         } catch (Refused refused) {
+            if (List.of("token_invalid", "key_forgotten").contains(refused.code)) return foundOr(find, refused);
             if (!refused.code.equals("already_completed")) throw refused;
-            return replay(refused.result, resultType);
+            return refused.result == null ? new Outcome<>(find.get(), true, true, false) : replay(refused.result, resultType);
         }
         if (completesItself && grant.handle == null) {
             hold.report("release", "released");
@@ -196,32 +272,37 @@ public final class Idemtoken {
         if (fields.has("lease_seconds") && fields.path("renew").asBoolean(true)) {
             hold.startRenewing(fields.path("lease_seconds").asLong());
         }
-        T result;
-        try {
-            result = work.apply(grant);
-        } catch (NoEffect failure) {
-            // Any other exception keeps the grant, since the work may have had its effect.
-            hold.report("release", "released");
-            throw failure;
-        } finally {
-            hold.workEnded.countDown();
-        }
+        T result = hold.findOrWork(find, () -> work.apply(grant));
         if (result != null) refuseDeferred(result.getClass());
 
         hold.keep(result, resultType);
-        if (completesItself) {
-            briefly(hold::askIfCompleted);
+        if (completesItself && hold.workBegan) {
+            briefly(hold::askIfCompleted, CALLER_WAITS_MS);
         } else {
             hold.report("complete", "completed");
         }
-        if (hold.isLost) throw new GrantLost("the grant was lost while the work ran: " + hold.holder, result);
-        return new Outcome<>(result, false, hold.isRecorded, hold.keptResult != null);
+        if (hold.isLost) return foundOr(find, new GrantLost("the grant was lost while the work ran: " + hold.holder, result));
+        return new Outcome<>(result, !hold.workBegan, hold.isRecorded, hold.keptResult != null);
     }
 
-    private static <T> Outcome<T> replay(JsonNode stored, JavaType resultType) {
-        if (stored == null) return new Outcome<>(null, true, true, false);
+    private static <T> Outcome<T> foundOr(Supplier<T> find, RuntimeException doubt) {
+        T found = find.get();
+        if (found == null) throw doubt;
+        return new Outcome<>(found, true, false, false);
+    }
+
+    private ObjectNode withFingerprintAsJson(ObjectNode fields) {
+        if (!(fields.get("fingerprint") instanceof POJONode request)) return fields;
         try {
-            T result = JSON.readValue(stored.toString(), resultType);
+            return fields.deepCopy().putRawValue("fingerprint", new RawValue(fingerprints.writeValueAsString(request.getPojo())));
+        } catch (IOException error) {
+            throw new IllegalArgumentException("the fingerprint has no JSON form", error);
+        }
+    }
+
+    private <T> Outcome<T> replay(JsonNode stored, JavaType resultType) {
+        try {
+            T result = results.readValue(stored.toString(), resultType);
             return new Outcome<>(result, true, true, true);
         } catch (IOException error) {
             throw new IllegalArgumentException("the work is done, but its stored result is no " + resultType.toCanonical(), error);
@@ -234,6 +315,7 @@ public final class Idemtoken {
         final String claimPath;
         final ObjectNode holder;
         final CountDownLatch workEnded = new CountDownLatch(1);
+        boolean workBegan;
         volatile String keptResult;
         volatile boolean isRecorded;
         volatile boolean isLost;
@@ -257,23 +339,40 @@ public final class Idemtoken {
                 return new Grant(reply.path("fence").asLong(), reply.path("takeover").asBoolean(), reply.path("handle").textValue());
             } catch (Unavailable unavailable) {
                 // The grant may have been made, and nobody will use it.
-                briefly(() -> post(family + "/release", holder, reply -> true, CALLER_WAITS_MS));
+                briefly(() -> post(family + "/release", holder, reply -> true, CALLER_WAITS_MS), deadline.toMillis() / 10);
                 throw unavailable;
             }
         }
 
+        <T> T findOrWork(Supplier<T> find, Supplier<T> work) {
+            try {
+                T found = find.get();
+                workBegan = found == null;
+                return workBegan ? work.get() : found;
+            } catch (Throwable failure) {
+                workEnded.countDown();
+                // Any other failure of the work keeps the grant, since it may have had its effect.
+                if (!workBegan || failure instanceof NoEffect) report("release", "released");
+                throw failure;
+            } finally {
+                workEnded.countDown();
+            }
+        }
+
         void startRenewing(long leaseSeconds) {
-            // Two renewals in a row can fail before the lease lapses.
-            Thread renewer = new Thread(() -> keepRenewing(leaseSeconds * 1000 / 3), "idemtoken-renew");
+            Thread renewer = new Thread(() -> keepRenewing(leaseSeconds), "idemtoken-renew");
             renewer.setDaemon(true);
             renewer.start();
         }
 
-        void keepRenewing(long intervalMs) {
+        void keepRenewing(long leaseSeconds) {
+            // Two renewals in a row can fail before the lease lapses.
+            long intervalMs = leaseSeconds * 1000 / 3;
+            ObjectNode body = holder.deepCopy().put("lease_seconds", leaseSeconds);
             try {
                 while (!workEnded.await(intervalMs, TimeUnit.MILLISECONDS)) {
                     try {
-                        post(claimPath, holder, this::isGranted, Math.min(intervalMs, TIMEOUT_MS));
+                        post(claimPath, body, this::isGranted, Math.min(intervalMs, TIMEOUT_MS));
                     } catch (Unavailable unavailable) {
                         // The next renewal may get through.
                     }
@@ -287,8 +386,8 @@ public final class Idemtoken {
         void keep(Object result, JavaType resultType) {
             if (result == null) return;
             try {
-                String text = JSON.writeValueAsString(result);
-                Object replayed = JSON.readValue(text, resultType);
+                String text = results.writeValueAsString(result);
+                Object replayed = results.readValue(text, resultType);
                 if (isAlike(result, replayed)) {
                     keptResult = text;
                 } else {
@@ -311,12 +410,13 @@ public final class Idemtoken {
             isLost = status.has("attempt") && !status.get("attempt").equals(holder.get("attempt"));
             isRecorded = status.path("state").asText().equals("completed");
             if (isRecorded) keptResult = status.has("result") ? status.get("result").toString() : null;
+            else if (!isLost) log("the work has not committed a call of idemtoken.complete");
         }
 
-        void report(String verb, String state) { briefly(() -> keepReporting(verb, state)); }
+        void report(String verb, String state) { briefly(() -> keepReporting(verb, state), CALLER_WAITS_MS); }
 
         void keepReporting(String verb, String state) {
-            long deadline = System.nanoTime() + TimeUnit.SECONDS.toNanos(KEEP_TRYING_SECONDS);
+            long givesUpAt = System.nanoTime() + TimeUnit.SECONDS.toNanos(KEEP_TRYING_SECONDS);
             int failures = 0;
             while (!isRecorded) {
                 String result = keptResult;
@@ -332,7 +432,7 @@ public final class Idemtoken {
                     }
                     dropResult(refused.getMessage());
                 } catch (Unavailable error) {
-                    if (System.nanoTime() - deadline > 0) {
+                    if (System.nanoTime() - givesUpAt > 0) {
                         log(verb + " failed (" + error.getMessage() + "); reconcile this operation");
                         return;
                     }
@@ -352,15 +452,15 @@ public final class Idemtoken {
      * Runs the task on a thread of its own, which an interrupt of the caller cannot stop, and waits a short while for
      * it. The thread is no daemon, so a program that ends normally waits for it.
      */
-    private static void briefly(Runnable task) {
-        CompletableFuture.runAsync(task, job -> {
+    private static void briefly(Runnable task, long waitMs) {
+        CompletableFuture<Void> report = CompletableFuture.runAsync(task, job -> {
                     Thread reporter = new Thread(job, "idemtoken-report");
                     reporter.setDaemon(false);
                     reporter.start();
                 })
-                .exceptionally(failure -> null)
-                .completeOnTimeout(null, CALLER_WAITS_MS, TimeUnit.MILLISECONDS)
-                .join();
+                .exceptionally(failure -> null);
+        REPORTS.add(report);
+        report.thenRun(() -> REPORTS.remove(report)).completeOnTimeout(null, waitMs, TimeUnit.MILLISECONDS).join();
     }
 
     private static ObjectNode owner(String scope, String subject) {
@@ -368,15 +468,23 @@ public final class Idemtoken {
     }
 
     private JsonNode call(String path, ObjectNode body, Predicate<JsonNode> isExpected) {
+        long waitMs = body.path("wait_ms").asLong();
+        long endsAt = nowMs() + deadline.toMillis() + waitMs;
         for (int number = 1; ; number++) {
+            long leftMs = Math.max(endsAt - nowMs(), 1);
+            long pauseMs = 200L * ((1 << number) - 1);
+            // A later try must end with an answer, and not with the deadline.
+            if (waitMs > 0 && number > 1) body.put("wait_ms", Math.min(waitMs, leftMs / 2));
             try {
-                return post(path, body, isExpected, TIMEOUT_MS + body.path("wait_ms").asLong());
+                return post(path, body, isExpected, Math.min(TIMEOUT_MS + waitMs, leftMs));
             } catch (Unavailable unavailable) {
-                if (number >= TRIES) throw unavailable;
+                if (number >= TRIES || nowMs() + pauseMs >= endsAt) throw unavailable;
             }
-            pause(200L * ((1 << number) - 1));
+            pause(pauseMs);
         }
     }
+
+    private static long nowMs() { return TimeUnit.NANOSECONDS.toMillis(System.nanoTime()); }
 
     private static void pause(long millis) {
         try {
@@ -442,7 +550,7 @@ public final class Idemtoken {
     }
 
     /** False if a replay has other content or other classes, such as a Map where the result had a Line. */
-    private static boolean isAlike(Object result, Object replayed) throws IOException {
+    private boolean isAlike(Object result, Object replayed) throws IOException {
         if (result == null || replayed == null) return result == replayed;
         if (result instanceof Map<?, ?> first && replayed instanceof Map<?, ?> second) {
             return first.keySet().equals(second.keySet())
@@ -461,11 +569,33 @@ public final class Idemtoken {
         boolean isSameKind = result.getClass().isInstance(replayed)
                 || replayed.getClass().isInstance(result)
                 || result instanceof Number && replayed instanceof Number;
-        boolean isSameJson = JSON.readTree(JSON.writeValueAsString(result)).equals(JSON.readTree(JSON.writeValueAsString(replayed)));
+        boolean isSameJson = JSON.readTree(results.writeValueAsString(result)).equals(JSON.readTree(results.writeValueAsString(replayed)));
         // Jackson writes NaN as a string. Where no class is declared, it also comes back as one.
-        JsonNode before = JSON.valueToTree(result), after = JSON.valueToTree(replayed);
+        JsonNode before = results.valueToTree(result), after = results.valueToTree(replayed);
         boolean hasSameNumbers = before.equals((one, other) -> Boolean.compare(one.isNumber(), other.isNumber()), after);
         return isSameKind && isSameJson && hasSameNumbers;
+    }
+
+    /** What a request may bring in but a reply must not show, such as a card number, is a part of its fingerprint. */
+    private static final class ShowingWriteOnly extends AnnotationIntrospectorPair {
+        ShowingWriteOnly(AnnotationIntrospector usual) { super(usual, AnnotationIntrospector.nopInstance()); }
+
+        @Override
+        public JsonProperty.Access findPropertyAccess(Annotated member) { return JsonProperty.Access.AUTO; }
+
+        @Override
+        public JsonIgnoreProperties.Value findPropertyIgnoralByName(MapperConfig<?> config, Annotated member) {
+            JsonIgnoreProperties.Value ignored = super.findPropertyIgnoralByName(config, member);
+            return ignored != null && ignored.getAllowSetters() ? JsonIgnoreProperties.Value.empty() : ignored;
+        }
+
+        @Override
+        public boolean hasIgnoreMarker(AnnotatedMember member) {
+            String setter = member.getName().replaceFirst("^(get|is)", "set");
+            boolean canBeSet = member instanceof AnnotatedMethod
+                    && Arrays.stream(member.getDeclaringClass().getMethods()).anyMatch(method -> method.getName().equals(setter));
+            return !canBeSet && super.hasIgnoreMarker(member);
+        }
     }
 
     /** For a number whose class is not declared, as in a Map: a Double if that is exact, or else a BigDecimal. */

@@ -5,6 +5,8 @@ export interface Operation {
   key?: string | number | bigint;
   /** JSON, which may also hold a BigInt, Map, Set, URLSearchParams, or FormData without files. */
   fingerprint?: unknown;
+  /** For a key: a time no later than the first try, such as when the cart was made. */
+  first_sent_at?: Date | string;
   wait_ms?: number;
   lease_seconds?: number;
   /** False lets the lease lapse even though the work still runs. */
@@ -39,13 +41,26 @@ export interface Outcome<T> {
   resultKept: boolean;
 }
 
+export interface Status {
+  state: "unknown" | "forgotten" | "issued" | "granted" | "released" | "completed" | "cancelled";
+  attempt?: string;
+  fence?: number;
+  takeover?: boolean;
+  granted_at?: string;
+  lease_expires_at?: string;
+  expires_at?: string;
+  result?: unknown;
+}
+
 /** Throw this from work that failed and changed nothing: only then may another attempt run. */
 export class NoEffect extends Error {}
 
 /** The work must not run. `code` says why. */
 export class Refused extends Error {
-  constructor(problem: { code: string; detail: string; result?: unknown; granted_at?: string; lease_expires_at?: string });
+  constructor(problem: { code: string; detail: string; reason?: string; result?: unknown; granted_at?: string; lease_expires_at?: string });
   code: string;
+  /** "void" for a token whose use the store may have lost. */
+  reason?: string;
   result: unknown;
   granted_at?: string;
   lease_expires_at?: string;
@@ -61,8 +76,21 @@ export class GrantLost extends Error {
 }
 
 export class Idemtoken {
-  constructor(url: string | URL, options?: { apiKey?: string; timeoutMs?: number; tries?: number });
-  issue(scope: string, subject: string | number | bigint): Promise<string>;
-  /** Runs `work` and keeps its JSON result, or returns the first run's result. */
-  once<T>(operation: Operation, work: (grant: Grant) => T | PromiseLike<T>): Promise<Outcome<T>>;
+  /** `deadlineMs` is for all the tries of one call together. `wait_ms` is added to it. */
+  constructor(url: string | URL, options?: { apiKey?: string; timeoutMs?: number; tries?: number; deadlineMs?: number });
+  issue(scope: string, subject: string | number | bigint, options?: { ttl_seconds?: number; max_live?: number }): Promise<string>;
+  /**
+   * Runs `work` and keeps its JSON result, or returns the first run's result.
+   * `find` returns an earlier run's result from your own table, or null or undefined.
+   */
+  once<T>(
+    operation: Operation,
+    work: (grant: Grant) => T | PromiseLike<T>,
+    options?: { find?: () => T | null | undefined | PromiseLike<T | null | undefined> },
+  ): Promise<Outcome<T>>;
+  status(operation: Operation): Promise<Status>;
+  /** Makes sure that the work does not start. Throws `Refused` if it is too late to be sure. */
+  cancel(operation: Operation): Promise<void>;
+  /** Waits for the completions that are still being tried. Call it where the process may be frozen or ended. */
+  flush(): Promise<void>;
 }

@@ -13,6 +13,8 @@ const CALLER_WAITS_MS = 2000;
 const KEEP_TRYING_MS = 60_000;
 // The service's default limit. It may hang up on a larger body before its 413 can be read.
 const LARGE_RESULT_BYTES = 1 << 20;
+// After these, the work may have been done, and only the caller's own table knows.
+const DOUBTFUL_CODES = ["token_invalid", "key_forgotten"];
 
 export class NoEffect extends Error {}
 
@@ -20,6 +22,7 @@ export class Refused extends Error {
   constructor(problem) {
     super(problem.detail);
     this.code = problem.code;
+    this.reason = problem.reason;
     this.result = problem.result;
     this.granted_at = problem.granted_at;
     this.lease_expires_at = problem.lease_expires_at;
@@ -38,27 +41,51 @@ export class GrantLost extends Error {
 export class Idemtoken {
   #service;
 
-  constructor(url, { apiKey = "", timeoutMs = 5000, tries = 5 } = {}) {
-    this.#service = new Service(url, apiKey, timeoutMs, tries);
+  constructor(url, { apiKey = "", timeoutMs = 5000, tries = 5, deadlineMs = 10_000 } = {}) {
+    this.#service = new Service(url, apiKey, timeoutMs, tries, deadlineMs);
   }
 
-  async issue(scope, subject) {
-    const { token } = await this.#service.call("/tokens", requestJson({ scope, subject }), {});
-    if (typeof token !== "string") throw new Unavailable("/tokens: the reply has no token, so it is not from idemtoken");
-    return token;
+  async issue(scope, subject, { ttl_seconds, max_live } = {}) {
+    const fields = requestJson({ scope, subject, ttl_seconds, max_live });
+    return (await this.#service.call("/tokens", fields, (reply) => typeof reply.token === "string")).token;
   }
 
-  async once(operation, work) {
+  async status(operation) {
+    return this.#ask("status", operation, hasState);
+  }
+
+  async cancel(operation) {
+    await this.#ask("cancel", operation, (reply) => reply.state === "cancelled");
+  }
+
+  async flush() {
+    await Promise.all(this.#service.reports);
+  }
+
+  #ask(verb, { scope, subject, token, key, first_sent_at }, isExpected) {
+    const fields = requestJson({ scope, subject, token, key, first_sent_at });
+    const { family, identity } = placeOf(fields);
+    return this.#service.call(`${family}/${verb}`, { ...identity, first_sent_at: fields.first_sent_at }, isExpected);
+  }
+
+  async once(operation, work, { find = () => undefined } = {}) {
     if (typeof work !== "function") throw new TypeError("the work must be a function that has not been called yet");
+    if (typeof find !== "function") throw new TypeError("find must be a function that has not been called yet");
     refuseGenerator(work);
     const { renew = true, completes_in_transaction: completesItself, ...fields } = requestJson(operation);
     const hold = new Hold(this.#service, fields);
-    let grant, result;
+    const look = async (recorded) => {
+      const result = (await find()) ?? undefined;
+      return result === undefined ? undefined : { result, replayed: true, recorded, resultKept: false };
+    };
+    let grant;
     try {
       grant = await hold.claim(fields);
     } catch (error) {
+      if (DOUBTFUL_CODES.includes(error.code)) return (await look(false)) ?? Promise.reject(error);
       if (error.code !== "already_completed") throw error;
-      return { result: error.result, replayed: true, recorded: true, resultKept: error.result !== undefined };
+      const replay = { result: error.result, replayed: true, recorded: true, resultKept: error.result !== undefined };
+      return replay.resultKept ? replay : ((await look(true)) ?? replay);
     }
     if (completesItself && !grant.handle) {
       await hold.release();
@@ -66,22 +93,24 @@ export class Idemtoken {
     }
 
     if (renew && fields.lease_seconds) hold.startRenewing(fields.lease_seconds);
-    try {
-      result = await work(grant);
-      refuseGenerator(result);
-    } catch (error) {
-      hold.stopRenewing();
-      // Any other error keeps the grant, since the work may have had its effect.
-      if (error instanceof NoEffect) await hold.release();
-      throw error;
-    }
-    hold.stopRenewing();
-
+    const { result, replayed } = await hold.run(() => work(grant), find);
     hold.keep(result);
-    await (completesItself ? hold.askIfCompleted() : hold.complete());
-    if (hold.isLost) throw new GrantLost(`the grant was lost while the work ran: ${hold}`, result);
-    return { result, replayed: false, recorded: hold.isRecorded, resultKept: hold.keptResult !== undefined };
+    await (completesItself && !replayed ? hold.askIfCompleted() : hold.complete());
+    if (hold.isLost) {
+      return (await look(false)) ?? Promise.reject(new GrantLost(`the grant was lost while the work ran: ${hold}`, result));
+    }
+    return { result, replayed, recorded: hold.isRecorded, resultKept: hold.keptResult !== undefined };
   }
+}
+
+function placeOf({ scope, subject, token, key }) {
+  return key === undefined || key === null
+    ? { family: "/tokens", claimPath: "/tokens/consume", identity: { scope, subject, token } }
+    : { family: "/keys", claimPath: "/keys/claim", identity: { scope, subject, key } };
+}
+
+function hasState(reply) {
+  return typeof reply.state === "string";
 }
 
 /** One attempt's grant, from its claim until it is settled. */
@@ -90,15 +119,12 @@ class Hold {
   isRecorded = false;
   isLost = false;
 
-  constructor(service, { scope, subject, token, key }) {
-    const isKey = key !== undefined && key !== null;
+  constructor(service, fields) {
     this.service = service;
-    this.family = isKey ? "/keys" : "/tokens";
-    this.claimPath = isKey ? "/keys/claim" : "/tokens/consume";
-    this.identity = isKey ? { scope, subject, key } : { scope, subject, token };
+    Object.assign(this, placeOf(fields));
     // The attempt is made outside the retry loop: after a lost reply, the same attempt gets its grant back.
     this.holder = { ...this.identity, attempt: randomUUID() };
-    this.granted = { state: "granted", attempt: this.holder.attempt };
+    this.granted = (reply) => reply.state === "granted" && reply.attempt === this.holder.attempt;
   }
 
   toString() {
@@ -112,9 +138,29 @@ class Hold {
     } catch (error) {
       if (error instanceof Unavailable) {
         // The grant may have been made, and nobody will use it.
-        await this.service.post(`${this.family}/release`, this.holder, {}, CALLER_WAITS_MS).catch(() => {});
+        const release = this.service.post(`${this.family}/release`, this.holder, hasState, CALLER_WAITS_MS);
+        await this.service.inBackground(release.catch(() => {}), this.service.deadlineMs / 10);
       }
       throw error;
+    }
+  }
+
+  async run(work, find) {
+    let workBegan = false;
+    try {
+      const found = (await find()) ?? undefined;
+      if (found !== undefined) return { result: found, replayed: true };
+      workBegan = true;
+      const result = await work();
+      refuseGenerator(result);
+      return { result, replayed: false };
+    } catch (error) {
+      this.stopRenewing();
+      // Any other error of the work keeps the grant, since it may have had its effect.
+      if (!workBegan || error instanceof NoEffect) await this.release();
+      throw error;
+    } finally {
+      this.stopRenewing();
     }
   }
 
@@ -123,7 +169,7 @@ class Hold {
     const intervalMs = Math.floor((leaseSeconds * 1000) / 3);
     const timeoutMs = Math.min(intervalMs, this.service.timeoutMs);
     const renew = () =>
-      this.service.post(this.claimPath, this.holder, this.granted, timeoutMs).catch((error) => {
+      this.service.post(this.claimPath, { ...this.holder, lease_seconds: leaseSeconds }, this.granted, timeoutMs).catch((error) => {
         if (error instanceof Refused) this.stopRenewing();
       });
     this.renewals = setInterval(renew, intervalMs).unref();
@@ -151,10 +197,11 @@ class Hold {
   }
 
   async askIfCompleted() {
-    const status = await this.service.post(`${this.family}/status`, this.identity, {}, CALLER_WAITS_MS).catch(() => ({}));
+    const status = await this.service.post(`${this.family}/status`, this.identity, hasState, CALLER_WAITS_MS).catch(() => ({}));
     this.isLost = status.attempt !== undefined && status.attempt !== this.holder.attempt;
     this.isRecorded = status.state === "completed";
     if (this.isRecorded) this.keptResult = status.result;
+    else if (status.state && !this.isLost) this.log("the work has not committed a call of idemtoken.complete");
   }
 
   complete() {
@@ -165,9 +212,8 @@ class Hold {
     return this.report("release", "released");
   }
 
-  /** Its timers keep the process alive, so one that ends normally waits for the report. */
   report(verb, state) {
-    return Promise.race([this.keepReporting(verb, state), sleep(CALLER_WAITS_MS, undefined, { ref: false })]);
+    return this.service.inBackground(this.keepReporting(verb, state), CALLER_WAITS_MS);
   }
 
   async keepReporting(verb, state) {
@@ -176,7 +222,7 @@ class Hold {
     while (!this.isRecorded) {
       const result = this.keptResult;
       try {
-        await this.service.post(`${this.family}/${verb}`, { ...this.holder, result }, { state }, this.service.timeoutMs);
+        await this.service.post(`${this.family}/${verb}`, { ...this.holder, result }, (reply) => reply.state === state, this.service.timeoutMs);
         this.isRecorded = true;
       } catch (error) {
         if (result !== undefined && ["too_large", "invalid_request"].includes(error.code)) {
@@ -201,30 +247,44 @@ class Hold {
 /** The HTTP calls. */
 class Service {
   #headers = { "Content-Type": "application/json" };
+  reports = new Set();
 
-  constructor(url, apiKey, timeoutMs, tries) {
+  constructor(url, apiKey, timeoutMs, tries, deadlineMs) {
     this.url = String(url).trim().replace(/\/+$/, "");
     this.timeoutMs = timeoutMs;
     this.tries = tries;
+    this.deadlineMs = deadlineMs;
     if (!/^https?:\/\//i.test(this.url)) throw new TypeError("the URL of idemtoken must start with http:// or https://");
     const key = (apiKey || "").trim();
     if (/[^ -~]/.test(key)) throw new TypeError("the API key must be one line of printable ASCII");
     if (key) this.#headers["Authorization"] = `Bearer ${key}`;
   }
 
-  async call(path, body, expected) {
+  /** The report's timers keep the process alive, so one that ends normally waits for it. */
+  inBackground(report, waitMs) {
+    this.reports.add(report);
+    return Promise.race([report.finally(() => this.reports.delete(report)), sleep(waitMs, undefined, { ref: false })]);
+  }
+
+  async call(path, body, isExpected) {
+    const waitMs = Number(body.wait_ms) || 0;
+    const deadline = performance.now() + this.deadlineMs + waitMs;
     for (let number = 1; ; number++) {
+      const leftMs = Math.max(Math.ceil(deadline - performance.now()), 1);
+      const pauseMs = 200 * (2 ** number - 1);
+      // A later try must end with an answer, and not with the deadline.
+      if (waitMs && number > 1) body = { ...body, wait_ms: Math.min(waitMs, Math.floor(leftMs / 2)) };
       try {
-        return await this.post(path, body, expected, this.timeoutMs + (Number(body.wait_ms) || 0));
+        return await this.post(path, body, isExpected, Math.min(this.timeoutMs + waitMs, leftMs));
       } catch (error) {
-        if (error instanceof Refused || number >= this.tries) throw error;
+        if (error instanceof Refused || number >= this.tries || performance.now() + pauseMs >= deadline) throw error;
       }
-      await sleep(200 * (2 ** number - 1));
+      await sleep(pauseMs);
     }
   }
 
-  /** One try. A success must have the `expected` fields, since a proxy can answer 200 too. */
-  async post(path, body, expected, timeoutMs) {
+  /** One try. A success must be the expected one, since a proxy can answer 200 too. */
+  async post(path, body, isExpected, timeoutMs) {
     let status, reply;
     try {
       const request = { method: "POST", headers: this.#headers, body: JSON.stringify(body) };
@@ -235,8 +295,7 @@ class Service {
     } catch (error) {
       throw new Unavailable(`${path}: ${error.cause?.message || error.message}`, { cause: error });
     }
-    const isExpected = Object.entries(expected).every(([name, value]) => reply[name] === value);
-    if ([200, 201].includes(status) && isExpected) return reply;
+    if ([200, 201].includes(status) && isExpected(reply)) return reply;
     if (status === 413) throw new Refused({ code: "too_large", detail: "The body is over the limit." });
     const isFinal = status >= 400 && status < 500 && ![408, 429].includes(status);
     if (isFinal && typeof reply.code === "string") throw new Refused(reply);
@@ -254,6 +313,10 @@ function refuseGenerator(work) {
 function requestJson(fields) {
   for (const id of [fields.subject, fields.key]) {
     if (typeof id === "number" && !Number.isSafeInteger(id)) throw new TypeError(`${id} is not exact; use a string`);
+  }
+  // JSON would make null of it, which turns the protection off.
+  if (types.isDate(fields.first_sent_at) && Number.isNaN(fields.first_sent_at.getTime())) {
+    throw new TypeError("first_sent_at is an invalid Date");
   }
   return JSON.parse(JSON.stringify(fields, requestValue));
 }

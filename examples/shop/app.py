@@ -63,35 +63,41 @@ def order_from_form() -> ResponseReturnValue:
     }
     try:
         if session.get("protected", True):
-            order_id = idem.once(operation, lambda _: orders.place(shopper(), reference, sku, quantity)).result
+            # After a 410 or a blank result, only our own table knows whether there is an order.
+            order_id = idem.once(
+                operation,
+                lambda _: orders.place(shopper(), reference, sku, quantity),
+                find=lambda: orders.find(shopper(), reference),
+            ).result
         else:
             order_id = orders.place(shopper(), None, sku, quantity)
-    except GrantLost as lost:
-        # Another worker took over, and the UNIQUE column gave both the same order.
-        order_id = lost.result
+    except GrantLost:
+        order_id = None
     except Refused as refused:
         return answer_refusal(refused, token, reference)
     except orders.Busy:
         raise
     except NoEffect as failure:
         return form_again(str(failure), token, reference)
-    return redirect(url_for("confirmation", order_id=order_id), 303)
+    return redirect(url_for("confirmation", order_id=order_id), 303) if order_id else new_form(reference)
 
 
 def answer_refusal(refused: Refused, token: str, reference: str) -> ResponseReturnValue:
-    # A refusal never means "it did not run": only our own table can say that.
-    order_id = orders.find(shopper(), reference)
-    if order_id and refused.code == "fingerprint_mismatch":
+    if refused.code == "token_invalid":
+        return new_form(reference)
+    if refused.code != "fingerprint_mismatch":
+        # A void token is never taken over, so its holder's death would lock the form.
+        return new_form(reference, "Your order is still being placed. Send this again to check.")
+    if order_id := orders.find(shopper(), reference):
         notice = f"That form became order #{order_id}, so your changes were not ordered. Send this for a new order."
         new_token = idem.issue("checkout", shopper())
         return form_again(notice, new_token, reference=new_token)
-    if order_id:
-        return redirect(url_for("confirmation", order_id=order_id), 303)
-    if refused.code == "token_invalid":
-        return form_again("This form has expired. Please send it again.", idem.issue("checkout", shopper()), reference)
-    if refused.code == "fingerprint_mismatch":
-        return form_again("This form was sent with other choices. Send those again to finish it.", token, reference)
-    return form_again("Your order is still being placed. Send this again to check.", token, reference)
+    return form_again("This form was sent with other choices. Send those again to finish it.", token, reference)
+
+
+def new_form(reference: str, notice: str = "This form has expired. Please send it again.") -> ResponseReturnValue:
+    """The first token stays the reference, so an order that is still on its way is not made twice."""
+    return form_again(notice, idem.issue("checkout", shopper()), reference)
 
 
 def form_again(notice: str, token: str | None, reference: str | None, status: int = 409) -> ResponseReturnValue:

@@ -25,6 +25,7 @@ def build(folder, *sources):
     (folder / "go/idemtoken").mkdir(parents=True)
     (folder / "drive.go").rename(folder / "go/drive.go")
     (folder / "once.go").rename(folder / "go/idemtoken/once.go")
+    (folder / "go.mod").unlink(missing_ok=True)
     (folder / "go/go.mod").write_text("module driver\ngo 1.19\n")
     subprocess.run("go vet ./... && go build -o drive .", shell=True, cwd=folder / "go", check=True)
     run("javac", "-Xlint:all,-serial,-path", "-Werror", "-cp", JACKSON, "Idemtoken.java", "Drive.java")
@@ -36,6 +37,14 @@ def build(folder, *sources):
     }
 
 
+def install_node_package(folder):
+    """Unpacked as npm installs it, so only the files that the package names are there."""
+    subprocess.run(["npm", "pack", "--silent", ROOT / "clients/node"], cwd=folder, check=True)
+    package = folder / "node_modules/idemtoken"
+    package.mkdir(parents=True)
+    subprocess.run(["tar", "-xf", *folder.glob("*.tgz"), "--strip-components=1"], cwd=package, check=True)
+
+
 # What something other than the service might answer. The call does not reach the service.
 IMPOSTORS = {
     "ok": (200, b'{"status":"ok"}'),
@@ -43,6 +52,7 @@ IMPOSTORS = {
     "another's grant": (200, b'{"state":"granted","attempt":"someone else","fence":1,"takeover":false}'),
     "rate limit": (429, b'{"code":"rate_limited"}'),
     "bad gateway": (502, b""),
+    "not the holder": (409, b'{"code":"not_holder"}'),
 }
 
 
@@ -57,6 +67,8 @@ class Meddler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         trouble = self.server.troubles.pop(0) if self.server.troubles else self.server.lasting_trouble
+        if trouble == "silence":
+            return self.rfile.read()
         if trouble in IMPOSTORS:
             return self.answer(*IMPOSTORS[trouble])
         headers = {name: self.headers[name] for name in ("Content-Type", "Authorization") if name in self.headers}

@@ -6,8 +6,9 @@ import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -33,7 +34,7 @@ def running(command, env, is_ready, stop_signal=signal.SIGTERM, **options):
             with suppress(OSError):
                 if is_ready():
                     break
-            time.sleep(0.1)
+            time.sleep(0.05)
         yield process
     finally:
         process.send_signal(stop_signal)
@@ -76,11 +77,54 @@ def metric(url, name):
     return float(requests.get(f"{url}/metrics").text.partition(f"\nidemtoken_{name} ")[2].split()[0])
 
 
+class Redis:
+    """It keeps nothing through a restart."""
+
+    def __init__(self, folder):
+        self.folder, self.port, self.process = folder, free_port(), ExitStack()
+        self.url = f"redis://127.0.0.1:{self.port}"
+
+    def restart(self):
+        self.process.close()
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--dir", self.folder, "--save", ""]
+        self.process.enter_context(running(command, {}, lambda: listens(self.port), signal.SIGKILL))
+
+
+def listens(port):
+    with socket.create_connection(("127.0.0.1", port)):
+        return True
+
+
 @contextmanager
 def redis(folder):
-    port = free_port()
-    with running(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", folder], {}, lambda: True):
-        yield f"redis://127.0.0.1:{port}"
+    server = Redis(folder)
+    with server.process:
+        server.restart()
+        yield server
+
+
+@pytest.fixture
+def lossy(tmp_path):
+    """The service on such a Redis."""
+    with redis(tmp_path) as store, idemtoken(tmp_path, STORE__URL=store.url) as url:
+
+        def lose_everything():
+            store.restart()
+            wait_until(lambda: requests.get(f"{url}/readyz").ok)
+
+        yield SimpleNamespace(url=url, lose_everything=lose_everything)
+
+
+@pytest.fixture(scope="session")
+def java_client(tmp_path_factory):
+    """The jar, as Maven builds it from Debian's own repository."""
+    folder = tmp_path_factory.mktemp("maven")
+    shutil.copytree(ROOT / "clients/java", folder / "client")
+    subprocess.run(["cp", "-r", "--symbolic-link", "/usr/share/maven-repo", folder / "repository"], check=True)
+    options = ["--offline", "--quiet", f"-Dmaven.repo.local={folder}/repository", "-Djackson.version=2.x"]
+    subprocess.run(["mvn", *options, "package"], cwd=folder / "client", check=True)
+    [jar] = folder.glob("client/target/*.jar")
+    return jar
 
 
 @pytest.fixture(scope="session")
@@ -111,8 +155,8 @@ def store_url(request, tmp_path):
     if request.param == "sqlite":
         yield f"sqlite:{tmp_path}/store.db"
     else:
-        with redis(tmp_path) as url:
-            yield url
+        with redis(tmp_path) as server:
+            yield server.url
 
 
 expect.set_options(timeout=30_000)

@@ -1,4 +1,7 @@
-"""One scenario for every client. Each has a driver, which takes name=value words and prints what happened."""
+"""One scenario for every client. Each has a driver, which takes name=value words and prints what happened.
+
+The drivers were written for release 0.1.0, and must keep working unchanged. test_checkouts.py has what came later.
+"""
 
 import os
 import subprocess
@@ -8,8 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from callers import API_KEY, build, meddler, service_with_a_key, status
-from conftest import ROOT
+from callers import API_KEY, build, install_node_package, meddler, service_with_a_key, status
 
 LANGUAGES = ["python", "async python", "node", "go", "java"]
 RAN, REPLAYED, IN_PROGRESS = ["worked", "ran 1001"], ["replayed 1001"], ["refused already_granted with its time"]
@@ -18,11 +20,7 @@ RAN, REPLAYED, IN_PROGRESS = ["worked", "ran 1001"], ["replayed 1001"], ["refuse
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("drivers")
-    # Unpacked as npm installs it, so only the files that the package names are there.
-    subprocess.run(["npm", "pack", "--silent", ROOT / "clients/node"], cwd=folder, check=True)
-    package = folder / "node_modules/idemtoken"
-    package.mkdir(parents=True)
-    subprocess.run(["tar", "-xf", *folder.glob("*.tgz"), "--strip-components=1"], cwd=package, check=True)
+    install_node_package(folder)
     return folder
 
 
@@ -222,6 +220,7 @@ def test_work_that_completes_in_its_own_transaction(in_every_language_at_once, p
     def scene(once):
         worker = once.working(transaction="yes")
         assert once.finish(worker) == ["ran 1001 unrecorded"], "the work did not commit"
+        assert "has not committed a call of idemtoken.complete" in once.log
 
         once.key += "-committed"
         worker = once.working(transaction="yes")

@@ -11,8 +11,8 @@ def test_an_instance_whose_clock_is_a_day_ahead_ends_no_lease_and_no_token(tmp_p
     ahead = {"LD_PRELOAD": library, "FAKETIME": "+1d", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
     with (
         redis(tmp_path) as store,
-        idemtoken(tmp_path, STORE__URL=store) as right,
-        idemtoken(tmp_path, ahead, STORE__URL=store) as wrong,
+        idemtoken(tmp_path, STORE__URL=store.url) as right,
+        idemtoken(tmp_path, ahead, STORE__URL=store.url) as wrong,
     ):
         claim = {"scope": "pay", "subject": 1, "key": 1, "lease_seconds": 600}
         granted = requests.post(f"{right}/keys/claim", json=claim).json()

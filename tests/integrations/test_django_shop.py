@@ -11,8 +11,8 @@ from conftest import ROOT, free_port, idemtoken, running
 
 
 class Shopper:
-    def __init__(self, url, database):
-        self.database, self.http = database, requests.Session()
+    def __init__(self, url, database, env):
+        self.database, self.env, self.http = database, env, requests.Session()
         self.cart = self.http.get(url).url
 
     def post(self, url, form, **headers):
@@ -21,6 +21,10 @@ class Shopper:
 
     def pay(self, card="good", **headers):
         return self.post(f"{self.cart}/pay", {"card": card}, **headers)
+
+    def sql(self, statement):
+        with psycopg.connect(self.database) as connection:
+            connection.execute(statement)
 
     def orders_and_charges(self):
         with psycopg.connect(self.database) as connection:
@@ -52,7 +56,7 @@ def shopper(postgres, tmp_path):
             "django.core.wsgi:get_wsgi_application()",
         ]
         with running(command, env, lambda: requests.get(f"http://{address}/carts/0").status_code == 404):
-            yield Shopper(f"http://{address}", postgres)
+            yield Shopper(f"http://{address}", postgres, env)
 
 
 def is_confirmed(reply):
@@ -67,7 +71,7 @@ def test_many_tabs_are_one_order_and_one_charge(shopper):
 
 def test_a_declined_card_is_not_stored_as_the_result(shopper):
     declined = shopper.pay("empty")
-    assert (declined.status_code, "was declined" in declined.text) == (402, True)
+    assert "was declined" in declined.text and "was declined" in shopper.pay("empty").text
     assert is_confirmed(shopper.pay())
     assert shopper.orders_and_charges() == (1, 1)
 
@@ -77,8 +81,8 @@ def test_a_dead_worker_leaves_one_order_and_one_charge(shopper, moment, orders_l
     with pytest.raises(requests.ConnectionError):
         shopper.pay(Die=moment)
     assert shopper.orders_and_charges() == (orders_left, 1)
-    assert shopper.pay("secure").status_code == 409, "the first card may have been charged"
-    assert is_confirmed(shopper.pay())
+    shopper.sql("UPDATE store_cart SET cents = 2500")
+    assert "for 1800 cents is confirmed" in shopper.pay("secure").text, "the first charge counts"
     assert shopper.orders_and_charges() == (1, 1)
 
 
@@ -91,3 +95,18 @@ def test_3d_secure_spans_two_requests(shopper):
     assert second_try != bank
     assert all(is_confirmed(shopper.post(second_try, {"approve": ""})) for _ in range(2))
     assert shopper.orders_and_charges() == (1, 1)
+
+
+def test_a_repeat_after_the_store_has_lost_everything_is_one_order(shopper):
+    assert is_confirmed(shopper.pay())
+    shopper.sql("TRUNCATE idemtoken.ledger")
+    assert is_confirmed(shopper.pay())
+    assert shopper.orders_and_charges() == (1, 1)
+
+
+def test_its_own_unit_tests_pass_on_the_stand_in(shopper):
+    env = (
+        os.environ | shopper.env | {"DJANGO_SETTINGS_MODULE": "store.settings", "SHOP_IDEMTOKEN": "http://127.0.0.1:1"}
+    )
+    run = subprocess.run(["django-admin", "test", "store", "--noinput"], env=env, capture_output=True, text=True)
+    assert run.returncode == 0 and "Ran 3 tests" in run.stderr, run.stderr

@@ -1,82 +1,23 @@
-"""What only the Python client has: database connections, and work that is started but not finished."""
+"""What only the Python client has: work that is started but not finished, its hosts, and its stand-in."""
 
 import asyncio
+import os
+import pickle
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timezone
+from types import SimpleNamespace
 
-import psycopg
-import psycopg2
 import pytest
 import requests
-from conftest import idemtoken, wait_until
-from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect
+from callers import API_KEY, service_with_a_key
+from conftest import free_port, wait_until
+from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect, Refused
+from idemtoken.testing import AsyncFakeIdemtoken, FakeIdemtoken
 
 OPERATION = {"scope": "pay", "subject": 42, "key": "k"}
-INSERT = "INSERT INTO orders DEFAULT VALUES"
-
-
-def with_a_connection(connect):
-    def once(service, database, operation, finish):
-        connection = connect(database)
-
-        def work(_grant):
-            connection.cursor().execute(INSERT)
-            return finish()
-
-        try:
-            return Idemtoken(service).once(operation, work, connection=connection)
-        finally:
-            connection.close()
-
-    return once
-
-
-def with_an_async_connection(service, database, operation, finish):
-    async def run():
-        async def work(_grant):
-            await connection.execute(INSERT)
-            return finish()
-
-        async with await psycopg.AsyncConnection.connect(database) as connection:
-            return await AsyncIdemtoken(service).once(operation, work, connection=connection)
-
-    return asyncio.run(run())
-
-
-@pytest.mark.parametrize(
-    "once",
-    [with_a_connection(psycopg.connect), with_a_connection(psycopg2.connect), with_an_async_connection],
-    ids=["psycopg", "psycopg2", "async psycopg"],
-)
-def test_the_order_and_its_completion_commit_together(postgres, tmp_path, once):
-    def out_of_stock():
-        raise NoEffect
-
-    def stall_until_taken_over():
-        time.sleep(1.2)
-        return Idemtoken(service).once(OPERATION | {"key": "slow"}, lambda _: "the rival's").result
-
-    def orders():
-        return database.execute("SELECT count(*) FROM orders").fetchone()[0]
-
-    with idemtoken(tmp_path, STORE__URL=postgres) as service, psycopg.connect(postgres, autocommit=True) as database:
-        database.execute("CREATE TABLE orders (id serial)")
-        with pytest.raises(NoEffect):
-            once(service, postgres, OPERATION, out_of_stock)
-        with pytest.raises(GrantLost):
-            once(
-                service,
-                postgres,
-                OPERATION | {"key": "slow", "lease_seconds": 1, "renew": False},
-                stall_until_taken_over,
-            )
-        assert orders() == 0
-
-        first, again = (once(service, postgres, OPERATION, lambda: {"name": "é'%s"}) for _ in range(2))
-        assert (first.replayed, again.replayed, again.result, orders()) == (False, True, {"name": "é'%s"}, 1)
-
-        first, again = (once(service, postgres, OPERATION | {"key": "big"}, lambda: "x" * 1_100_000) for _ in range(2))
-        assert (len(first.result), first.result_kept, again.result_kept, orders()) == (1_100_000, False, False, 2)
 
 
 def test_started_work_is_awaited_and_a_generator_is_refused(service):
@@ -109,3 +50,121 @@ def test_a_task_cancelled_before_its_work_leaves_no_open_grant(service):
 
     asyncio.run(cancel_a_waiting_duplicate())
     wait_until(second_attempt_has_released)
+
+
+def program(text, service, **env):
+    start = f"from idemtoken import *\nURL, OPERATION = {service!r}, {OPERATION}\n"
+    first, _, rest = text.partition("# start\n") if "# start" in text else ("", "", text)
+    return subprocess.Popen([sys.executable, "-c", first + start + rest], env=os.environ | env, stdout=subprocess.PIPE)
+
+
+def test_under_gevent_a_blocking_query_does_not_starve_the_renewal(service, postgres):
+    text = f"""import gevent.monkey; gevent.monkey.patch_all()
+# start
+import psycopg2
+cursor = psycopg2.connect({postgres!r}).cursor()
+Idemtoken(URL).once(OPERATION | dict(lease_seconds=3), lambda _: cursor.execute("SELECT pg_sleep(7)") or "first")"""
+    with program(text, service) as worker:
+        wait_until(lambda: Idemtoken(service).status(OPERATION)["state"] == "granted")
+        assert Idemtoken(service).once(OPERATION | {"wait_ms": 30_000}, lambda _: "second").result == "first"
+    assert worker.returncode == 0
+
+
+def test_a_netrc_and_a_proxy_for_the_outside_are_left_alone(tmp_path):
+    (tmp_path / "netrc").write_text("default login ann password secret")
+    with service_with_a_key(tmp_path) as service:
+        env = {"NETRC": f"{tmp_path}/netrc", "http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
+        assert program(f"Idemtoken(URL, {API_KEY!r}).issue('pay', 42)", service, **env).wait() == 0
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        "import atexit; atexit.register(run)",
+        "import threading, time; threading.Thread(target=lambda: (time.sleep(0.5), run())).start()",
+        "import os; idem.issue('pay', 1); os.wait() if os.fork() else (run(), idem.flush(), os._exit(0))",
+    ],
+    ids=["at exit", "a thread that outlives main", "a forked task"],
+)
+@pytest.mark.parametrize("call", ["idem.once(%s)", "asyncio.run(AsyncIdemtoken(URL).once(%s))"], ids=["sync", "async"])
+def test_it_completes_in_every_kind_of_host(service, host, call):
+    once = call % "OPERATION | dict(lease_seconds=9), lambda _: 7"
+    assert program(f"import asyncio\nidem = Idemtoken(URL)\nrun = lambda: {once}\n{host}", service).wait() == 0
+    assert Idemtoken(service).status(OPERATION)["result"] == 7
+
+
+def test_errors_survive_a_task_queues_pickle():
+    refused = pickle.loads(pickle.dumps(Refused({"code": "token_invalid", "detail": "Void.", "reason": "void"})))
+    assert (str(refused), refused.code, refused.reason) == ("Void.", "token_invalid", "void")
+    assert pickle.loads(pickle.dumps(GrantLost("lost", 7))).result == 7
+
+
+class Awaited:
+    def __init__(self, client):
+        self.client = client
+
+    def __getattr__(self, name):
+        return lambda *arguments, **options: asyncio.run(getattr(self.client, name)(*arguments, **options))
+
+
+@pytest.fixture(params=["real", "async real", "stand-in", "async stand-in"])
+def world(request):
+    if "real" in request.param:
+        lossy = request.getfixturevalue("lossy")
+        idem = Awaited(AsyncIdemtoken(lossy.url)) if "async" in request.param else Idemtoken(lossy.url)
+        return SimpleNamespace(idem=idem, lose=lossy.lose_everything)
+    if "async" in request.param:
+        fake = AsyncFakeIdemtoken()
+        return SimpleNamespace(idem=Awaited(fake), lose=fake.service.lose_records)
+    fake = FakeIdemtoken()
+    return SimpleNamespace(idem=fake, lose=fake.lose_records)
+
+
+def test_the_stand_in_answers_as_the_service_does(world):
+    def story(call, *arguments, **options):
+        try:
+            outcome = call(*arguments, **options)
+            return outcome and (outcome.result, outcome.replayed)
+        except Refused as refused:
+            return refused.code, refused.reason
+        except (NoEffect, GrantLost, ZeroDivisionError) as error:
+            return type(error)
+
+    def no_effect(_grant):
+        raise NoEffect
+
+    def stalls(_grant):
+        time.sleep(1.1)
+        with ThreadPoolExecutor() as pool:
+            assert pool.submit(story, idem.once, slow, lambda grant: grant["takeover"]).result() == (True, False)
+
+    idem = world.idem
+    time.sleep(0.01)
+    key = OPERATION | {"first_sent_at": datetime.now(timezone.utc)}
+    token, unused = ({"scope": "pay", "subject": 42, "token": idem.issue("pay", 42)} for _ in range(2))
+    for operation in (key, token):
+        assert story(idem.once, operation, no_effect) == NoEffect
+        assert story(idem.once, operation, pytest.fail, find=lambda: 1 / 0) is ZeroDivisionError
+        assert story(idem.once, operation | {"fingerprint": {"a": 1, "b": 2}}, lambda _: (0,)) == ((0,), False)
+        assert story(idem.once, operation | {"fingerprint": {"b": 2.0, "a": 1}}, pytest.fail) == ([0], True)
+        assert story(idem.once, operation | {"fingerprint": 2}, pytest.fail) == ("fingerprint_mismatch", None)
+        assert story(idem.cancel, operation) == ("already_completed", None)
+        assert {"state": "completed", "fence": 3, "result": [0]}.items() <= idem.status(operation).items()
+
+    crashed, cancelled, found, slow = (OPERATION | {"key": name} for name in ("crashed", "cancelled", "found", "slow"))
+    assert story(idem.once, crashed, lambda _: 1 / 0) is ZeroDivisionError
+    assert story(idem.once, crashed | {"wait_ms": 50}, pytest.fail) == ("already_granted", None)
+    assert [story(idem.cancel, cancelled), story(idem.once, cancelled, pytest.fail)] == [None, ("cancelled", None)]
+    assert [story(idem.once, found, pytest.fail, find=find) for find in (lambda: 0, None)] == [(0, True)] * 2
+    assert story(idem.once, slow | {"lease_seconds": 1, "renew": False}, stalls) == GrantLost
+    assert story(idem.once, token | {"token": ""}, pytest.fail) == ("token_invalid", None)
+    assert story(idem.cancel, key | {"first_sent_at": datetime.now()}) == ("invalid_request", None)
+
+    world.lose()
+    assert story(idem.once, unused, pytest.fail) == ("token_invalid", "void")
+    assert story(idem.once, key, pytest.fail, find=lambda: None) == ("key_forgotten", None)
+    assert story(idem.once, key, pytest.fail, find=lambda: 7) == (7, True)
+    assert idem.status(key) == {"state": "forgotten"}
+    assert story(idem.once, key | {"lease_seconds": 600}, pytest.fail) == ("already_granted", None)
+    leased = key | {"lease_seconds": 1, "wait_ms": 9000}
+    assert story(idem.once, leased, lambda grant: (grant["takeover"], grant["fence"])) == ((True, 2), False)

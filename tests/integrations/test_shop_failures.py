@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 import requests
-from conftest import ROOT, free_port, idemtoken, running, wait_until
+from conftest import ROOT, free_port, running, wait_until
 
 
 class Shop:
@@ -70,10 +70,11 @@ def test_a_busy_database_does_not_block_the_key(service, tmp_path, way):
 
 
 @pytest.mark.parametrize("way", ["form", "api"])
-def test_a_resubmit_is_no_second_order_even_if_idemtoken_has_lost_everything(service, tmp_path, way):
+def test_a_resubmit_is_no_second_order_even_if_redis_has_lost_everything(lossy, tmp_path, way):
     shop = Shop(tmp_path)
-    shop.die_while_paying(service, way)
-    with idemtoken(tmp_path, STORE__URL=f"sqlite:{tmp_path}/empty.db") as empty, shop.running(empty):
+    shop.die_while_paying(lossy.url, way)
+    lossy.lose_everything()
+    with shop.running(lossy.url):
         reply = shop.order(way)
         if "This form has expired" in reply.text:
             shop.form = hidden_fields(reply)

@@ -4,7 +4,8 @@ from django.db import models
 class Cart(models.Model):
     shopper = models.TextField()
     cents = models.IntegerField()
-    # A payment that fails after its first request has completed needs a new key. This number is part of the key.
+    created_at = models.DateTimeField(auto_now_add=True)
+    # Each declined payment starts a new round. The round is a part of the key, ours and the provider's.
     payment_round = models.IntegerField(default=1)
     awaited_payment = models.BigIntegerField(null=True)
 
@@ -12,6 +13,7 @@ class Cart(models.Model):
 class Order(models.Model):
     cart = models.OneToOneField(Cart, models.PROTECT)
     payment = models.TextField()
+    cents = models.IntegerField()
 
 
 class Payment(models.Model):

@@ -15,8 +15,12 @@ def charge(card: str, cents: int, idempotency_key: str) -> Payment:
     return payment
 
 
-def status(payment_id: int) -> str:
-    return str(payments.get(pk=payment_id).status)
+def find(idempotency_key: str) -> Payment | None:
+    return payments.filter(idempotency_key=idempotency_key).first()
+
+
+def get(payment_id: int) -> Payment:
+    return payments.get(pk=payment_id)
 
 
 def bank_page(request: HttpRequest, cart_id: int, payment_id: int) -> HttpResponse:

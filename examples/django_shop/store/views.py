@@ -13,7 +13,7 @@ from django.views.decorators.http import require_POST
 from idemtoken import GrantLost, Idemtoken, Json, NoEffect, Refused, Unavailable
 
 from . import provider
-from .models import Cart, Order
+from .models import Cart, Order, Payment
 
 idem = Idemtoken(settings.IDEMTOKEN_URL)
 
@@ -25,18 +25,15 @@ def pay(request: HttpRequest, cart_id: int) -> HttpResponse:
     key = f"{cart.pk}:{cart.payment_round}"
 
     def charge_and_order(_grant: Json) -> str:
-        # A charge cannot roll back. The provider's key makes a takeover find the first charge.
-        payment = provider.charge(card, cart.cents, idempotency_key=f"{key}:{card}")
-        if payment.status == "declined":
-            # Raise, and do not return an error page: whatever the work returns is replayed as its success.
-            raise NoEffect("Your card was declined. Try another one.")
+        # A charge cannot roll back. After a takeover, the first one counts, even if the cart or the card has changed.
+        payment = provider.find(key) or provider.charge(card, cart.cents, idempotency_key=key)
         if payment.status == "needs_approval":
             # A grant ends with its request. The return from the bank is a second operation.
             Cart.objects.filter(pk=cart.pk).update(awaited_payment=payment.pk)
             return reverse("bank", args=[cart.pk, payment.pk])
-        return place_order(cart, payment.pk)
+        return end_round(cart, payment)
 
-    return once(request, cart, {"scope": "pay", "key": key, "fingerprint": [cart.cents, card]}, charge_and_order)
+    return once(request, cart, {"scope": "pay", "key": key}, charge_and_order)
 
 
 def back_from_bank(request: HttpRequest, cart_id: int, payment_id: int) -> HttpResponse:
@@ -45,34 +42,39 @@ def back_from_bank(request: HttpRequest, cart_id: int, payment_id: int) -> HttpR
         raise Http404
 
     def order_if_paid(_grant: Json) -> str:
-        status = provider.status(payment_id)
-        if status == "needs_approval":
+        payment = provider.get(payment_id)
+        if payment.status == "needs_approval":
             raise NoEffect("Your bank has not approved the payment yet.")
-        if status == "paid":
-            return place_order(cart, payment_id)
-        Cart.objects.filter(pk=cart.pk).update(payment_round=F("payment_round") + 1)
-        return reverse("cart", args=[cart.pk])
+        return end_round(cart, payment)
 
     return once(request, cart, {"scope": "approved-payment", "key": payment_id}, order_if_paid)
 
 
 def once(request: HttpRequest, cart: Cart, operation: Json, work: Callable[[Json], str]) -> HttpResponse:
     """The work returns the address of the next page, and every duplicate is sent there too."""
-    operation = {"subject": cart.shopper, "lease_seconds": 3, "wait_ms": 5000, **operation}
+    operation |= {"subject": cart.shopper, "first_sent_at": cart.created_at, "lease_seconds": 3, "wait_ms": 5000}
+
+    def find() -> str | None:
+        return reverse("cart", args=[cart.pk]) if Order.objects.filter(cart=cart).exists() else None
+
     try:
         # With `connection`, the completion joins the transaction of ATOMIC_REQUESTS. Both commit, or neither does.
-        return redirect(idem.once(operation, work, connection=connection).result)
+        return redirect(idem.once(operation, work, connection=connection, find=find).result or f"/carts/{cart.pk}")
     except NoEffect as failure:
         return cart_page(request, cart, str(failure), 402)
     except (Refused, GrantLost):
-        return cart_page(request, cart, "A payment for this cart has started. Send the same card again to check.", 409)
+        return cart_page(request, cart, "A payment for this cart has started. Send it again to check.", 409)
     except Unavailable:
         return cart_page(request, cart, "We cannot take payments just now. Please try again.", 503)
 
 
-def place_order(cart: Cart, payment_id: int) -> str:
-    Order.objects.create(cart=cart, payment=str(payment_id))
-    return reverse("cart", args=[cart.pk])
+def end_round(cart: Cart, payment: Payment) -> str:
+    if payment.status == "paid":
+        Order.objects.create(cart=cart, payment=str(payment.pk), cents=payment.cents)
+        return reverse("cart", args=[cart.pk])
+    # The provider would answer this key with the same refusal for ever, so the next try needs a new one.
+    Cart.objects.filter(pk=cart.pk, payment_round=cart.payment_round).update(payment_round=F("payment_round") + 1)
+    return reverse("cart", args=[cart.pk]) + "?declined"
 
 
 def current_cart(request: HttpRequest) -> HttpResponse:
@@ -82,7 +84,8 @@ def current_cart(request: HttpRequest) -> HttpResponse:
 
 
 def show_cart(request: HttpRequest, cart_id: int) -> HttpResponse:
-    return cart_page(request, own_cart(request, cart_id))
+    notice = "Your card was declined. Try again, or try another one." if "declined" in request.GET else ""
+    return cart_page(request, own_cart(request, cart_id), notice)
 
 
 def own_cart(request: HttpRequest, cart_id: int) -> Cart:

@@ -4,7 +4,6 @@ So there is one logic. A lease is also renewed while work blocks the loop, and a
 """
 
 import asyncio
-import contextlib
 import functools
 import inspect
 import os
@@ -13,46 +12,116 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from ._client import Hold, Idemtoken, Json, Outcome, refuse_generator
+from ._async_transactions import AsyncTransaction, transaction_on
+from ._client import DOUBTFUL_CODES, GrantLost, Hold, Idemtoken, Json, Outcome, Refused, as_found, refuse_generator
 
 T = TypeVar("T")
 
 
 class AsyncIdemtoken:
-    def __init__(self, url: str, api_key: str | None = None, timeout_seconds: float = 5, tries: int = 5) -> None:
-        self._client = Idemtoken(url, api_key, timeout_seconds, tries)
+    def __init__(
+        self,
+        url: str,
+        api_key: str | None = None,
+        timeout_seconds: float = 5,
+        tries: int = 5,
+        deadline_seconds: float = 10,
+    ) -> None:
+        self._client = Idemtoken(url, api_key, timeout_seconds, tries, deadline_seconds)
 
     def __repr__(self) -> str:
         return f"Async{self._client!r}"
 
-    async def issue(self, scope: str, subject: str | int | uuid.UUID) -> str:
-        return await on_a_thread(self._client.issue, scope, subject)
+    async def issue(
+        self, scope: str, subject: str | int | uuid.UUID, *, ttl_seconds: int | None = None, max_live: int | None = None
+    ) -> str:
+        return await on_a_thread(lambda: self._client.issue(scope, subject, ttl_seconds=ttl_seconds, max_live=max_live))
 
-    async def once(self, operation: Json, work: Callable[[Json], Any], *, connection: Any = None) -> Outcome:
-        """As `Idemtoken.once`, but it awaits the work. `connection` is an `AsyncConnection` of psycopg 3."""
+    async def status(self, operation: Json) -> Json:
+        return await on_a_thread(self._client.status, operation)
+
+    async def cancel(self, operation: Json) -> None:
+        await on_a_thread(self._client.cancel, operation)
+
+    async def flush(self) -> None:
+        await on_a_thread(self._client.flush)
+
+    async def once(
+        self,
+        operation: Json,
+        work: Callable[[Json], Any],
+        *,
+        connection: Any = None,
+        find: Callable[[], Any] | None = None,
+    ) -> Outcome:
+        """As `Idemtoken.once`, but it awaits `work` and `find`. `connection` is from psycopg, asyncpg or SQLAlchemy."""
         refuse_generator(work)
-        transaction = contextlib.nullcontext() if connection is None else transaction_on(connection)
-        hold = await self._claim(operation, needs_handle=connection is not None)
-        if isinstance(hold, Outcome):
-            return hold
-        try:
-            async with transaction:
-                result = await finished(work(hold.grant))
-                if connection is not None:
-                    return await on_a_thread(hold.complete_with_sql, result, executor_on(connection))
-        except BaseException as error:
-            await on_a_thread(hold.fail, error)
-            raise
-        return await on_a_thread(hold.complete, result)
+        transaction = await self._transaction_on(connection)
 
-    async def _claim(self, operation: Json, needs_handle: bool = False) -> Hold | Outcome:
-        # Claims have threads of their own, so that waiting duplicates cannot hold up the completion that they wait for.
-        claim = threads(os.getpid(), "idemtoken-claim").submit(self._client._claim, operation, needs_handle)
+        async def look(recorded: bool = False) -> Outcome | None:
+            if find is None:
+                return None
+            async with transaction.open_async():
+                return as_found(await finished(find()), recorded)
+
         try:
-            return await asyncio.wrap_future(claim)
-        except asyncio.CancelledError:
-            threads(os.getpid(), "idemtoken").submit(release_unused, claim)
+            hold = await claiming(lambda: self._client._claim(operation, transaction.is_real))
+        except Refused as refused:
+            if refused.code in DOUBTFUL_CODES and (found := await look()):
+                return found
             raise
+        if isinstance(hold, Outcome):
+            return hold if hold.result_kept else await look(recorded=True) or hold
+        try:
+            return await run(hold, work, find, transaction)
+        except GrantLost:
+            if hold.is_lost and (found := await look()):
+                return found
+            raise
+
+    async def _transaction_on(self, connection: Any) -> AsyncTransaction:
+        return await transaction_on(connection)
+
+
+async def run(
+    hold: Hold, work: Callable[[Json], Any], find: Callable[[], Any] | None, transaction: AsyncTransaction
+) -> Outcome:
+    outcome = None
+    try:
+        async with transaction.open_async():
+            result = await finished(find()) if find else None
+            if result is None:
+                hold.work_began = True
+                result = await finished(work(hold.grant))
+            if transaction.is_real:
+                outcome = await on_a_thread(hold.complete_in, transaction, result)
+    except BaseException as error:
+        await on_a_thread(hold.fail, error)
+        raise
+    return outcome or await on_a_thread(hold.complete, result)
+
+
+async def claiming(claim: Callable[[], T]) -> T:
+    """Claims have threads of their own, so that waiting duplicates cannot hold up the completion that they wait for."""
+    claimed = start("idemtoken-claim", claim)
+    try:
+        return await asyncio.wrap_future(claimed)
+    except asyncio.CancelledError:
+        start("idemtoken", release_unused, claimed)
+        raise
+
+
+def start(pool: str, call: Callable[..., T], *arguments: Any) -> Future[T]:
+    try:
+        return threads(os.getpid(), pool).submit(call, *arguments)
+    except RuntimeError:
+        # The interpreter is ending, and its pools take no more work.
+        done: Future[T] = Future()
+    try:
+        done.set_result(call(*arguments))
+    except Exception as error:
+        done.set_exception(error)
+    return done
 
 
 @functools.cache
@@ -63,10 +132,10 @@ def threads(_process_id: int, name: str) -> ThreadPoolExecutor:
 
 async def on_a_thread(call: Callable[..., T], *arguments: Any) -> T:
     """The call runs to its end even if this task is cancelled."""
-    return await asyncio.shield(asyncio.wrap_future(threads(os.getpid(), "idemtoken").submit(call, *arguments)))
+    return await asyncio.shield(asyncio.wrap_future(start("idemtoken", call, *arguments)))
 
 
-def release_unused(claim: Future[Hold | Outcome]) -> None:
+def release_unused(claim: Future[Any]) -> None:
     if not claim.cancelled() and not claim.exception() and isinstance(hold := claim.result(), Hold):
         hold.release()
 
@@ -78,16 +147,3 @@ async def finished(result: Any) -> Any:
         return await finished(await result)
     refuse_generator(result)
     return result
-
-
-def transaction_on(connection: Any) -> contextlib.AbstractAsyncContextManager[Any]:
-    transaction = connection.transaction() if hasattr(connection, "pgconn") else None
-    if not isinstance(transaction, contextlib.AbstractAsyncContextManager):
-        raise TypeError("connection must be an AsyncConnection of psycopg 3; else use completes_in_transaction")
-    return transaction
-
-
-def executor_on(connection: Any) -> Callable[..., object]:
-    """Lets a thread run SQL on a connection that belongs to this event loop."""
-    loop = asyncio.get_running_loop()
-    return lambda *statement: asyncio.run_coroutine_threadsafe(connection.execute(*statement), loop).result()

@@ -4,6 +4,7 @@ idem = Idemtoken("http://127.0.0.1:8080")
 outcome = idem.once({"scope": "checkout", "subject": user_id, "token": token, "wait_ms": 5000}, place_order)
 """
 
+import _thread
 import asyncio
 import concurrent.futures
 import contextlib
@@ -13,18 +14,22 @@ import decimal
 import enum
 import functools
 import inspect
+import ipaddress
 import json
 import logging
 import math
 import os
 import re
+import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 import requests
+import urllib3
 from requests.adapters import HTTPAdapter
 
 Json = dict[str, Any]
@@ -36,6 +41,9 @@ CALLER_WAITS_SECONDS = 2
 KEEP_TRYING_SECONDS = 60
 # The service's default limit. It may hang up on a larger body before its 413 can be read.
 LARGE_RESULT_BYTES = 1 << 20
+# After these, the work may have been done, and only the caller's own table knows.
+DOUBTFUL_CODES = ("token_invalid", "key_forgotten")
+ANY = object()
 
 
 class NoEffect(Exception):
@@ -48,9 +56,14 @@ class Refused(Exception):
     def __init__(self, problem: Json) -> None:
         super().__init__(problem.get("detail"))
         self.code: str = problem.get("code", "unknown")
+        self.reason: str | None = problem.get("reason")
         self.result: Any = problem.get("result")
         self.granted_at: str | None = problem.get("granted_at")
         self.lease_expires_at: str | None = problem.get("lease_expires_at")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Task queues and process pools pickle an error."""
+        return type(self), (vars(self) | {"detail": self.args[0]},)
 
 
 class Unavailable(Exception):
@@ -81,6 +94,8 @@ class Idemtoken:
     api_key: str | None = dataclasses.field(default=None, repr=False)
     timeout_seconds: float = 5
     tries: int = 5
+    deadline_seconds: float = 10
+    """For all the tries of one call together. `wait_ms` is added to it."""
 
     def __post_init__(self) -> None:
         self.url = self.url.strip().rstrip("/")
@@ -90,35 +105,69 @@ class Idemtoken:
         if self.api_key and not re.fullmatch("[ -~]+", self.api_key):
             raise ValueError("the API key must be one line of printable ASCII")
 
-    def issue(self, scope: str, subject: str | int | uuid.UUID) -> str:
-        token = self._call("/tokens", {"scope": scope, "subject": request_json(subject)}, expected={}).get("token")
-        if not isinstance(token, str):
-            raise Unavailable("/tokens: the reply has no token, so it is not from idemtoken")
-        return token
+    def issue(
+        self, scope: str, subject: str | int | uuid.UUID, *, ttl_seconds: int | None = None, max_live: int | None = None
+    ) -> str:
+        fields = {"scope": scope, "subject": subject, "ttl_seconds": ttl_seconds, "max_live": max_live}
+        return str(self._call("/tokens", request_json(fields), {"token": ANY})["token"])
 
-    def once(self, operation: Json, work: Callable[[Json], Any], *, connection: Any = None) -> Outcome:
+    def status(self, operation: Json) -> Json:
+        """The service's reply. Its `state` is never a grant, and `unknown` is not final."""
+        return self._call(f"{family_of(operation)}/status", question(operation), {"state": ANY})
+
+    def cancel(self, operation: Json) -> None:
+        """Makes sure that the work does not start. Raises `Refused` if it is too late to be sure."""
+        self._call(f"{family_of(operation)}/cancel", question(operation), {"state": "cancelled"})
+
+    def flush(self) -> None:
+        """Waits for the completions that are still being tried. Call it where the process may be frozen or ended."""
+        for reporter in list(reporters):
+            reporter.join()
+
+    def once(
+        self,
+        operation: Json,
+        work: Callable[[Json], Any],
+        *,
+        connection: Any = None,
+        find: Callable[[], Any] | None = None,
+    ) -> Outcome:
         """Runs `work(grant)` and keeps its JSON result, or returns the first run's result.
 
-        `operation` has scope, subject, and token or key. It may have fingerprint, wait_ms, lease_seconds, renew and
-        completes_in_transaction. With a PostgreSQL `connection` from psycopg or Django, the work and its completion
+        `operation` has scope, subject, and token or key. It may have fingerprint, first_sent_at, wait_ms,
+        lease_seconds, renew and completes_in_transaction. `find()` returns an earlier run's result from your own
+        table, or None. With a PostgreSQL `connection` from Django, psycopg or SQLAlchemy, the work and its completion
         share one transaction.
         """
         refuse_generator(work)
         if inspect.iscoroutinefunction(work):
             raise TypeError("the work is async: use AsyncIdemtoken")
-        transaction = contextlib.nullcontext() if connection is None else transaction_on(connection)
-        hold = self._claim(operation, needs_handle=connection is not None)
-        if isinstance(hold, Outcome):
-            return hold
+        transaction = self._transaction_on(connection)
+
+        def look(recorded: bool = False) -> Outcome | None:
+            if find is None:
+                return None
+            # Outside a transaction of ours, its query could leave one open.
+            with transaction.open():
+                return as_found(finished(find()), recorded)
+
         try:
-            with transaction:
-                result = finished(work(hold.grant))
-                if connection is not None:
-                    return hold.complete_with_sql(result, functools.partial(execute_on, connection))
-        except BaseException as error:
-            hold.fail(error)
+            hold = self._claim(operation, transaction.is_real)
+        except Refused as refused:
+            if refused.code in DOUBTFUL_CODES and (found := look()):
+                return found
             raise
-        return hold.complete(result)
+        if isinstance(hold, Outcome):
+            return hold if hold.result_kept else look(recorded=True) or hold
+        try:
+            return hold.run(work, find, transaction)
+        except GrantLost:
+            if hold.is_lost and (found := look()):
+                return found
+            raise
+
+    def _transaction_on(self, connection: Any) -> "Transaction":
+        return transaction_on(connection)
 
     def _claim(self, operation: Json, needs_handle: bool = False) -> "Hold | Outcome":
         """Gets the grant, or the outcome of the attempt that has done the work."""
@@ -134,10 +183,9 @@ class Idemtoken:
             if refused.code == "already_completed":
                 return Outcome(refused.result, replayed=True, result_kept=refused.result is not None)
             raise
-        except Unavailable:
-            # The grant may have been made, and nobody will use it.
-            with contextlib.suppress(Refused, Unavailable):
-                self._post(f"{hold.family}/release", hold.holder, {}, CALLER_WAITS_SECONDS)
+        except BaseException:
+            # The grant may have been made, and nobody will use it. A task queue's time limit ends up here too.
+            in_background(hold.try_to_release, self.deadline_seconds / 10)
             raise
         if (needs_handle or completes_itself) and "handle" not in hold.grant:
             hold.release()
@@ -147,38 +195,112 @@ class Idemtoken:
         return hold
 
     def _call(self, path: str, body: Json, expected: Json) -> Json:
-        timeout = self.timeout_seconds + body.get("wait_ms", 0) / 1000
-        for number in range(1, self.tries):
-            with contextlib.suppress(Unavailable):
-                return self._post(path, body, expected, timeout)
-            time.sleep(0.2 * (2**number - 1))
-        return self._post(path, body, expected, timeout)
+        wait = body.get("wait_ms", 0) / 1000
+        deadline = time.monotonic() + self.deadline_seconds + wait
+        number = 0
+        while True:
+            number += 1
+            left = max(deadline - time.monotonic(), 0.001)
+            if wait and number > 1:
+                # A later try must end with an answer, and not with the deadline.
+                body = body | {"wait_ms": round(min(wait, left / 2) * 1000)}
+            try:
+                return self._post(path, body, expected, min(self.timeout_seconds + wait, left))
+            except Unavailable:
+                pause = 0.2 * (2**number - 1)
+                if number >= self.tries or time.monotonic() + pause >= deadline:
+                    raise
+            time.sleep(pause)
 
-    def _post(self, path: str, body: Json, expected: Json, timeout: float) -> Json:
+    def _post(
+        self, path: str, body: Json, expected: Json, timeout: float, http: requests.Session | None = None
+    ) -> Json:
         """One try. A success must have the `expected` fields, since a proxy can answer 200 too."""
-        headers = {"Authorization": f"Bearer {self.api_key.strip()}"} if self.api_key else {}
-        try:
-            response = connections(os.getpid()).post(self.url + path, json=body, headers=headers, timeout=timeout)
-            status = response.status_code
-            if status == 413:
-                raise Refused({"code": "too_large", "detail": "The body is over the limit."})
-            reply = response.json() if response.content.lstrip().startswith(b"{") else {}
-        except requests.RequestException as error:
-            raise Unavailable(f"{path}: {error}") from error
-        if status in (200, 201) and reply and expected.items() <= reply.items():
+        status, reply = self._send(path, body, timeout, http)
+        has_expected = all(name in reply and value in (ANY, reply[name]) for name, value in expected.items())
+        if status in (200, 201) and has_expected:
             return reply
+        if status == 413:
+            raise Refused({"code": "too_large", "detail": "The body is over the limit."})
         if 400 <= status < 500 and status not in (408, 429) and isinstance(reply.get("code"), str):
             raise Refused(reply)
         raise Unavailable(f"{path}: {status} {reply.get('code', 'with a reply that is not from idemtoken')}")
 
+    def _send(self, path: str, body: Json, timeout: float, http: requests.Session | None) -> tuple[int, Json]:
+        headers = {"Authorization": f"Bearer {self.api_key.strip()}"} if self.api_key else {}
+        to_connect_and_read: Any = urllib3.Timeout(total=timeout)
+        try:
+            http = http or shared_session(os.getpid(), self.url)
+            response = http.post(self.url + path, json=body, headers=headers, timeout=to_connect_and_read)
+            return response.status_code, response.json() if response.content.lstrip().startswith(b"{") else {}
+        except requests.RequestException as error:
+            raise Unavailable(f"{path}: {error}") from error
+
+
+def family_of(operation: Json) -> str:
+    return "/tokens" if operation.get("key") is None else "/keys"
+
+
+def question(operation: Json) -> Json:
+    names = ("scope", "subject", "token", "key", "first_sent_at")
+    return {name: request_json(operation[name]) for name in names if operation.get(name) is not None}
+
+
+def as_found(result: Any, recorded: bool) -> Outcome | None:
+    return None if result is None else Outcome(result, replayed=True, recorded=recorded, result_kept=False)
+
 
 @functools.cache
-def connections(_process_id: int) -> requests.Session:
+def shared_session(_process_id: int, url: str) -> requests.Session:
     """Each process has its own, or a forked worker could read the reply to another worker's call."""
+    return new_session(url)
+
+
+def new_session(url: str) -> requests.Session:
     session = requests.Session()
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(pool_maxsize=256))
+    # Left to itself, requests lets a .netrc replace the API key, and sends a loopback call to HTTP_PROXY.
+    session.trust_env = False
+    session.verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True
+    if not is_loopback(urlsplit(url).hostname or ""):
+        session.proxies = requests.utils.get_environ_proxies(url)
     return session
+
+
+def is_loopback(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host.rpartition(".")[2] == "localhost"
+
+
+reporters: set[threading.Thread] = set()
+
+
+def in_background(task: Callable[[], None], wait_seconds: float) -> None:
+    """The thread is no daemon, so a process that ends normally waits for it."""
+
+    def run() -> None:
+        try:
+            task()
+        finally:
+            reporters.discard(reporter)
+
+    if not threading.main_thread().is_alive():
+        # The interpreter is ending, and would not start a new thread or wait for it.
+        return task()
+    reporter = threading.Thread(target=run, daemon=False)
+    reporter.start()
+    reporters.add(reporter)
+    reporter.join(wait_seconds)
+    if not reporter.is_alive():
+        reporters.discard(reporter)
+
+
+def unpatched(name: str) -> Any:
+    """A part of `_thread` as Python has it. One of gevent's threads would starve while a query blocks."""
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)
 
 
 class Hold:
@@ -186,66 +308,96 @@ class Hold:
 
     def __init__(self, client: Idemtoken, fields: Json, completes_itself: bool) -> None:
         self.client, self.completes_itself = client, completes_itself
-        self.family = "/keys" if "key" in fields else "/tokens"
+        self.family = family_of(fields)
         self.claim_path = "/keys/claim" if "key" in fields else "/tokens/consume"
         names = ("scope", "subject", "token", "key", "attempt")
         self.holder: Json = {name: fields[name] for name in names if name in fields}
         self.granted = {"state": "granted", "attempt": fields["attempt"]}
         self.grant: Json = {}
-        self.work_ended = threading.Event()
+        self.stop_renewing: Callable[[], None] = lambda: None
         self.kept_result: Any = None
-        self.is_recorded = self.is_lost = False
+        self.work_began = self.is_recorded = self.is_lost = False
 
     def __str__(self) -> str:
         return json.dumps(self.holder)
 
+    def run(self, work: Callable[[Json], Any], find: Callable[[], Any] | None, transaction: "Transaction") -> Outcome:
+        outcome = None
+        try:
+            with transaction.open():
+                result = finished(find()) if find else None
+                if result is None:
+                    self.work_began = True
+                    result = finished(work(self.grant))
+                if transaction.is_real:
+                    outcome = self.complete_in(transaction, result)
+        except BaseException as error:
+            self.fail(error)
+            raise
+        return outcome or self.complete(result)
+
     def start_renewing(self, lease_seconds: int) -> None:
+        is_working = unpatched("allocate_lock")()
+        is_working.acquire()
+
         def renew() -> None:
             # Two renewals in a row can fail before the lease lapses. A refusal is final, and complete will meet it too.
-            interval = lease_seconds / 3
+            interval, body = lease_seconds / 3, self.holder | {"lease_seconds": lease_seconds}
             with contextlib.suppress(Refused):
-                while not self.work_ended.wait(interval):
-                    with contextlib.suppress(Unavailable):
+                while not is_working.acquire(timeout=interval):
+                    # gevent's sockets belong to one thread, so this has its own.
+                    with contextlib.suppress(Unavailable), new_session(self.client.url) as http:
                         timeout = min(interval, self.client.timeout_seconds)
-                        self.client._post(self.claim_path, self.holder, self.granted, timeout)
+                        self.client._post(self.claim_path, body, self.granted, timeout, http)
 
-        threading.Thread(target=renew, daemon=True).start()
+        try:
+            unpatched("start_new_thread")(renew, ())
+        except RuntimeError as error:
+            log.warning("idemtoken: the lease will not be renewed (%s): %s", error, self)
+        self.stop_renewing = functools.cache(is_working.release)
 
     def fail(self, error: BaseException) -> None:
-        """Any error but NoEffect keeps the grant, since the work may have had its effect."""
-        self.work_ended.set()
-        if isinstance(error, NoEffect):
+        """Once the work has begun, any error but NoEffect keeps the grant, since it may have had its effect."""
+        self.stop_renewing()
+        if isinstance(error, NoEffect) or not (self.work_began or self.is_lost):
+            self.kept_result = None
             self.release()
 
     def release(self) -> None:
         self.report("release", "released")
 
+    def try_to_release(self) -> None:
+        with contextlib.suppress(Refused, Unavailable):
+            self.client._post(f"{self.family}/release", self.holder, {}, CALLER_WAITS_SECONDS)
+
     def complete(self, result: Any) -> Outcome:
         self.keep(result)
-        if self.completes_itself:
+        if self.completes_itself and self.work_began:
             self.ask_if_completed()
         else:
             self.report("complete", "completed")
         if self.is_lost:
             raise GrantLost(f"the grant was lost while the work ran: {self}", result)
-        return Outcome(result, replayed=False, recorded=self.is_recorded, result_kept=self.kept_result is not None)
+        return Outcome(result, not self.work_began, self.is_recorded, self.kept_result is not None)
 
-    def complete_with_sql(self, result: Any, execute: Callable[..., object]) -> Outcome:
-        self.work_ended.set()
+    def complete_in(self, transaction: "Transaction", result: Any) -> Outcome:
+        self.stop_renewing()
         self.keep(result)
-        statement, handle = "SELECT idemtoken.complete(%s, %s)", self.grant["handle"]
-        execute("SAVEPOINT idemtoken")
+        if transaction.was_ended_early():
+            log.warning("idemtoken: the work ended its own transaction, so it can run again after a crash: %s", self)
+        transaction.run("SAVEPOINT idemtoken")
         try:
-            execute(statement, [handle, json.dumps(self.kept_result)])
+            transaction.run("SELECT idemtoken.complete({}, {})", self.grant["handle"], json.dumps(self.kept_result))
         except Exception as error:
             if sqlstate(error) == "ID409":
+                self.is_lost = True
                 raise GrantLost(f"the grant was lost, so the transaction rolls back: {self}") from error
             if sqlstate(error) != "54000" or self.kept_result is None:
                 raise
-            execute("ROLLBACK TO SAVEPOINT idemtoken")
+            transaction.run("ROLLBACK TO SAVEPOINT idemtoken")
             self.drop_result("it is over the limit")
-            return dataclasses.replace(self.complete_with_sql(None, execute), result=result)
-        return Outcome(result, replayed=False, result_kept=self.kept_result is not None)
+            return dataclasses.replace(self.complete_in(transaction, None), result=result)
+        return Outcome(result, not self.work_began, not transaction.is_joined, self.kept_result is not None)
 
     def keep(self, result: Any) -> None:
         try:
@@ -258,21 +410,20 @@ class Hold:
         log.warning("idemtoken: duplicates get no result (%s): %s", reason, self)
 
     def ask_if_completed(self) -> None:
-        self.work_ended.set()
+        self.stop_renewing()
         identity = {name: value for name, value in self.holder.items() if name != "attempt"}
         with contextlib.suppress(Refused, Unavailable):
-            status = self.client._post(f"{self.family}/status", identity, {}, CALLER_WAITS_SECONDS)
+            status = self.client._post(f"{self.family}/status", identity, {"state": ANY}, CALLER_WAITS_SECONDS)
             self.is_lost = status.get("attempt") not in (None, self.holder["attempt"])
             self.is_recorded = status.get("state") == "completed"
             if self.is_recorded:
                 self.kept_result = status.get("result")
+            elif not self.is_lost:
+                log.error("idemtoken: the work has not committed a call of idemtoken.complete: %s", self)
 
     def report(self, verb: str, state: str) -> None:
-        self.work_ended.set()
-        # The thread is no daemon, so a process that ends normally waits for it.
-        reporter = threading.Thread(target=self.keep_reporting, args=(verb, state), daemon=False)
-        reporter.start()
-        reporter.join(CALLER_WAITS_SECONDS)
+        self.stop_renewing()
+        in_background(lambda: self.keep_reporting(verb, state), CALLER_WAITS_SECONDS)
 
     def keep_reporting(self, verb: str, state: str) -> None:
         deadline = time.monotonic() + KEEP_TRYING_SECONDS
@@ -367,29 +518,167 @@ def result_json(value: Any) -> Any:
     raise TypeError(f"JSON has no {type(value).__name__}; turn it into a string or a dict first")
 
 
-def transaction_on(connection: Any) -> contextlib.AbstractContextManager[Any]:
-    """With Django and psycopg 3, an open transaction is joined. psycopg2 cannot do that, and commits it."""
-    transaction: contextlib.AbstractContextManager[Any] | None = None
-    if getattr(connection, "vendor", None) == "postgresql":
+class Transaction:
+    """Drives one kind of connection. This base class stands for none."""
+
+    is_real = False
+    placeholders = ("%s", "%s")
+
+    def __init__(self, connection: Any = None) -> None:
+        self.connection = connection
+        self.is_joined = False
+        """Whether the caller had a transaction open, which it must commit itself."""
+        self.number: object = None
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[None]:
+        with self.scope():
+            self.number = self.run("SELECT txid_current()")
+            yield
+            return
+        raise RuntimeError("the work rolled its transaction back; raise NoEffect to let it run again")
+
+    def was_ended_early(self) -> bool:
+        return self.run("SELECT txid_current()") != self.number
+
+    def run(self, statement: str, *values: str) -> object:
+        """Returns the first value of a SELECT."""
+        return self.execute(statement.format(*self.placeholders), values) if self.is_real else None
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def execute(self, statement: str, values: tuple[str, ...]) -> object:
+        with self.connection.cursor() as cursor:
+            cursor.execute(statement, values or None)
+            return first_value(cursor.fetchone()) if cursor.description else None
+
+
+class DjangoTransaction(Transaction):
+    is_real = True
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
         from django.db.transaction import atomic
 
-        transaction = atomic(using=connection.alias)
-    elif hasattr(connection, "pgconn"):
-        transaction = connection.transaction()
-    elif hasattr(connection, "get_dsn_parameters"):
-        transaction = connection
-    if not isinstance(transaction, contextlib.AbstractContextManager):
-        raise TypeError("connection must be to PostgreSQL, from psycopg or Django; else use completes_in_transaction")
-    return transaction
+        self.is_joined = not self.connection.get_autocommit()
+        block: contextlib.AbstractContextManager[Any] = atomic(using=self.connection.alias)
+        return block
 
 
-def execute_on(connection: Any, statement: str, parameters: list[Any] | None = None) -> None:
-    with connection.cursor() as cursor:
-        cursor.execute(statement, parameters)
+class PsycopgTransaction(Transaction):
+    is_real = True
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        self.is_joined = self.connection.info.transaction_status.name != "IDLE"
+        transaction: contextlib.AbstractContextManager[Any] = self.connection.transaction()
+        return transaction
+
+
+class Psycopg2Transaction(Transaction):
+    """psycopg2 cannot join a transaction, and commits it."""
+
+    is_real = True
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        # Not `with connection`, which the work may use too.
+        had_autocommit = self.connection.autocommit
+        if had_autocommit:
+            self.connection.autocommit = False
+        try:
+            with ending(self.connection):
+                yield
+        finally:
+            if had_autocommit and not self.connection.closed:
+                self.connection.autocommit = True
+
+
+class SqlAlchemyTransaction(Transaction):
+    """For a Session or a Connection."""
+
+    is_real = True
+    placeholders = (":0", ":1")
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        self.is_joined = self.connection.in_transaction()
+        if not self.is_joined:
+            with ending(self.connection):
+                yield
+            return
+        savepoint = self.connection.begin_nested()
+        try:
+            yield
+        except BaseException:
+            # Work that commits by itself has ended the savepoint too.
+            (savepoint if self.connection.in_nested_transaction() else self.connection).rollback()
+            raise
+        self.is_joined = self.connection.in_nested_transaction()
+        (savepoint if self.is_joined else self.connection).commit()
+
+    def execute(self, statement: str, values: tuple[str, ...]) -> object:
+        from sqlalchemy import text
+
+        if hasattr(self.connection, "flush"):
+            self.connection.flush()
+        rows = self.connection.execute(text(statement), {str(place): value for place, value in enumerate(values)})
+        return rows.scalar() if statement.startswith("SELECT") else None
+
+    def check(self) -> None:
+        was_open = self.connection.in_transaction()
+        core = self.connection.connection() if hasattr(self.connection, "flush") else self.connection
+        is_usable = core.dialect.name == "postgresql" and not core.connection.dbapi_connection.autocommit
+        if not was_open:
+            self.connection.rollback()
+        if not is_usable:
+            raise TypeError("connection must be to PostgreSQL, and not in AUTOCOMMIT")
+
+
+@contextlib.contextmanager
+def ending(connection: Any) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        connection.rollback()
+        raise
+    connection.commit()
+
+
+def first_value(row: Any) -> object:
+    """A connection's rows may be tuples, mappings or bare values."""
+    values = list(row.values()) if isinstance(row, Mapping) else row
+    return values[0] if isinstance(values, list | tuple) else values
+
+
+def is_a(value: Any, module: str, *classes: str) -> bool:
+    """Needs no import: whoever has such a value has imported its module."""
+    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in classes))
+
+
+def transaction_on(connection: Any) -> Transaction:
+    """Goes by class. A pool's wrapper looks like its connection, but commits nothing or skips a Session's flush."""
+    if is_a(connection, "sqlalchemy.orm", "scoped_session"):
+        connection = connection()
+    if connection is None:
+        return Transaction()
+    if is_a(connection, "sqlalchemy.orm", "Session") or is_a(connection, "sqlalchemy.engine", "Connection"):
+        transaction = SqlAlchemyTransaction(connection)
+        transaction.check()
+        return transaction
+    if is_a(connection, "psycopg", "Connection"):
+        return PsycopgTransaction(connection)
+    if is_a(connection, "psycopg2.extensions", "connection"):
+        return Psycopg2Transaction(connection)
+    if getattr(connection, "vendor", None) == "postgresql":
+        return DjangoTransaction(connection)
+    raise TypeError(
+        "connection must be to PostgreSQL: Django's, psycopg's, or a Session or Connection of SQLAlchemy "
+        "(and not the raw one under it). For an async one use AsyncIdemtoken; else use completes_in_transaction"
+    )
 
 
 def sqlstate(error: BaseException) -> str | None:
-    """Django wraps the driver's error, and psycopg2 has its own name for the code."""
+    """Django and SQLAlchemy wrap the driver's error, and psycopg2 has its own name for the code."""
     for candidate in (error, error.__cause__):
         if code := getattr(candidate, "sqlstate", None) or getattr(candidate, "pgcode", None):
             return str(code)

@@ -154,6 +154,7 @@ class Recorder:
 
     def __init__(self, policy: Policy, hold: Hold) -> None:
         self.policy, self.hold = policy, hold
+        hold.work_began = True
         self.status: int | None = None
         self.headers: Headers = []
         self.length: int | None = None

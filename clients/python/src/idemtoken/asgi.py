@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import TYPE_CHECKING, Any
 
-from ._async_client import AsyncIdemtoken, finished, on_a_thread
+from ._async_client import AsyncIdemtoken, claiming, finished, on_a_thread
 from ._client import Outcome, Refused, Unavailable
 from ._payload import fingerprint
 from ._policy import Account, Headers, Options, Policy, Recorder, Rejected, Reply
@@ -56,7 +56,7 @@ class IdempotencyMiddleware:
             body = await self._read_body(receive)
             query, content_type = scope["query_string"].decode("latin-1"), header(scope, b"content-type") or ""
             payload = await on_a_thread(fingerprint, scope["method"], scope["path"], query, content_type, body)
-            hold = await self._client._claim(self._policy.operation(account, key, payload))
+            hold = await claiming(lambda: self._client._client._claim(self._policy.operation(account, key, payload)))
         except (Rejected, Refused, Unavailable) as error:
             return await answer(send, self._policy.refusal(error))
         if isinstance(hold, Outcome):

@@ -1,0 +1,3 @@
+module idemtoken
+
+go 1.19

@@ -1,0 +1,97 @@
+// Made from once.d.mts by `npm run build`. Do not edit it.
+export interface Operation {
+  scope?: string;
+  subject?: string | number | bigint;
+  token?: string;
+  key?: string | number | bigint;
+  /** JSON, which may also hold a BigInt, Map, Set, URLSearchParams, or FormData without files. */
+  fingerprint?: unknown;
+  /** For a key: a time no later than the first try, such as when the cart was made. */
+  first_sent_at?: Date | string;
+  wait_ms?: number;
+  lease_seconds?: number;
+  /** False lets the lease lapse even though the work still runs. */
+  renew?: boolean;
+  /** The work passes `grant.handle` to `idemtoken.complete` in its own PostgreSQL transaction. */
+  completes_in_transaction?: boolean;
+}
+
+export interface Grant {
+  attempt: string;
+  fence: number;
+  takeover: boolean;
+  lease_expires_at?: string;
+  /** Only on PostgreSQL. */
+  handle?: string;
+}
+
+/** What a duplicate gets for a result of type T. A value with `toJSON`, such as a Date, comes back in that form. */
+export type Replayed<T> = T extends { toJSON(): infer Json }
+  ? Json
+  : T extends object
+    ? { [Name in keyof T]: Replayed<T[Name]> }
+    : T;
+
+export interface Outcome<T> {
+  /** For a duplicate it is undefined unless `resultKept`. */
+  result: T | Replayed<T>;
+  replayed: boolean;
+  /** False while the service has not confirmed the completion. */
+  recorded: boolean;
+  /** False if duplicates get no result: the work returned none, or one that cannot be stored exactly. */
+  resultKept: boolean;
+}
+
+export interface Status {
+  state: "unknown" | "forgotten" | "issued" | "granted" | "released" | "completed" | "cancelled";
+  attempt?: string;
+  fence?: number;
+  takeover?: boolean;
+  granted_at?: string;
+  lease_expires_at?: string;
+  expires_at?: string;
+  result?: unknown;
+}
+
+/** Throw this from work that failed and changed nothing: only then may another attempt run. */
+export class NoEffect extends Error {}
+
+/** The work must not run. `code` says why. */
+export class Refused extends Error {
+  constructor(problem: { code: string; detail: string; reason?: string; result?: unknown; granted_at?: string; lease_expires_at?: string });
+  code: string;
+  /** "void" for a token whose use the store may have lost. */
+  reason?: string;
+  result: unknown;
+  granted_at?: string;
+  lease_expires_at?: string;
+}
+
+/** The service gave no answer, and this call did not run the work. Answer 503. */
+export class Unavailable extends Error {}
+
+/** The work ran, but it no longer held the grant, so another attempt may have run it too. */
+export class GrantLost extends Error {
+  constructor(message: string, result: unknown);
+  result: unknown;
+}
+
+export class Idemtoken {
+  /** `deadlineMs` is for all the tries of one call together. `wait_ms` is added to it. */
+  constructor(url: string | URL, options?: { apiKey?: string; timeoutMs?: number; tries?: number; deadlineMs?: number });
+  issue(scope: string, subject: string | number | bigint, options?: { ttl_seconds?: number; max_live?: number }): Promise<string>;
+  /**
+   * Runs `work` and keeps its JSON result, or returns the first run's result.
+   * `find` returns an earlier run's result from your own table, or null or undefined.
+   */
+  once<T>(
+    operation: Operation,
+    work: (grant: Grant) => T | PromiseLike<T>,
+    options?: { find?: () => T | null | undefined | PromiseLike<T | null | undefined> },
+  ): Promise<Outcome<T>>;
+  status(operation: Operation): Promise<Status>;
+  /** Makes sure that the work does not start. Throws `Refused` if it is too late to be sure. */
+  cancel(operation: Operation): Promise<void>;
+  /** Waits for the completions that are still being tried. Call it where the process may be frozen or ended. */
+  flush(): Promise<void>;
+}

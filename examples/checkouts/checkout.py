@@ -1,0 +1,14 @@
+"""A checkout that stays one order through a double click, a dead worker and a failover."""
+
+from typing import Any
+
+from idemtoken import GrantLost, Idemtoken, Refused, Unavailable
+
+
+def checkout(idem: Idemtoken, cart: Any, orders: Any) -> Any:
+    operation = {"scope": "pay", "subject": cart.user, "key": cart.id, "first_sent_at": cart.created_at}
+    operation |= {"lease_seconds": 5, "wait_ms": 8000}
+    try:
+        return idem.once(operation, lambda grant: orders.place(cart), find=lambda: orders.id_of(cart)).result
+    except (Refused, Unavailable, GrantLost):
+        return None  # Say "please try again". A repeat is always safe.

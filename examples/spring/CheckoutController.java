@@ -1,0 +1,65 @@
+package shop;
+
+import idemtoken.Idemtoken;
+import java.net.URI;
+import java.security.Principal;
+import org.springframework.http.HttpStatus;
+import org.springframework.http.MediaType;
+import org.springframework.http.ResponseEntity;
+import org.springframework.web.bind.annotation.ExceptionHandler;
+import org.springframework.web.bind.annotation.GetMapping;
+import org.springframework.web.bind.annotation.PostMapping;
+import org.springframework.web.bind.annotation.RequestParam;
+import org.springframework.web.bind.annotation.RestController;
+import org.springframework.web.util.HtmlUtils;
+
+/** It names nothing from javax or jakarta, so it needs no change between Spring's versions. */
+@RestController
+public class CheckoutController {
+    private final Idemtoken idem;
+    private final Orders orders;
+
+    public CheckoutController(Idemtoken idem, Orders orders) {
+        this.idem = idem;
+        this.orders = orders;
+    }
+
+    @GetMapping("/checkout")
+    public ResponseEntity<String> checkout(Principal user) {
+        String token = idem.issue("checkout", user.getName());
+        return form(HttpStatus.OK, "", token, token);
+    }
+
+    @PostMapping("/orders")
+    public ResponseEntity<String> submit(Principal principal, @RequestParam("token") String token,
+            @RequestParam("reference") String reference, @RequestParam("sku") String sku) {
+        String user = principal.getName();
+        var operation = Idemtoken.Operation.token("checkout", user, token).leaseSeconds(5).waitMs(8000);
+        try {
+            Long id = idem.once(operation, Long.class, grant -> orders.place(user, reference, sku), () -> orders.find(user, reference)).result();
+            if (id != null) return ResponseEntity.status(HttpStatus.SEE_OTHER).location(URI.create("/orders/" + id)).body("");
+        } catch (Idemtoken.NoEffect failure) {
+            return form(HttpStatus.CONFLICT, failure.getMessage(), token, reference);
+        } catch (Idemtoken.Refused | Idemtoken.GrantLost doubt) {
+            // An order may still be on its way. The new form keeps the reference, so it cannot make a second one.
+        }
+        return form(HttpStatus.CONFLICT, "Please send this form again.", idem.issue("checkout", user), reference);
+    }
+
+    @ExceptionHandler(Idemtoken.Unavailable.class)
+    public ResponseEntity<String> unavailable() {
+        return ResponseEntity.status(HttpStatus.SERVICE_UNAVAILABLE).body("We cannot take orders just now. Please reload this page.");
+    }
+
+    /** Put your own template here, with the two hidden fields. */
+    private static ResponseEntity<String> form(HttpStatus status, String notice, String token, String reference) {
+        return ResponseEntity.status(status).contentType(MediaType.TEXT_HTML).body("""
+                <p>%s</p>
+                <form method="post" action="/orders">
+                  <input type="hidden" name="token" value="%s">
+                  <input type="hidden" name="reference" value="%s">
+                  <select name="sku"><option>mug<option>teapot</select> <button>Order</button>
+                </form>
+                """.formatted(HtmlUtils.htmlEscape(notice), HtmlUtils.htmlEscape(token), HtmlUtils.htmlEscape(reference)));
+    }
+}

@@ -1,0 +1,152 @@
+"""examples/checkouts and the rest of each client's API, with the real packages, from outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timezone
+
+import pytest
+import requests
+from callers import JACKSON, install_node_package, meddler
+from conftest import ROOT, wait_until
+
+
+@pytest.fixture(scope="module")
+def commands(tmp_path_factory, java_client):
+    folder = tmp_path_factory.mktemp("shops")
+    for source in ("examples/checkouts", "tests/integrations/shops"):
+        shutil.copytree(ROOT / source, folder, dirs_exist_ok=True)
+    install_node_package(folder)
+    module = f"module shop\ngo 1.19\nrequire idemtoken v0.0.0\nreplace idemtoken => {ROOT}/clients/go\n"
+    (folder / "go.mod").write_text(module)
+    subprocess.run(["go", "build", "-o", "shop", "."], cwd=folder, check=True)
+    classes = f"{JACKSON}:{java_client}:{folder}"
+    subprocess.run(["javac", "-cp", classes, "Checkout.java", "Shop.java"], cwd=folder, check=True)
+    return {
+        "python": [sys.executable, folder / "shop.py"],
+        "node": [os.environ["OLDEST_NODE"], "--no-warnings", folder / "shop.cjs"],
+        "go": [folder / "shop"],
+        "java": ["java", "-XX:TieredStopAtLevel=1", "-cp", classes, "Shop"],
+    }
+
+
+class Cart:
+    def __init__(self, command, url, folder):
+        self.command, self.url, self.table = command, url, folder / uuid.uuid4().hex
+        self.identity = {"scope": "pay", "subject": "42", "key": self.table.name}
+        self.created_at = datetime.now(timezone.utc).isoformat()
+
+    def __repr__(self):
+        return str(self.command[-1])
+
+    def __call__(self, scene="pays", url=None):
+        command = [*self.command, url or self.url, self.table, self.created_at, scene]
+        return subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=120).stdout.strip()
+
+    def orders(self):
+        return self.table.read_text().count("order") if self.table.exists() else 0
+
+    def post(self, verb, **fields):
+        return requests.post(f"{self.url}/keys/{verb}", json=self.identity | fields).json()
+
+
+@pytest.fixture
+def carts(commands, lossy, tmp_path):
+    time.sleep(0.01)
+    return [Cart(command, lossy.url, tmp_path) for command in commands.values()]
+
+
+def each(carts, scene):
+    with ThreadPoolExecutor(len(carts)) as pool:
+        return dict(zip(carts, pool.map(scene, carts), strict=True))
+
+
+def all_say(carts, scene, expected):
+    assert each(carts, scene if callable(scene) else lambda cart: cart(scene)) == dict.fromkeys(carts, expected)
+
+
+def test_a_rollback_a_failing_find_a_double_click_and_a_loss_leave_one_order(carts, lossy):
+    for scene in ("rolls back", "find fails"):
+        all_say(carts, scene, "again")
+        all_say(carts, "status", "released")
+    all_say(carts * 2, "pays", "1001")
+    lossy.lose_everything()
+    all_say(carts, "status", "forgotten")
+    all_say(carts, "bare", "replayed 1001")
+    all_say(carts, "pays", "1001")
+    all_say(carts, lambda cart: (cart.post("status")["result"], cart.orders()), (1001, 1))
+
+
+@pytest.mark.parametrize("death", ["dies before", "dies after"])
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_dead_worker_leaves_one_order(carts, lossy, death, is_lost):
+    all_say(carts, death, "")
+    if is_lost:
+        lossy.lose_everything()
+    all_say(carts, "pays", "1001")
+    all_say(carts, Cart.orders, 1)
+
+
+def test_find_answers_for_a_blank_result_and_for_a_lost_grant(carts):
+    def blank(cart):
+        cart.post("claim", attempt="a")
+        cart.post("complete", attempt="a")
+        cart.table.write_text("order")
+        return cart("bare")
+
+    def loses_its_grant(cart):
+        with meddler(cart.url) as proxy:
+            proxy.troubles = [None, "not the holder"]
+            return Cart(cart.command, proxy.url, cart.table.parent)("bare")
+
+    all_say(carts, blank, "replayed 1001")
+    all_say(carts, loses_its_grant, "replayed 1001")
+
+
+def test_issue_cancel_and_a_refusals_reason(carts, lossy):
+    tokens = [cart("issue") for cart in carts]
+    statuses = [
+        requests.post(f"{lossy.url}/tokens/status", json={"scope": "pay", "subject": 42, "token": token}).json()
+        for token in tokens
+    ]
+    assert [status["state"] for status in statuses] == ["unknown"] * 3 + ["issued"], "max_live is 1"
+    assert datetime.fromisoformat(statuses[-1]["expires_at"]).timestamp() > time.time() + 7000
+    all_say(carts, f"bare {tokens[0]}", "token_invalid")
+    all_say(carts, "cancel", "cancelled")
+    all_say(carts, "bare", "cancelled")
+    lossy.lose_everything()
+    all_say(carts, f"bare {tokens[-1]}", "token_invalid void")
+    all_say(carts, "cancel", "key_forgotten")
+    all_say(carts, Cart.orders, 0)
+
+
+def test_the_deadline_ends_the_tries_on_a_silent_service(carts):
+    def tries(scene):
+        def count(cart):
+            with meddler(cart.url) as proxy:
+                proxy.troubles = ["silence"] * 9
+                return cart(scene, proxy.url), 9 - len(proxy.troubles) <= {"status": 2, "hurried": 1}[scene]
+
+        return count
+
+    for scene in ("status", "hurried"):
+        all_say(carts, tries(scene), ("again", True))
+
+
+def test_flush_waits_for_a_completion_before_the_process_is_ended(carts):
+    def outage(cart):
+        with meddler(cart.url) as proxy, ThreadPoolExecutor() as pool:
+            proxy.troubles = [None] + ["bad gateway"] * 6
+            pool.submit(cart, "flush", proxy.url)
+            wait_until(lambda: not proxy.troubles)
+        return cart.post("status")["state"]
+
+    all_say(carts, outage, "completed")
+
+
+def test_in_java_a_card_that_json_hides_is_a_part_of_the_fingerprint(carts):
+    assert carts[-1]("cards").split() == ["ran", "replayed", "fingerprint_mismatch"] * 4

@@ -1,0 +1,113 @@
+"""examples/spring, on Debian's Spring, Jetty and MariaDB."""
+
+import getpass
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from glob import glob
+
+import pytest
+import requests
+from callers import JACKSON, meddler
+from conftest import ROOT, free_port, listens, running
+from test_shop_failures import hidden_fields
+
+JARS = ["spring3-*[a-w].jar", "jetty9-*[a-z].jar", "servlet-api.jar", "commons-logging.jar", "mariadb-java-client.jar"]
+
+
+@pytest.fixture(scope="module")
+def classes(tmp_path_factory, java_client):
+    folder = tmp_path_factory.mktemp("spring")
+    jars = [jar for pattern in JARS for jar in glob(f"/usr/share/java/{pattern}")]
+    path = ":".join([*jars, JACKSON, str(java_client), str(folder)])
+    sources = [*ROOT.glob("examples/spring/*.java"), ROOT / "tests/integrations/apps/SpringShop.java"]
+    subprocess.run(["javac", "-cp", path, "-d", folder, *sources], check=True)
+    return path
+
+
+@pytest.fixture(scope="module")
+def mariadb(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("mariadb"), free_port()
+    place = ["--no-defaults", f"--datadir={folder}", f"--user={getpass.getuser()}"]
+    subprocess.run(["mariadb-install-db", *place], check=True, capture_output=True)
+    options = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket", "--skip-grant-tables"]
+    with running(["/usr/sbin/mariadbd", *place, *options], {}, lambda: listens(port)):
+        yield port
+
+
+class Shop:
+    def __init__(self, classes, mariadb, service, stack):
+        self.classes, self.mariadb, self.service, self.stack = classes, mariadb, service, stack
+        schema = (ROOT / "examples/spring/schema.sql").read_text()
+        self.sql(f"DROP DATABASE test; CREATE DATABASE test; USE test; {schema}")
+        self.start()
+        self.form = hidden_fields(requests.get(f"{self.url}/checkout"))
+
+    def start(self):
+        port = free_port()
+        self.url, database = f"http://127.0.0.1:{port}", f"jdbc:mariadb://127.0.0.1:{self.mariadb}/test"
+        command = [
+            "java",
+            "-XX:TieredStopAtLevel=1",
+            "-cp",
+            self.classes,
+            "SpringShop",
+            str(port),
+            self.service,
+            database,
+        ]
+        self.stack.enter_context(running(command, {}, lambda: listens(port)))
+
+    def sql(self, statements):
+        command = ["mariadb", "--no-defaults", "-Nh127.0.0.1", f"-P{self.mariadb}", "test"]
+        return subprocess.check_output(command, input=statements, text=True).strip()
+
+    def submit(self, sku="mug", **headers):
+        reply = requests.post(f"{self.url}/orders", self.form | {"sku": sku}, headers=headers, allow_redirects=False)
+        self.form = hidden_fields(reply) or self.form
+        return reply.status_code
+
+    def has_one_order(self):
+        return self.sql("SELECT count(*), (SELECT sum(units) FROM stock) FROM orders").split() == ["1", "499"]
+
+
+@pytest.fixture
+def shop(classes, mariadb, lossy):
+    with meddler(lossy.url) as proxy, ExitStack() as stack:
+        shop = Shop(classes, mariadb, proxy.url, stack)
+        shop.proxy = proxy
+        yield shop
+
+
+def test_rollbacks_an_outage_a_double_click_and_a_loss_leave_one_order(shop, lossy):
+    first_form = shop.form
+    assert [shop.submit("teapot"), shop.submit("too long" * 20)] == [409, 409]
+    shop.proxy.troubles = ["bad gateway"] * 6
+    assert (shop.submit(), shop.form) == (503, first_form)
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(shop.submit, ["mug"] * 4)) == [303] * 4
+    lossy.lose_everything()
+    assert shop.submit() == 303 and shop.has_one_order()
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_dead_worker_leaves_one_order(shop, lossy, is_lost):
+    with pytest.raises(requests.ConnectionError):
+        shop.submit(Mishap="dies before")
+    shop.start()
+    if is_lost:
+        lossy.lose_everything()
+        assert shop.submit() == 409
+    with pytest.raises(requests.ConnectionError):
+        shop.submit(Mishap="dies after")
+    shop.start()
+    assert shop.submit() == 303 and shop.has_one_order()
+
+
+def test_a_blank_result_and_a_lost_grant_get_no_500(shop, lossy):
+    holder = {"scope": "checkout", "subject": "ann", "token": shop.form["token"], "attempt": "a"}
+    for verb in ("consume", "complete"):
+        requests.post(f"{lossy.url}/tokens/{verb}", json=holder).raise_for_status()
+    assert shop.submit() == 409
+    shop.proxy.troubles = [None, "not the holder"]
+    assert shop.submit() == 303 and shop.has_one_order()
