@@ -1,7 +1,9 @@
 """One scenario for the Idempotency-Key middleware: FastAPI under uvicorn, and Django under gunicorn."""
 
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from types import SimpleNamespace
 
 import pytest
@@ -135,10 +137,15 @@ def test_any_other_failure_is_kept(api, query, status):
     assert (first.status_code, again.status_code, is_replay(again), api.runs()) == (status, status, True, 1)
 
 
-@pytest.mark.parametrize(("query", "padding"), [("stream", 1), ("", 2_000_000)])
-def test_a_streamed_or_large_reply_is_delivered_once(api, query, padding):
-    path = f"/?padding={padding}&{query}"
-    assert api(path).text.endswith("}" + " " * padding)
+def test_a_short_reply_in_pieces_is_replayed(api):
+    first, again = api("/?stream"), api("/?stream")
+    assert (again.content, is_replay(again), api.runs()) == (first.content, True, 1)
+
+
+@pytest.mark.parametrize("query", ["stream", ""])
+def test_a_large_reply_is_delivered_once(api, query):
+    path = f"/?padding=2000000&{query}"
+    assert api(path).text.endswith("}" + " " * 2_000_000)
     wait_until(lambda: api(path).status_code != 409)
     assert (problem(api(path)), api.runs()) == ((410, "reply_not_kept"), 1)
 
@@ -156,6 +163,22 @@ def test_without_the_service_the_handler_does_not_run(api, server):
     server.proxy.lasting_trouble = None
     assert (problem(reply), reply.headers["Retry-After"], api.runs()) == ((503, "unavailable"), "1", 0)
     assert api().status_code == 201
+
+
+def test_a_key_from_before_the_stores_memory_gets_an_error_of_its_own(api):
+    def first_sent(text):
+        return api(headers={"Repeatability-First-Sent": text})
+
+    assert problem(first_sent("Mon, 01 Jan 2001 00:00:00 GMT")) == (410, "key_forgotten")
+    for wrong in ("yesterday", formatdate(time.time() + 3600, usegmt=True)):
+        assert problem(first_sent(wrong)) == (400, "first_sent_malformed")
+    assert (first_sent(formatdate(time.time() + 1, usegmt=True)).status_code, api.runs()) == (201, 1)
+
+
+def test_a_silent_service_gets_503_from_the_clients_deadline(api, server):
+    server.proxy.lasting_trouble = "silence"
+    assert (problem(api(timeout=29)), api.runs()) == ((503, "unavailable"), 0)
+    server.proxy.lasting_trouble = None
 
 
 def test_stripes_client_times_out_retries_and_gets_the_one_charge(api, server):

@@ -1,4 +1,7 @@
-"""Runs work once, through idemtoken. The Idempotency-Key middleware is in `idemtoken.asgi` and `idemtoken.wsgi`."""
+"""Runs work once, through idemtoken.
+
+The Idempotency-Key middleware is in `idemtoken.asgi`, `idemtoken.wsgi` and `idemtoken.django`.
+"""
 
 from ._async_client import AsyncIdemtoken
 from ._client import GrantLost, Idemtoken, Json, NoEffect, Outcome, Refused, Unavailable

@@ -360,10 +360,10 @@ class Hold:
         """Once the work has begun, any error but NoEffect keeps the grant, since it may have had its effect."""
         self.stop_renewing()
         if isinstance(error, NoEffect) or not (self.work_began or self.is_lost):
-            self.kept_result = None
             self.release()
 
     def release(self) -> None:
+        self.kept_result = None
         self.report("release", "released")
 
     def try_to_release(self) -> None:
@@ -533,10 +533,13 @@ class Transaction:
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
         with self.scope():
-            self.number = self.run("SELECT txid_current()")
+            self.note_start()
             yield
             return
         raise RuntimeError("the work rolled its transaction back; raise NoEffect to let it run again")
+
+    def note_start(self) -> None:
+        self.number = self.run("SELECT txid_current()")
 
     def was_ended_early(self) -> bool:
         return self.run("SELECT txid_current()") != self.number

@@ -1,31 +1,33 @@
-"""What Idempotency-Key means. The ASGI and WSGI middleware only carry requests and replies to and from here."""
+"""Which requests run, and what the others are told. The WSGI, ASGI and Django middleware only carry them here."""
 
-import base64
 import contextlib
 import json
 import logging
 import re
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass
+from datetime import datetime, timezone
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any, TypedDict
 
-from ._client import GrantLost, Hold, Json, NoEffect, Outcome, Refused, Unavailable
+from ._client import Hold, Idemtoken, Json, Outcome, Refused, Unavailable
+from ._messages import Reply, Request
+from ._payload import fingerprint
 
 log = logging.getLogger(__name__)
 
-Headers = list[tuple[str, str]]
 Account = str | int | uuid.UUID | None
+RenderError = Callable[[Json], Json | tuple[int, Mapping[str, str], bytes]]
 
 NO_EFFECT = {"Idempotency-No-Effect": "true"}
 """Add this header to a reply to say that the request changed nothing. The key can then be used again."""
 
 # These say that the request was turned away before any work.
 RELEASING_STATUSES = {401, 403, 408, 429}
-NEVER_REPLAYED = {"set-cookie", "set-cookie2", "date", "connection", "keep-alive", "transfer-encoding", "trailer"}
-# As base64, this fits the service's default limit of 1 MiB.
-MAX_REPLY_BYTES = 512 * 1024
+# Where the work and its reply commit together, a takeover is safe, so there is a lease unless it is turned off.
+LEASE_IN_A_TRANSACTION = 5
 
 QUOTED_KEY = re.compile(r'"((?:[ !#-\[\]-~]|\\["\\]){1,255})"')
 # A comma is what joins two copies of the header.
@@ -34,33 +36,29 @@ BARE_KEY = re.compile(r'(?:(?![",])[ -~]){1,255}')
 PROBLEMS = {
     "key_missing": (400, "This request needs an Idempotency-Key header."),
     "key_malformed": (400, "Send one Idempotency-Key of 1 to 255 printable ASCII characters, bare or in quotes."),
+    "first_sent_malformed": (400, "Repeatability-First-Sent must be an HTTP date that is not in the future."),
     "body_incomplete": (400, "The body ended early. Send the request again."),
     "no_account": (401, "An Idempotency-Key belongs to an account. Authenticate the request."),
     "in_progress": (409, "A request with this Idempotency-Key is still running. Send this one again later."),
     "cancelled": (409, "This Idempotency-Key was cancelled. A new request needs a new key."),
     "reply_not_kept": (410, "The request with this Idempotency-Key has run, but its reply was not kept."),
+    "key_forgotten": (410, "The request with this Idempotency-Key may have run. Check before you send a new one."),
+    "length_required": (411, "A request with an Idempotency-Key needs a Content-Length on this server."),
     "body_too_large": (413, "The body is too large for a request with an Idempotency-Key."),
     "key_reused": (422, "This Idempotency-Key was used for a different request. A new request needs a new key."),
     "handler_failed": (500, "The request with this Idempotency-Key failed, and may have had its effect."),
     "unavailable": (503, "The request did not run. Send it again later, with the same Idempotency-Key."),
 }
-PROBLEM_OF_REFUSAL = {"already_granted": "in_progress", "cancelled": "cancelled", "fingerprint_mismatch": "key_reused"}
+PROBLEM_OF_REFUSAL = {
+    "already_granted": "in_progress",
+    "cancelled": "cancelled",
+    "fingerprint_mismatch": "key_reused",
+    "key_forgotten": "key_forgotten",
+}
 
 
 class Rejected(Exception):
     """The handler must not run. The argument is a name in PROBLEMS."""
-
-
-@dataclass
-class Reply:
-    status: int
-    headers: Headers
-    body: bytes
-
-    def as_result(self) -> Json:
-        """Stored records have this form, so every later release must read it."""
-        headers = [(name, value) for name, value in self.headers if name.lower() not in NEVER_REPLAYED]
-        return {"status": self.status, "headers": headers, "body_base64": base64.b64encode(self.body).decode()}
 
 
 class Options(TypedDict, total=False):
@@ -73,6 +71,9 @@ class Options(TypedDict, total=False):
     lease_seconds: int | None
     max_request_bytes: int
     docs_url: str
+    header: str
+    keep_statuses: Container[int] | Callable[[int], bool] | None
+    render_error: RenderError | None
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,26 @@ class Policy:
     lease_seconds: int | None = None
     max_request_bytes: int = 10 * 1024 * 1024
     docs_url: str = "https://datatracker.ietf.org/doc/draft-ietf-httpapi-idempotency-key-header/"
+    header: str = "Idempotency-Key"
+    keep_statuses: Container[int] | Callable[[int], bool] | None = None
+    render_error: RenderError | None = None
 
-    def key(self, method: str, header: str | None, request: Any) -> str | None:
+    def __post_init__(self) -> None:
+        if not all(map(self.keeps, (200, 201, 202, 204))):
+            raise ValueError("keep_statuses must keep every success, or each repeat would run again")
+
+    def keeps(self, status: int) -> bool:
+        if self.keep_statuses is None:
+            return status not in RELEASING_STATUSES
+        return self.keep_statuses(status) if callable(self.keep_statuses) else status in self.keep_statuses
+
+    def key(self, request: Request) -> str | None:
         """None if the request passes through."""
-        if method not in self.methods:
+        if request.method not in self.methods:
             return None
+        header = request.header(self.header.lower())
         if header is None:
-            is_required = self.required(request) if callable(self.required) else self.required
+            is_required = self.required(request.native) if callable(self.required) else self.required
             if is_required:
                 raise Rejected("key_missing")
             return None
@@ -109,103 +123,64 @@ class Policy:
         if request_bytes > self.max_request_bytes:
             raise Rejected("body_too_large")
 
-    def operation(self, account: Account, key: str, fingerprint: str) -> Json:
-        return {
+    def admit(
+        self, client: Idemtoken, request: Request, account: Account, key: str, body: bytes, in_a_transaction: bool
+    ) -> Hold | Reply:
+        """The grant, or the first request's reply."""
+        content_type = request.header("content-type") or ""
+        operation = {
             "scope": self.scope,
             "subject": account,
             "key": key,
-            "fingerprint": fingerprint,
+            "first_sent_at": first_sent_at(request),
+            "fingerprint": fingerprint(request.method, request.path, request.query, content_type, body),
             "wait_ms": round(self.wait_seconds * 1000),
             "lease_seconds": self.lease_seconds,
         }
-
-    def replay(self, outcome: Outcome) -> Reply:
-        stored = outcome.result
+        # With a lease the service would grant a forgotten key as a takeover, and no handler looks before it acts.
+        if operation["first_sent_at"] and self.lease_seconds and client.status(operation)["state"] == "forgotten":
+            raise Rejected("key_forgotten")
+        claimed = client._claim(operation, needs_handle=in_a_transaction)
+        if not isinstance(claimed, Outcome):
+            return claimed
         # An operator can complete a record with any result.
-        if not isinstance(stored, dict) or "body_base64" not in stored:
-            return self.problem("reply_not_kept")
-        headers = [(name, value) for name, value in stored["headers"]] + [("Idempotent-Replayed", "true")]
-        return Reply(stored["status"], headers, base64.b64decode(stored["body_base64"]))
+        if not isinstance(claimed.result, dict) or "body_base64" not in claimed.result:
+            raise Rejected("reply_not_kept")
+        return Reply.replayed(claimed.result, request)
 
     def refusal(self, error: Rejected | Refused | Unavailable) -> Reply:
         if isinstance(error, Rejected):
             return self.problem(str(error))
         if isinstance(error, Refused) and error.code in PROBLEM_OF_REFUSAL:
             return self.problem(PROBLEM_OF_REFUSAL[error.code])
+        if isinstance(error, Refused) and str(error).startswith("`first_sent_at`"):
+            return self.problem("first_sent_malformed")
         log.error("idemtoken gave no grant, so the request gets 503: %s", error)
         return self.problem("unavailable")
 
     def problem(self, code: str) -> Reply:
         status, detail = PROBLEMS[code]
-        title = HTTPStatus(status).phrase
-        body = json.dumps({"type": self.docs_url, "title": title, "status": status, "code": code, "detail": detail})
-        headers = [
-            ("Content-Type", "application/problem+json"),
-            ("Content-Length", str(len(body))),
-            ("Link", f'<{self.docs_url}>; rel="describedby"'),
-        ]
+        title, detail = HTTPStatus(status).phrase, detail.replace("Idempotency-Key", self.header)
+        problem = {"type": self.docs_url, "title": title, "status": status, "code": code, "detail": detail}
+        headers = {"Link": f'<{self.docs_url}>; rel="describedby"'}
         if code in ("in_progress", "unavailable"):
-            headers.append(("Retry-After", "1"))
-        return Reply(status, headers, body.encode())
+            headers["Retry-After"] = "1"
 
-
-class Recorder:
-    """Watches the handler's reply go by, and settles the grant by it."""
-
-    def __init__(self, policy: Policy, hold: Hold) -> None:
-        self.policy, self.hold = policy, hold
-        hold.work_began = True
-        self.status: int | None = None
-        self.headers: Headers = []
-        self.length: int | None = None
-        self.chunks: list[bytes] = []
-        self.size = 0
-        self.had_no_effect = self.is_settled = False
-        self.can_replay = True
-
-    def context(self) -> Json:
-        """What the handler finds under "idemtoken" in its scope or environ."""
-        return self.hold.grant | {"account": self.hold.holder["subject"], "key": self.hold.holder["key"]}
-
-    def start(self, status: int, headers: Headers) -> Headers:
-        """Returns the headers to send."""
-        values = {name.lower(): value for name, value in headers}
-        self.status = status
-        self.had_no_effect = status in RELEASING_STATUSES or values.get("idempotency-no-effect") == "true"
-        self.length = int(values["content-length"]) if "content-length" in values else None
-        self.headers = [(name, value) for name, value in headers if name.lower() != "idempotency-no-effect"]
-        return list(self.headers)
-
-    def add(self, chunk: bytes) -> None:
-        self.size += len(chunk)
-        is_streamed = self.length is None and bool(self.chunks) and bool(chunk)
-        if is_streamed or self.size > MAX_REPLY_BYTES:
-            self.can_replay = False
-        if self.can_replay and chunk:
-            self.chunks.append(chunk)
-
-    def has_whole_body(self) -> bool:
-        return self.length is not None and self.size >= self.length
-
-    def settle(self, error: BaseException | None = None) -> None:
-        """Call it when the reply has ended, or with the error that ended it. Only the first call counts."""
-        if self.is_settled:
-            return
-        self.is_settled = True
-        if self.had_no_effect or isinstance(error, NoEffect):
-            self.hold.release()
-        elif error is not None and not isinstance(error, Exception):
-            # The process is being stopped in the middle of the work. The grant stays open, like a dead worker's.
-            self.hold.fail(error)
+        rendered = self.render_error(problem) if self.render_error else problem
+        if isinstance(rendered, tuple):
+            status, own_headers, body = rendered
         else:
-            reply = self.reply_to_keep(has_failed=error is not None)
-            # The client has logged a lost grant, and the handler's reply is still the truth about this run.
-            with contextlib.suppress(GrantLost):
-                self.hold.complete(reply.as_result() if reply else None)
+            own_headers = {"Content-Type": "application/json" if self.render_error else "application/problem+json"}
+            body = json.dumps(rendered).encode()
+        return Reply(status, list({**headers, **own_headers, "Content-Length": str(len(body))}.items()), body)
 
-    def reply_to_keep(self, has_failed: bool) -> Reply | None:
-        if self.status is None:
-            return self.policy.problem("handler_failed")
-        if has_failed or not self.can_replay:
-            return None
-        return Reply(self.status, self.headers, b"".join(self.chunks))
+
+def first_sent_at(request: Request) -> datetime | None:
+    text = request.header("repeatability-first-sent")
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError, OverflowError):
+        time = parsedate_to_datetime(text)
+        # The oldest form of an HTTP date names no zone, and means GMT.
+        return time if time.tzinfo else time.replace(tzinfo=timezone.utc)
+    raise Rejected("first_sent_malformed")

@@ -9,14 +9,15 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from ._async_client import AsyncIdemtoken, claiming, finished, on_a_thread
-from ._client import Outcome, Refused, Unavailable
-from ._payload import fingerprint
-from ._policy import Account, Headers, Options, Policy, Recorder, Rejected, Reply
+from ._client import GrantLost, Hold, Refused, SqlAlchemyTransaction, Unavailable, is_a
+from ._messages import Headers, Reply, Request, is_in_a_preflight
+from ._policy import LEASE_IN_A_TRANSACTION, Account, Options, Policy, Rejected
+from ._recorder import Recorder, Undo, listen_to_frameworks
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["IdempotencyMiddleware"]
+__all__ = ["IdempotencyMiddleware", "bind_of"]
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -25,48 +26,92 @@ Send = Callable[[Message], Awaitable[None]]
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 
+def bind_of(scope: Scope, engine: Any) -> Any:
+    """What a request's Session must be bound to: the middleware's connection if it has one, or else the engine."""
+    return scope.get("idemtoken", {}).get("connection", engine)
+
+
 class IdempotencyMiddleware:
     def __init__(
         self,
         app: Application,
         client: AsyncIdemtoken,
         account: Callable[[Scope], Account | Awaitable[Account]],
+        *,
+        engine: Any = None,
         **options: "Unpack[Options]",
     ) -> None:
-        """`account` gets the ASGI scope. It returns the id of the authenticated account, or None."""
+        """`account` gets the ASGI scope. It returns the id of the authenticated account, or None.
+
+        With a SQLAlchemy `engine` on idemtoken's PostgreSQL, a request's writes and its reply commit together.
+        """
         if not isinstance(client, AsyncIdemtoken):
             raise TypeError("the ASGI middleware needs an AsyncIdemtoken")
+        if engine is not None:
+            options.setdefault("lease_seconds", LEASE_IN_A_TRANSACTION)
         self._app, self._client, self._account, self._policy = app, client, account, Policy(**options)
+        self._engine = engine
         # The event loop keeps only weak references to its tasks.
         self._running: set[asyncio.Task[None]] = set()
+        listen_to_frameworks()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        # A mounted application may have this middleware too, and would wait for its own request.
+        if "idemtoken" in scope and self._engine is not None:
+            raise RuntimeError("an outer IdempotencyMiddleware has this request; keep only the one with `engine`")
+        if scope["type"] != "http" or "idemtoken" in scope:
             return await self._app(scope, receive, send)
+        request = request_of(scope)
         try:
-            key = self._policy.key(scope["method"], header(scope, b"idempotency-key"), scope)
-        except Rejected as error:
-            return await answer(send, self._policy.refusal(error))
+            if (key := self._policy.key(request)) is not None:
+                account = await finished(self._account(scope))
+                self._policy.check_account(account)
+                body = await self._read_body(receive)
+                admitted = await self._admit(request, account, key, body)
+        except (Rejected, Refused, Unavailable) as error:
+            return await self._answer(request, send, self._policy.refusal(error))
         if key is None:
             return await self._app(scope, receive, send)
+        if isinstance(admitted, Reply):
+            return await self._answer(request, send, admitted)
 
-        try:
-            account = await finished(self._account(scope))
-            self._policy.check_account(account)
-            body = await self._read_body(receive)
-            query, content_type = scope["query_string"].decode("latin-1"), header(scope, b"content-type") or ""
-            payload = await on_a_thread(fingerprint, scope["method"], scope["path"], query, content_type, body)
-            hold = await claiming(lambda: self._client._client._claim(self._policy.operation(account, key, payload)))
-        except (Rejected, Refused, Unavailable) as error:
-            return await answer(send, self._policy.refusal(error))
-        if isinstance(hold, Outcome):
-            return await answer(send, self._policy.replay(hold))
-
+        exchange = Exchange(Recorder(self._policy, admitted, request), self._app, body, receive, send)
         # Some servers cancel this call when the client hangs up. The handler must still run to its end.
-        task = asyncio.create_task(Exchange(Recorder(self._policy, hold), body, receive, send).run(self._app, scope))
+        task = asyncio.create_task(exchange.run() if self._engine is None else exchange.run_on(self._engine))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
-        await asyncio.shield(task)
+        try:
+            await asyncio.shield(task)
+        except GrantLost:
+            if not admitted.is_lost:
+                raise
+            await self._answer(request, send, self._policy.problem("in_progress"))
+
+    async def _admit(self, request: Request, account: Account, key: str, body: bytes) -> Hold | Reply:
+        client, in_a_transaction = self._client._client, self._engine is not None
+        return await claiming(lambda: self._policy.admit(client, request, account, key, body, in_a_transaction))
+
+    async def _answer(self, request: Request, send: Send, reply: Reply) -> None:
+        if request.is_cross_origin():
+            reply.allow_origin_as(await self._preflight(request.native))
+        await send({"type": "http.response.start", "status": reply.status, "headers": encoded(reply.headers)})
+        await send({"type": "http.response.body", "body": reply.body})
+
+    async def _preflight(self, scope: Scope) -> Headers:
+        messages: asyncio.Queue[Message] = asyncio.Queue()
+        messages.put_nowait({"type": "http.request"})
+        answered: Headers = []
+
+        async def send(message: Message) -> None:
+            answered.extend(decoded(message.get("headers", [])))
+            messages.put_nowait({"type": "http.disconnect"})
+
+        headers = [(name, value) for name, value in decoded(scope["headers"]) if is_in_a_preflight(name.lower())]
+        headers.append(("access-control-request-method", scope["method"]))
+        question = {name: value for name, value in scope.items() if name not in ("user", "auth", "session", "state")}
+        with contextlib.suppress(Exception):
+            await self._app(question | {"method": "OPTIONS", "headers": encoded(headers)}, messages.get, send)
+        return answered
 
     async def _read_body(self, receive: Receive) -> bytes:
         body = bytearray()
@@ -83,24 +128,73 @@ class IdempotencyMiddleware:
 class Exchange:
     """Stands between the handler and the server, for a request that has the grant."""
 
-    def __init__(self, recorder: Recorder, body: bytes, receive: Receive, send: Send) -> None:
-        self.recorder, self.from_client, self.to_client = recorder, receive, send
+    def __init__(self, recorder: Recorder, app: Application, body: bytes, receive: Receive, send: Send) -> None:
+        self.recorder, self.app, self.from_client, self.to_client = recorder, app, receive, send
+        self.context = recorder.context()
         self.unread_body: bytes | None = body
         # Frameworks stop a handler when they hear of a hang-up. So it is hidden while there is a reply to keep.
         self.may_hear_hang_up = asyncio.Event()
+        self.has_ended = False
+        # In a transaction, the reply waits here for the commit.
+        self.held: list[Message] | None = None
 
-    async def run(self, app: Application, scope: Scope) -> None:
-        scope["idemtoken"] = self.recorder.context()
-        # These extensions would let a reply go past the recorder.
-        extensions = scope.get("extensions") or {}
-        scope["extensions"] = {name: value for name, value in extensions.items() if "http.response." not in name}
+    async def run(self) -> None:
         try:
-            await app(scope, self.receive, self.send)
+            await self.call_app()
         except BaseException as error:
             await on_a_thread(self.recorder.settle, error)
             raise
-        if not self.recorder.is_settled:
-            await on_a_thread(self.recorder.settle, RuntimeError("the reply did not end"))
+        # A stream whose reader has gone has run, and only its reply is not kept.
+        self.recorder.can_replay &= self.has_ended
+        await on_a_thread(self.recorder.settle)
+
+    async def run_on(self, engine: Any) -> None:
+        held: list[Message] = []
+        self.held = held
+        try:
+            await self.call_app_in_a_transaction(engine)
+        except BaseException as error:
+            await on_a_thread(self.recorder.rolled_back)
+            if not isinstance(error, Undo):
+                # A success must not go out. An error page of the application's own can.
+                if self.recorder.is_success():
+                    held.clear()
+                raise
+        finally:
+            with contextlib.suppress(OSError):
+                for message in held:
+                    await self.to_client(message)
+
+    async def call_app_in_a_transaction(self, engine: Any) -> None:
+        is_async = is_a(engine, "sqlalchemy.ext.asyncio", "AsyncEngine")
+        connection = await (engine.connect() if is_async else on_a_thread(engine.connect))
+        plain = connection.sync_connection if is_async else connection
+        transaction = SqlAlchemyTransaction(plain)
+
+        async def run(*steps: Callable[[], object]) -> None:
+            for step in steps:
+                await (connection.run_sync(lambda _, call: call(), step) if is_async else on_a_thread(step))
+
+        try:
+            await run(transaction.check, transaction.note_start)
+            self.context["connection"] = connection
+            await self.call_app()
+            if not self.has_ended:
+                raise RuntimeError("the reply did not end")
+            await run(lambda: self.recorder.complete_in(transaction), plain.commit)
+        finally:
+            await run(plain.close)
+
+    async def call_app(self) -> None:
+        request = self.recorder.request
+        scope, encoding = request.native, (b"accept-encoding", request.encoding_to_ask_for().encode())
+        scope["idemtoken"] = self.context
+        scope["headers"] = [*(pair for pair in scope["headers"] if pair[0].lower() != encoding[0]), encoding]
+        # These extensions would let a reply go past the recorder.
+        extensions = scope.get("extensions") or {}
+        scope["extensions"] = {name: value for name, value in extensions.items() if "http.response." not in name}
+        with self.recorder.listening():
+            await self.app(scope, self.receive, self.send)
 
     async def receive(self) -> Message:
         if self.unread_body is not None:
@@ -111,28 +205,34 @@ class Exchange:
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in message.get("headers", [])]
-            message = {**message, "headers": encoded(self.recorder.start(message["status"], headers))}
+            headers = self.recorder.start(message["status"], decoded(message.get("headers", [])))
+            message = {**message, "headers": encoded(headers)}
+            if self.recorder.had_no_effect and self.held is None:
+                await on_a_thread(self.recorder.settle)
         elif message["type"] == "http.response.body":
             self.recorder.add(bytes(message.get("body", b"")))
-            is_last = not message.get("more_body") or self.recorder.has_whole_body()
-            if is_last and not self.recorder.is_settled:
-                await on_a_thread(self.recorder.settle)
-            if is_last or not self.recorder.can_replay:
+            self.has_ended = not message.get("more_body")
+            if self.held is None and (self.has_ended or not self.recorder.can_replay):
                 self.may_hear_hang_up.set()
-        with contextlib.nullcontext() if self.may_hear_hang_up.is_set() else contextlib.suppress(OSError):
+        if self.held is not None:
+            return self.held.append(message)
+        is_endless = not self.recorder.can_replay and not self.has_ended
+        with contextlib.nullcontext() if is_endless else contextlib.suppress(OSError):
             await self.to_client(message)
 
 
-def header(scope: Scope, name: bytes) -> str | None:
-    values = [value.decode("latin-1") for found, value in scope["headers"] if found.lower() == name]
-    return ",".join(values) if values else None
+def request_of(scope: Scope) -> Request:
+    def header(name: str) -> str | None:
+        values = [value for found, value in decoded(scope["headers"]) if found.lower() == name]
+        return ",".join(values) if values else None
+
+    query = scope["query_string"].decode("latin-1")
+    return Request(scope["method"], scope.get("scheme", "http"), scope["path"], query, header, scope)
+
+
+def decoded(headers: list[tuple[bytes, bytes]]) -> Headers:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
 
 
 def encoded(headers: Headers) -> list[tuple[bytes, bytes]]:
     return [(name.lower().encode("latin-1"), value.encode("latin-1")) for name, value in headers]
-
-
-async def answer(send: Send, reply: Reply) -> None:
-    await send({"type": "http.response.start", "status": reply.status, "headers": encoded(reply.headers)})
-    await send({"type": "http.response.body", "body": reply.body})

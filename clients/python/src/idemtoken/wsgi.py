@@ -1,17 +1,19 @@
-"""Idempotency-Key for Django, Flask and any other WSGI application.
+"""Idempotency-Key for Flask and any other WSGI application.
 
 application = IdempotencyMiddleware(application, client=Idemtoken("http://127.0.0.1:8080"), account=account_of)
 """
 
 import contextlib
 import io
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from http.client import responses
 from typing import TYPE_CHECKING, Any
 
-from ._client import Idemtoken, Outcome, Refused, Unavailable
-from ._payload import fingerprint
-from ._policy import Account, Headers, Options, Policy, Recorder, Rejected, Reply
+from ._client import Hold, Idemtoken, Refused, Unavailable
+from ._messages import Headers, Reply, Request, is_in_a_preflight
+from ._policy import Account, Options, Policy, Rejected
+from ._recorder import Recorder, listen_to_frameworks
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -31,32 +33,55 @@ class IdempotencyMiddleware:
         if not isinstance(client, Idemtoken):
             raise TypeError("the WSGI middleware needs an Idemtoken")
         self._app, self._client, self._account, self._policy = app, client, account, Policy(**options)
+        listen_to_frameworks()
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
-        method = environ["REQUEST_METHOD"]
+        request = request_of(environ)
         try:
-            key = self._policy.key(method, environ.get("HTTP_IDEMPOTENCY_KEY"), environ)
-        except Rejected as error:
-            return answer(start_response, self._policy.refusal(error))
-        if key is None:
-            return self._app(environ, start_response)
-
-        try:
-            # The body comes first: most servers cannot answer a client that is still sending.
-            body = self._read_body(environ)
-            account = self._account(environ | {"wsgi.input": io.BytesIO(body)})
-            self._policy.check_account(account)
-            path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
-            payload = fingerprint(method, path, environ.get("QUERY_STRING", ""), environ.get("CONTENT_TYPE", ""), body)
-            hold = self._client._claim(self._policy.operation(account, key, payload))
+            # A mounted application may have this middleware too, and would wait for its own request.
+            key = None if "idemtoken" in environ else self._policy.key(request)
+            admitted = None if key is None else self._admit(request, key)
         except (Rejected, Refused, Unavailable) as error:
-            return answer(start_response, self._policy.refusal(error))
-        if isinstance(hold, Outcome):
-            return answer(start_response, self._policy.replay(hold))
+            admitted = self._policy.refusal(error)
+        if admitted is None:
+            return self._app(environ, start_response)
+        if isinstance(admitted, Reply):
+            if request.is_cross_origin():
+                admitted.allow_origin_as(self._preflight(environ))
+            start_response(f"{admitted.status} {responses.get(admitted.status, 'Unknown')}", admitted.headers)
+            return [admitted.body]
 
-        recorder = Recorder(self._policy, hold)
-        environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body)), "idemtoken": recorder.context()}
+        recorder = Recorder(self._policy, admitted, request)
+        environ |= {"HTTP_ACCEPT_ENCODING": request.encoding_to_ask_for(), "idemtoken": recorder.context()}
         return Exchange(recorder, self._app, environ, start_response)
+
+    def _admit(self, request: Request, key: str) -> Hold | Reply:
+        # The body comes first: most servers cannot answer a client that is still sending.
+        environ, body = request.native, self._read_body(request.native)
+        environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
+        with fresh_django_connections():
+            account = self._account(environ | {"wsgi.input": io.BytesIO(body)})
+        self._policy.check_account(account)
+        return self._policy.admit(self._client, request, account, key, body, in_a_transaction=False)
+
+    def _preflight(self, environ: Environ) -> Headers:
+        def is_kept(name: str) -> bool:
+            if name.startswith("HTTP_"):
+                return is_in_a_preflight(name[5:].lower().replace("_", "-"))
+            return name not in ("REMOTE_USER", "CONTENT_TYPE", "werkzeug.request")
+
+        def start_response(_status: str, headers: Headers, *_error: Any) -> Callable[[bytes], object]:
+            answered.extend(headers)
+            return len
+
+        answered: Headers = []
+        question = {name: value for name, value in environ.items() if is_kept(name)}
+        question |= {"REQUEST_METHOD": "OPTIONS", "HTTP_ACCESS_CONTROL_REQUEST_METHOD": environ["REQUEST_METHOD"]}
+        with contextlib.suppress(Exception):
+            reply = self._app(question | {"wsgi.input": io.BytesIO(), "CONTENT_LENGTH": "0"}, start_response)
+            next(iter(reply), None)
+            close(reply)
+        return answered
 
     def _read_body(self, environ: Environ) -> bytes:
         stream = environ["wsgi.input"]
@@ -66,10 +91,13 @@ class IdempotencyMiddleware:
             if len(body) < length:
                 raise Rejected("body_incomplete")
             return body
-        # A chunked body has no length. It may be read only if the server marks its end.
-        body = stream.read(self._policy.max_request_bytes + 1) if environ.get("wsgi.input_terminated") else b""
-        self._policy.check_size(len(body))
-        return body
+        # A chunked body has no length. It can be read only if the server marks its end.
+        if not environ.get("wsgi.input_terminated"):
+            refuse_chunked(environ)
+            return b""
+        chunked: bytes = stream.read(self._policy.max_request_bytes + 1)
+        self._policy.check_size(len(chunked))
+        return chunked
 
 
 class Exchange:
@@ -77,12 +105,16 @@ class Exchange:
 
     def __init__(self, recorder: Recorder, app: Application, environ: Environ, start_response: StartResponse) -> None:
         self.recorder, self.start_servers_response = recorder, start_response
+        self.has_ended = False
         with self.settling_on_error():
             self.reply = app(environ, self.start_response)
             self.chunks = iter(self.reply)
 
     def start_response(self, status: str, headers: Headers, *error: Any) -> Callable[[bytes], object]:
-        write = self.start_servers_response(status, self.recorder.start(int(status[:3]), headers), *error)
+        headers = self.recorder.start(int(status[:3]), headers)
+        if self.recorder.had_no_effect:
+            self.recorder.settle()
+        write = self.start_servers_response(status, headers, *error)
         return lambda chunk: write(self.record(chunk))
 
     def __iter__(self) -> Iterator[bytes]:
@@ -92,35 +124,60 @@ class Exchange:
         with self.settling_on_error():
             chunk = next(self.chunks, None)
         if chunk is None:
-            self.recorder.settle()
+            self.has_ended = True
             raise StopIteration
         return self.record(chunk)
 
     def record(self, chunk: bytes) -> bytes:
         self.recorder.add(chunk)
-        if self.recorder.has_whole_body():
-            self.recorder.settle()
         return chunk
 
     def close(self) -> None:
         """The server calls this early if the client hangs up. The rest of the reply is still kept for a retry."""
         try:
-            while not self.recorder.is_settled and self.recorder.can_replay:
+            while not (self.has_ended or self.recorder.is_settled) and self.recorder.can_replay:
                 next(self, None)
-            self.recorder.settle()
         finally:
-            if hasattr(self.reply, "close"):
-                self.reply.close()
+            with self.settling_on_error():
+                close(self.reply)
+            self.recorder.settle()
 
     @contextlib.contextmanager
     def settling_on_error(self) -> Iterator[None]:
         try:
-            yield
+            with self.recorder.listening():
+                yield
         except BaseException as error:
             self.recorder.settle(error)
             raise
 
 
-def answer(start_response: StartResponse, reply: Reply) -> list[bytes]:
-    start_response(f"{reply.status} {responses.get(reply.status, 'Unknown')}", reply.headers)
-    return [reply.body]
+def request_of(environ: Environ) -> Request:
+    def header(name: str) -> str | None:
+        name = name.upper().replace("-", "_")
+        return environ.get(name if name == "CONTENT_TYPE" else f"HTTP_{name}")
+
+    path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
+    scheme, query = environ.get("wsgi.url_scheme", "http"), environ.get("QUERY_STRING", "")
+    return Request(environ["REQUEST_METHOD"], scheme, path, query, header, environ)
+
+
+def refuse_chunked(environ: Environ) -> None:
+    if "chunked" in environ.get("HTTP_TRANSFER_ENCODING", "").lower():
+        raise Rejected("length_required")
+
+
+def close(reply: Iterable[bytes]) -> None:
+    if hasattr(reply, "close"):
+        reply.close()
+
+
+@contextlib.contextmanager
+def fresh_django_connections() -> Iterator[None]:
+    """Django drops dead connections around each of its requests, and the account function runs outside those."""
+    close_old_connections = getattr(sys.modules.get("django.db"), "close_old_connections", lambda: None)
+    close_old_connections()
+    try:
+        yield
+    finally:
+        close_old_connections()

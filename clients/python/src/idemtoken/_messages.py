@@ -1,0 +1,95 @@
+"""A request and a reply, in one form for WSGI, ASGI and Django."""
+
+import base64
+import gzip
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from ._client import Json
+
+Headers = list[tuple[str, str]]
+
+# These are about one connection or one caller.
+NOT_FOR_A_REPEAT = re.compile(
+    "date|connection|keep-alive|transfer-encoding|trailer|access-control-allow-(origin|credentials)"
+    "|set-cookie2?|.*(authorization|authentication-info|api-?key|jwt)|.*(auth|access|refresh|csrf|xsrf|session)-?token",
+    re.IGNORECASE,
+)
+CROSS_ORIGIN_HEADERS = ("access-control-allow-origin", "access-control-allow-credentials")
+
+
+@dataclass
+class Request:
+    method: str
+    scheme: str
+    path: str
+    query: str
+    header: Callable[[str], str | None]
+    native: Any
+    """What the application's own functions get: the scope, the environ or Django's request."""
+
+    def accepts_gzip(self) -> bool:
+        codings = [part.partition(";") for part in (self.header("accept-encoding") or "").lower().split(",")]
+        accepted = {name.strip(): not re.fullmatch(r"\s*q=0(\.0*)?\s*", weight) for name, _, weight in codings}
+        return accepted.get("gzip", accepted.get("*", False))
+
+    def encoding_to_ask_for(self) -> str:
+        """The handler may use only a coding that a replay can undo, for a repeat that does not accept it."""
+        return "gzip" if self.accepts_gzip() else "identity"
+
+    def is_cross_origin(self) -> bool:
+        origin = self.header("origin")
+        return origin is not None and origin != f"{self.scheme}://{self.header('host')}"
+
+    def is_respelled_by(self, location: str) -> bool:
+        """Whether the location is this address but for a final slash, the scheme or the host."""
+        target = urlsplit(location)
+        return unquote(target.path).rstrip("/").endswith(self.path.rstrip("/") or "/") and target.query == self.query
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: Headers
+    body: bytes
+
+    def as_result(self) -> Json:
+        """Stored records have this form, so every later release must read it."""
+        body = base64.b64encode(self.body).decode()
+        return {"status": self.status, "headers": for_a_repeat(self.headers), "body_base64": body}
+
+    @classmethod
+    def replayed(cls, stored: Json, request: Request) -> "Reply":
+        reply = cls(stored["status"], for_a_repeat(stored["headers"]), base64.b64decode(stored["body_base64"]))
+        if value_of(reply.headers, "content-encoding") == "gzip" and not request.accepts_gzip():
+            reply.body = gzip.decompress(reply.body)
+            reply.headers = without(reply.headers, "content-encoding", "content-length")
+            reply.headers.append(("Content-Length", str(len(reply.body))))
+        reply.headers.append(("Idempotent-Replayed", "true"))
+        return reply
+
+    def allow_origin_as(self, preflight: Headers) -> None:
+        """Our own replies do not pass the CORS rules inside the application, so they take its answer to a preflight."""
+        if allowed := [(name, value) for name, value in preflight if name.lower() in CROSS_ORIGIN_HEADERS]:
+            exposed = ("Access-Control-Expose-Headers", "Idempotent-Replayed, Retry-After")
+            self.headers += [*allowed, exposed, ("Vary", "Origin")]
+
+
+def is_in_a_preflight(header: str) -> bool:
+    """A browser's preflight has no credentials, and neither has ours."""
+    return header in ("host", "origin", "forwarded") or header.startswith("x-forwarded-")
+
+
+def for_a_repeat(headers: Headers) -> Headers:
+    return [(name, value) for name, value in headers if not NOT_FOR_A_REPEAT.fullmatch(name)]
+
+
+def value_of(headers: Headers, name: str) -> str | None:
+    return next((value for found, value in headers if found.lower() == name), None)
+
+
+def without(headers: Headers, *names: str) -> Headers:
+    return [(name, value) for name, value in headers if name.lower() not in names]

@@ -1,0 +1,137 @@
+"""What becomes of a request that has the grant: whether its reply is kept, and when."""
+
+import contextlib
+import contextvars
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from ._client import GrantLost, Hold, Json, NoEffect, Transaction
+from ._messages import Headers, Reply, Request, value_of, without
+from ._policy import Policy
+
+# As base64, this fits the service's default limit of 1 MiB.
+MAX_REPLY_BYTES = 512 * 1024
+# A reply that goes on for longer is a stream, which may never end.
+MAX_REPLY_SECONDS = 10
+# Routers answer so before any handler runs.
+RESPELLING_STATUSES = {301, 307, 308}
+
+running: contextvars.ContextVar["Recorder | None"] = contextvars.ContextVar("idemtoken", default=None)
+
+
+class Undo(Exception):
+    """The reply is not to be kept, so the request's transaction must not commit."""
+
+
+class Recorder:
+    """Watches the handler's reply go by, and settles the grant by it."""
+
+    def __init__(self, policy: Policy, hold: Hold, request: Request) -> None:
+        self.policy, self.hold, self.request = policy, hold, request
+        hold.work_began = True
+        self.status: int | None = None
+        self.headers: Headers = []
+        self.chunks: list[bytes] = []
+        self.size = 0
+        self.started_at = 0.0
+        self.had_no_effect = self.has_raised = self.is_settled = False
+        self.can_replay = True
+
+    def context(self) -> Json:
+        """What the handler finds under "idemtoken" in its scope, environ or META."""
+        return self.hold.grant | {"account": self.hold.holder["subject"], "key": self.hold.holder["key"]}
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        """Django and Flask turn a view's error into a 500 themselves, and only send a signal."""
+        reset = running.set(self)
+        try:
+            yield
+        finally:
+            running.reset(reset)
+
+    def saw_error(self, error: BaseException | None) -> None:
+        self.has_raised = True
+        self.had_no_effect |= is_no_effect(error)
+
+    def start(self, status: int, headers: Headers) -> Headers:
+        """Returns the headers to send."""
+        location = value_of(headers, "location")
+        is_sent_on = status in RESPELLING_STATUSES and location is not None and self.request.is_respelled_by(location)
+        says_so = value_of(headers, "idempotency-no-effect") == "true"
+        self.had_no_effect |= is_sent_on or says_so or not self.policy.keeps(status)
+        self.status, self.started_at = status, time.monotonic()
+        self.headers = without(headers, "idempotency-no-effect")
+        return list(self.headers)
+
+    def add(self, chunk: bytes) -> None:
+        self.size += len(chunk)
+        is_stream = bool(chunk and self.chunks) and time.monotonic() - self.started_at > MAX_REPLY_SECONDS
+        if is_stream or self.size > MAX_REPLY_BYTES:
+            self.can_replay = False
+        if self.can_replay and chunk:
+            self.chunks.append(chunk)
+
+    def is_success(self) -> bool:
+        return self.status is not None and self.status < 400
+
+    def settle(self, error: BaseException | None = None) -> None:
+        """Call it when the application has returned or raised: it may commit after its reply.
+
+        With no effect, call it before the reply is sent, since the caller may use the key again at once.
+        Only the first call counts.
+        """
+        if self.is_settled:
+            return
+        self.is_settled = True
+        has_failed = error is not None or self.status is None
+        if self.had_no_effect or is_no_effect(error) or has_failed and not self.policy.keeps(500):
+            self.hold.release()
+        elif error is not None and not isinstance(error, Exception):
+            # The process is being stopped in the middle of the work. The grant stays open, like a dead worker's.
+            self.hold.fail(error)
+        else:
+            # The client has logged a lost grant, and the handler's reply is still the truth about this run.
+            with contextlib.suppress(GrantLost):
+                self.hold.complete(self.policy.problem("handler_failed").as_result() if has_failed else self.result())
+
+    def complete_in(self, transaction: Transaction) -> None:
+        """Call it inside the request's transaction, when the application has returned."""
+        if self.had_no_effect or self.has_raised or self.status is None:
+            raise Undo
+        try:
+            self.hold.complete_in(transaction, self.result())
+        except Exception as error:
+            # The handler may have caught an error of the database, and answered for it.
+            if self.is_success():
+                raise
+            raise Undo from error
+
+    def rolled_back(self) -> None:
+        """Nothing of the request is left. If its commit got through after all, the service refuses this release."""
+        if not self.hold.is_lost:
+            self.hold.release()
+
+    def result(self) -> Json | None:
+        if self.status is None or not self.can_replay:
+            return None
+        return Reply(self.status, self.headers, b"".join(self.chunks)).as_result()
+
+
+def is_no_effect(error: BaseException | None) -> bool:
+    """A task group wraps the errors of its tasks."""
+    inner = getattr(error, "exceptions", None)
+    return isinstance(error, NoEffect) or isinstance(inner, tuple) and all(map(is_no_effect, inner))
+
+
+def listen_to_frameworks() -> None:
+    for module in ("django.core.signals", "flask"):
+        if module in sys.modules:
+            sys.modules[module].got_request_exception.connect(on_error_in_a_view)
+
+
+def on_error_in_a_view(sender: Any, exception: BaseException | None = None, **_: Any) -> None:
+    if recorder := running.get():
+        recorder.saw_error(exception or sys.exc_info()[1])
