@@ -14,6 +14,7 @@ class Run:
     p50_ms: float = 0
     p99_ms: float = 0
     finished: int = 0
+    calls: int = 0
     server_cpu_us: float = 0
     redis_cpu_us: float = 0
 
@@ -57,7 +58,8 @@ def wrk(
     if result["errors"] or not result["requests"] or result["issued"] - result["consumed"] > 2 * connections:
         raise SystemExit(f"wrong replies from {' '.join(command)}: {result}")
     server_cpu, redis_cpu = ((end - start) / result["requests"] * 1e6 for start, end in zip(before, after, strict=True))
-    return Run(result["rps"], result["p50_us"] / 1e3, result["p99_us"] / 1e3, result["consumed"], server_cpu, redis_cpu)
+    p50, p99 = result["p50_us"] / 1e3, result["p99_us"] / 1e3
+    return Run(result["rps"], p50, p99, result["consumed"], result["requests"], server_cpu, redis_cpu)
 
 
 def fill(server: Server, workload: str, count: int) -> None:

@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import instructions
 import open_grants
 import postgres
 import scale
@@ -16,6 +17,7 @@ from servers import HERE, Servers
 PARTS = {
     part.__name__: part
     for part in (
+        instructions.instructions,
         throughput.peers,
         throughput.replica,
         throughput.fsync,

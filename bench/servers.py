@@ -7,13 +7,14 @@ import subprocess
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target")).resolve()
+CURRENT, FIRST_RELEASE = TARGET / "release/idemtoken", TARGET / "releases/optimized/bin/idemtoken"
 ALWAYS = ("--appendonly", "yes", "--appendfsync", "always")
 
 
@@ -48,6 +49,9 @@ class Server:
 
 
 class Servers(ExitStack):
+    # A command that runs the service and Redis, such as a profiler.
+    runner: Sequence[str] = ()
+
     def folder(self) -> Path:
         # Not the system's temporary folder, which may be in memory, where fsync is free.
         return Path(self.enter_context(tempfile.TemporaryDirectory(dir=TARGET)))
@@ -55,7 +59,7 @@ class Servers(ExitStack):
     def redis(self, *options: str, folder: Path | None = None) -> Server:
         port, data = free_port(), str(folder or self.folder())
         place = ["--bind", "127.0.0.1", "--port", str(port), "--dir", data]
-        redis = self._start(["redis-server", *place, "--save", "", "--repl-diskless-sync-delay", "0", *options], port)
+        redis = self._start([*self.runner, "redis-server", *place, "--save", "", "--repl-diskless-sync-delay", "0", *options], port)
         wait_until(lambda: redis.info("loading") == "0")
         return redis
 
@@ -70,11 +74,11 @@ class Servers(ExitStack):
         wait_until(lambda: all("cluster_state:ok" in node.cli("CLUSTER", "INFO") for node in nodes))
         return nodes
 
-    def idemtoken(self, store_url: str, **more: str) -> Server:
+    def idemtoken(self, store_url: str, binary: Path = CURRENT, /, **more: str) -> Server:
         port = free_port()
         named = {"SERVER__LISTEN": f"127.0.0.1:{port}", "STORE__URL": store_url, **more}
         settings = {f"IDEMTOKEN__{name}": value for name, value in named.items()}
-        service = self._start([str(TARGET / "release/idemtoken")], port, settings)
+        service = self._start([*self.runner, str(binary)], port, settings)
         urllib.request.urlopen(f"http://127.0.0.1:{port}/readyz", timeout=60).close()
         return service
 

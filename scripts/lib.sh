@@ -65,6 +65,13 @@ need_postgres() {
     need pgrep procps
 }
 
+# build_release COMMIT FOLDER [OPTION...]: puts an earlier release into FOLDER/bin, unless it is there.
+build_release() {
+    [ ! -x "$2/bin/idemtoken" ] || return 0
+    say "Building the release $1"
+    cargo install --quiet --locked --git "file://$PWD" --rev "$1" --root "$2" "${@:3}" idemtoken
+}
+
 # wait_until COMMAND...
 wait_until() {
     local deadline=$((SECONDS + 120))

@@ -34,7 +34,8 @@ impl Ledger {
     /// Without a subject, a token's bytes pick its Cluster shard, and each shard has a history of its
     /// own. So this draws tokens until one lands on the shard that it names: one draw a shard, on average.
     fn mint(&self, space: &Space<'_>) -> (Token, Address) {
-        let mut token = Token::random();
+        let any_shard = Address { owner: rand::random(), token: None };
+        let mut token = Token::bound_to(self.store.binding(&any_shard));
         loop {
             let address = space.address_of(token);
             let wanted = self.store.binding(&address);

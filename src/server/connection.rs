@@ -30,7 +30,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    lobby::Ticket,
+    lobby::Admission,
     pace::{Pace, Phase},
 };
 use crate::{
@@ -62,22 +62,27 @@ impl Service {
         self.closing.cancel();
     }
 
-    pub async fn serve(self: Arc<Self>, mut stream: TcpStream, ticket: Arc<Ticket>) {
+    pub async fn serve(self: Arc<Self>, mut stream: TcpStream, admission: Arc<Admission>) {
         let _counted = Counted::new(&self.metrics.connections);
         stream.set_nodelay(true).ok();
         // The kernel's buffers count against a container's memory, and would take megabytes for a slow reader.
         #[cfg(target_os = "linux")]
         SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES).ok();
 
-        if ticket.shown_out.run_until_cancelled(self.converse(&mut stream, &ticket)).await.is_none() {
+        let is_shown_out = tokio::select! {
+            biased;
+            () = admission.until_shown_out() => true,
+            () = self.converse(&mut stream, &admission) => false,
+        };
+        if is_shown_out {
             // A reset frees those buffers at once.
             SockRef::from(&stream).set_linger(Some(Duration::ZERO)).ok();
         }
     }
 
-    async fn converse(&self, stream: &mut TcpStream, ticket: &Arc<Ticket>) {
+    async fn converse(&self, stream: &mut TcpStream, admission: &Arc<Admission>) {
         let pace = Pace::new(self.limits.header_timeout, self.limits.idle_timeout);
-        let stalled = self.exchange(stream, &pace, ticket).await;
+        let stalled = self.exchange(stream, &pace, admission).await;
 
         let farewell = async {
             if stalled == Some(Phase::Headers) {
@@ -93,11 +98,11 @@ impl Service {
     }
 
     /// Returns the phase in which the caller stalled, if it did.
-    async fn exchange(&self, stream: &mut TcpStream, pace: &Pace, ticket: &Arc<Ticket>) -> Option<Phase> {
+    async fn exchange(&self, stream: &mut TcpStream, pace: &Pace, admission: &Arc<Admission>) -> Option<Phase> {
         let answer = service_fn(|mut request: Request<Incoming>| {
             pace.enter(Phase::Answering);
-            if !ticket.has_seat() {
-                request.extensions_mut().insert::<Arc<dyn Seating>>(ticket.clone());
+            if !admission.has_seat() {
+                request.extensions_mut().insert::<Arc<dyn Seating>>(admission.clone());
             }
             let (request, is_read) = noting_its_end(request);
             self.router.call(request).map_ok(move |mut response| {

@@ -1,10 +1,13 @@
-//! Who may keep a connection open. A new connection is a *guest*. Its first admitted call gives it one of
+//! Who may keep a connection open. A new connection is a *guest*. Its first call with a valid key gives it one of
 //! the `limits.connections` seats. When there are too many guests, the oldest is shown out, so silent or
 //! keyless connections never keep a caller or a probe away.
 
 use std::{
     collections::BTreeMap,
+    future::poll_fn,
+    pin::pin,
     sync::{Arc, Mutex, MutexGuard, OnceLock},
+    task::Poll,
     time::Duration,
 };
 
@@ -37,11 +40,11 @@ struct Guest {
 }
 
 /// One connection's standing.
-pub struct Ticket {
+pub struct Admission {
     lobby: Arc<Lobby>,
     number: u64,
     seat: OnceLock<OwnedSemaphorePermit>,
-    pub shown_out: CancellationToken,
+    shown_out: CancellationToken,
 }
 
 impl Lobby {
@@ -62,13 +65,13 @@ impl Lobby {
     }
 
     /// Waits until there is room for another guest.
-    pub async fn enter(self: &Arc<Self>, number: u64) -> Arc<Ticket> {
+    pub async fn enter(self: &Arc<Self>, number: u64) -> Arc<Admission> {
         while !self.make_room() {
             sleep(GRACE_CHECKS).await;
         }
         let shown_out = CancellationToken::new();
         self.guests().insert(number, Guest { arrived_at: Instant::now(), shown_out: shown_out.clone() });
-        Arc::new(Ticket { lobby: self.clone(), number, seat: OnceLock::new(), shown_out })
+        Arc::new(Admission { lobby: self.clone(), number, seat: OnceLock::new(), shown_out })
     }
 
     fn make_room(&self) -> bool {
@@ -91,13 +94,19 @@ impl Lobby {
     }
 }
 
-impl Ticket {
+impl Admission {
     pub fn has_seat(&self) -> bool {
         self.seat.get().is_some()
     }
+
+    /// Never ends once there is a seat, and then costs a call nothing.
+    pub async fn until_shown_out(&self) {
+        let mut shown_out = pin!(self.shown_out.cancelled());
+        poll_fn(|context| if self.has_seat() { Poll::Pending } else { shown_out.as_mut().poll(context) }).await
+    }
 }
 
-impl Seating for Ticket {
+impl Seating for Admission {
     fn take_seat(&self) -> bool {
         let Ok(seat) = self.lobby.seats.clone().try_acquire_owned() else {
             if self.lobby.lack_of_seats.is_due() {
@@ -110,7 +119,7 @@ impl Seating for Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Admission {
     fn drop(&mut self) {
         self.lobby.guests().remove(&self.number);
     }

@@ -96,8 +96,8 @@ async fn accept(listener: TcpListener, service: &Arc<Service>, connections: &Tas
     for number in 0.. {
         match listener.accept().await {
             Ok((stream, _)) => {
-                let ticket = lobby.enter(number).await;
-                connections.spawn(service.clone().serve(stream, ticket));
+                let admission = lobby.enter(number).await;
+                connections.spawn(service.clone().serve(stream, admission));
             }
             Err(error) => {
                 if failures.is_due() {

@@ -8,12 +8,13 @@ mod values;
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
+use clap::ValueEnum;
 use secrecy::SecretString;
 use serde::Deserialize;
 
 pub use load::{load, load_target};
 pub use secret::{password, read_secret};
-use values::{address, duration, level, optional_period, period, positive};
+use values::{address, choice, duration, level, optional_period, period, positive};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,6 +47,7 @@ pub struct Store {
     pub min_replicas: u32,
     pub require_durable: bool,
     pub assume_durable: bool,
+    #[serde(deserialize_with = "choice")]
     pub bind_tokens: BindTokens,
     pub key_prefix: String,
     pub password_file: String,
@@ -60,8 +62,7 @@ pub struct Store {
     pub is_read_only: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum BindTokens {
     Auto,
     Always,
@@ -159,13 +160,12 @@ pub struct Client {
     pub key: Option<SecretString>,
     pub key_file: Option<PathBuf>,
     pub tenant: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "choice")]
     pub role: Role,
 }
 
 /// Each role may do all that those before it may.
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd, ValueEnum)]
 pub enum Role {
     Issuer,
     #[default]
@@ -178,12 +178,12 @@ pub enum Role {
 pub struct Log {
     #[serde(deserialize_with = "level")]
     pub level: tracing::Level,
+    #[serde(deserialize_with = "choice")]
     pub format: LogFormat,
     pub requests: bool,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,

@@ -5,9 +5,8 @@ use std::{
     time::Duration,
 };
 
+use clap::ValueEnum;
 use serde::{Deserialize, Deserializer, de::Error};
-
-use super::{BindTokens, LogFormat, Role};
 
 /// Keeps every sum of times far inside the 48 bits that are stored.
 const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
@@ -43,40 +42,12 @@ pub fn level<'de, D: Deserializer<'de>>(from: D) -> Result<tracing::Level, D::Er
     parsed.map_err(|_| Error::custom("expected error, warn, info, debug or trace"))
 }
 
-impl TryFrom<String> for BindTokens {
-    type Error = &'static str;
-
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        match name.trim().to_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "always" => Ok(Self::Always),
-            "never" => Ok(Self::Never),
-            _ => Err("expected auto, always or never"),
-        }
-    }
-}
-
-impl TryFrom<String> for Role {
-    type Error = &'static str;
-
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        match name.trim().to_lowercase().as_str() {
-            "full" => Ok(Self::Full),
-            "issuer" => Ok(Self::Issuer),
-            "admin" => Ok(Self::Admin),
-            _ => Err("expected full, issuer or admin"),
-        }
-    }
-}
-
-impl TryFrom<String> for LogFormat {
-    type Error = &'static str;
-
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        match name.trim().to_lowercase().as_str() {
-            "text" => Ok(Self::Text),
-            "json" => Ok(Self::Json),
-            _ => Err("expected text or json"),
-        }
-    }
+/// One of an enum's names, in any case. An error lists them.
+pub fn choice<'de, D: Deserializer<'de>, T: ValueEnum>(from: D) -> Result<T, D::Error> {
+    T::from_str(String::deserialize(from)?.trim(), true).map_err(|_| {
+        let names = T::value_variants().iter().filter_map(T::to_possible_value);
+        let names: Vec<_> = names.map(|value| value.get_name().to_owned()).collect();
+        let (last, others) = names.split_last().expect("an enum has names");
+        Error::custom(format!("expected {} or {last}", others.join(", ")))
+    })
 }

@@ -30,7 +30,7 @@ pub struct Conditions {
 #[derive(Default)]
 struct Seen {
     /// None until the primary has been looked at.
-    risks: Option<Vec<Risk>>,
+    risks: Option<Vec<&'static Risk>>,
     /// None while it is hidden.
     history: Option<History>,
     replicas: Vec<Endpoint>,
@@ -66,13 +66,13 @@ impl Conditions {
     /// Whether the settings allow serving from this primary.
     pub fn verdict(&self) -> Result<(), StoreError> {
         let (seen, settings) = (self.seen(), &self.context.settings);
-        let refuse = |setting, risk: Risk| {
+        let refuse = |setting, risk: &Risk| {
             Err(StoreError::Refused(format!("{setting}, and {}", risk.warning(&self.primary).text)))
         };
-        match seen.risks.iter().flatten().find(|risk| risk.is_loss_of_durability()) {
-            Some(risk) if settings.require_durable => refuse("store.require_durable is set", *risk),
+        match seen.risks.iter().flatten().find(|risk| risk.is_loss_of_durability) {
+            Some(risk) if settings.require_durable => refuse("store.require_durable is set", risk),
             _ if settings.bind_tokens == BindTokens::Always && seen.history.is_none() => {
-                refuse("store.bind_tokens is always", Risk::HistoryHidden)
+                refuse("store.bind_tokens is always", &risks::HISTORY_HIDDEN)
             }
             _ => Ok(()),
         }
@@ -113,10 +113,10 @@ impl Conditions {
             BindTokens::Auto => seen.may_go_back(settings),
         };
         if wants_binding && seen.history.is_none() {
-            risks.push(Risk::HistoryHidden);
+            risks.push(&risks::HISTORY_HIDDEN);
         }
         if seen.found_full_at.is_some_and(|at| at.elapsed() < FULL_LINGERS) {
-            risks.push(Risk::MemoryFull);
+            risks.push(&risks::MEMORY_FULL);
         }
         let binds = wants_binding && seen.history.is_some();
         seen.binding = binds.then(|| Counted::new(&self.context.metrics.tokens_bound));

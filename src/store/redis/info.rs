@@ -8,8 +8,8 @@ use deadpool_redis::redis::{self, RedisResult, aio::MultiplexedConnection};
 use super::{failure::Failure, url::Endpoint};
 
 pub struct Info {
-    info: String,
-    config: HashMap<String, String>,
+    /// From INFO and CONFIG GET.
+    fields: HashMap<String, String>,
     /// CLUSTER NODES: a line for each node, with `id address flags primary ping pong epoch link slots…`.
     cluster_nodes: String,
 }
@@ -29,7 +29,10 @@ impl Info {
             true => redis::cmd("CLUSTER").arg("NODES").query_async(connection).await.unwrap_or_default(),
             false => String::new(),
         };
-        let node = Self { info: info.unwrap_or_default(), config: config.unwrap_or_default(), cluster_nodes };
+        let info = info.unwrap_or_default();
+        let shown =
+            info.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name.into(), value.into()));
+        let node = Self { fields: shown.chain(config.unwrap_or_default()).collect(), cluster_nodes };
         // Redis turns its log off while it loads, so what it shows then is not how it is set up.
         if node.is("loading", "1") || node.is("async_loading", "1") {
             return Err(Failure::loading());
@@ -38,8 +41,7 @@ impl Info {
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        let in_info = || self.info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        self.config.get(name).map(String::as_str).or_else(in_info)
+        self.fields.get(name).map(String::as_str)
     }
 
     pub fn is(&self, name: &str, value: &str) -> bool {

@@ -44,7 +44,6 @@ use self::{
     failure::{Failure, Routing},
     info::Info,
     node::Node,
-    risks::Risk,
     routes::Routes,
     url::{Endpoint, Topology, Url},
 };
@@ -74,8 +73,8 @@ impl Redis {
         if store.key_prefix.contains(['{', '}']) {
             return Err("store.key_prefix cannot hold braces, which would put every record in one Cluster slot".into());
         }
-        for risk in Risk::ALL {
-            metrics.store_risk(risk.label()).set(0);
+        for risk in risks::ALL {
+            metrics.store_risk(risk.label).set(0);
         }
 
         let dialer = Dialer::new(&url, store)?;
@@ -193,7 +192,7 @@ impl Redis {
             let mut connection = Connection::take(self.context.dialer.pool(&replica).get().await.ok()?);
             Some(risks::of(&Info::of(&mut connection, false).await.ok()?, &self.context.settings))
         };
-        let risks = timeout(self.context.settings.timeout, look).await.ok().flatten().unwrap_or(vec![Risk::Unknown]);
+        let risks = timeout(self.context.settings.timeout, look).await.ok().flatten().unwrap_or(vec![&risks::UNKNOWN]);
         risks.iter().map(|risk| risk.warning(&replica)).collect()
     }
 }

@@ -10,14 +10,17 @@ use crate::store::{
     entry::six_bytes, queue::MAX_BATCH_BYTES,
 };
 
+/// What a plain issue or consume does not need is inside a function, which lua/batch.lua calls on demand.
 const BODY: &str = concat!(
     include_str!("lua/format.lua"),
     include_str!("lua/history.lua"),
-    include_str!("lua/recall.lua"),
     include_str!("lua/issue.lua"),
     include_str!("lua/consume.lua"),
+    "local function the_rest()\n",
     include_str!("lua/record.lua"),
+    include_str!("lua/recall.lua"),
     include_str!("lua/index.lua"),
+    "return { issue, consume, read, insert, replace, edit, restore, confirm, touch }, recall, update_index end\n",
     include_str!("lua/batch.lua"),
 );
 
@@ -31,7 +34,7 @@ pub fn source(for_full: bool, crosses_slots: bool) -> String {
     format!("#!lua flags={}\nlocal IS_FULL = {for_full}\n{BODY}", flags.join(","))
 }
 
-/// The Lua functions, numbered as in `ACTIONS` in lua/batch.lua.
+/// The Lua functions, numbered as in the list in [`BODY`].
 enum Opcode {
     Issue = 1,
     Consume,
@@ -186,7 +189,7 @@ fn packed_recall(recall: &Recall, op: &Op, memory: &Memory, context: &Context) -
     packed
 }
 
-/// LISTING in lua/index.lua, as LONG_BYTES that are empty if there is none.
+/// The arguments of lua/index.lua, which are empty if there is no listing.
 fn pack_listing(listing: Option<&Listing>, out: &mut Vec<u8>) {
     let (label, since, holder): (_, _, &[u8]) = match listing {
         None => return pack_long(&[], out),
@@ -200,13 +203,13 @@ fn pack_listing(listing: Option<&Listing>, out: &mut Vec<u8>) {
     pack_long(&packed, out);
 }
 
-/// SHORT_BYTES in lua/format.lua.
+/// `Bc0` in lua/format.lua.
 fn pack_short(bytes: &[u8], out: &mut Vec<u8>) {
     out.push(bytes.len() as u8);
     out.extend(bytes);
 }
 
-/// LONG_BYTES in lua/format.lua.
+/// `I4c0` in lua/format.lua.
 fn pack_long(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend((bytes.len() as u32).to_be_bytes());
     out.extend(bytes);

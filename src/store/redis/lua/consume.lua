@@ -7,7 +7,7 @@ local function consume(record_key, tokens_key, token, args, from)
   local tokens = get(tokens_key)
   local at, expires_at = find_live(tokens, token)
   -- The record comes first: a script that fails halfway keeps its earlier writes.
-  if not (at and put_new(record_key, entry(revision, now, expires_at, body), max(now + keep, expires_at))) then
+  if not (at and put_new(record_key, entry(revision, now, expires_at, body), math.max(now + keep, expires_at))) then
     return snapshot(record_key, get(record_key))
   end
   if #tokens == #VERSION + LIVE_BYTES then

@@ -9,8 +9,10 @@ local function history()
   if not known_history then
     local info = redis.pcall('INFO', 'replication')
     -- A writable replica has its primary's id, but not its primary's data.
-    local id = type(info) == 'string' and info:match('role:master.*master_replid:(%x+)')
-    known_history = id and struct.pack('>I5', tonumber(id:sub(1, 10), 16)) or ''
+    local is_primary = type(info) == 'string' and find(info, 'role:master', 1, true)
+    local _, before_id = find(is_primary and info or '', 'master_replid:', 1, true)
+    local id = before_id and tonumber(info:sub(before_id + 1, before_id + 10), 16)
+    known_history = id and pack('>I5', id) or ''
   end
   return known_history
 end

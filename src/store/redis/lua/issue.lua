@@ -4,7 +4,7 @@
 local function newest_live(tokens, most)
   local pieces, piece_end, kept, last_expiry, pushed_out = {}, #tokens, 0, 0, 0
   for at = #tokens - LIVE_BYTES + 1, FIRST_LIVE, -LIVE_BYTES do
-    local expires_at = unpack(MILLIS, tokens, at + TOKEN_BYTES)
+    local expires_at = unpack('>I6', tokens, at + TOKEN_BYTES)
     if expires_at > now and kept < most then
       kept = kept + 1
       if expires_at > last_expiry then last_expiry = expires_at end
@@ -19,23 +19,21 @@ local function newest_live(tokens, most)
   return table.concat(oldest_first), last_expiry, pushed_out
 end
 
-local ISSUE = MILLIS .. MILLIS .. COUNT
-
 -- Makes a token live.
 -- Arguments: ttl, at_least_until, max_live
 -- Returns: how many older tokens were pushed out
 local function issue(record_key, tokens_key, token, args, from)
-  local ttl, at_least_until, max_live = unpack(ISSUE, args, from)
+  local ttl, at_least_until, max_live = unpack('>I6I6I4', args, from)
   -- A late second run must not bring a consumed token back.
   if call('EXISTS', record_key) == 1 then return snapshot(record_key, get(record_key)) end
-  needs_room()
+  if IS_FULL then error(FULL, 0) end
 
-  local expires_at = max(now + ttl, at_least_until)
-  local new = token .. six_bytes[expires_at]
-  local tokens = readable(call('SET', tokens_key, VERSION .. new, 'NX', 'GET', 'PXAT', digits[expires_at]))
+  local expires_at = math.max(now + ttl, at_least_until)
+  local new = token .. pack('>I6', expires_at)
+  local tokens = readable(call('SET', tokens_key, VERSION .. new, 'NX', 'GET', 'PXAT', digits(expires_at)))
   if not tokens or find_live(tokens, token) then return 0 end
 
   local others, last_expiry, pushed_out = newest_live(tokens, max_live - 1)
-  call('SET', tokens_key, VERSION .. others .. new, 'PXAT', digits[max(expires_at, last_expiry)])
+  call('SET', tokens_key, VERSION .. others .. new, 'PXAT', digits(math.max(expires_at, last_expiry)))
   return pushed_out
 end

@@ -1,4 +1,20 @@
 
+local function body_starts_with(record, prefix)
+  return record:sub(HEADER_BYTES + 1, HEADER_BYTES + #prefix) == prefix
+end
+
+-- Empty for no record.
+local function revision_of(record)
+  return record and unpack(HEADER, record) or ''
+end
+
+-- Never shortens the record's life. Returns the expiry that it had.
+local function put_over(key, record, keep)
+  local expires_at = call('PEXPIRETIME', key)
+  call('SET', key, record, 'PXAT', digits(math.max(now + keep, expires_at)))
+  return expires_at
+end
+
 -- These read a record, or write it under a guard (see store/op.rs). Each returns 0 if it wrote, else a snapshot.
 local function read(record_key, tokens_key, token)
   return snapshot(record_key, get(record_key), tokens_key, token)
@@ -11,7 +27,7 @@ local function insert(record_key, tokens_key, token, args, from)
 end
 
 local function replace(record_key, tokens_key, token, args, from)
-  local keep, revision, body, expected_revision = unpack(WRITE .. REVISION, args, from)
+  local keep, revision, body, expected_revision = unpack('>I6c8I4c0c8', args, from)
   local record = get(record_key)
   if not record then return snapshot(record_key, record, tokens_key, token) end
   local old_revision, _, token_expires_at = unpack(HEADER, record)
@@ -21,32 +37,29 @@ local function replace(record_key, tokens_key, token, args, from)
   return 0
 end
 
-local WROTE = 1
-local EDIT = MILLIS .. REVISION .. LONG_BYTES .. LONG_BYTES .. LONG_BYTES
-
 -- If it wrote, it returns the snapshot from before, and a mark that it did.
 local function edit(record_key, tokens_key, token, args, from)
-  local keep, revision, prefix, replacement, suffix = unpack(EDIT, args, from)
+  local keep, revision, prefix, replacement, suffix = unpack('>I6c8I4c0I4c0I4c0', args, from)
   local record = get(record_key)
   if not (record and body_starts_with(record, prefix)) then return snapshot(record_key, record, tokens_key, token) end
 
   local _, written_at, token_expires_at = unpack(HEADER, record)
   local body = replacement .. record:sub(HEADER_BYTES + #prefix + 1) .. suffix
-  return { put_over(record_key, entry(revision, written_at, token_expires_at, body), keep), record, WROTE }
+  return { put_over(record_key, entry(revision, written_at, token_expires_at, body), keep), record, 1 }
 end
 
 local function restore(record_key, _, _, args, from)
-  local expires_at, expected_revision, new = unpack(MILLIS .. SHORT_BYTES .. LONG_BYTES, args, from)
+  local expires_at, expected_revision, new = unpack('>I6Bc0I4c0', args, from)
   local record = get(record_key)
   if revision_of(record) ~= expected_revision then return snapshot(record_key, record) end
-  if not record then needs_room() end
-  call('SET', record_key, new, 'PXAT', digits[expires_at])
+  if IS_FULL and not record then error(FULL, 0) end
+  call('SET', record_key, new, 'PXAT', digits(expires_at))
   return 0
 end
 
 local function confirm(record_key, _, _, args, from)
   local record = get(record_key)
-  if revision_of(record) ~= unpack(SHORT_BYTES, args, from) then return snapshot(record_key, record) end
+  if revision_of(record) ~= unpack('>Bc0', args, from) then return snapshot(record_key, record) end
   return 0
 end
 

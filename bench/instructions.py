@@ -1,0 +1,37 @@
+"""Instructions for a call, counted by callgrind. Unlike a rate, they show a change of a few percent."""
+
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from figures import Figure
+from load import Plan, wrk
+from servers import CURRENT, FIRST_RELEASE, Server, Servers
+
+SECONDS = 8
+
+
+def counted_since_last_asked(server: Server, folder: Path) -> int:
+    subprocess.run(["vgdb", f"--pid={server.pid}", "dump"], check=True, capture_output=True, timeout=60)
+    [dump] = folder.glob(f"{server.pid}.*")
+    count = int(re.findall(r"^summary: (\d+)", dump.read_text(), re.MULTILINE)[0])
+    dump.unlink()
+    return count
+
+
+def instructions(_: Plan, servers: Servers) -> Iterator[Figure]:
+    for release, binary in (("", CURRENT), (", d4acc93", FIRST_RELEASE)):
+        with Servers() as own:
+            folder = servers.folder()
+            own.runner = ["valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={folder}/%p"]
+            redis = own.redis()
+            both = {"the service": own.idemtoken(redis.redis_url, binary, STORE__TIMEOUT="10s"), "Redis": redis}
+            wrk(both["the service"], 2)
+            for load, connections in (("a lone call", 1), ("a call under load", 64)):
+                for server in both.values():
+                    counted_since_last_asked(server, folder)
+                calls = wrk(both["the service"], SECONDS, connections).calls
+                for name, server in both.items():
+                    count = counted_since_last_asked(server, folder)
+                    yield Figure(f"instructions for {load}{release}: {name}", [count / calls], 0)
