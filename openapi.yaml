@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: idemtoken
-  version: 0.1.0
+  version: 0.2.0
   description: |-
     Lets any backend run an operation once.
 

@@ -2,45 +2,28 @@
 
 import os
 import re
-import signal
 import subprocess
 import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import launch
 from figures import Figure, ratio
 from load import Plan, Run, fill, wrk
 from scale import FEW, MANY
-from servers import CURRENT, HERE, Servers, free_port, wait_until
+from servers import CURRENT, HERE, Servers
 from throughput import rate
-
-# PostgreSQL refuses to run as root.
-USER = 65534 if os.getuid() == 0 else os.getuid()
 
 
 class Postgres:
     def __init__(self, servers: Servers) -> None:
-        self.port, self.programs, data = str(free_port()), Path(os.environ["POSTGRES_BIN"]), servers.folder()
-        os.chown(data, USER, -1)
-        initdb = [
-            f"{self.programs}/initdb",
-            "--username=postgres",
-            "--auth=trust",
-            "--locale=C",
-            "--no-sync",
-            str(data),
-        ]
-        subprocess.run(initdb, user=USER, cwd=data, check=True, capture_output=True)
-        command = [f"{self.programs}/postgres", "-D", str(data), "-h", "127.0.0.1", "-p", self.port, "-k", ""]
-        server = subprocess.Popen(command, user=USER, cwd=data, stderr=subprocess.DEVNULL)
-        servers.callback(server.wait)
-        servers.callback(server.send_signal, signal.SIGQUIT)
-        wait_until(lambda: self.run("pg_isready", check=False).endswith("accepting connections\n"))
+        self.port, self.programs = str(launch.free_port()), Path(os.environ["POSTGRES_BIN"])
+        servers.enter_context(launch.postgres(servers.folder(), int(self.port), stderr=subprocess.DEVNULL))
 
-    def run(self, program: str, *arguments: str, check: bool = True) -> str:
+    def run(self, program: str, *arguments: str) -> str:
         command = [str(self.programs / program), "-h", "127.0.0.1", "-p", self.port, "-U", "postgres", *arguments]
-        return subprocess.run(command, check=check, capture_output=True, text=True).stdout
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
     def database(self, name: str, template: str = "template1") -> str:
         """Makes it anew, and returns its URL."""

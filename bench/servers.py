@@ -2,18 +2,19 @@
 
 import json
 import os
-import socket
 import subprocess
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import launch
+from launch import TARGET, free_port, wait_until
+
 HERE = Path(__file__).resolve().parent
-TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target")).resolve()
 CURRENT, FIRST_RELEASE = TARGET / "release/idemtoken", TARGET / "releases/optimized/bin/idemtoken"
 ALWAYS = ("--appendonly", "yes", "--appendfsync", "always")
 
@@ -57,9 +58,9 @@ class Servers(ExitStack):
         return Path(self.enter_context(tempfile.TemporaryDirectory(dir=TARGET)))
 
     def redis(self, *options: str, folder: Path | None = None) -> Server:
-        port, data = free_port(), str(folder or self.folder())
-        place = ["--bind", "127.0.0.1", "--port", str(port), "--dir", data]
-        redis = self._start([*self.runner, "redis-server", *place, "--save", "", "--repl-diskless-sync-delay", "0", *options], port)
+        port, settings = free_port(), ["--repl-diskless-sync-delay", "0", *options]
+        started = launch.redis(folder or self.folder(), port, settings, self.runner, stdout=subprocess.DEVNULL)
+        redis = Server(port, self.enter_context(started).pid)
         wait_until(lambda: redis.info("loading") == "0")
         return redis
 
@@ -76,45 +77,17 @@ class Servers(ExitStack):
 
     def idemtoken(self, store_url: str, binary: Path = CURRENT, /, **more: str) -> Server:
         port = free_port()
-        named = {"SERVER__LISTEN": f"127.0.0.1:{port}", "STORE__URL": store_url, **more}
-        settings = {f"IDEMTOKEN__{name}": value for name, value in named.items()}
-        service = self._start([*self.runner, str(binary)], port, settings)
-        urllib.request.urlopen(f"http://127.0.0.1:{port}/readyz", timeout=60).close()
-        return service
+        started = launch.service(
+            [*self.runner, binary], port, {"STORE__URL": store_url, **more}, stderr=subprocess.DEVNULL
+        )
+        return Server(port, self.enter_context(started).pid)
 
     def peer(self, name: str, redis: Server, wait: bool = False) -> Server:
         port, folder = free_port(), self.folder()
         command = [str(HERE / "peers/peer.sh"), name, str(port), str(redis.port), str(folder)]
-        peer = self._start(command, port, {"WORKERS": "2", "WAIT": str(int(wait))})
+        env, quiet = {"WORKERS": "2", "WAIT": str(int(wait))}, subprocess.DEVNULL
+        started = launch.running(command, env, lambda: launch.listens(port), stdout=quiet, stderr=quiet)
+        peer = Server(port, self.enter_context(started).pid)
         if name == "webdis":
             peer.wrk_args = ["webdis", *(folder / "shas").read_text().split()]
         return peer
-
-    def _start(self, command: list[str], port: int, env: dict[str, str] | None = None) -> Server:
-        log = self.folder() / "log"
-        with log.open("w") as output:
-            process = subprocess.Popen(command, env=os.environ | (env or {}), stdout=output, stderr=output)
-        self.callback(process.wait)
-        self.callback(process.terminate)
-
-        def listens() -> bool:
-            if process.poll() is not None:
-                raise SystemExit(f"{command[0]} ended: {log.read_text()}")
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        wait_until(listens)
-        return Server(port, process.pid)
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-def wait_until(holds: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + 60
-    while not holds():
-        if time.monotonic() > deadline:
-            raise SystemExit("a server did not come up")
-        time.sleep(0.05)

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
-from conftest import ROOT, idemtoken
+from conftest import idemtoken
+from launch import ROOT
 
 JACKSON = ":".join(f"/usr/share/java/jackson-{part}.jar" for part in ("core", "databind", "annotations"))
 API_KEY = "a-key-for-the-drivers"

@@ -1,53 +1,24 @@
-import os
 import shutil
-import signal
-import socket
 import subprocess
 import tempfile
-import time
 import uuid
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import launch
 import psycopg
 import pytest
 import requests
+from launch import ROOT, TARGET, free_port, running, wait_until
 from playwright.sync_api import expect, sync_playwright
-
-ROOT = Path(__file__).resolve().parents[2]
-TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
-NOBODY = 65534
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-@contextmanager
-def running(command, env, is_ready, stop_signal=signal.SIGTERM, **options):
-    process = subprocess.Popen(command, env=os.environ | env, **options)
-    try:
-        for _ in range(3000):
-            assert process.poll() is None
-            with suppress(OSError):
-                if is_ready():
-                    break
-            time.sleep(0.05)
-        yield process
-    finally:
-        process.send_signal(stop_signal)
-        process.wait()
 
 
 @contextmanager
 def idemtoken(folder, env=None, **settings):
-    address = f"127.0.0.1:{free_port()}"
-    defaults = {"SERVER__LISTEN": address, "SERVER__SHUTDOWN_DELAY": "0s", "STORE__URL": f"sqlite:{folder}/test.db"}
-    env = (env or {}) | {f"IDEMTOKEN__{name}": value for name, value in (defaults | settings).items()}
-    with running([TARGET / "debug/idemtoken"], env, lambda: requests.get(f"http://{address}/readyz").ok):
-        yield f"http://{address}"
+    port = free_port()
+    with launch.service([TARGET / "debug/idemtoken"], port, {"STORE__URL": f"sqlite:{folder}/test.db"} | settings, env):
+        yield f"http://127.0.0.1:{port}"
 
 
 @pytest.fixture
@@ -66,13 +37,6 @@ def shop(tmp_path_factory):
         yield url
 
 
-def wait_until(holds):
-    deadline = time.monotonic() + 90
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
 def metric(url, name):
     return float(requests.get(f"{url}/metrics").text.partition(f"\nidemtoken_{name} ")[2].split()[0])
 
@@ -86,13 +50,7 @@ class Redis:
 
     def restart(self):
         self.process.close()
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--dir", self.folder, "--save", ""]
-        self.process.enter_context(running(command, {}, lambda: listens(self.port), signal.SIGKILL))
-
-
-def listens(port):
-    with socket.create_connection(("127.0.0.1", port)):
-        return True
+        self.process.enter_context(launch.redis(self.folder, self.port))
 
 
 @contextmanager
@@ -129,16 +87,9 @@ def java_client(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    programs, port = Path(os.environ["POSTGRES_BIN"]), str(free_port())
-    with tempfile.TemporaryDirectory() as folder:
-        # PostgreSQL refuses to run as root.
-        user = NOBODY if os.getuid() == 0 else None
-        os.chown(folder, user or -1, -1)
-        subprocess.run([programs / "initdb", "--no-sync", "-Upostgres", "-EUTF8", folder], user=user, check=True)
-        command = [programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-p", port, "-k", ""]
-        probe = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", port, "-Upostgres"]
-        with running(command, {}, lambda: subprocess.call(probe) == 0, signal.SIGINT, user=user):
-            yield f"postgres://postgres@127.0.0.1:{port}"
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder, launch.postgres(Path(folder), port):
+        yield f"postgres://postgres@127.0.0.1:{port}"
 
 
 @pytest.fixture

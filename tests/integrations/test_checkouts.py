@@ -12,7 +12,7 @@ from datetime import datetime, timezone
 import pytest
 import requests
 from callers import JACKSON, install_node_package, meddler
-from conftest import ROOT, wait_until
+from launch import ROOT, wait_until
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 import requests
 from callers import serving
-from conftest import TARGET, idemtoken, metric, wait_until
+from conftest import idemtoken, metric
+from launch import TARGET, wait_until
 from playwright.sync_api import expect
 
 HOSTILE = "<img src=x onerror=\"document.title='hacked'\">"

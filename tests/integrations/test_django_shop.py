@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 import requests
-from conftest import ROOT, free_port, idemtoken, running
+from conftest import idemtoken
+from launch import ROOT, free_port, running
 
 
 class Shopper:

@@ -10,7 +10,8 @@ import uuid
 from contextlib import closing
 
 import requests
-from conftest import ROOT, idemtoken, metric, wait_until
+from conftest import idemtoken, metric
+from launch import ROOT, wait_until
 
 
 def place_order(url, database, identity, dies=None):

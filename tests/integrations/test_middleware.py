@@ -10,7 +10,8 @@ import pytest
 import requests
 import stripe
 from callers import meddler
-from conftest import ROOT, free_port, idemtoken, running, wait_until
+from conftest import idemtoken
+from launch import ROOT, free_port, running, wait_until
 
 SERVERS = {
     "asgi": "uvicorn apps.with_fastapi:app --workers 2 --no-access-log --port {port}",

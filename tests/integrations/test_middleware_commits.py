@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 import psycopg
 import pytest
 import requests
-from conftest import ROOT, free_port, idemtoken, running, wait_until
+from conftest import idemtoken
+from launch import ROOT, free_port, running, wait_until
 
 UVICORN = "uvicorn --no-access-log --workers 2 --port {port} --factory apps.committing:"
 GUNICORN = "gunicorn --bind 127.0.0.1:{port} apps.committing:with_django() "

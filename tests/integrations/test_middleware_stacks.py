@@ -9,9 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 import requests
-from conftest import ROOT, free_port, idemtoken, running
+from conftest import idemtoken
 from idemtoken.testing import FakeIdemtoken
 from idemtoken.wsgi import IdempotencyMiddleware
+from launch import ROOT, free_port, running
 
 GUNICORN = "gunicorn --threads 4 --bind 127.0.0.1:{port} apps.stacks:"
 STACKS = {

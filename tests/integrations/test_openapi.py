@@ -4,7 +4,7 @@ import subprocess
 from importlib import import_module
 from pathlib import Path
 
-from conftest import ROOT
+from launch import ROOT
 
 SPEC = ROOT / "openapi.yaml"
 

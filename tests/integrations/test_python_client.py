@@ -13,9 +13,9 @@ from types import SimpleNamespace
 import pytest
 import requests
 from callers import API_KEY, service_with_a_key
-from conftest import free_port, wait_until
 from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect, Refused
 from idemtoken.testing import AsyncFakeIdemtoken, FakeIdemtoken
+from launch import free_port, wait_until
 
 OPERATION = {"scope": "pay", "subject": 42, "key": "k"}
 

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 import requests
-from conftest import ROOT, free_port, running, wait_until
+from launch import ROOT, free_port, running, wait_until
 
 
 class Shop:

@@ -9,7 +9,7 @@ from glob import glob
 import pytest
 import requests
 from callers import JACKSON, meddler
-from conftest import ROOT, free_port, listens, running
+from launch import ROOT, free_port, listens, running
 from test_shop_failures import hidden_fields
 
 JARS = ["spring3-*[a-w].jar", "jetty9-*[a-z].jar", "servlet-api.jar", "commons-logging.jar", "mariadb-java-client.jar"]

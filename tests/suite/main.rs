@@ -3,37 +3,55 @@
 #[macro_use]
 mod harness;
 
-mod auth;
-mod bad_input;
-mod bound_tokens;
-mod cluster;
-mod docs;
-mod durability;
 mod faults;
-mod fingerprints;
-mod forgotten;
-mod format;
-mod leases;
-mod limits;
-mod losses;
-mod migration;
-mod model;
-mod open_grants;
-mod partial_failures;
 mod postgres;
-mod races;
-mod recovery;
-mod replicas;
-mod round_trips;
-mod settings;
-mod shutdown;
-mod slips;
-mod sqlite_file;
-mod state_table;
-mod telemetry;
-mod tls;
-mod tokens;
-mod topologies;
-mod upgrades;
-mod upkeep;
-mod waiting;
+
+mod api {
+    mod auth;
+    mod bad_input;
+    mod docs;
+    mod fingerprints;
+}
+
+mod ledger {
+    mod forgotten;
+    mod leases;
+    mod losses;
+    mod model;
+    mod open_grants;
+    mod races;
+    mod round_trips;
+    mod state_table;
+    mod tokens;
+    pub mod waiting;
+}
+
+mod redis {
+    mod bound_tokens;
+    mod cluster;
+    mod durability;
+    mod replicas;
+    pub mod topologies;
+    mod upkeep;
+}
+
+mod server {
+    mod limits;
+    mod shutdown;
+    mod telemetry;
+}
+
+mod settings {
+    mod loading;
+    mod slips;
+}
+
+mod store {
+    mod format;
+    mod migration;
+    mod partial_failures;
+    mod recovery;
+    mod sqlite_file;
+    mod tls;
+    mod upgrades;
+}

@@ -1,7 +1,7 @@
 //! Whatever happens to an instance, the shop's database is not harmed.
 
 use super::as_the_shop;
-use crate::{harness::*, topologies::serves};
+use crate::{harness::*, redis::topologies::serves};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]

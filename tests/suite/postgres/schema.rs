@@ -1,7 +1,7 @@
 //! Making and upgrading the schema.
 
 use super::{admit_callers, as_the_shop, caller};
-use crate::{harness::*, topologies::serves};
+use crate::{harness::*, redis::topologies::serves};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL and RELEASES"]

@@ -3,7 +3,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use crate::{harness::*, waiting::until_waiting};
+use crate::{harness::*, ledger::waiting::until_waiting};
 
 #[tokio::test]
 async fn sigterm_fails_readiness_and_answers_what_is_in_flight() {

@@ -1,6 +1,6 @@
 //! Every TLS set-up works, or its failure names the cure.
 
-use crate::{harness::*, topologies::serves};
+use crate::{harness::*, redis::topologies::serves};
 
 /// A Redis with TLS on a port of its own, and a set-up that dials it.
 fn redis_with(server: &str, more: &str, files: &Certificates) -> (Redis, Setup) {

@@ -1,17 +1,24 @@
-//! The release that wrote format 1, and this one, on one store. `scripts/test --all` builds that
-//! release and runs these tests.
+//! Earlier releases and this one, on one store. `scripts/test --all` builds them and runs these tests.
 
 use crate::harness::*;
 
-fn stores() -> [Store; 2] {
-    [Store::sqlite(), Store::redis()]
-}
-
 #[tokio::test]
-#[ignore = "needs RELEASES"]
+#[ignore = "needs RELEASES and PostgreSQL"]
 async fn each_release_goes_on_with_what_the_other_wrote() {
-    for store in stores() {
-        let (old, new) = (store.setup().released(FIRST_RELEASE).start(), store.serve());
+    let first = [Store::sqlite(), Store::redis()].map(|store| (store, FIRST_RELEASE));
+    let last = [Store::sqlite(), Store::redis(), Store::postgres()].map(|store| (store, LAST_RELEASE));
+    for (store, release) in first.into_iter().chain(last) {
+        let mut old = store.setup().released(release).start();
+        let before = old.key("before the upgrade");
+        before.grant("a").await.is(200, "granted");
+        before.complete("a", json!("kept")).await.is(200, "completed");
+        old.key("open").grant("a").await.is(200, "granted");
+        let form = old.token(json!({})).await;
+
+        let mut new = store.serve();
+        assert_eq!(before.via(&new).grant("b").await.is(409, "already_completed").json["result"], "kept");
+        assert_eq!(new.open_grants(json!({})).await.len(), usize::from(release == LAST_RELEASE));
+        form.via(&new).grant("a").await.is(200, "granted");
         for (one, other) in [(&old, &new), (&new, &old)] {
             let [token, key] = one.token_and_key().await;
             for operation in [token, key, one.token(json!({})).await] {
@@ -25,13 +32,20 @@ async fn each_release_goes_on_with_what_the_other_wrote() {
                 assert_eq!(elsewhere.status().await.json, operation.status().await.json);
             }
         }
+
+        // A rollback.
+        new.key("after the upgrade").grant("a").await.is(200, "granted");
+        new.process.kill();
+        old.process.kill();
+        let old = store.setup().released(release).start();
+        old.key("after the upgrade").grant("b").await.is(409, "already_granted");
     }
 }
 
 #[tokio::test]
 #[ignore = "needs RELEASES"]
 async fn a_grant_that_the_old_release_settles_leaves_the_list_and_the_index() {
-    for store in stores() {
+    for store in [Store::sqlite(), Store::redis()] {
         let (new, old) = (store.serve(), store.setup().released(FIRST_RELEASE).start());
         let [token, key] = new.token_and_key().await;
         for operation in [&token, &key, &new.key("stays open")] {

@@ -1,6 +1,6 @@
 use futures_util::future::join_all;
 
-use crate::{harness::*, waiting::until_waiting};
+use crate::{harness::*, ledger::waiting::until_waiting};
 
 const MIB: usize = 1 << 20;
 
