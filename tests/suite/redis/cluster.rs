@@ -33,6 +33,8 @@ async fn a_batch_is_one_script_call_unless_the_server_refuses_that() {
         node.run("CLUSTER ADDSLOTSRANGE 0 16383");
         let service = Setup::on(&proxy.url().replace("redis", "redis+cluster")).set("store.timeout", "20s").start();
         service.until_ready().await;
+        // Until the Cluster was up, failed ops went again in calls of their own.
+        proxy.take_script_trips();
 
         // While Redis pauses, the calls queue up for one batch.
         node.run("CLIENT PAUSE 1000");
