@@ -4,7 +4,7 @@
 #
 # By default both replicas confirm each record, so any failover is safe, and calls get 503 while a
 # Redis node is away. MIN_REPLICAS=1 serves on through the loss of one node, and is for tokens only:
-# even a planned failover can then grant a key twice. See docs/guarantees.md.
+# even a planned failover can then grant a key twice. See docs/redis.md.
 
 x-idemtoken: &idemtoken
   image: ${IMAGE:-idemtoken:local}
