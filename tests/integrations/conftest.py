@@ -1,3 +1,4 @@
+import fcntl
 import shutil
 import subprocess
 import tempfile
@@ -33,8 +34,12 @@ def shop(tmp_path_factory):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     env = {"SHOP_PORT": str(port), "SHOP_DATA": str(tmp_path_factory.mktemp("shop"))}
-    with running([ROOT / "examples/shop/run"], env, lambda: requests.get(url).ok):
-        yield url
+    # The command installs into one folder, so pytest's workers take turns.
+    with (TARGET / "shop.lock").open("w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        with running([ROOT / "examples/shop/run"], env, lambda: requests.get(url).ok):
+            fcntl.flock(turn, fcntl.LOCK_UN)
+            yield url
 
 
 def metric(url, name):

@@ -77,7 +77,7 @@ fn an_unsafe_client_stops_the_start_without_showing_its_key() {
         (Setup::new().set("auth.clients.a.tenant", "t"), "needs either key or key_file"),
         (client().set("auth.clients.a.key_file", "f"), "not both"),
         (client().set("auth.clients.b.key", NEW), "same key"),
-        (client().set("auth.clients.a.role", NEW), "expected full, issuer or admin"),
+        (client().set("auth.clients.a.role", NEW), "expected issuer, full or admin"),
         (client().set("auth.allow_anonymous", true), "both set"),
     ] {
         let refusal = setup.refusal();

@@ -11,7 +11,8 @@ PERFORM pg_advisory_xact_lock(1768187245, 0);
 SET LOCAL lock_timeout = '200ms';
 
 -- An administrator may have made the empty schema, for a user who cannot.
-IF to_regnamespace('idemtoken') IS NULL THEN CREATE SCHEMA idemtoken; END IF;
+-- This reads the table, since the session's cache does not know what happened while we waited for our turn.
+IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'idemtoken') THEN CREATE SCHEMA idemtoken; END IF;
 -- New objects get the owner of the old ones, whoever runs this.
 SELECT pg_get_userbyid(coalesce((SELECT relowner FROM pg_class WHERE relnamespace = space.oid AND relname = 'ledger'), nspowner))
 INTO keeper FROM pg_namespace space WHERE nspname = 'idemtoken';
