@@ -131,6 +131,12 @@ impl Op {
         Self { recall: Some(Box::new(recall)), ..self }
     }
 
+    /// A release that took effect, and whose reply was lost, could meet the next holder and be refused as if it had
+    /// changed nothing. So such a write gets 503. It follows a read at once, so its connection is never merely stale.
+    pub fn may_be_sent_again(&self) -> bool {
+        !matches!(self.action, Action::Write(Write { guard: Guard::Revision(_), .. }))
+    }
+
     /// What the op costs a batch, in bytes written or their equal in work.
     pub fn weight(&self) -> usize {
         /// An issue looks at each of its owner's live tokens.

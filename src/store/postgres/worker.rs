@@ -78,7 +78,7 @@ impl worker::Worker for Worker {
     async fn send(&mut self, jobs: &[Job<(), Answer>]) -> Vec<Answer> {
         let may_be_stale = self.link.is_some();
         let mut sent = self.send_once(jobs).await;
-        if sent.is_err() && may_be_stale {
+        if sent.is_err() && may_be_stale && jobs.iter().all(|job| job.op.may_be_sent_again()) {
             sent = self.send_once(jobs).await;
         }
         sent.unwrap_or_else(|error| all_failed(jobs, &error))

@@ -38,12 +38,14 @@ impl Link {
     pub async fn send(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, Failure> {
         self.primary.conditions.verdict()?;
         let answers = self.exchange(jobs, false).await?;
-        if !answers.iter().any(|answer| matches!(answer, Err(Failure::OutOfMemory))) {
+        let did_not_run = |answer: &Answer| matches!(answer, Err(Failure::OutOfMemory));
+        if !answers.iter().any(did_not_run) {
             return Ok(answers);
         }
         // Work that has begun must be able to end, or its lease lapses and it runs again.
         self.primary.conditions.saw_it_full();
-        self.exchange(jobs, true).await
+        let both = answers.into_iter().zip(self.exchange(jobs, true).await?);
+        Ok(both.map(|(first, second)| if did_not_run(&first) { second } else { first }).collect())
     }
 
     /// One round trip, with one WAIT.

@@ -103,7 +103,8 @@ impl worker::Worker for Worker {
     /// Every op is safe to run twice, so a connection that went stale need cost no call.
     async fn send(&mut self, jobs: &[Job]) -> Vec<Answer> {
         let answers = self.send_once(jobs).await;
-        if needs_new_link(&answers) { self.send_once(jobs).await } else { answers }
+        let goes_again = needs_new_link(&answers) && jobs.iter().all(|job| job.op.may_be_sent_again());
+        if goes_again { self.send_once(jobs).await } else { answers }
     }
 
     fn timed_out() -> Answer {

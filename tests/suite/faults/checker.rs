@@ -28,7 +28,6 @@ impl Violation {
 pub fn is_doubled_in_silence(story: &Story) -> bool {
     let has_released =
         |grant: &Event| story.events.iter().any(|event| event.verb == "release" && event.attempt == grant.attempt);
-    let came_first = |one: &Event, other: &Event| one.span.zip(other.span).is_some_and(|(one, other)| one.1 < other.0);
     story.confirmed("grant").filter(|second| !second.takeover && !has_released(second)).any(|second| {
         let mut others =
             story.confirmed("grant").filter(|first| first.attempt != second.attempt && !has_released(first));
@@ -47,12 +46,26 @@ pub fn check(story: &Story, may_void: bool) -> Vec<Violation> {
     violations
 }
 
+fn came_first(one: &Event, other: &Event) -> bool {
+    one.span.zip(other.span).is_some_and(|(one, other)| one.1 < other.0)
+}
+
+/// Whether the holder's release can have made way for `next`. A try that got no sure answer may have taken
+/// effect, and its repeat then meets `next`.
+fn released_for(story: &Story, holder: &Event, next: &Event) -> bool {
+    let mut releases = story.events.iter().filter(|event| event.verb == "release" && event.attempt == holder.attempt);
+    releases.any(|release| {
+        let met_next = release.was_repeated && release.outcome == "not_holder" && !came_first(release, next);
+        (release.status == 200 || met_next) && !came_first(next, release)
+    })
+}
+
 fn succession(story: &Story, holder: &Event, next: &Event) -> Vec<Violation> {
-    let did = |verb| story.confirmed(verb).any(|event| event.attempt == holder.attempt);
+    let has_completed = story.confirmed("complete").any(|event| event.attempt == holder.attempt);
     let mut violations = Vec::from_iter((next.fence == holder.fence).then_some(Violation::FenceReused));
     match holder.lease_end {
-        _ if did("release") => {}
-        Some(lease_end) if !did("complete") && next.fence > holder.fence => {
+        _ if released_for(story, holder, next) => {}
+        Some(lease_end) if !has_completed && next.fence > holder.fence => {
             let taken_at = next.lease_end.map(|end| end - LEASE_MILLIS);
             violations.extend(taken_at.is_some_and(|time| time < lease_end).then_some(Violation::TakenOverEarly));
             violations.extend((!next.takeover).then_some(Violation::TakeoverHidden));
@@ -70,7 +83,7 @@ fn loses_result(story: &Story) -> bool {
 }
 
 fn loses_cancel(story: &Story) -> bool {
-    let released = |grant: &Event| story.confirmed("release").any(|event| event.attempt == grant.attempt);
+    let released = |grant: &Event| story.confirmed("cancel").any(|cancel| released_for(story, grant, cancel));
     story.was_cancelled() && (story.end().outcome != "cancelled" || !story.confirmed("grant").all(released))
 }
 
@@ -78,6 +91,11 @@ fn loses_order(story: &Story, may_void: bool) -> bool {
     let was_taken_over = story.events.iter().any(|event| event.takeover);
     let is_excused = |event: &Event| may_void && event.is_in_doubt;
     let is_turned_away = |event: &Event| match event.outcome.as_str() {
+        "not_holder" if event.verb == "release" && event.was_repeated => {
+            let later_grants = story.confirmed("grant").filter(|grant| grant.attempt != event.attempt);
+            !later_grants.chain(story.confirmed("cancel")).any(|next| released_for(story, event, next))
+                && !was_taken_over
+        }
         "not_holder" => !was_taken_over,
         _ => !matches!(event.status, 200 | 409) && !is_excused(event),
     };
@@ -103,7 +121,14 @@ fn every_kind_of_violation_is_found() {
     let status = |state| event("status", "", 200, state);
     let (release, cancel) = (event("release", "a", 200, "released"), event("cancel", "", 200, "cancelled"));
     let complete = event("complete", "a", 200, "completed");
+    let unsure_release = Event { was_repeated: true, ..event("release", "a", 409, "not_holder") };
+    let start = std::time::Instant::now();
+    let at = |second, event| Event { span: Some([start + std::time::Duration::from_secs(second); 2].into()), ..event };
     for (events, expected) in [
+        (vec![grant("a", 1), unsure_release.clone(), grant("b", 2), status("granted")], None),
+        (vec![grant("a", 1), unsure_release.clone(), cancel.clone(), status("cancelled")], None),
+        (vec![grant("a", 1), unsure_release, status("granted")], Some(OrderLost)),
+        (vec![grant("a", 1), at(1, grant("b", 2)), at(2, release.clone()), status("granted")], Some(GrantedTwice)),
         (vec![grant("a", 1), release.clone(), grant("b", 2), status("granted")], None),
         (vec![grant("a", 1), grant("b", 2), status("granted")], Some(GrantedTwice)),
         (vec![grant("a", 1), release, grant("b", 1), status("granted")], Some(FenceReused)),

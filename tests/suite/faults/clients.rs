@@ -36,6 +36,8 @@ pub struct Event {
     pub lease_end: Option<i64>,
     /// The token is void, or the key forgotten.
     pub is_in_doubt: bool,
+    /// An earlier try got 503 or no reply, so it may have taken effect.
+    pub was_repeated: bool,
     /// When it was first sent, and when it was answered.
     pub span: Option<(Instant, Instant)>,
 }
@@ -174,7 +176,7 @@ impl Shared {
         if is_token {
             let subject = format!("{lane}-{}", number % 500);
             let issue = json!({"subject": subject, "ttl_seconds": 2 * LONGEST_RUN.as_secs()});
-            let issued = self.answered(|api| api.json_request("/tokens", &issue)).await.is(201, "");
+            let issued = self.answered(|api| api.json_request("/tokens", &issue)).await.0.is(201, "");
             operation.identity = json!({"subject": subject, "token": issued.json["token"]});
         } else if number.is_multiple_of(2) {
             operation = operation.first_sent_at(&now().await);
@@ -200,7 +202,7 @@ impl Shared {
             _ => json!({}),
         };
         let sent_at = Instant::now();
-        let reply = self.answered(|api| order.operation.via(api).request(verb, fields.clone())).await;
+        let (reply, was_repeated) = self.answered(|api| order.operation.via(api).request(verb, fields.clone())).await;
         let is_unknown_holder =
             reply.outcome() == "already_granted" && order.operation.identity.get("first_sent_at").is_some();
         let text = |field: &str| reply.json[field].as_str().map(String::from);
@@ -215,18 +217,21 @@ impl Shared {
             takeover: reply.json["takeover"] == true,
             lease_end: reply.json.get("lease_expires_at").map(millis),
             is_in_doubt: reply.json["reason"] == "void" || reply.outcome().contains("forgotten") || is_unknown_holder,
+            was_repeated,
             span: Some((sent_at, Instant::now())),
         }
     }
 
-    async fn answered(&self, request: impl Fn(&Api) -> reqwest::RequestBuilder) -> Reply {
-        let started = Instant::now();
+    /// Also says whether the call had to be repeated.
+    async fn answered(&self, request: impl Fn(&Api) -> reqwest::RequestBuilder) -> (Reply, bool) {
+        let (started, mut was_repeated) = (Instant::now(), false);
         loop {
             let turn = self.calls.fetch_add(1, Relaxed) as usize;
             match Reply::try_of(request(&self.apis[turn % self.apis.len()])).await {
-                Ok(reply) if reply.status != 503 => return reply,
+                Ok(reply) if reply.status != 503 => return (reply, was_repeated),
                 unanswered => assert!(started.elapsed() < 2 * PATIENCE, "a retry never got through: {unanswered:?}"),
             }
+            was_repeated = true;
             pause(100).await;
         }
     }

@@ -11,6 +11,10 @@ pub enum Mode {
     Pass,
     /// The store runs each batch, and the connection breaks in place of its reply.
     DropReplies,
+    /// The same, for the first batch that has this text. The mode then becomes `HoldConnections`.
+    DropReplyTo(&'static str),
+    /// A new connection waits until the mode changes.
+    HoldConnections,
     /// PostgreSQL gets a batch and never its COMMIT, as from an instance that froze between them.
     HoldCommits,
     /// The version in INFO reads as 6.
@@ -45,6 +49,9 @@ impl Proxy {
         thread::spawn(move || {
             for service in listener.incoming().flatten() {
                 let Some(state) = alive.upgrade() else { return };
+                while state.lock().unwrap().mode == Mode::HoldConnections && Arc::strong_count(&state) > 1 {
+                    thread::sleep(Duration::from_millis(20));
+                }
                 let server_port = state.lock().unwrap().server_port;
                 if let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) {
                     relay(service, server, state);
@@ -103,6 +110,9 @@ fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
         }
         if position(sent, b"EVALSHA").or(position(sent, b"idemtoken.run(")).is_some() {
             *sent_doom.lock().unwrap() |= state.mode == Mode::DropReplies;
+            if matches!(state.mode, Mode::DropReplyTo(text) if position(sent, text.as_bytes()).is_some()) {
+                (*sent_doom.lock().unwrap(), state.mode) = (true, Mode::HoldConnections);
+            }
             if state.script_trips.len() < 1000 {
                 state.script_trips.push(sent.to_vec());
             }

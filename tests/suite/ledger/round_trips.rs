@@ -69,3 +69,38 @@ async fn after_a_lost_reply_the_503_carries_the_attempt_that_holds_the_grant() {
         operation.grant(doubt.json["attempt"].as_str().unwrap()).await.is(200, "granted");
     }
 }
+
+/// The release takes effect and its reply is lost. Before the service is back on the store, the record moves on.
+async fn a_release_that_took_effect_is_never_refused(store_url: &str, store_port: u16) {
+    let proxy = Proxy::start(store_port);
+    let through_proxy = store_url.replace(&format!(":{store_port}"), &format!(":{}", proxy.port));
+    let other = Setup::on(store_url).start();
+    let service = Setup::on(&through_proxy).set("store.timeout", "20s").start();
+    for next_verb in ["grant", "cancel"] {
+        let operation = service.key(next_verb);
+        operation.grant("the-holder").await.is(200, "granted");
+        proxy.set(Mode::DropReplyTo("the-holder"));
+        let moves_on = async {
+            let elsewhere = operation.via(&other);
+            eventually("it is released", async || elsewhere.status().await.outcome() == "released").await;
+            assert_eq!(elsewhere.call(next_verb, json!({})).await.status, 200);
+            proxy.set(Mode::Pass);
+        };
+        let (release, ()) = tokio::join!(operation.release("the-holder"), moves_on);
+        release.is(503, "store_unavailable");
+        service.until_ready().await;
+    }
+}
+
+#[tokio::test]
+async fn a_release_that_took_effect_is_never_refused_on_redis() {
+    let redis = Redis::start("");
+    a_release_that_took_effect_is_never_refused(&redis.url(), redis.port).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_release_that_took_effect_is_never_refused_on_postgres() {
+    let postgres = Postgres::start("");
+    a_release_that_took_effect_is_never_refused(&postgres.url(), postgres.port).await;
+}
