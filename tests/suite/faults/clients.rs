@@ -164,6 +164,8 @@ impl Shared {
                 pause(20).await;
             }
         }
+        // A whole run can be shorter than a lease, and the audit must meet some that have lapsed.
+        pause(LEASE_MILLIS as u64).await;
         for (order, events) in &mut stories {
             events.push(self.call(order, "status", "").await);
             events.push(self.call(order, "grant", "audit").await);
