@@ -3,7 +3,15 @@
 use serde_json::value::RawValue;
 
 use super::{Answer, Call, Grant, Identity, Record};
-use crate::store::{Action, Guard, Listing, Millis, Revision, Write};
+use crate::store::{Action, Listing, Millis, Revision, Write};
+
+/// What a change was decided on, and so what must still stand when it is written.
+#[derive(Clone, Copy)]
+pub enum Guard {
+    Absent,
+    LiveToken,
+    Revision(Revision),
+}
 
 pub enum Change<'a> {
     /// A grant to the first attempt, or to the next one after a release.
@@ -25,7 +33,6 @@ pub enum Change<'a> {
 }
 
 impl Change<'_> {
-    /// `guard` says what the change was decided on.
     pub fn action(&self, guard: Guard, revision: Revision, retention: Millis) -> Action {
         let keep = self.keep(retention);
         let result = match self {
@@ -37,7 +44,12 @@ impl Change<'_> {
             _ => None,
         };
         let body = self.record().expect("only a completion has no whole record").encode(result);
-        Action::Write(Write { guard, revision, body, keep })
+        let write = Write { revision, body, keep };
+        match guard {
+            Guard::Absent => Action::Insert(write),
+            Guard::LiveToken => Action::Consume(write),
+            Guard::Revision(over) => Action::Replace { over, write },
+        }
     }
 
     /// What the change means for the index of open grants.

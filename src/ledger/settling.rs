@@ -4,12 +4,12 @@
 
 use super::{
     Answer, Call, Found, Identity, Ledger, MAX_ROUNDS, Record, Refusal, Stored,
-    change::Change,
+    change::{Change, Guard},
     forgetting::{self, Memory},
     rules::{self, Decision, Facts},
     witness::{Stage, Witness},
 };
-use crate::store::{Action, Address, Entry, Guard, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, StoreError};
+use crate::store::{Action, Address, Entry, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, StoreError};
 
 pub struct Settling<'a> {
     pub ledger: &'a Ledger,
@@ -23,7 +23,6 @@ pub struct Settling<'a> {
 struct Round<'a> {
     /// With none, the round only reads.
     change: Option<Change<'a>>,
-    /// What the change was decided on.
     guard: Guard,
     /// None in the first round, which is a guess.
     facts: Option<Facts>,

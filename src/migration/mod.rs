@@ -12,7 +12,7 @@ use self::{
 };
 use crate::{
     ledger::Record,
-    store::{Action, Address, Entry, Guard, Op, Outcome, Recall, Scan, Snapshot, Store, StoreError, Write},
+    store::{Action, Address, Entry, Op, Outcome, Recall, Scan, Snapshot, Store, StoreError, Write},
 };
 
 /// Enough to fill the stores' batches.
@@ -57,8 +57,8 @@ pub async fn migrate(source: &Store, target: &Store) -> Result<(), String> {
 /// URLs cannot tell, so this writes a passing record to the target and looks for it in the source.
 async fn are_one_store(source: &Store, target: &Store) -> Result<bool, StoreError> {
     let (address, revision) = (Address { owner: rand::random(), token: None }, rand::random());
-    let write = Write { guard: Guard::Absent, revision, body: Record::Cancelled.encode(None), keep: 60_000 };
-    target.run_aside(Op::new(address, Action::Write(write))).await?;
+    let write = Write { revision, body: Record::Cancelled.encode(None), keep: 60_000 };
+    target.run_aside(Op::new(address, Action::Insert(write))).await?;
     let found = source.run_aside(Op::new(address, Action::Peek)).await?.outcome;
     let expired = Entry { revision, written_at: 0, token_expires_at: None, body: Vec::new() };
     target.run_aside(Op::new(address, Action::Restore { over: Some(revision), entry: expired, expires_at: 1 })).await?;

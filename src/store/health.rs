@@ -8,9 +8,9 @@ use std::{
     time::Duration,
 };
 
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
-use super::{Millis, Reply, StoreError};
+use super::{Millis, Op, Outcome, Reply, Snapshot, StoreError};
 use crate::telemetry::{Metrics, Throttle};
 
 pub struct Health {
@@ -45,16 +45,18 @@ impl Health {
         self.metrics.store_shards_down.set(count as i64);
     }
 
-    pub fn record(&self, error: Option<&StoreError>, took: Duration) {
+    pub fn record(&self, op: &Op, answer: &Result<Reply, StoreError>, took: Duration) {
+        log(op.action.name(), answer, took.as_micros() as u64);
+        self.record_moment(answer);
         self.metrics.store_seconds.observe(took.as_secs_f64());
-        match error {
-            None if !self.is_up() => {
+        match answer {
+            Ok(_) if !self.is_up() => {
                 self.metrics.store_up.set(1);
                 if self.recovery_owed.swap(false, Relaxed) {
                     info!("the store works again");
                 }
             }
-            Some(StoreError::Unavailable(reason) | StoreError::Refused(reason)) => {
+            Err(StoreError::Unavailable(reason) | StoreError::Refused(reason)) => {
                 self.metrics.store_up.set(0);
                 if self.outages.is_due() {
                     self.recovery_owed.store(true, Relaxed);
@@ -64,4 +66,19 @@ impl Health {
             _ => {}
         }
     }
+}
+
+/// Names kinds and sizes, and never an address or a body.
+fn log(action: &str, answer: &Result<Reply, StoreError>, micros: u64) {
+    let reply = match answer {
+        Ok(reply) => reply,
+        Err(error) => return debug!(action, %error, micros, "store"),
+    };
+    let outcome = match reply.outcome {
+        Outcome::Applied { .. } | Outcome::Edited { .. } => "written",
+        Outcome::Found(Snapshot::Nothing) => "found nothing",
+        Outcome::Found(Snapshot::LiveToken { .. }) => "found a live token",
+        Outcome::Found(Snapshot::Record { .. }) => "found a record",
+    };
+    debug!(action, outcome, bytes_read = reply.size(), other_history = reply.has_other_history, micros, "store");
 }

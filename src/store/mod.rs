@@ -5,7 +5,6 @@ mod backend;
 #[cfg(test)]
 #[path = "../../tests/contract/mod.rs"]
 mod contract;
-mod debug;
 mod entry;
 mod health;
 mod op;
@@ -34,7 +33,7 @@ use tokio::time::{Instant, timeout};
 
 pub use entry::Entry;
 pub use op::{
-    Action, Address, Edit, Guard, History, Listed, Listing, Millis, Op, Outcome, Reply, Revision, Snapshot, Source,
+    Action, Address, Edit, History, Listed, Listing, Millis, Op, Outcome, Reply, Revision, Snapshot, Source,
     StoreError, Write,
 };
 pub use postgres::schema_sql;
@@ -70,10 +69,7 @@ impl Store {
         let op = self.prepared(op);
         let started = Instant::now();
         let answer = self.within_deadline(pin!(self.backend.run(&op))).await;
-        let took = started.elapsed();
-        self.health.record(answer.as_ref().err(), took);
-        self.health.record_moment(&answer);
-        debug::log(&op, &answer, took);
+        self.health.record(&op, &answer, started.elapsed());
         answer
     }
 

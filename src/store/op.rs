@@ -71,7 +71,15 @@ pub enum Action {
     Read,
     /// A read on which no answer rests, so it does not wait for replicas.
     Peek,
-    Write(Write),
+    /// Writes where there is no record.
+    Insert(Write),
+    /// Writes where there is no record and the token is live. That ends the token's life.
+    Consume(Write),
+    /// Writes over the record that has this revision.
+    Replace {
+        over: Revision,
+        write: Write,
+    },
     /// Changes the body in place, if it starts with the edit's prefix. `written_at` stays.
     Edit {
         edit: Edit,
@@ -92,9 +100,7 @@ pub enum Action {
     Probe,
 }
 
-/// Writes the record if the guard holds.
 pub struct Write {
-    pub guard: Guard,
     pub revision: Revision,
     pub body: Vec<u8>,
     /// The record is kept at least this long, and never less long than the record or the live token
@@ -113,13 +119,22 @@ pub struct Edit {
 /// Random, because a counter would repeat after an expiry or a failover.
 pub type Revision = [u8; 8];
 
-#[derive(Clone, Copy)]
-pub enum Guard {
-    /// There is no record.
-    Absent,
-    /// There is no record and the token is live. The write ends the token's life.
-    LiveToken,
-    Revision(Revision),
+impl Action {
+    /// As in the log and in postgres/sql/run.sql.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Issue { .. } => "issue",
+            Self::Read => "read",
+            Self::Peek => "peek",
+            Self::Insert(_) => "insert",
+            Self::Consume(_) => "consume",
+            Self::Replace { .. } => "replace",
+            Self::Edit { .. } => "edit",
+            Self::Restore { .. } => "restore",
+            Self::Confirm { .. } => "confirm",
+            Self::Probe => "probe",
+        }
+    }
 }
 
 impl Op {
@@ -134,7 +149,7 @@ impl Op {
     /// A release that took effect, and whose reply was lost, could meet the next holder and be refused as if it had
     /// changed nothing. So such a write gets 503. It follows a read at once, so its connection is never merely stale.
     pub fn may_be_sent_again(&self) -> bool {
-        !matches!(self.action, Action::Write(Write { guard: Guard::Revision(_), .. }))
+        !matches!(self.action, Action::Replace { .. })
     }
 
     /// What the op costs a batch, in bytes written or their equal in work.
@@ -145,7 +160,7 @@ impl Op {
         const MOST_COUNTED: u32 = 256;
         match &self.action {
             Action::Issue { max_live, .. } => (*max_live).min(MOST_COUNTED) as usize * PER_LIVE_TOKEN,
-            Action::Write(write) => write.body.len(),
+            Action::Insert(write) | Action::Consume(write) | Action::Replace { write, .. } => write.body.len(),
             Action::Edit { edit, .. } => edit.suffix.len(),
             Action::Restore { entry, .. } => entry.body.len(),
             Action::Read | Action::Peek | Action::Confirm { .. } | Action::Probe => 0,

@@ -69,11 +69,8 @@ pub fn batch<Note, Answer>(first: Waiting<Note, Answer>, inbox: &Inbox<Note, Ans
     jobs
 }
 
-/// Answers the first jobs, and leaves those for which there is no answer yet.
-pub fn answer<Note, Answer>(jobs: &mut Vec<Job<Note, Answer>>, answers: Vec<Answer>) {
-    for (job, answer) in jobs.drain(..answers.len()).zip(answers) {
-        job.answer(answer);
-    }
+pub fn ops<Note, Answer>(jobs: &[Job<Note, Answer>]) -> impl Iterator<Item = &Op> + Clone {
+    jobs.iter().map(|job| &*job.op)
 }
 
 /// The answers of a batch that failed as a whole.

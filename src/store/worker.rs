@@ -1,70 +1,89 @@
-//! The loop that drains a queue to a server: it sends batches, and inspects the server every second.
+//! The loop that drains a queue to a server: it sends batches, inspects the server every second, and replaces a
+//! broken connection.
 
 use std::time::Duration;
 
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::queue::{self, Inbox, Job};
+use super::{
+    Op,
+    queue::{self, Inbox, Job, all_failed, ops},
+};
 
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The store's side of the loop. A call that outlasts the loop's patience is dropped half way,
-/// and its connection with it.
+/// The store's side of the loop. A call that fails, or outlasts the loop's patience, loses its link.
 pub trait Worker {
+    type Link;
     type Note;
-    type Answer;
+    type Reply;
+    type Error: Clone;
 
-    async fn inspect(&mut self);
+    /// Looks at the server, over this link or a new one.
+    async fn inspect(&mut self, link: Option<Self::Link>) -> Result<Self::Link, Self::Error>;
 
     /// Answers at least the first job.
-    async fn send(&mut self, jobs: &[Job<Self::Note, Self::Answer>]) -> Vec<Self::Answer>;
+    async fn send(&self, link: &mut Self::Link, jobs: &[JobOf<Self>]) -> Result<Vec<AnswerOf<Self>>, Self::Error>;
 
-    fn timed_out() -> Self::Answer;
+    fn timed_out() -> Self::Error;
 }
 
+type AnswerOf<W> = Result<<W as Worker>::Reply, <W as Worker>::Error>;
+type JobOf<W> = Job<<W as Worker>::Note, AnswerOf<W>>;
+
 /// Ends when the queue is dropped. A panic drops the batch in hand, which tells its callers.
-pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, W::Answer>, patience: Duration) {
+pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, AnswerOf<W>>, patience: Duration) {
     let mut inspections = interval(INSPECTION_INTERVAL);
     inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut undelivered = Undelivered::new();
+    let (mut link, mut undelivered) = (None, Vec::new());
     loop {
         if inbox.is_empty() {
             deliver(&mut undelivered);
         }
-        tokio::select! {
+        let mut jobs = tokio::select! {
             biased;
             _ = inspections.tick() => {
                 deliver(&mut undelivered);
-                timeout(patience, worker.inspect()).await.ok();
+                link = timeout(patience, worker.inspect(link)).await.ok().and_then(Result::ok);
                 inspections.reset();
+                continue;
             }
             first = inbox.recv_async() => match first {
-                Ok(first) => run(&mut worker, queue::batch(first, &inbox), &mut undelivered, patience).await,
+                Ok(first) => queue::batch(first, &inbox),
                 Err(_queue_dropped) => return,
             },
+        };
+        while !jobs.is_empty() {
+            // The last batch's answers go out only now, so the server works on this one while their replies are written.
+            let sending = timeout(patience, send(&mut worker, &mut link, &jobs));
+            let (sent, ()) = tokio::join!(biased; sending, async { deliver(&mut undelivered) });
+            let answers =
+                sent.unwrap_or_else(|_| Err(W::timed_out())).unwrap_or_else(|error| all_failed(&jobs, &error));
+            undelivered.extend(jobs.drain(..answers.len()).zip(answers));
         }
     }
 }
 
-/// Answers that have come from the server, and have not yet gone to their callers.
-type Undelivered<Note, Answer> = Vec<(Job<Note, Answer>, Answer)>;
-
-/// Sends the jobs first, and only then delivers the last batch's answers. So the server works on this
-/// batch while the service writes those replies.
-async fn run<W: Worker>(
+/// A link that went stale costs no call, since its batch goes again on a new one.
+async fn send<W: Worker>(
     worker: &mut W,
-    mut jobs: Vec<Job<W::Note, W::Answer>>,
-    undelivered: &mut Undelivered<W::Note, W::Answer>,
-    patience: Duration,
-) {
-    while !jobs.is_empty() {
-        let (sent, ()) = tokio::join!(biased; timeout(patience, worker.send(&jobs)), async { deliver(undelivered) });
-        let answers = sent.unwrap_or_else(|_| jobs.iter().map(|_| W::timed_out()).collect());
-        undelivered.extend(jobs.drain(..answers.len()).zip(answers));
+    kept: &mut Option<W::Link>,
+    jobs: &[JobOf<W>],
+) -> Result<Vec<AnswerOf<W>>, W::Error> {
+    loop {
+        let (mut link, may_be_stale) = match kept.take() {
+            Some(link) => (link, true),
+            // Boxed, so that each batch does not carry its state.
+            None => (Box::pin(worker.inspect(None)).await?, false),
+        };
+        match worker.send(&mut link, jobs).await {
+            Err(_) if may_be_stale && ops(jobs).all(Op::may_be_sent_again) => {}
+            sent => return sent.inspect(|_| *kept = Some(link)),
+        }
     }
 }
 
-fn deliver<Note, Answer>(undelivered: &mut Undelivered<Note, Answer>) {
+fn deliver<Note, Answer>(undelivered: &mut Vec<(Job<Note, Answer>, Answer)>) {
     for (job, answer) in undelivered.drain(..) {
         job.answer(answer);
     }

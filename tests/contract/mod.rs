@@ -62,8 +62,12 @@ fn token(number: u8) -> Address {
     Address { owner: [200; 16], token: Some([number; 16]) }
 }
 
-fn write(guard: Guard, revision: u8, body: &str, keep: Millis) -> Action {
-    Action::Write(Write { guard, revision: [revision; 8], body: body.into(), keep })
+fn write(action: fn(Write) -> Action, revision: u8, body: &str, keep: Millis) -> Action {
+    action(Write { revision: [revision; 8], body: body.into(), keep })
+}
+
+fn over_the_first(write: Write) -> Action {
+    Action::Replace { over: [1; 8], write }
 }
 
 fn issue(ttl: Millis, max_live: u32) -> Action {
@@ -110,7 +114,7 @@ fn record(
 
 contract! {
     async fn of_many_inserts_one_wins_and_is_stamped_with_the_stores_time(store: &Store) {
-        let rivals = join_all((0..100).map(|revision| wrote(store, key(1), write(Guard::Absent, revision, "a", HOUR)))).await;
+        let rivals = join_all((0..100).map(|revision| wrote(store, key(1), write(Action::Insert, revision, "a", HOUR)))).await;
         let winners: Vec<_> = rivals.iter().zip(0..).filter_map(|(at, revision)| Some(((*at)?, revision))).collect();
         let [(at, revision)] = winners[..] else { panic!("{winners:?}") };
         assert!(read(store, key(1)).await == record(revision, at, None, "a", at + HOUR));
@@ -118,15 +122,15 @@ contract! {
     }
 
     async fn a_consume_needs_the_live_token_ends_it_and_keeps_its_expiry(store: &Store) {
-        assert_eq!(wrote(store, token(1), write(Guard::LiveToken, 1, "a", 1)).await, None);
+        assert_eq!(wrote(store, token(1), write(Action::Consume, 1, "a", 1)).await, None);
         let expires_at = wrote(store, token(1), issue(HOUR, 9)).await.unwrap() + HOUR;
         assert!(read(store, token(1)).await == Snapshot::LiveToken { expires_at });
-        let at = wrote(store, token(1), write(Guard::LiveToken, 1, "a", 1)).await.unwrap();
+        let at = wrote(store, token(1), write(Action::Consume, 1, "a", 1)).await.unwrap();
         assert_eq!(wrote(store, token(1), issue(HOUR, 9)).await, None, "a late second issue");
-        assert_eq!(wrote(store, token(1), write(Guard::LiveToken, 2, "b", 1)).await, None);
+        assert_eq!(wrote(store, token(1), write(Action::Consume, 2, "b", 1)).await, None);
         assert!(read(store, token(1)).await == record(1, at, Some(expires_at), "a", expires_at));
 
-        let at = wrote(store, token(1), write(Guard::Revision([1; 8]), 2, "b", 1)).await.unwrap();
+        let at = wrote(store, token(1), write(over_the_first, 2, "b", 1)).await.unwrap();
         assert!(read(store, token(1)).await == record(2, at, Some(expires_at), "b", expires_at));
     }
 
@@ -149,21 +153,21 @@ contract! {
         wrote(store, token(1), Action::Issue { ttl: HOUR, at_least_until: ENDS_IN_4, max_live: 9 }).await.unwrap();
         let expires_at = wrote(store, token(4), issue(HOUR, 9)).await.unwrap() + HOUR;
         assert!(read(store, token(4)).await == Snapshot::LiveToken { expires_at });
-        wrote(store, token(4), write(Guard::LiveToken, 1, "a", HOUR)).await.unwrap();
+        wrote(store, token(4), write(Action::Consume, 1, "a", HOUR)).await.unwrap();
         assert!(read(store, token(1)).await == Snapshot::LiveToken { expires_at: ENDS_IN_4 });
     }
 
     async fn a_replace_needs_the_revision_and_never_shortens_a_life(store: &Store) {
-        assert_eq!(wrote(store, key(1), write(Guard::Revision([1; 8]), 2, "b", HOUR)).await, None);
-        let first = wrote(store, key(1), write(Guard::Absent, 1, "a", HOUR)).await.unwrap();
-        let second = wrote(store, key(1), write(Guard::Revision([1; 8]), 2, "b", 1)).await.unwrap();
-        assert_eq!(wrote(store, key(1), write(Guard::Revision([1; 8]), 3, "c", HOUR)).await, None);
+        assert_eq!(wrote(store, key(1), write(over_the_first, 2, "b", HOUR)).await, None);
+        let first = wrote(store, key(1), write(Action::Insert, 1, "a", HOUR)).await.unwrap();
+        let second = wrote(store, key(1), write(over_the_first, 2, "b", 1)).await.unwrap();
+        assert_eq!(wrote(store, key(1), write(over_the_first, 3, "c", HOUR)).await, None);
         assert!(read(store, key(1)).await == record(2, second, None, "b", first + HOUR));
     }
 
     async fn an_edit_needs_the_prefix_keeps_the_stamp_and_returns_what_was_there(store: &Store) {
         assert_eq!(wrote(store, key(1), edit("old")).await, None);
-        let at = wrote(store, key(1), write(Guard::Absent, 1, "old\0middle", HOUR)).await.unwrap();
+        let at = wrote(store, key(1), write(Action::Insert, 1, "old\0middle", HOUR)).await.unwrap();
         assert_eq!(wrote(store, key(1), edit("older")).await, None);
         let Outcome::Edited { before, expires_at } = store.run(Op::new(key(1), edit("old"))).await.unwrap().outcome else { panic!() };
         assert!(Snapshot::Record { entry: before, expires_at } == record(1, at, None, "old\0middle", at + HOUR));
@@ -171,11 +175,11 @@ contract! {
     }
 
     async fn an_expired_record_is_absent(store: &Store) {
-        wrote(store, key(1), write(Guard::Absent, 1, "old", 20)).await.unwrap();
+        wrote(store, key(1), write(Action::Insert, 1, "old", 20)).await.unwrap();
         tokio::time::sleep(Duration::from_millis(40)).await;
         assert_eq!(wrote(store, key(1), edit("old")).await, None);
-        assert_eq!(wrote(store, key(1), write(Guard::Revision([1; 8]), 2, "b", HOUR)).await, None);
-        let at = wrote(store, key(1), write(Guard::Absent, 3, "c", HOUR)).await.unwrap();
+        assert_eq!(wrote(store, key(1), write(over_the_first, 2, "b", HOUR)).await, None);
+        let at = wrote(store, key(1), write(Action::Insert, 3, "c", HOUR)).await.unwrap();
         assert!(read(store, key(1)).await == record(3, at, None, "c", at + HOUR));
     }
 
@@ -195,12 +199,12 @@ contract! {
         let closed = |label: &str| Some(Listing::Closed { label: label.into() });
         let listed = async || Vec::from_iter(store.listed(None, 9).await.unwrap().into_iter().map(|entry| (entry.since, entry.label[0])));
 
-        let at = wrote(store, key(1), write(Guard::Absent, 1, "a", HOUR)).await.unwrap();
-        listing(store, key(1), write(Guard::Absent, 2, "b", HOUR), open("x", None, "b")).await;
+        let at = wrote(store, key(1), write(Action::Insert, 1, "a", HOUR)).await.unwrap();
+        listing(store, key(1), write(Action::Insert, 2, "b", HOUR), open("x", None, "b")).await;
         assert_eq!(listed().await, []);
-        listing(store, key(1), write(Guard::Absent, 2, "a", HOUR), open("x", None, "a")).await;
-        listing(store, key(2), write(Guard::Absent, 1, "a", HOUR), open("z", Some(5), "a")).await;
-        listing(store, key(3), write(Guard::Absent, 1, "a", HOUR), open("y", Some(5), "a")).await;
+        listing(store, key(1), write(Action::Insert, 2, "a", HOUR), open("x", None, "a")).await;
+        listing(store, key(2), write(Action::Insert, 1, "a", HOUR), open("z", Some(5), "a")).await;
+        listing(store, key(3), write(Action::Insert, 1, "a", HOUR), open("y", Some(5), "a")).await;
         assert_eq!(listed().await, [(5, b'y'), (5, b'z'), (at, b'x')]);
         assert!(store.listed(Some(&Listed { since: 5, label: "y".into() }), 1).await.unwrap() == [Listed { since: 5, label: "z".into() }]);
 
@@ -212,11 +216,11 @@ contract! {
 
     async fn a_walk_finds_every_record_and_an_owners_tokens_in_order(store: &Store) {
         let keys = (0..2500_u128).map(|number| Address { owner: number.to_be_bytes(), token: None });
-        join_all(keys.map(|address| wrote(store, address, write(Guard::Absent, 1, "a", HOUR)))).await;
+        join_all(keys.map(|address| wrote(store, address, write(Action::Insert, 1, "a", HOUR)))).await;
         for number in [3, 1, 4, 2] {
             wrote(store, token(number), issue(HOUR, 9)).await.unwrap();
         }
-        wrote(store, token(4), write(Guard::LiveToken, 1, "a", HOUR)).await.unwrap();
+        wrote(store, token(4), write(Action::Consume, 1, "a", HOUR)).await.unwrap();
         store.probe_all().await.unwrap();
 
         let (mut scan, mut records, mut tokens) = (Scan::default(), std::collections::HashSet::new(), Vec::new());

@@ -7,7 +7,7 @@ use tokio_postgres::{
 
 use super::{database::Database, link::Link};
 use crate::store::{
-    Action, Entry, Guard, History, Listing, Millis, Op, Outcome, Recall, Reply, Snapshot, Source, StoreError,
+    Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, Source, StoreError, Write,
     queue::MAX_BATCH_BYTES,
 };
 
@@ -103,6 +103,7 @@ impl<'a> Arguments<'a> {
         let token = op.address.token.as_ref().map(|token| &token[..]);
         let history = op.history.as_ref().map(|History(mark)| &mark[..]);
         Self {
+            action: op.action.name(),
             owner: &op.address.owner,
             token,
             label,
@@ -115,47 +116,38 @@ impl<'a> Arguments<'a> {
     }
 
     fn of_action(action: &'a Action) -> Self {
-        let named = |action| Self { action, ..Self::default() };
+        let of_write = |write: &'a Write| Self {
+            revision: Some(&write.revision),
+            body: Some(write.body.clone()),
+            keep: Some(write.keep),
+            ..Self::default()
+        };
+        let revision = |over: &'a Option<Revision>| over.as_ref().map(|revision| &revision[..]);
         match action {
             Action::Issue { ttl, at_least_until, max_live } => Self {
                 keep: Some(*ttl),
                 until: Some(*at_least_until),
                 max_live: Some((*max_live).into()),
-                ..named("issue")
+                ..Self::default()
             },
-            Action::Read => named("read"),
-            Action::Peek => named("peek"),
-            Action::Probe => named("probe"),
-            Action::Write(write) => {
-                let guarded = match &write.guard {
-                    Guard::Absent => named("insert"),
-                    Guard::LiveToken => named("consume"),
-                    Guard::Revision(expected) => Self { expected: Some(expected), ..named("replace") },
-                };
-                Self {
-                    revision: Some(&write.revision),
-                    body: Some(write.body.clone()),
-                    keep: Some(write.keep),
-                    ..guarded
-                }
-            }
+            Action::Read | Action::Peek | Action::Probe => Self::default(),
+            Action::Insert(write) | Action::Consume(write) => of_write(write),
+            Action::Replace { over, write } => Self { expected: Some(over), ..of_write(write) },
             Action::Edit { edit, revision, keep } => Self {
                 expected: Some(&edit.prefix),
                 revision: Some(revision),
                 body: Some(edit.replacement.clone()),
                 suffix: Some(&edit.suffix),
                 keep: Some(*keep),
-                ..named("edit")
+                ..Self::default()
             },
             Action::Restore { over, entry, expires_at } => Self {
-                expected: over.as_ref().map(|revision| &revision[..]),
+                expected: revision(over),
                 body: Some(entry.encode()),
                 until: Some(*expires_at),
-                ..named("restore")
+                ..Self::default()
             },
-            Action::Confirm { over } => {
-                Self { expected: over.as_ref().map(|revision| &revision[..]), ..named("confirm") }
-            }
+            Action::Confirm { over } => Self { expected: revision(over), ..Self::default() },
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Commits batches over one connection, and replaces that connection when it breaks.
+//! Connects to PostgreSQL, looks at it every second, and commits batches.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -10,29 +10,33 @@ use super::{
     schema::Schema,
 };
 use crate::store::{
-    StoreError,
-    queue::{Job, all_failed},
+    Reply, StoreError,
+    queue::{Job, all_failed, ops},
     worker,
 };
 
 pub struct Worker {
     database: Arc<Database>,
     schema: Schema,
-    /// Present only between exchanges that went well.
-    link: Option<Link>,
     /// What the last inspection found to stand against using the server.
     refusal: Option<StoreError>,
 }
 
 impl Worker {
     pub fn new(database: Arc<Database>) -> Self {
-        Self { database, schema: Schema::default(), link: None, refusal: None }
+        Self { database, schema: Schema::default(), refusal: None }
     }
+}
 
-    /// Takes the present link, or opens one, and looks at the server behind it.
-    async fn inspected_link(&mut self) -> Result<Link, StoreError> {
+impl worker::Worker for Worker {
+    type Link = Link;
+    type Note = ();
+    type Reply = Option<Reply>;
+    type Error = StoreError;
+
+    async fn inspect(&mut self, link: Option<Link>) -> Result<Link, StoreError> {
         let Database { dialer, settings, warnings, serving, .. } = &*self.database;
-        let link = match self.link.take() {
+        let link = match link {
             Some(link) => link,
             None => {
                 serving.store(0, Relaxed);
@@ -52,39 +56,14 @@ impl Worker {
         Ok(link)
     }
 
-    async fn send_once(&mut self, jobs: &[Job<(), Answer>]) -> Result<Vec<Answer>, StoreError> {
-        let link = match self.link.take() {
-            Some(link) => link,
-            None => self.inspected_link().await?,
-        };
-        let answers = match &self.refusal {
-            Some(refusal) => all_failed(jobs, refusal),
-            None => batch::run(&link, &self.database, self.schema.has_guard, jobs.iter().map(|job| &*job.op)).await?,
-        };
-        self.link = Some(link);
-        Ok(answers)
-    }
-}
-
-impl worker::Worker for Worker {
-    type Note = ();
-    type Answer = Answer;
-
-    async fn inspect(&mut self) {
-        self.link = self.inspected_link().await.ok();
-    }
-
-    /// Every op is safe to run twice, so a connection that went stale need cost no call.
-    async fn send(&mut self, jobs: &[Job<(), Answer>]) -> Vec<Answer> {
-        let may_be_stale = self.link.is_some();
-        let mut sent = self.send_once(jobs).await;
-        if sent.is_err() && may_be_stale && jobs.iter().all(|job| job.op.may_be_sent_again()) {
-            sent = self.send_once(jobs).await;
+    async fn send(&self, link: &mut Link, jobs: &[Job<(), Answer>]) -> Result<Vec<Answer>, StoreError> {
+        match &self.refusal {
+            Some(refusal) => Ok(all_failed(jobs, refusal)),
+            None => batch::run(link, &self.database, self.schema.has_guard, ops(jobs)).await,
         }
-        sent.unwrap_or_else(|error| all_failed(jobs, &error))
     }
 
-    fn timed_out() -> Answer {
-        Err(StoreError::Unavailable("PostgreSQL gave no answer in time".into()))
+    fn timed_out() -> StoreError {
+        StoreError::Unavailable("PostgreSQL gave no answer in time".into())
     }
 }

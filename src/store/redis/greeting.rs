@@ -1,4 +1,4 @@
-//! Loads the script on a new connection, and learns from an empty batch what the server allows.
+//! Loads the scripts on a new connection, and learns from an empty batch what the server allows.
 
 use deadpool_redis::redis::{self, RedisError, RedisResult, aio::MultiplexedConnection};
 
@@ -7,14 +7,13 @@ use super::{
     keys,
     primary::Primary,
     risks::TOO_OLD,
-    script::{self, Returned},
+    script::{self, Returned, Script},
 };
 use crate::store::StoreError;
 
-/// The hashes of the loaded scripts.
 pub struct Scripts {
-    pub normal: String,
-    pub for_full: String,
+    /// In the order of [`Script::ALL`].
+    pub hashes: Vec<String>,
     /// Whether this is a Cluster node that takes one call for many slots.
     pub cross_slots: bool,
 }
@@ -43,15 +42,14 @@ async fn load_and_run(
     keys: &[String],
 ) -> RedisResult<Scripts> {
     let mut loads = redis::pipe();
-    for for_full in [false, true] {
-        loads.cmd("SCRIPT").arg("LOAD").arg(script::source(for_full, cross_slots));
+    for script in Script::ALL {
+        loads.cmd("SCRIPT").arg("LOAD").arg(script.source(cross_slots));
     }
-    let (normal, for_full): (RedisResult<String>, RedisResult<String>) =
-        loads.ignore_errors().query_async(connection).await?;
-    let scripts = Scripts { normal: normal?, for_full: for_full?, cross_slots };
-    let reply = script::greeting(&scripts.for_full, keys).query_async(connection).await?;
-    primary.conditions.saw_history(Returned::parse(reply).ok().and_then(|returned| returned.history.known()));
-    Ok(scripts)
+    let hashes: Vec<RedisResult<String>> = loads.ignore_errors().query_async(connection).await?;
+    let hashes = hashes.into_iter().collect::<RedisResult<Vec<_>>>()?;
+    let reply = script::greeting(&hashes[Script::ForFull as usize], keys).query_async(connection).await?;
+    primary.conditions.saw_history(Returned::parse(reply).ok().and_then(|returned| returned.history));
+    Ok(Scripts { hashes, cross_slots })
 }
 
 /// With INFO hidden, the script's first line is what gives an old server away.

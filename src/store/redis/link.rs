@@ -10,9 +10,12 @@ use super::{
     failure::{Failure, Routing},
     greeting::Scripts,
     primary::Primary,
-    script::{self, Memory, Options},
+    script::{self, Options, Script},
 };
-use crate::store::{Action, Reply, Source, StoreError, queue};
+use crate::store::{
+    Action, Reply, Source, StoreError,
+    queue::{self, ops},
+};
 
 /// Where each op has a script call of its own, this is what bounds the size of the replies.
 const MAX_CLUSTER_CALLS: usize = 64;
@@ -34,9 +37,11 @@ impl Link {
         Self { _lent: primary.lend(&connection), connection, scripts, source: rand::random(), primary }
     }
 
-    /// Answers at least the first job.
+    /// Answers at least the first job. After an error, the link is of no more use.
     pub async fn send(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, Failure> {
-        self.primary.conditions.verdict()?;
+        if let Err(refusal) = self.primary.conditions.verdict() {
+            return Ok(queue::all_failed(jobs, &refusal.into()));
+        }
         let answers = self.exchange(jobs, false).await?;
         let did_not_run = |answer: &Answer| matches!(answer, Err(Failure::OutOfMemory));
         if !answers.iter().any(did_not_run) {
@@ -51,11 +56,13 @@ impl Link {
     /// One round trip, with one WAIT.
     async fn exchange(&mut self, jobs: &[Job], is_full: bool) -> Result<Vec<Answer>, Failure> {
         let context = &self.primary.context;
+        let wait_follows = context.settings.min_replicas > 0 && jobs.iter().any(needs_replicas);
+        let script = if is_full { Script::ForFull } else { Script::cheapest_for(ops(jobs), wait_follows) };
         let options = Options {
-            hash: if is_full { &self.scripts.for_full } else { &self.scripts.normal },
+            hash: &self.scripts.hashes[script as usize],
+            may_cross_slots: self.scripts.cross_slots,
             is_cross_slot: self.scripts.cross_slots && jobs.iter().all(|job| job.note == Routing::Direct),
-            wait_follows: context.settings.min_replicas > 0 && jobs.iter().any(needs_replicas),
-            binds_tokens: self.primary.conditions.binding().is_some(),
+            wait_follows,
         };
         let ops_in_a_call = if !context.is_cluster || options.is_cross_slot { jobs.len() } else { 1 };
         let calls: Vec<_> = jobs.chunks(ops_in_a_call).take(MAX_CLUSTER_CALLS).collect();
@@ -79,24 +86,22 @@ impl Link {
                 }
             }
         }
-        Ok(answers)
+        match answers.iter().find_map(|answer| answer.as_ref().err().filter(|failure| failure.needs_new_link())) {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(answers),
+        }
     }
 
     fn encode(&self, calls: &[&[Job]], options: Options<'_>) -> Pipeline {
         let context = &self.primary.context;
-        let memory = calls.iter().copied().flatten().any(|job| job.op.recall.is_some()).then(|| Memory {
-            home_slot: self.primary.home_slot(),
-            crosses_slots: self.scripts.cross_slots,
-            may_go_back: self.primary.conditions.may_go_back(),
-        });
         let mut pipeline = redis::pipe();
         for call in calls {
             if call[0].note == Routing::Asking {
                 pipeline.cmd("ASKING");
             }
-            pipeline.add_command(script::call(call.iter().map(|job| &*job.op), context, options, memory.as_ref()));
+            pipeline.add_command(script::call(ops(call), &self.primary, options));
         }
-        if let Some(note) = directory::note(&self.primary, calls.iter().copied().flatten().map(|job| &*job.op)) {
+        if let Some(note) = directory::note(&self.primary, calls.iter().flat_map(|call| ops(call))) {
             pipeline.add_command(note);
         }
         if options.wait_follows {
@@ -116,10 +121,10 @@ impl Link {
             }
             match script::Returned::parse(replies.next().unwrap_or_default()) {
                 Ok(returned) => {
-                    if returned.history.was_read() {
-                        self.primary.conditions.saw_history(returned.history.known());
+                    if returned.has_read_history {
+                        self.primary.conditions.saw_history(returned.history);
                     }
-                    answers.extend(returned.answers(call.iter().map(|job| &*job.op), self.source));
+                    answers.extend(returned.answers(ops(call), self.source));
                 }
                 Err(failure) => answers.extend(queue::all_failed(call, &failure)),
             }

@@ -4,37 +4,56 @@ use std::vec;
 
 use deadpool_redis::redis::{Cmd, Value};
 
-use super::{context::Context, failure::Failure, keys};
+use super::{failure::Failure, keys, primary::Primary};
 use crate::store::{
-    Action, Entry, Guard, History, Listing, Millis, Op, Outcome, Recall, Reply, Snapshot, Source, StoreError,
+    Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, Source, StoreError, Write,
     entry::six_bytes, queue::MAX_BATCH_BYTES,
 };
 
-/// What a plain issue or consume does not need is inside a function, which lua/batch.lua calls on demand.
-const BODY: &str = concat!(
+const START: &str = concat!(
     include_str!("lua/format.lua"),
     include_str!("lua/history.lua"),
     include_str!("lua/issue.lua"),
     include_str!("lua/consume.lua"),
-    "local function the_rest()\n",
-    include_str!("lua/record.lua"),
-    include_str!("lua/recall.lua"),
-    include_str!("lua/index.lua"),
-    "return { issue, consume, read, insert, replace, edit, restore, confirm, touch }, recall, update_index end\n",
-    include_str!("lua/batch.lua"),
 );
+const THE_REST: &str = concat!(include_str!("lua/record.lua"), include_str!("lua/extras.lua"));
+const WITHOUT_THE_REST: &str = "local insert, replace, edit, restore, touch, run_with_extras, moment";
 
-/// The `#!lua` line has a replica refuse the script up front. Without it, a demoted node would answer "not found".
-///
-/// A full Redis refuses the script too, unless it is `for_full`. It then makes no new token or record.
-/// With `crosses_slots`, a Cluster checks the slot of each command inside the script, and not of the whole call.
-pub fn source(for_full: bool, crosses_slots: bool) -> String {
-    let flags = [for_full.then_some("allow-oom"), crosses_slots.then_some("allow-cross-slot-keys")];
-    let flags: Vec<_> = flags.into_iter().flatten().collect();
-    format!("#!lua flags={}\nlocal IS_FULL = {for_full}\n{BODY}", flags.join(","))
+/// No history has this name, so an op that carries it only reads.
+const NO_SUCH_HISTORY: &[u8] = b"?";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Script {
+    /// Only issues, consumes and reads, which makes a lone call cheaper.
+    Plain,
+    Whole,
+    /// A full Redis refuses the other two. This one makes no new token or record.
+    ForFull,
 }
 
-/// The Lua functions, numbered as in the list in [`BODY`].
+impl Script {
+    pub const ALL: [Self; 3] = [Self::Plain, Self::Whole, Self::ForFull];
+
+    pub fn cheapest_for<'a>(mut ops: impl Iterator<Item = &'a Op>, wait_follows: bool) -> Self {
+        let is_plain = |op: &Op| {
+            let has_extras = op.recall.is_some() || op.listing.is_some();
+            !has_extras && matches!(op.action, Action::Issue { .. } | Action::Consume(_) | Action::Read | Action::Peek)
+        };
+        if !wait_follows && ops.all(is_plain) { Self::Plain } else { Self::Whole }
+    }
+
+    /// The `#!lua` line has a replica refuse the script up front. Without it, a demoted node would answer "not found".
+    /// With `crosses_slots`, a Cluster checks the slot of each command inside the script, and not of the whole call.
+    pub fn source(self, crosses_slots: bool) -> String {
+        let is_full = self == Self::ForFull;
+        let flags = [is_full.then_some("allow-oom"), crosses_slots.then_some("allow-cross-slot-keys")];
+        let flags = flags.into_iter().flatten().collect::<Vec<_>>().join(",");
+        let rest = if self == Self::Plain { WITHOUT_THE_REST } else { THE_REST };
+        format!("#!lua flags={flags}\nlocal IS_FULL = {is_full}\n{START}{rest}{}", include_str!("lua/batch.lua"))
+    }
+}
+
+/// Numbered as `actions` in lua/batch.lua.
 enum Opcode {
     Issue = 1,
     Consume,
@@ -43,43 +62,33 @@ enum Opcode {
     Replace,
     Edit,
     Restore,
-    Confirm,
     Touch,
 }
 
+/// How the script is called.
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
     pub hash: &'a str,
+    /// Whether a script may read a key of one slot while it serves another.
+    pub may_cross_slots: bool,
     /// The ops are in many slots of one Cluster node, so the call cannot declare their keys.
     pub is_cross_slot: bool,
     pub wait_follows: bool,
-    pub binds_tokens: bool,
 }
 
-/// What an op's [`Recall`] needs to know of the primary.
-pub struct Memory {
-    /// None for a Cluster node that has no slots yet.
-    pub home_slot: Option<u16>,
-    /// Whether a script may read the home slot while it serves another.
-    pub crosses_slots: bool,
-    pub may_go_back: bool,
-}
+pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, primary: &Primary, options: Options<'_>) -> Cmd {
+    let (prefix, is_cluster) = (&primary.context.settings.key_prefix, primary.context.is_cluster);
+    let index_key = |op: &Op| keys::index_key(prefix, is_cluster.then(|| keys::slot(&op.address)));
+    let has_recall = ops.clone().any(|op| op.recall.is_some());
+    let mut extra_keys: Vec<_> = ops.clone().filter(|op| op.listing.is_some()).map(index_key).collect();
+    // A Cluster would refuse this one among the keys of another slot.
+    extra_keys.extend((has_recall && !is_cluster).then(|| keys::moment_key(prefix, None)));
+    extra_keys.dedup();
 
-pub fn call<'a>(
-    ops: impl Iterator<Item = &'a Op> + Clone,
-    context: &Context,
-    options: Options<'_>,
-    memory: Option<&Memory>,
-) -> Cmd {
-    let prefix = &context.settings.key_prefix;
-    let keys_of = |op: &Op| 1 + usize::from(op.address.token.is_some()) + usize::from(op.listing.is_some());
-    // A Cluster would refuse it among the keys of another slot.
-    let moment_key = memory.filter(|_| !context.is_cluster).map(|_| keys::moment_key(prefix, None));
-    let key_count = ops.clone().map(keys_of).sum::<usize>() + usize::from(moment_key.is_some());
+    let key_count = ops.clone().map(|op| 1 + usize::from(op.address.token.is_some())).sum::<usize>() + extra_keys.len();
     let mut command = Cmd::with_capacity(4 + key_count * 2, 128 * (1 + key_count));
     // The keys come first either way. Those that are not declared are the start of ARGV.
-    let declared_keys = if options.is_cross_slot { 0 } else { key_count };
-    command.arg("EVALSHA").arg(options.hash).arg(declared_keys);
+    command.arg("EVALSHA").arg(options.hash).arg(if options.is_cross_slot { 0 } else { key_count });
     let mut buffer = Vec::with_capacity(128);
     for op in ops.clone() {
         let owner_part = keys::write_record_key(&mut buffer, prefix, &op.address);
@@ -87,120 +96,113 @@ pub fn call<'a>(
         if op.address.token.is_some() {
             command.arg(&buffer[..owner_part]);
         }
-        if op.listing.is_some() {
-            command.arg(keys::index_key(prefix, context.is_cluster.then(|| keys::slot(&op.address))));
-        }
     }
-    command.arg(moment_key);
+    command.arg(extra_keys);
+
+    let (binds_tokens, mut needs_history) = (primary.conditions.binding().is_some(), has_recall);
     for op in ops.clone() {
+        let history = match (&op.history, &op.action) {
+            (Some(History(mark)), _) => &mark[..],
+            (None, Action::Issue { .. }) if binds_tokens => NO_SUCH_HISTORY,
+            (None, _) => &[],
+        };
+        needs_history |= !history.is_empty();
+        let recall = op.recall.as_ref().map(|recall| packed_recall(recall, op, primary, options));
+        let listing = op.listing.as_ref().map(|listing| packed_listing(listing, &index_key(op)));
         buffer.clear();
-        let recall =
-            op.recall.as_deref().zip(memory).map(|(recall, memory)| packed_recall(recall, op, memory, context));
-        pack(op, &recall.unwrap_or_default(), &mut buffer);
+        pack_short(op.address.token.as_ref().map_or(&[], |token| token), &mut buffer);
+        pack_short(history, &mut buffer);
+        pack_long(&recall.unwrap_or_default(), &mut buffer);
+        pack_long(&listing.unwrap_or_default(), &mut buffer);
+        pack_action(&op.action, &mut buffer);
         command.arg(&buffer[..]);
     }
-    command.arg(options.packed(ops.count()));
+    command.arg(packed_batch(options.wait_follows, needs_history, ops.count()));
     command
 }
 
-/// An empty batch, which names these keys and touches none.
+/// An empty batch, which asks for the history. It names these keys and touches none.
 pub fn greeting(hash: &str, keys: &[String]) -> Cmd {
-    let options = Options { hash, is_cross_slot: false, wait_follows: false, binds_tokens: false };
-    let mut command = Cmd::new();
-    command.arg("EVALSHA").arg(hash).arg(keys.len()).arg(keys).arg(options.packed(0));
-    command
+    Cmd::new().arg("EVALSHA").arg(hash).arg(keys.len()).arg(keys).arg(packed_batch(false, true, 0)).take()
 }
 
-impl Options<'_> {
-    fn packed(self, op_count: usize) -> Vec<u8> {
-        let mut packed = vec![self.wait_follows.into(), self.binds_tokens.into()];
-        packed.extend((MAX_BATCH_BYTES as u32).to_be_bytes());
-        packed.extend((op_count as u32).to_be_bytes());
-        packed
-    }
+fn packed_batch(wait_follows: bool, needs_history: bool, op_count: usize) -> Vec<u8> {
+    let [room, op_count] = [MAX_BATCH_BYTES, op_count].map(|count| (count as u32).to_be_bytes());
+    [&[wait_follows.into(), needs_history.into()][..], &room, &op_count].concat()
 }
 
-fn pack(Op { address, history, listing, action, .. }: &Op, recall: &[u8], out: &mut Vec<u8>) {
-    let opcode = match action {
-        Action::Issue { .. } => Opcode::Issue,
-        Action::Read | Action::Peek => Opcode::Read,
-        Action::Write(write) => match write.guard {
-            Guard::LiveToken => Opcode::Consume,
-            Guard::Absent => Opcode::Insert,
-            Guard::Revision(_) => Opcode::Replace,
-        },
-        Action::Edit { .. } => Opcode::Edit,
-        Action::Restore { .. } => Opcode::Restore,
-        Action::Confirm { .. } => Opcode::Confirm,
-        Action::Probe => Opcode::Touch,
-    };
-    out.push(opcode as u8);
-    pack_short(address.token.as_ref().map_or(&[], |token| token), out);
-    pack_short(history.as_ref().map_or(&[], |History(mark)| mark), out);
-    pack_long(recall, out);
-    pack_listing(listing.as_ref(), out);
+fn pack_action(action: &Action, out: &mut Vec<u8>) {
     match action {
         Action::Issue { ttl, at_least_until, max_live } => {
+            out.push(Opcode::Issue as u8);
             out.extend(six_bytes(*ttl));
             out.extend(six_bytes(*at_least_until));
             out.extend(max_live.to_be_bytes());
         }
-        Action::Write(write) => {
-            out.extend(six_bytes(write.keep));
-            out.extend(write.revision);
-            pack_long(&write.body, out);
-            if let Guard::Revision(expected) = write.guard {
-                out.extend(expected);
-            }
+        Action::Read | Action::Peek => out.push(Opcode::Read as u8),
+        Action::Consume(write) => pack_write(Opcode::Consume, write, out),
+        Action::Insert(write) => pack_write(Opcode::Insert, write, out),
+        Action::Replace { over, write } => {
+            pack_write(Opcode::Replace, write, out);
+            out.extend(over);
         }
         Action::Edit { edit, revision, keep } => {
+            out.push(Opcode::Edit as u8);
             out.extend(six_bytes(*keep));
             out.extend(revision);
             for part in [&edit.prefix, &edit.replacement, &edit.suffix] {
                 pack_long(part, out);
             }
         }
-        Action::Restore { over, entry, expires_at } => {
-            out.extend(six_bytes(*expires_at));
-            pack_short(over.as_ref().map_or(&[], |revision| revision), out);
-            pack_long(&entry.encode(), out);
-        }
-        Action::Confirm { over } => pack_short(over.as_ref().map_or(&[], |revision| revision), out),
-        Action::Read | Action::Peek | Action::Probe => {}
+        Action::Restore { over, entry, expires_at } => pack_restore(over.as_ref(), *expires_at, &entry.encode(), out),
+        Action::Confirm { over } => pack_restore(over.as_ref(), 0, &[], out),
+        Action::Probe => out.push(Opcode::Touch as u8),
     }
 }
 
-/// The arguments of lua/recall.lua.
-fn packed_recall(recall: &Recall, op: &Op, memory: &Memory, context: &Context) -> Vec<u8> {
-    let settings = &context.settings;
-    let key = match memory.home_slot {
-        _ if !context.is_cluster => keys::moment_key(&settings.key_prefix, None),
-        Some(home) if memory.crosses_slots || home == keys::slot(&op.address) => {
+fn pack_write(opcode: Opcode, write: &Write, out: &mut Vec<u8>) {
+    out.push(opcode as u8);
+    out.extend(six_bytes(write.keep));
+    out.extend(write.revision);
+    pack_long(&write.body, out);
+}
+
+fn pack_restore(over: Option<&Revision>, expires_at: Millis, record: &[u8], out: &mut Vec<u8>) {
+    out.push(Opcode::Restore as u8);
+    pack_short(over.map_or(&[], |revision| revision), out);
+    out.extend(six_bytes(expires_at));
+    pack_long(record, out);
+}
+
+fn packed_recall(recall: &Recall, op: &Op, primary: &Primary, options: Options<'_>) -> Vec<u8> {
+    let settings = &primary.context.settings;
+    let key = match primary.home_slot() {
+        _ if !primary.context.is_cluster => keys::moment_key(&settings.key_prefix, None),
+        Some(home) if options.may_cross_slots || home == keys::slot(&op.address) => {
             keys::moment_key(&settings.key_prefix, Some(home))
         }
         _ => String::new(),
     };
     let mut packed = Vec::new();
     pack_long(key.as_bytes(), &mut packed);
-    packed.extend([u8::from(memory.may_go_back), u8::from(!settings.is_read_only)]);
+    packed.extend([u8::from(primary.conditions.may_go_back()), u8::from(!settings.is_read_only)]);
     for time in [recall.moment.start(), recall.moment.end(), &recall.since, recall.clock.start(), recall.clock.end()] {
         packed.extend(six_bytes(*time));
     }
     packed
 }
 
-/// The arguments of lua/index.lua, which are empty if there is no listing.
-fn pack_listing(listing: Option<&Listing>, out: &mut Vec<u8>) {
+fn packed_listing(listing: &Listing, index_key: &str) -> Vec<u8> {
     let (label, since, holder): (_, _, &[u8]) = match listing {
-        None => return pack_long(&[], out),
-        Some(Listing::Open { label, since, holder }) => (label, since.unwrap_or(0), holder),
-        Some(Listing::Closed { label }) => (label, 0, &[]),
+        Listing::Open { label, since, holder } => (label, since.unwrap_or(0), holder),
+        Listing::Closed { label } => (label, 0, &[]),
     };
-    let mut packed = Vec::with_capacity(label.len() + holder.len() + 16);
+    let mut packed = Vec::with_capacity(index_key.len() + label.len() + holder.len() + 18);
+    pack_long(index_key.as_bytes(), &mut packed);
     pack_long(label, &mut packed);
     packed.extend(six_bytes(since));
     pack_long(holder, &mut packed);
-    pack_long(&packed, out);
+    packed
 }
 
 /// `Bc0` in lua/format.lua.
@@ -218,29 +220,11 @@ fn pack_long(bytes: &[u8], out: &mut Vec<u8>) {
 /// What one call of the script returned.
 pub struct Returned {
     now: Millis,
-    pub history: ReturnedHistory,
+    pub has_read_history: bool,
+    /// None if it is hidden, or was not read.
+    pub history: Option<History>,
     remembers_since: Option<Millis>,
     outcomes: vec::IntoIter<Value>,
-}
-
-#[derive(Clone, Copy)]
-pub enum ReturnedHistory {
-    NotNeeded,
-    Hidden,
-    Known(History),
-}
-
-impl ReturnedHistory {
-    pub fn was_read(self) -> bool {
-        !matches!(self, Self::NotNeeded)
-    }
-
-    pub fn known(self) -> Option<History> {
-        match self {
-            Self::Known(history) => Some(history),
-            Self::NotNeeded | Self::Hidden => None,
-        }
-    }
 }
 
 impl Returned {
@@ -248,14 +232,10 @@ impl Returned {
         let Value::Array(parts) = reply else { return Err(unexpected(reply)) };
         let mut parts = parts.into_iter();
         let Some(Value::Int(now)) = parts.next() else { return Err(StoreError::Unreadable.into()) };
-        let history = match parts.next() {
-            Some(Value::BulkString(mark)) => {
-                mark.try_into().map_or(ReturnedHistory::Hidden, |mark| ReturnedHistory::Known(History(mark)))
-            }
-            _ => ReturnedHistory::NotNeeded,
-        };
+        let mark = if let Some(Value::BulkString(mark)) = parts.next() { Some(mark) } else { None };
         let remembers_since = if let Some(Value::Int(moment)) = parts.next() { Some(moment as Millis) } else { None };
-        Ok(Self { now: now as Millis, history, remembers_since, outcomes: parts })
+        let (has_read_history, history) = (mark.is_some(), mark.and_then(|mark| mark.try_into().ok()).map(History));
+        Ok(Self { now: now as Millis, has_read_history, history, remembers_since, outcomes: parts })
     }
 
     /// The answers to the first of the ops that were sent. The script may have left the last ones undone.
@@ -264,15 +244,10 @@ impl Returned {
         ops: impl Iterator<Item = &'a Op>,
         source: Source,
     ) -> impl Iterator<Item = Result<Reply, Failure>> {
-        ops.zip(self.outcomes).map(move |(op, reply)| {
-            let has_other_history = op.history.is_some() && op.history != self.history.known();
-            Ok(Reply {
-                now: self.now,
-                outcome: outcome(reply)?,
-                has_other_history,
-                remembers_since: self.remembers_since,
-                source,
-            })
+        let Self { now, history, remembers_since, outcomes, .. } = self;
+        ops.zip(outcomes).map(move |(op, reply)| {
+            let has_other_history = op.history.is_some() && op.history != history;
+            Ok(Reply { now, outcome: outcome(reply)?, has_other_history, remembers_since, source })
         })
     }
 }

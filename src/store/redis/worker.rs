@@ -1,4 +1,4 @@
-//! Sends batches to one primary, looks at that primary, and replaces a broken connection.
+//! Connects to one primary, and looks at it every second.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -17,14 +17,12 @@ use super::{
     primary::Primary,
     risks,
 };
-use crate::store::{queue::all_failed, worker};
+use crate::store::{Reply, worker};
 
 pub struct Worker {
     primary: Arc<Primary>,
     pool: Pool,
     evictions: Evictions,
-    /// Present only between exchanges that went well. One that fails or times out drops its link.
-    link: Option<Link>,
     /// Whether INFO could be read when the server was last greeted.
     showed_info: bool,
 }
@@ -32,28 +30,11 @@ pub struct Worker {
 impl Worker {
     pub fn new(primary: Arc<Primary>) -> Self {
         let pool = primary.context.dialer.pool(&primary.endpoint);
-        Self { primary, pool, evictions: Evictions::default(), link: None, showed_info: false }
+        Self { primary, pool, evictions: Evictions::default(), showed_info: false }
     }
 
-    async fn send_once(&mut self, jobs: &[Job]) -> Vec<Answer> {
-        let link = match self.link.take() {
-            Some(link) => Ok(link),
-            None => self.inspected_link().await.map_err(|failure| self.primary.context.dialer.explain(failure)),
-        };
-        let mut link = match link {
-            Ok(link) => link,
-            Err(failure) => return all_failed(jobs, &failure),
-        };
-        let answers = link.send(jobs).await.unwrap_or_else(|failure| all_failed(jobs, &failure));
-        if !needs_new_link(&answers) {
-            self.link = Some(link);
-        }
-        answers
-    }
-
-    /// Takes the present link, or opens one, and looks at the server behind it.
-    async fn inspected_link(&mut self) -> Result<Link, Failure> {
-        let (primary, link) = (self.primary.clone(), self.link.take());
+    async fn inspected(&mut self, link: Option<Link>) -> Result<Link, Failure> {
+        let primary = self.primary.clone();
         let mut connection = match &link {
             Some(link) => link.connection.clone(),
             None => Connection::take(self.pool.get().await?),
@@ -93,25 +74,20 @@ impl Worker {
 }
 
 impl worker::Worker for Worker {
+    type Link = Link;
     type Note = Routing;
-    type Answer = Answer;
+    type Reply = Reply;
+    type Error = Failure;
 
-    async fn inspect(&mut self) {
-        self.link = self.inspected_link().await.ok();
+    async fn inspect(&mut self, link: Option<Link>) -> Result<Link, Failure> {
+        self.inspected(link).await.map_err(|failure| self.primary.context.dialer.explain(failure))
     }
 
-    /// Every op is safe to run twice, so a connection that went stale need cost no call.
-    async fn send(&mut self, jobs: &[Job]) -> Vec<Answer> {
-        let answers = self.send_once(jobs).await;
-        let goes_again = needs_new_link(&answers) && jobs.iter().all(|job| job.op.may_be_sent_again());
-        if goes_again { self.send_once(jobs).await } else { answers }
+    async fn send(&self, link: &mut Link, jobs: &[Job]) -> Result<Vec<Answer>, Failure> {
+        link.send(jobs).await
     }
 
-    fn timed_out() -> Answer {
-        Err(Failure::timed_out())
+    fn timed_out() -> Failure {
+        Failure::timed_out()
     }
-}
-
-fn needs_new_link(answers: &[Answer]) -> bool {
-    answers.iter().any(|answer| answer.as_ref().is_err_and(Failure::needs_new_link))
 }

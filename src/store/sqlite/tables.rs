@@ -3,8 +3,7 @@
 use rusqlite::{Connection, OptionalExtension, Params};
 
 use crate::store::{
-    Action, Address, Edit, Entry, Guard, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, StoreError,
-    Write,
+    Action, Address, Edit, Entry, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, StoreError, Write,
 };
 
 /// More than a batch can add, so the sweep keeps up with any load.
@@ -79,11 +78,12 @@ impl Tables<'_> {
                 self.issue(address, (self.now + ttl).max(*at_least_until), *max_live)
             }
             Action::Read | Action::Peek => self.found(address),
-            Action::Write(write) => match write.guard {
-                Guard::Absent => self.insert(address, write, None),
-                Guard::LiveToken => self.consume(address, write),
-                Guard::Revision(expected) => self.replace(address, write, expected),
+            Action::Insert(write) => self.insert(address, write, None),
+            Action::Consume(write) => match self.live_token(address)? {
+                Some(token_expires_at) => self.insert(address, write, Some(token_expires_at)),
+                None => self.found(address),
             },
+            Action::Replace { over, write } => self.replace(address, write, *over),
             Action::Edit { edit, revision, keep } => self.edit(address, edit, *revision, *keep),
             Action::Restore { over, entry, expires_at } => self.restore(address, *over, entry, *expires_at),
             Action::Confirm { over } => {
@@ -124,13 +124,6 @@ impl Tables<'_> {
             self.execute(oldest, (owner, now, pushed_out))?;
         }
         Ok(Outcome::Applied { pushed_out: pushed_out.into() })
-    }
-
-    fn consume(&self, address: &Address, write: &Write) -> Result<Outcome> {
-        match self.live_token(address)? {
-            Some(token_expires_at) => self.insert(address, write, Some(token_expires_at)),
-            None => self.found(address),
-        }
     }
 
     /// Insert first: only an expired row that the sweep has not reached gives way.

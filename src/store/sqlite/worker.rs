@@ -79,8 +79,9 @@ impl Worker {
             let answers = committed.unwrap_or_else(|error| queue::all_failed(&jobs, &error));
             let is_large = answers.iter().flatten().map(Reply::size).sum::<usize>() > MAX_UNTAKEN_BYTES;
             let (receipt, receipts) = Receipts::new();
-            let deliveries = answers.into_iter().map(|answer| Delivery { answer, _receipt: receipt.clone() });
-            queue::answer(&mut jobs, deliveries.collect());
+            for (job, answer) in jobs.drain(..answers.len()).zip(answers) {
+                job.answer(Delivery { answer, _receipt: receipt.clone() });
+            }
             drop(receipt);
             if is_large {
                 receipts.wait();
