@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::{
-    api::{self, Clients},
+    api::{Api, Clients},
     migration,
     server::Server,
     settings::{self, Settings},
@@ -39,8 +39,8 @@ pub fn serve(settings: Settings) -> Result<(), String> {
         info!(address = %server.address(), store = %store, "listening");
 
         let draining = CancellationToken::new();
-        let app = api::App::new(settings, clients, store, metrics.clone(), draining.clone());
-        server.run(api::router(app), metrics, draining).await;
+        let api = Api::new(settings, clients, store, metrics.clone(), draining.clone());
+        server.run(api, metrics, draining).await;
         Ok(())
     });
     if outcome.is_ok() {

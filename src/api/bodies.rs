@@ -1,34 +1,52 @@
-//! Reads request bodies and holds reply bodies, within the limits and the [`Budget`].
+//! Reads request bodies and holds reply bodies. All the large ones in flight share one memory budget.
 
-use std::sync::Arc;
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use axum::{
-    body::{Body, Bytes, HttpBody},
+    body::{Bytes, HttpBody},
     http::{HeaderMap, header::CONTENT_TYPE},
 };
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
-use super::{
-    budget::{Budget, Direction, FREE_BYTES, Share},
-    outgoing::{codes, problem::Problem},
-};
+use super::outgoing::{codes, problem::Problem};
 use crate::settings::Limits;
 
-pub struct Bodies {
-    budget: Arc<Budget>,
-    limits: Limits,
+/// Bodies up to this size are outside the budget, so large ones never shut out ordinary calls.
+const FREE_BYTES: usize = 8 * 1024;
+const MODEST_BYTES: usize = 128 * 1024;
+
+enum Direction {
+    Request,
+    Reply,
 }
 
-/// Bytes, and their share of the budget until this is dropped.
+pub struct Bodies {
+    limits: Limits,
+    used: Arc<AtomicUsize>,
+}
+
+/// Bytes, and their share of the budget.
 pub struct Held {
     pub bytes: Vec<u8>,
     pub share: Share,
 }
 
-impl Held {
-    fn pay(&mut self) -> Result<(), Problem> {
-        if self.share.cover(self.bytes.len()) { Ok(()) } else { Err(codes::OVERLOADED.into()) }
+/// Goes back to the budget when it is dropped.
+pub struct Share {
+    used: Arc<AtomicUsize>,
+    paid: usize,
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.used.fetch_sub(self.paid, Relaxed);
     }
 }
 
@@ -40,13 +58,13 @@ impl AsRef<[u8]> for Held {
 
 impl Bodies {
     pub fn new(limits: Limits) -> Self {
-        Self { budget: Budget::new(limits.buffered_bytes as usize), limits }
+        Self { limits, used: Arc::default() }
     }
 
-    pub async fn read(&self, is_json: bool, mut body: Body) -> Result<Held, Problem> {
+    pub async fn read(&self, is_json: bool, body: impl HttpBody<Data = Bytes>) -> Result<Held, Problem> {
         self.check_size(body.size_hint().lower())?;
         let read = async {
-            let mut held = Held { bytes: Vec::new(), share: self.budget.share(Direction::Request) };
+            let (mut body, mut held) = (pin!(body), self.unpaid(Vec::new()));
             while let Some(frame) = body.frame().await {
                 let frame = frame.map_err(|_| Problem::invalid("The body was cut off or badly chunked."))?;
                 let Ok(chunk) = frame.into_data() else { continue };
@@ -56,7 +74,7 @@ impl Bodies {
                 self.check_size((held.bytes.len() + chunk.len()) as u64)?;
                 held.bytes.extend_from_slice(&chunk);
                 // Paid for as it arrives: a slow sender holds no more than it has sent.
-                held.pay()?;
+                self.pay(&mut held, Direction::Request)?;
             }
             Ok(held)
         };
@@ -69,9 +87,38 @@ impl Bodies {
             return Ok(bytes.into());
         }
         bytes.shrink_to_fit();
-        let mut held = Held { bytes, share: self.budget.share(Direction::Reply) };
-        held.pay()?;
+        let mut held = self.unpaid(bytes);
+        self.pay(&mut held, Direction::Reply)?;
         Ok(Bytes::from_owner(held))
+    }
+
+    fn unpaid(&self, bytes: Vec<u8>) -> Held {
+        Held { bytes, share: Share { used: self.used.clone(), paid: 0 } }
+    }
+
+    /// Pays for what a body has grown by.
+    fn pay(&self, Held { bytes, share }: &mut Held, direction: Direction) -> Result<(), Problem> {
+        let ceiling = self.ceiling(direction, bytes.len());
+        // The cap lets a result through that was stored under higher limits.
+        let more = bytes.len().saturating_sub(FREE_BYTES).min(ceiling).saturating_sub(share.paid);
+        if more > 0 {
+            let within_ceiling = |used| Some(used + more).filter(|sum| *sum <= ceiling);
+            self.used.fetch_update(Relaxed, Relaxed, within_ceiling).map_err(|_| codes::OVERLOADED)?;
+            share.paid += more;
+        }
+        Ok(())
+    }
+
+    /// How full a body may make the budget. Replies give way to requests, since a complete that is refused
+    /// can let work run twice. Huge bodies give way to modest ones.
+    fn ceiling(&self, direction: Direction, size: usize) -> usize {
+        let eighths = match (direction, size <= MODEST_BYTES) {
+            (Direction::Reply, false) => 4,
+            (Direction::Reply, true) => 5,
+            (Direction::Request, false) => 7,
+            (Direction::Request, true) => 8,
+        };
+        self.limits.buffered_bytes as usize / 8 * eighths
     }
 
     fn check_size(&self, bytes: u64) -> Result<(), Problem> {

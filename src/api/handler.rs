@@ -1,12 +1,13 @@
 //! The path of every POST: admit, read, parse, ask the ledger.
 
-use std::sync::Arc;
-
-use axum::extract::Request;
+use axum::{
+    body::{Bytes, HttpBody},
+    http::Request,
+};
 use tracing::warn;
 
 use super::{
-    App, Seating,
+    App,
     bodies::{Held, is_labelled_json},
     incoming::command::Command,
     observe::without_panics,
@@ -14,12 +15,15 @@ use super::{
     routes::{Route, Verb},
 };
 
-pub async fn answer(app: &App, route: &Route, request: Request) -> Result<Reply, Problem> {
+pub async fn answer(
+    app: &App,
+    route: &Route,
+    request: Request<impl HttpBody<Data = Bytes>>,
+    take_seat: impl Fn() -> bool,
+) -> Result<Reply, Problem> {
     let (head, body) = request.into_parts();
     let caller = app.clients.admit(&head.headers, route)?;
-    if let Some(new_connection) = head.extensions.get::<Arc<dyn Seating>>()
-        && !new_connection.take_seat()
-    {
+    if !take_seat() {
         return Err(codes::OVERLOADED.into());
     }
     if head.uri.query().is_some_and(|query| !query.is_empty()) {

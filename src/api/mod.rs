@@ -4,7 +4,6 @@
 //! the ledger, and answers with [`outgoing`].
 
 mod bodies;
-mod budget;
 mod cursor;
 mod handler;
 mod incoming;
@@ -21,12 +20,14 @@ use std::{
 
 use axum::{
     Router,
-    body::Bytes,
-    extract::{Request, State},
-    http::HeaderMap,
+    body::{Body, Bytes, HttpBody},
+    extract::State,
+    http::{HeaderMap, Method, Request, header::ALLOW},
     response::Response,
-    routing::{get, post},
+    routing::{any, get},
 };
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
 use tokio_util::sync::CancellationToken;
 
 pub use incoming::auth::Clients;
@@ -45,13 +46,13 @@ use self::{
 };
 use crate::{ledger::Ledger, settings::Settings, store::Store, telemetry::Metrics};
 
-/// Comes with a request whose connection has made no admitted call yet.
-pub trait Seating: Send + Sync {
-    /// False if `limits.connections` is reached.
-    fn take_seat(&self) -> bool;
+pub struct Api {
+    app: Arc<App>,
+    /// For all that is not a call: pages, probes and wrong addresses.
+    router: TowerToHyperService<Router>,
 }
 
-pub struct App {
+struct App {
     settings: Settings,
     clients: Clients,
     bodies: Bodies,
@@ -65,7 +66,7 @@ pub struct App {
 
 type Shared = State<Arc<App>>;
 
-impl App {
+impl Api {
     pub fn new(
         settings: Settings,
         clients: Clients,
@@ -75,33 +76,38 @@ impl App {
     ) -> Self {
         let store = Arc::new(store);
         let ledger = Ledger::new(store.clone(), &settings, metrics.clone(), draining.clone());
-        Self {
-            bodies: Bodies::new(settings.limits),
-            settings,
-            clients,
-            ledger,
-            store,
-            metrics,
-            draining,
-            openapi: OnceLock::new(),
-        }
+        let bodies = Bodies::new(settings.limits);
+        let app =
+            Arc::new(App { settings, clients, bodies, ledger, store, metrics, draining, openapi: OnceLock::new() });
+        Self { router: TowerToHyperService::new(router().with_state(app.clone())), app }
+    }
+
+    /// A call goes straight to its handler, since the router would make it dearer.
+    /// `take_seat` is false if `limits.connections` leaves no room for this connection.
+    pub async fn answer(
+        &self,
+        request: Request<impl HttpBody<Data = Bytes>>,
+        take_seat: impl Fn() -> bool,
+    ) -> Response {
+        let is_post = request.method() == Method::POST;
+        let Some(route) = ROUTES.iter().find(|route| is_post && route.path == request.uri().path()) else {
+            let Ok(response) = self.router.call(request.map(|_| Body::empty())).await;
+            return response;
+        };
+        let trace = Trace::of(request.headers());
+        // Pinned here, or each layer below would hold and move a copy of the future.
+        observed(&self.app, route.path, trace, pin!(handler::answer(&self.app, route, request, take_seat))).await
     }
 }
 
-pub fn router(app: App) -> Router {
+fn router() -> Router<Arc<App>> {
+    let wrong_method = |app, headers| misrouted(app, headers, codes::METHOD_NOT_ALLOWED);
     let mut router = pages::router().route("/healthz", get(healthz)).route("/readyz", get(readyz));
     for route in &ROUTES {
-        let answer = move |State(app): Shared, request: Request| async move {
-            let trace = Trace::of(request.headers());
-            // Pinned here, or each layer below would hold and move a copy of the future.
-            observed(&app, route.path, trace, pin!(handler::answer(&app, route, request))).await
-        };
-        router = router.route(route.path, post(answer));
+        let only_post = move |app, headers| async move { ([(ALLOW, "POST")], wrong_method(app, headers).await) };
+        router = router.route(route.path, any(only_post));
     }
-    router
-        .method_not_allowed_fallback(|app, headers| misrouted(app, headers, codes::METHOD_NOT_ALLOWED))
-        .fallback(|app, headers| misrouted(app, headers, codes::NOT_FOUND))
-        .with_state(Arc::new(app))
+    router.method_not_allowed_fallback(wrong_method).fallback(|app, headers| misrouted(app, headers, codes::NOT_FOUND))
 }
 
 async fn healthz(State(app): Shared, headers: HeaderMap) -> Response {

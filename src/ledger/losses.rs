@@ -3,14 +3,10 @@
 //! A store loses either everything or its newest writes. So it is enough to read the newest [`Witness`] of
 //! each shard again every second. Older ones are read when that one has changed or expired, and to date a loss.
 
-use std::{
-    collections::HashMap,
-    mem,
-    sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
-};
+use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::{
@@ -38,7 +34,7 @@ struct Noted {
 
 impl Losses {
     pub fn note(&self, source: Source, witness: Witness) {
-        let written = &mut self.noted().written;
+        let written = &mut self.0.lock().written;
         match written.iter_mut().rfind(|(known, _)| *known == source) {
             Some((_, series)) => series.add(witness),
             None => written.push((source, Series::new(witness))),
@@ -46,7 +42,7 @@ impl Losses {
     }
 
     pub fn note_read(&self, witness: Witness) {
-        let read = &mut self.noted().read;
+        let read = &mut self.0.lock().read;
         if read.iter().all(|known| known.revision != witness.revision) {
             read.push(witness);
             read.drain(..read.len().saturating_sub(MAX_READ));
@@ -59,7 +55,7 @@ impl Losses {
             sleep(CHECK_INTERVAL).await;
             // An idle store learns of a restart from this, and a loss is judged by it. Calls report an outage.
             store.remembers_since(Recall::only()).await.ok();
-            watched.extend(mem::take(&mut self.noted().written).into_iter().map(|(_, series)| series));
+            watched.extend(mem::take(&mut self.0.lock().written).into_iter().map(|(_, series)| series));
             let of_written = check_written(&mut watched, &store).await;
             // One event can end several series, and is told once, with the widest window.
             if let Some(loss) = of_written.into_iter().min_by_key(|loss| loss.from).or(self.check_read(&store).await) {
@@ -70,7 +66,7 @@ impl Losses {
     }
 
     async fn check_read(&self, store: &Store) -> Option<Loss> {
-        let read = mem::take(&mut self.noted().read);
+        let read = mem::take(&mut self.0.lock().read);
         let (mut left, mut lost) = (Vec::new(), None);
         for finding in join_all(read.into_iter().map(|witness| Series::new(witness).check(store))).await {
             match finding {
@@ -81,13 +77,9 @@ impl Losses {
                 }
             }
         }
-        let newer = mem::replace(&mut self.noted().read, left);
+        let newer = mem::replace(&mut self.0.lock().read, left);
         newer.into_iter().for_each(|witness| self.note_read(witness));
         lost
-    }
-
-    fn noted(&self) -> MutexGuard<'_, Noted> {
-        self.0.lock().expect("nothing panics under this lock")
     }
 }
 

@@ -1,6 +1,7 @@
 //! Serves one connection until it closes, goes quiet or is drained.
 
 use std::{
+    convert::Infallible,
     pin::pin,
     sync::{
         Arc,
@@ -10,17 +11,17 @@ use std::{
 };
 
 use axum::{
-    Router,
     http::{HeaderValue, Request, header::CONNECTION},
+    response::Response,
 };
-use futures_util::TryFutureExt;
+use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::{
-    body::{Body, Bytes, Incoming},
+    body::{Body, Incoming},
     server::conn::http1,
-    service::{Service as _, service_fn},
+    service::service_fn,
 };
-use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use hyper_util::rt::TokioIo;
 use socket2::SockRef;
 use tokio::{
     io::{self, AsyncWriteExt},
@@ -34,7 +35,7 @@ use super::{
     pace::{Pace, Phase},
 };
 use crate::{
-    api::{self, Seating},
+    api::{self, Api},
     settings::Limits,
     telemetry::{Counted, Metrics},
 };
@@ -46,7 +47,7 @@ const MAX_UNSENT_BYTES: u32 = 16 * 1024;
 const LINGER: Duration = Duration::from_secs(2);
 
 pub struct Service {
-    router: TowerToHyperService<Router>,
+    api: Api,
     limits: Limits,
     metrics: Arc<Metrics>,
     draining: CancellationToken,
@@ -54,15 +55,15 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(router: Router, limits: Limits, metrics: Arc<Metrics>, draining: CancellationToken) -> Self {
-        Self { router: TowerToHyperService::new(router), limits, metrics, draining, closing: CancellationToken::new() }
+    pub fn new(api: Api, limits: Limits, metrics: Arc<Metrics>, draining: CancellationToken) -> Self {
+        Self { api, limits, metrics, draining, closing: CancellationToken::new() }
     }
 
     pub fn close_when_idle(&self) {
         self.closing.cancel();
     }
 
-    pub async fn serve(self: Arc<Self>, mut stream: TcpStream, admission: Arc<Admission>) {
+    pub async fn serve(self: Arc<Self>, mut stream: TcpStream, admission: Admission) {
         let _counted = Counted::new(&self.metrics.connections);
         stream.set_nodelay(true).ok();
         // The kernel's buffers count against a container's memory, and would take megabytes for a slow reader.
@@ -80,7 +81,7 @@ impl Service {
         }
     }
 
-    async fn converse(&self, stream: &mut TcpStream, admission: &Arc<Admission>) {
+    async fn converse(&self, stream: &mut TcpStream, admission: &Admission) {
         let pace = Pace::new(self.limits.header_timeout, self.limits.idle_timeout);
         let stalled = self.exchange(stream, &pace, admission).await;
 
@@ -98,22 +99,9 @@ impl Service {
     }
 
     /// Returns the phase in which the caller stalled, if it did.
-    async fn exchange(&self, stream: &mut TcpStream, pace: &Pace, admission: &Arc<Admission>) -> Option<Phase> {
-        let answer = service_fn(|mut request: Request<Incoming>| {
-            pace.enter(Phase::Answering);
-            if !admission.has_seat() {
-                request.extensions_mut().insert::<Arc<dyn Seating>>(admission.clone());
-            }
-            let (request, is_read) = noting_its_end(request);
-            self.router.call(request).map_ok(move |mut response| {
-                pace.enter(Phase::Idle);
-                // An unread body ends the connection. Unless told, a client would send its next call on it.
-                if !is_read.load(Relaxed) || self.draining.is_cancelled() {
-                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-                }
-                response
-            })
-        });
+    async fn exchange(&self, stream: &mut TcpStream, pace: &Pace, admission: &Admission) -> Option<Phase> {
+        // Boxed, so that an idle connection does not carry a request's state.
+        let answer = service_fn(|request| self.answer(request, pace, admission).map(Ok::<_, Infallible>).boxed());
         let mut builder = http1::Builder::new();
         builder.max_buf_size(MAX_BUFFER_BYTES).header_read_timeout(None);
         let mut http = pin!(builder.serve_connection(TokioIo::new(pace.watch(stream)), answer));
@@ -127,17 +115,21 @@ impl Service {
         http.await.ok();
         None
     }
-}
 
-/// The flag is set once the whole body has been read.
-fn noting_its_end(
-    request: Request<Incoming>,
-) -> (Request<impl Body<Data = Bytes, Error = hyper::Error>>, Arc<AtomicBool>) {
-    let is_read = Arc::new(AtomicBool::new(request.body().is_end_stream()));
-    let flag = is_read.clone();
-    let at_the_end = async move {
-        flag.store(true, Relaxed);
-        None
-    };
-    (request.map(|body| body.with_trailers(at_the_end)), is_read)
+    async fn answer(&self, request: Request<Incoming>, pace: &Pace, admission: &Admission) -> Response {
+        pace.enter(Phase::Answering);
+        let is_read = AtomicBool::new(request.body().is_end_stream());
+        let at_the_end = async {
+            is_read.store(true, Relaxed);
+            None
+        };
+        let request = request.map(|body| body.with_trailers(at_the_end));
+        let mut response = self.api.answer(request, || admission.has_seat() || admission.take_seat()).await;
+        pace.enter(Phase::Idle);
+        // An unread body ends the connection. Unless told, a client would send its next call on it.
+        if !is_read.load(Relaxed) || self.draining.is_cancelled() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
 }

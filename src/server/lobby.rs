@@ -6,11 +6,12 @@ use std::{
     collections::BTreeMap,
     future::poll_fn,
     pin::pin,
-    sync::{Arc, Mutex, MutexGuard, OnceLock},
+    sync::{Arc, OnceLock},
     task::Poll,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, sleep},
@@ -18,7 +19,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::{api::Seating, telemetry::Throttle};
+use crate::telemetry::Throttle;
 
 const MAX_GUESTS: usize = 1024;
 /// Every guest gets this long to make its call, so the callers of one burst do not push each other out.
@@ -65,17 +66,17 @@ impl Lobby {
     }
 
     /// Waits until there is room for another guest.
-    pub async fn enter(self: &Arc<Self>, number: u64) -> Arc<Admission> {
+    pub async fn enter(self: &Arc<Self>, number: u64) -> Admission {
         while !self.make_room() {
             sleep(GRACE_CHECKS).await;
         }
         let shown_out = CancellationToken::new();
-        self.guests().insert(number, Guest { arrived_at: Instant::now(), shown_out: shown_out.clone() });
-        Arc::new(Admission { lobby: self.clone(), number, seat: OnceLock::new(), shown_out })
+        self.guests.lock().insert(number, Guest { arrived_at: Instant::now(), shown_out: shown_out.clone() });
+        Admission { lobby: self.clone(), number, seat: OnceLock::new(), shown_out }
     }
 
     fn make_room(&self) -> bool {
-        let mut guests = self.guests();
+        let mut guests = self.guests.lock();
         if guests.len() < self.max_guests {
             return true;
         }
@@ -87,10 +88,6 @@ impl Lobby {
             warn!(most = self.max_guests, "too many connections have made no admitted call; closing the oldest");
         }
         true
-    }
-
-    fn guests(&self) -> MutexGuard<'_, BTreeMap<u64, Guest>> {
-        self.guests.lock().expect("nothing panics under this lock")
     }
 }
 
@@ -104,10 +101,9 @@ impl Admission {
         let mut shown_out = pin!(self.shown_out.cancelled());
         poll_fn(|context| if self.has_seat() { Poll::Pending } else { shown_out.as_mut().poll(context) }).await
     }
-}
 
-impl Seating for Admission {
-    fn take_seat(&self) -> bool {
+    /// False if `limits.connections` is reached.
+    pub fn take_seat(&self) -> bool {
         let Ok(seat) = self.lobby.seats.clone().try_acquire_owned() else {
             if self.lobby.lack_of_seats.is_due() {
                 warn!("limits.connections is reached, so calls on new connections get 503");
@@ -115,12 +111,12 @@ impl Seating for Admission {
             return false;
         };
         // A guest that has just been shown out must not start a call that it cannot answer.
-        self.lobby.guests().remove(&self.number).is_some() && self.seat.set(seat).is_ok()
+        self.lobby.guests.lock().remove(&self.number).is_some() && self.seat.set(seat).is_ok()
     }
 }
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        self.lobby.guests().remove(&self.number);
+        self.lobby.guests.lock().remove(&self.number);
     }
 }

@@ -6,7 +6,6 @@ mod pace;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::Router;
 use tokio::{
     net::{TcpListener, TcpSocket},
     signal::unix::{Signal, SignalKind, signal},
@@ -17,6 +16,7 @@ use tracing::{info, warn};
 
 use self::{connection::Service, lobby::Lobby};
 use crate::{
+    api::Api,
     settings::{Limits, Settings},
     telemetry::{Metrics, Throttle},
 };
@@ -61,9 +61,9 @@ impl Server {
     }
 
     /// Cancels `draining` on a signal, and returns once the work in flight is answered.
-    pub async fn run(self, router: Router, metrics: Arc<Metrics>, draining: CancellationToken) {
+    pub async fn run(self, api: Api, metrics: Arc<Metrics>, draining: CancellationToken) {
         let Self { listener, terminate, interrupt, limits, shutdown_delay, .. } = self;
-        let service = Arc::new(Service::new(router, limits, metrics, draining.clone()));
+        let service = Arc::new(Service::new(api, limits, metrics, draining.clone()));
         let connections = TaskTracker::new();
         tokio::select! {
             () = accept(listener, &service, &connections, limits) => {}

@@ -4,11 +4,11 @@
 use std::{
     io,
     pin::Pin,
-    sync::{Mutex, MutexGuard},
     task::{Context, Poll},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf},
     net::TcpStream,
@@ -36,7 +36,7 @@ impl Pace {
     }
 
     pub fn enter(&self, phase: Phase) {
-        *self.phase() = (phase, Instant::now());
+        *self.phase.lock() = (phase, Instant::now());
     }
 
     pub fn watch<'a>(&'a self, stream: &'a mut TcpStream) -> impl AsyncRead + AsyncWrite + Unpin + 'a {
@@ -50,7 +50,7 @@ impl Pace {
     pub async fn stalled(&self) -> Phase {
         let longest_sleep = self.header_timeout.min(self.idle_timeout);
         loop {
-            let (phase, since) = *self.phase();
+            let (phase, since) = *self.phase.lock();
             let left = match phase {
                 Phase::Idle => self.idle_timeout.saturating_sub(since.elapsed()),
                 Phase::Headers => self.header_timeout.saturating_sub(since.elapsed()),
@@ -61,10 +61,6 @@ impl Pace {
             }
             sleep(left.min(longest_sleep)).await;
         }
-    }
-
-    fn phase(&self) -> MutexGuard<'_, (Phase, Instant)> {
-        self.phase.lock().expect("nothing panics under this lock")
     }
 }
 
@@ -81,7 +77,7 @@ impl<R: AsyncRead + Unpin> AsyncRead for Watched<'_, R> {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         let read = Pin::new(&mut self.reader).poll_read(context, buffer);
-        if buffer.filled().len() > before && self.pace.phase().0 == Phase::Idle {
+        if buffer.filled().len() > before && self.pace.phase.lock().0 == Phase::Idle {
             self.pace.enter(Phase::Headers);
         }
         read

@@ -8,7 +8,7 @@ use std::{
 use secrecy::ExposeSecret;
 
 use super::{
-    Address, Content, History, Listed, Op, Reply, Scan, StoreError, Warning, postgres::Postgres, redis::Redis,
+    Address, Content, History, Listed, Op, Reply, Scan, Store, StoreError, Warning, postgres::Postgres, redis::Redis,
     sqlite::Sqlite,
 };
 use crate::{
@@ -60,72 +60,87 @@ impl Backend {
             Self::Sqlite(sqlite) => sqlite.run(op).await,
         }
     }
+}
 
+impl Store {
+    /// The first entries of the index of open grants that come after `after`.
     pub async fn listed(&self, after: Option<&Listed>, limit: usize) -> Result<Vec<Listed>, StoreError> {
-        match self {
-            Self::Redis(redis) => redis.listed(after, limit).await,
-            Self::Postgres(postgres) => postgres.reader.listed(after, limit).await,
-            Self::Sqlite(sqlite) => sqlite.reader.listed(after, limit).await,
+        match &self.backend {
+            Backend::Redis(redis) => self.within_deadline(redis.listed(after, limit)).await,
+            Backend::Postgres(postgres) => self.within_deadline(postgres.reader.listed(after, limit)).await,
+            Backend::Sqlite(sqlite) => self.within_deadline(sqlite.reader.listed(after, limit)).await,
         }
     }
 
     pub async fn count_listed(&self) -> Result<u64, StoreError> {
-        match self {
-            Self::Redis(redis) => redis.count_listed().await,
-            Self::Postgres(postgres) => postgres.reader.count_listed().await,
-            Self::Sqlite(sqlite) => sqlite.reader.count_listed().await,
+        match &self.backend {
+            Backend::Redis(redis) => self.within_deadline(redis.count_listed()).await,
+            Backend::Postgres(postgres) => self.within_deadline(postgres.reader.count_listed()).await,
+            Backend::Sqlite(sqlite) => self.within_deadline(sqlite.reader.count_listed()).await,
         }
     }
 
+    /// Keeps the two calls above cheap and complete, where a store needs upkeep for that.
     pub async fn tidy_index(&self) -> Result<(), StoreError> {
-        match self {
-            Self::Redis(redis) => redis.tidy_directories().await,
-            Self::Postgres(_) | Self::Sqlite(_) => Ok(()),
+        match &self.backend {
+            Backend::Redis(redis) => self.within_deadline(redis.tidy_directories()).await,
+            Backend::Postgres(_) | Backend::Sqlite(_) => Ok(()),
         }
     }
 
+    /// The next page of the walk. A page can be empty before the walk is done.
     pub async fn scan(&self, scan: &mut Scan) -> Result<Vec<Content>, StoreError> {
-        match self {
-            Self::Redis(redis) => redis.scan(scan).await,
-            Self::Postgres(postgres) => postgres.reader.scan(scan).await,
-            Self::Sqlite(sqlite) => sqlite.reader.scan(scan).await,
+        match &self.backend {
+            Backend::Redis(redis) => self.within_deadline(redis.scan(scan)).await,
+            Backend::Postgres(postgres) => self.within_deadline(postgres.reader.scan(scan)).await,
+            Backend::Sqlite(sqlite) => self.within_deadline(sqlite.reader.scan(scan)).await,
         }
     }
 
+    /// What puts the promise at risk, as far as a probe has shown it.
     pub async fn inspect(&self) -> Vec<Warning> {
-        match self {
-            Self::Redis(redis) => redis.inspect().await,
-            Self::Postgres(postgres) => postgres.inspect().await,
-            Self::Sqlite(_) => Vec::new(),
+        match &self.backend {
+            Backend::Redis(redis) => redis.inspect().await,
+            Backend::Postgres(postgres) => postgres.inspect().await,
+            Backend::Sqlite(_) => Vec::new(),
         }
     }
 
+    /// The history that a new token at this address must name, if tokens there are bound.
     pub fn binding(&self, address: &Address) -> Option<History> {
-        match self {
-            Self::Redis(redis) => redis.binding(address),
-            Self::Postgres(postgres) => postgres.binding(),
-            Self::Sqlite(_) => None,
+        match &self.backend {
+            Backend::Redis(redis) => redis.binding(address),
+            Backend::Postgres(postgres) => postgres.binding(),
+            Backend::Sqlite(_) => None,
         }
     }
 
+    /// Names the shard that has this address now. A failover keeps the name.
     pub fn shard_of(&self, address: &Address) -> Option<u16> {
-        match self {
-            Self::Redis(redis) => redis.shard_of(address),
-            Self::Postgres(_) | Self::Sqlite(_) => Some(0),
+        match &self.backend {
+            Backend::Redis(redis) => redis.shard_of(address),
+            Backend::Postgres(_) | Backend::Sqlite(_) => Some(0),
         }
     }
 
-    pub fn address_on_each_shard(&self) -> Vec<Address> {
-        match self {
-            Self::Redis(redis) => redis.address_on_each_primary(),
-            Self::Postgres(_) | Self::Sqlite(_) => vec![Address::default()],
+    pub(super) fn address_on_each_shard(&self) -> Vec<Address> {
+        match &self.backend {
+            Backend::Redis(redis) => redis.address_on_each_primary(),
+            Backend::Postgres(_) | Backend::Sqlite(_) => vec![Address::default()],
         }
     }
 
-    pub fn hint_on_silence(&self) -> Option<&'static str> {
-        match self {
-            Self::Redis(redis) => redis.hint_on_silence(),
-            Self::Postgres(_) | Self::Sqlite(_) => None,
+    /// Whether a caller can complete a record inside a transaction of its own.
+    pub fn gives_handles(&self) -> bool {
+        matches!(self.backend, Backend::Postgres(_))
+    }
+
+    /// Waits for the callers' transactions that are completing a grant. The number that it returns changes
+    /// when another one does.
+    pub async fn wait_for_callers(&self) -> Result<u64, StoreError> {
+        match &self.backend {
+            Backend::Postgres(postgres) => postgres.reader.count_granted().await,
+            Backend::Redis(_) | Backend::Sqlite(_) => Ok(0),
         }
     }
 }
@@ -139,12 +154,12 @@ fn reject_min_replicas(settings: &Settings, store: &str) -> Result<(), String> {
 }
 
 /// Names the store without its credentials.
-impl fmt::Display for Backend {
+impl fmt::Display for Store {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Redis(redis) => out.write_str(redis.name()),
-            Self::Postgres(postgres) => out.write_str(postgres.name()),
-            Self::Sqlite(sqlite) => write!(
+        match &self.backend {
+            Backend::Redis(redis) => out.write_str(redis.name()),
+            Backend::Postgres(postgres) => out.write_str(postgres.name()),
+            Backend::Sqlite(sqlite) => write!(
                 out,
                 "sqlite:{} (SQLite is for one instance; set store.url to a Redis or a PostgreSQL to run several)",
                 sqlite.path().display()

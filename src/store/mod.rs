@@ -19,7 +19,6 @@ mod warnings;
 mod worker;
 
 use std::{
-    fmt,
     pin::pin,
     sync::{
         Arc,
@@ -90,7 +89,7 @@ impl Store {
     /// Brings each shard's moment up to date, and returns the latest.
     pub async fn remembers_since(&self, recall: Recall) -> Result<Option<Millis>, StoreError> {
         let peek = |address| self.run_aside(Op::new(address, Action::Peek).with(recall.clone()));
-        let replies = join_all(self.backend.address_on_each_shard().into_iter().map(peek)).await;
+        let replies = join_all(self.address_on_each_shard().into_iter().map(peek)).await;
         replies.into_iter().try_fold(None, |latest, reply| Ok(reply?.remembers_since.max(latest)))
     }
 
@@ -101,52 +100,9 @@ impl Store {
         }
     }
 
-    /// The first entries of the index of open grants that come after `after`.
-    pub async fn listed(&self, after: Option<&Listed>, limit: usize) -> Result<Vec<Listed>, StoreError> {
-        self.within_deadline(self.backend.listed(after, limit)).await
-    }
-
-    pub async fn count_listed(&self) -> Result<u64, StoreError> {
-        self.within_deadline(self.backend.count_listed()).await
-    }
-
-    /// Keeps the two calls above cheap and complete, where a store needs upkeep for that.
-    pub async fn tidy_index(&self) -> Result<(), StoreError> {
-        self.within_deadline(self.backend.tidy_index()).await
-    }
-
-    /// The next page of the walk. A page can be empty before the walk is done.
-    pub async fn scan(&self, scan: &mut Scan) -> Result<Vec<Content>, StoreError> {
-        self.within_deadline(self.backend.scan(scan)).await
-    }
-
-    /// The history that a new token at this address must name, if tokens there are bound.
-    pub fn binding(&self, address: &Address) -> Option<History> {
-        self.backend.binding(address)
-    }
-
-    /// Names the shard that has this address now. A failover keeps the name.
-    pub fn shard_of(&self, address: &Address) -> Option<u16> {
-        self.backend.shard_of(address)
-    }
-
     /// False while calls fail because of the store, which is logged where it happens.
     pub fn is_up(&self) -> bool {
         self.health.is_up()
-    }
-
-    /// Whether a caller can complete a record inside a transaction of its own.
-    pub fn gives_handles(&self) -> bool {
-        matches!(self.backend, Backend::Postgres(_))
-    }
-
-    /// Waits for the callers' transactions that are completing a grant. The number that it returns changes
-    /// when another one does.
-    pub async fn wait_for_callers(&self) -> Result<u64, StoreError> {
-        match &self.backend {
-            Backend::Postgres(postgres) => postgres.reader.count_granted().await,
-            Backend::Redis(_) | Backend::Sqlite(_) => Ok(0),
-        }
     }
 
     /// `granted` is how the record's body starts while the caller holds it.
@@ -175,7 +131,7 @@ impl Store {
     }
 
     fn probes(&self) -> Vec<impl Future<Output = Result<(), StoreError>>> {
-        self.backend.address_on_each_shard().into_iter().map(|address| self.probe(address)).collect()
+        self.address_on_each_shard().into_iter().map(|address| self.probe(address)).collect()
     }
 
     async fn probe(&self, address: Address) -> Result<(), StoreError> {
@@ -186,26 +142,17 @@ impl Store {
         }
     }
 
-    /// What puts the promise at risk, as far as a probe has shown it.
-    pub async fn inspect(&self) -> Vec<Warning> {
-        self.backend.inspect().await
-    }
-
     async fn within_deadline<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
         timeout(self.timeout, call).await.map_err(|_| self.silence())?
     }
 
     fn silence(&self) -> StoreError {
         let mut why = format!("the store gave no answer within {:?}", self.timeout);
-        if let Some(hint) = self.backend.hint_on_silence() {
+        if let Backend::Redis(redis) = &self.backend
+            && let Some(hint) = redis.hint_on_silence()
+        {
             why = format!("{why}; {hint}");
         }
         StoreError::Unavailable(why)
-    }
-}
-
-impl fmt::Display for Store {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.backend.fmt(out)
     }
 }

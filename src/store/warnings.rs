@@ -1,7 +1,8 @@
 //! The risks that were last seen on a store. Each is logged when it appears, and counted while it lasts.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tracing::warn;
 
 use crate::telemetry::{Counted, Metrics};
@@ -25,7 +26,7 @@ impl Warnings {
     }
 
     pub fn replace(&self, seen: Vec<Warning>) {
-        let mut current = self.current();
+        let mut current = self.current.lock();
         current.retain(|(known, _)| seen.contains(known));
         for warning in seen {
             if current.iter().all(|(known, _)| *known != warning) {
@@ -37,10 +38,6 @@ impl Warnings {
     }
 
     pub fn list(&self) -> Vec<Warning> {
-        self.current().iter().map(|(warning, _)| warning.clone()).collect()
-    }
-
-    fn current(&self) -> MutexGuard<'_, Vec<(Warning, Counted)>> {
-        self.current.lock().expect("nothing panics under this lock")
+        self.current.lock().iter().map(|(warning, _)| warning.clone()).collect()
     }
 }

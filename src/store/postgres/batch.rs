@@ -5,7 +5,7 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::{database::Database, link::Link};
+use super::{Database, link::Link};
 use crate::store::{
     Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, Source, StoreError, Write,
     queue::MAX_BATCH_BYTES,
@@ -87,8 +87,7 @@ pub async fn run<'a>(
     ];
     let rows = link.commit(if has_guard { RUN } else { RUN_WITHOUT_GUARD }, &parameters).await?;
     let history = rows[0].get::<_, Option<&[u8]>>("history");
-    *database.history.lock().expect("nothing panics under this lock") =
-        history.and_then(|mark| mark.try_into().ok()).map(History);
+    *database.history.lock() = history.and_then(|mark| mark.try_into().ok()).map(History);
     let names_another = |op: &Arguments<'_>| op.history.is_some() && op.history != history;
     Ok(rows.iter().zip(&ops).map(|(row, op)| answer(row, names_another(op), link.source)).collect())
 }

@@ -2,7 +2,6 @@
 //! commit together.
 
 mod batch;
-mod database;
 mod dialer;
 mod failure;
 mod link;
@@ -14,17 +13,28 @@ mod trust;
 mod url;
 mod worker;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64},
+    },
+    time::Duration,
+};
 
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 pub use schema::sql as schema_sql;
 
-use self::{batch::Answer, database::Database, dialer::Dialer, reader::Reader, worker::Worker};
+use self::{batch::Answer, dialer::Dialer, reader::Reader, worker::Worker};
 use super::{
     Action, Address, History, Millis, Op, Reply, StoreError, Warning, queue::Queue, warnings::Warnings, worker::work,
 };
-use crate::{background, settings::Settings, telemetry::Metrics};
+use crate::{
+    background,
+    settings::{self, BindTokens, Settings},
+    telemetry::Metrics,
+};
 
 /// About as long as the other instance needs to commit.
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
@@ -33,6 +43,28 @@ pub struct Postgres {
     database: Arc<Database>,
     pub reader: Arc<Reader>,
     queue: Queue<(), Answer>,
+}
+
+/// What the worker, the reader and the callers share.
+pub struct Database {
+    dialer: Dialer,
+    settings: settings::Store,
+    warnings: Warnings,
+    has_seen_schema: AtomicBool,
+    /// The worker's connection while it finds the schema whole, else zero. The reader follows it.
+    serving: AtomicU64,
+    history: Mutex<Option<History>>,
+}
+
+impl Database {
+    /// No server shows whether it will be replaced by a standby or by a backup, so `auto` always binds.
+    fn binds_tokens(&self) -> bool {
+        match self.settings.bind_tokens {
+            BindTokens::Always => true,
+            BindTokens::Never => false,
+            BindTokens::Auto => !self.settings.assume_durable,
+        }
+    }
 }
 
 impl Postgres {
@@ -70,7 +102,7 @@ impl Postgres {
     }
 
     pub fn binding(&self) -> Option<History> {
-        self.database.history.lock().expect("nothing panics under this lock").filter(|_| self.database.binds_tokens())
+        self.database.history.lock().filter(|_| self.database.binds_tokens())
     }
 
     pub async fn inspect(&self) -> Vec<Warning> {

@@ -12,7 +12,7 @@ use tokio::{
 use tokio_postgres::{Row, types::Type};
 
 use super::{
-    database::Database,
+    Database,
     link::{Link, Parameters},
 };
 use crate::{

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{database::Database, link::Link};
+use super::{Database, link::Link};
 use crate::store::StoreError::{self, Refused, Unavailable};
 
 const VERSION: i32 = 1;

@@ -3,8 +3,8 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::{
+    Database,
     batch::{self, Answer},
-    database::Database,
     link::Link,
     risks,
     schema::Schema,

@@ -1,12 +1,14 @@
 //! What was last seen of one primary: its risks, and so whether new tokens are bound.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
+
 use super::{
-    context::Context,
+    Context,
     info::Info,
     risks::{self, Risk},
     url::Endpoint,
@@ -47,16 +49,16 @@ impl Conditions {
 
     /// The history that new tokens must name, if they are bound.
     pub fn binding(&self) -> Option<History> {
-        let seen = self.seen();
+        let seen = self.seen.lock();
         seen.binding.as_ref().and(seen.history)
     }
 
     pub fn may_go_back(&self) -> bool {
-        self.seen().may_go_back(&self.context.settings)
+        self.seen.lock().may_go_back(&self.context.settings)
     }
 
     pub fn was_seen(&self) -> bool {
-        self.seen().risks.is_some()
+        self.seen.lock().risks.is_some()
     }
 
     pub fn warnings(&self) -> Vec<Warning> {
@@ -65,7 +67,7 @@ impl Conditions {
 
     /// Whether the settings allow serving from this primary.
     pub fn verdict(&self) -> Result<(), StoreError> {
-        let (seen, settings) = (self.seen(), &self.context.settings);
+        let (seen, settings) = (self.seen.lock(), &self.context.settings);
         let refuse = |setting, risk: &Risk| {
             Err(StoreError::Refused(format!("{setting}, and {}", risk.warning(&self.primary).text)))
         };
@@ -80,11 +82,11 @@ impl Conditions {
 
     /// The replicas that were attached to the primary.
     pub fn replicas(&self) -> Vec<Endpoint> {
-        self.seen().replicas.clone()
+        self.seen.lock().replicas.clone()
     }
 
     pub fn saw_history(&self, history: Option<History>) {
-        if self.seen().history != history {
+        if self.seen.lock().history != history {
             self.update(|seen| seen.history = history);
         }
     }
@@ -103,7 +105,7 @@ impl Conditions {
 
     fn update(&self, change: impl FnOnce(&mut Seen)) {
         let settings = &self.context.settings;
-        let mut seen = self.seen();
+        let mut seen = self.seen.lock();
         change(&mut seen);
         let Some(mut risks) = seen.risks.clone() else { return };
 
@@ -122,10 +124,6 @@ impl Conditions {
         seen.binding = binds.then(|| Counted::new(&self.context.metrics.tokens_bound));
 
         self.warnings.replace(risks.iter().map(|risk| risk.warning(&self.primary)).collect());
-    }
-
-    fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().expect("nothing panics under this lock")
     }
 }
 

@@ -4,7 +4,6 @@
 //! each primary is inspected, and a dead shard holds up only its own calls.
 
 mod conditions;
-mod context;
 mod dialer;
 mod directory;
 mod discovery;
@@ -38,7 +37,6 @@ use tokio::time::{sleep, timeout};
 use tracing::debug;
 
 use self::{
-    context::Context,
     dialer::Dialer,
     discovery::Discovery,
     failure::{Failure, Routing},
@@ -48,7 +46,11 @@ use self::{
     url::{Endpoint, Topology, Url},
 };
 use super::{Address, History, Op, Reply, StoreError, Warning};
-use crate::{background, settings::Settings, telemetry::Metrics};
+use crate::{
+    background,
+    settings::{self, Settings},
+    telemetry::Metrics,
+};
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_millis(500);
 /// Until every instance has followed a planned failover, there are two primaries.
@@ -59,6 +61,19 @@ pub struct Redis {
     name: String,
     context: Arc<Context>,
     routes: Routes,
+}
+
+/// What all the nodes of one deployment share.
+pub struct Context {
+    settings: settings::Store,
+    queue_capacity: u32,
+    is_cluster: bool,
+    /// The settings themselves speak of replicas, whatever a primary shows.
+    expects_replicas: bool,
+    dialer: Dialer,
+    /// See [`crate::store::Store`].
+    forgotten_before: Arc<AtomicU64>,
+    metrics: Arc<Metrics>,
 }
 
 impl Redis {

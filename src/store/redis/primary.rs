@@ -2,12 +2,13 @@
 
 use std::{
     ops::RangeInclusive,
-    sync::{Arc, Mutex, OnceLock, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use deadpool_redis::redis::aio::MultiplexedConnection;
+use parking_lot::Mutex;
 
-use super::{conditions::Conditions, context::Context, keys, url::Endpoint};
+use super::{Context, conditions::Conditions, keys, url::Endpoint};
 use crate::store::Address;
 
 pub struct Primary {
@@ -48,7 +49,7 @@ impl Primary {
     }
 
     pub fn shard(&self) -> Option<Arc<Shard>> {
-        self.shard.lock().expect("nothing panics under this lock").clone()
+        self.shard.lock().clone()
     }
 
     pub fn home_slot(&self) -> Option<u16> {
@@ -56,7 +57,7 @@ impl Primary {
     }
 
     pub fn serves(&self, slots: Vec<RangeInclusive<u16>>, epoch: u64) {
-        let mut shard = self.shard.lock().expect("nothing panics under this lock");
+        let mut shard = self.shard.lock();
         let same_home = shard.as_ref().filter(|old| old.home_slot() == *slots[0].start());
         let home_address = same_home.map(|old| old.home_address.clone()).unwrap_or_default();
         *shard = Some(Arc::new(Shard { slots, epoch, home_address }));
@@ -64,12 +65,12 @@ impl Primary {
 
     /// The worker's own connection, if it has one. A second one could still lead to a former primary.
     pub fn connection(&self) -> Option<MultiplexedConnection> {
-        self.connection.lock().expect("nothing panics under this lock").upgrade().as_deref().cloned()
+        self.connection.lock().upgrade().as_deref().cloned()
     }
 
     pub fn lend(&self, connection: &MultiplexedConnection) -> Arc<MultiplexedConnection> {
         let lent = Arc::new(connection.clone());
-        *self.connection.lock().expect("nothing panics under this lock") = Arc::downgrade(&lent);
+        *self.connection.lock() = Arc::downgrade(&lent);
         lent
     }
 }

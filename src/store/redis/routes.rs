@@ -1,14 +1,12 @@
 //! Which primary serves which slot, as last discovered.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::{collections::HashMap, sync::Arc};
 
+use parking_lot::Mutex;
 use tracing::info;
 
 use super::{
-    context::Context,
+    Context,
     discovery::{Layout, Shards},
     node::Node,
     primary::Primary,
@@ -35,7 +33,7 @@ impl Routes {
     }
 
     pub fn for_slot(&self, slot: u16) -> Result<Arc<Node>, StoreError> {
-        let table = self.table();
+        let table = self.table.lock();
         let shards = table.shards.as_ref().map_err(Clone::clone)?;
         let first_that_reaches_it = shards.partition_point(|(slots, _)| *slots.end() < slot);
         match shards.get(first_that_reaches_it) {
@@ -46,7 +44,7 @@ impl Routes {
 
     /// Starts a worker for the node, if it has none yet.
     pub fn at(&self, endpoint: &Endpoint) -> Arc<Node> {
-        let mut table = self.table();
+        let mut table = self.table.lock();
         // A Cluster's primary stops its clients before it hands over. One under Sentinel goes on for a while.
         let is_successor = !self.context.is_cluster && !table.nodes.is_empty();
         let start = || Arc::new(Node::start(Primary::new(endpoint.clone(), self.context.clone(), is_successor)));
@@ -54,7 +52,7 @@ impl Routes {
     }
 
     pub fn primaries(&self) -> Result<Vec<Arc<Node>>, StoreError> {
-        let mut nodes: Vec<_> = self.table().shards.clone()?.into_iter().map(|(_, node)| node).collect();
+        let mut nodes: Vec<_> = self.table.lock().shards.clone()?.into_iter().map(|(_, node)| node).collect();
         nodes.sort_by_key(Arc::as_ptr);
         nodes.dedup_by_key(|node| Arc::as_ptr(node));
         Ok(nodes)
@@ -65,7 +63,7 @@ impl Routes {
             Ok(layout) => self.follow(layout),
             Err(error) => {
                 // A failed discovery keeps the last view: the primaries may well outlive the Sentinels.
-                let mut table = self.table();
+                let mut table = self.table.lock();
                 if table.shards.is_err() {
                     table.shards = Err(error);
                 }
@@ -79,7 +77,7 @@ impl Routes {
         let routed = shards.iter().map(|(slots, endpoint)| (slots.clone(), self.at(endpoint))).collect();
 
         let is_primary = |endpoint: &Endpoint| shards.iter().any(|(_, primary)| primary == endpoint);
-        let mut table = self.table();
+        let mut table = self.table.lock();
         table.shards = Ok(routed);
         table.nodes.retain(|endpoint, _| is_primary(endpoint));
 
@@ -92,10 +90,6 @@ impl Routes {
                 info!(%primary, "Redis has a new primary");
             }
         }
-    }
-
-    fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().expect("nothing panics under this lock")
     }
 }
 

@@ -1,10 +1,8 @@
 //! A second connection, for reads of many rows. They run beside the worker and hold up no batch.
 
-use std::{
-    path::Path,
-    sync::{Arc, Mutex},
-};
+use std::{path::Path, sync::Arc};
 
+use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags};
 use tokio::task::spawn_blocking;
 
@@ -63,7 +61,7 @@ impl Reader {
         query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let db = self.0.clone();
-        let rows = spawn_blocking(move || query(&db.lock().expect("nothing panics under this lock"))).await;
+        let rows = spawn_blocking(move || query(&db.lock())).await;
         Ok(rows.map_err(|_| StoreError::Panicked)??)
     }
 }
