@@ -35,15 +35,11 @@ type JobOf<W> = Job<<W as Worker>::Note, AnswerOf<W>>;
 pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, AnswerOf<W>>, patience: Duration) {
     let mut inspections = interval(INSPECTION_INTERVAL);
     inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut link, mut undelivered) = (None, Vec::new());
+    let mut link = None;
     loop {
-        if inbox.is_empty() {
-            deliver(&mut undelivered);
-        }
         let mut jobs = tokio::select! {
             biased;
             _ = inspections.tick() => {
-                deliver(&mut undelivered);
                 link = timeout(patience, worker.inspect(link)).await.ok().and_then(Result::ok);
                 inspections.reset();
                 continue;
@@ -54,12 +50,12 @@ pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, AnswerOf<W>>, 
             },
         };
         while !jobs.is_empty() {
-            // The last batch's answers go out only now, so the server works on this one while their replies are written.
-            let sending = timeout(patience, send(&mut worker, &mut link, &jobs));
-            let (sent, ()) = tokio::join!(biased; sending, async { deliver(&mut undelivered) });
+            let sent = timeout(patience, send(&mut worker, &mut link, &jobs)).await;
             let answers =
                 sent.unwrap_or_else(|_| Err(W::timed_out())).unwrap_or_else(|error| all_failed(&jobs, &error));
-            undelivered.extend(jobs.drain(..answers.len()).zip(answers));
+            for (job, answer) in jobs.drain(..answers.len()).zip(answers) {
+                job.answer(answer);
+            }
         }
     }
 }
@@ -80,11 +76,5 @@ async fn send<W: Worker>(
             Err(_) if may_be_stale && ops(jobs).all(Op::may_be_sent_again) => {}
             sent => return sent.inspect(|_| *kept = Some(link)),
         }
-    }
-}
-
-fn deliver<Note, Answer>(undelivered: &mut Vec<(Job<Note, Answer>, Answer)>) {
-    for (job, answer) in undelivered.drain(..) {
-        job.answer(answer);
     }
 }

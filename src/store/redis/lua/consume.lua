@@ -11,7 +11,7 @@ local function consume(record_key, tokens_key, token, args, from)
   -- The record comes first: a script that fails halfway keeps its earlier writes.
   local record = pack('>Bc8I6I6', 1, revision, now, live_until) .. body
   local expires_at = now + keep > live_until and now + keep or live_until
-  if not call('SET', record_key, record, 'NX', 'PXAT', digits(expires_at)) then return read(record_key) end
+  if call('SET', record_key, record, 'NX', 'GET', 'PXAT', digits(expires_at)) then return read(record_key) end
   if #tokens == 1 + LIVE_BYTES then
     call('DEL', tokens_key)
   else
