@@ -19,6 +19,10 @@ pub trait Worker {
     type Reply;
     type Error: Clone;
 
+    /// Whether a batch's answers wait until the next batch is sent, so that the server works while the replies are
+    /// written. That pays only where the server is slower than we are. Elsewhere it just shrinks the batches.
+    const SENDS_BEFORE_ANSWERING: bool;
+
     /// Looks at the server, over this link or a new one.
     async fn inspect(&mut self, link: Option<Self::Link>) -> Result<Self::Link, Self::Error>;
 
@@ -35,11 +39,15 @@ type JobOf<W> = Job<<W as Worker>::Note, AnswerOf<W>>;
 pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, AnswerOf<W>>, patience: Duration) {
     let mut inspections = interval(INSPECTION_INTERVAL);
     inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut link = None;
+    let (mut link, mut undelivered) = (None, Vec::new());
     loop {
+        if inbox.is_empty() || !W::SENDS_BEFORE_ANSWERING {
+            deliver(&mut undelivered);
+        }
         let mut jobs = tokio::select! {
             biased;
             _ = inspections.tick() => {
+                deliver(&mut undelivered);
                 link = timeout(patience, worker.inspect(link)).await.ok().and_then(Result::ok);
                 inspections.reset();
                 continue;
@@ -50,12 +58,11 @@ pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, AnswerOf<W>>, 
             },
         };
         while !jobs.is_empty() {
-            let sent = timeout(patience, send(&mut worker, &mut link, &jobs)).await;
+            let sending = timeout(patience, send(&mut worker, &mut link, &jobs));
+            let (sent, ()) = tokio::join!(biased; sending, async { deliver(&mut undelivered) });
             let answers =
                 sent.unwrap_or_else(|_| Err(W::timed_out())).unwrap_or_else(|error| all_failed(&jobs, &error));
-            for (job, answer) in jobs.drain(..answers.len()).zip(answers) {
-                job.answer(answer);
-            }
+            undelivered.extend(jobs.drain(..answers.len()).zip(answers));
         }
     }
 }
@@ -76,5 +83,11 @@ async fn send<W: Worker>(
             Err(_) if may_be_stale && ops(jobs).all(Op::may_be_sent_again) => {}
             sent => return sent.inspect(|_| *kept = Some(link)),
         }
+    }
+}
+
+fn deliver<Note, Answer>(undelivered: &mut Vec<(Job<Note, Answer>, Answer)>) {
+    for (job, answer) in undelivered.drain(..) {
+        job.answer(answer);
     }
 }

@@ -34,6 +34,8 @@ impl worker::Worker for Worker {
     type Reply = Option<Reply>;
     type Error = StoreError;
 
+    const SENDS_BEFORE_ANSWERING: bool = true;
+
     async fn inspect(&mut self, link: Option<Link>) -> Result<Link, StoreError> {
         let Database { dialer, settings, warnings, serving, .. } = &*self.database;
         let link = match link {

@@ -79,6 +79,8 @@ impl worker::Worker for Worker {
     type Reply = Reply;
     type Error = Failure;
 
+    const SENDS_BEFORE_ANSWERING: bool = false;
+
     async fn inspect(&mut self, link: Option<Link>) -> Result<Link, Failure> {
         self.inspected(link).await.map_err(|failure| self.primary.context.dialer.explain(failure))
     }
