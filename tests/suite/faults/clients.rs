@@ -97,6 +97,16 @@ enum Ending {
     Dies,
 }
 
+impl Ending {
+    fn draw(random: &mut StdRng) -> Self {
+        match random.random_range(0..20) {
+            0..3 => Self::Releases,
+            3..8 => Self::Dies,
+            _ => Self::Completes,
+        }
+    }
+}
+
 struct Shared {
     apis: Vec<Api>,
     calls: AtomicU64,
@@ -144,15 +154,12 @@ impl Shared {
                 open_pages.push_back(self.new_operation(seed, stories.len() + open_pages.len(), random.random()).await);
             }
             let order = Order { operation: open_pages.pop_front().unwrap(), is_leased: random.random_bool(0.3) };
-            let ending = match random.random_range(0..20) {
-                0..3 => Ending::Releases,
-                3..8 => Ending::Dies,
-                _ => Ending::Completes,
-            };
+            // Each rival has an ending of its own, since the same one can win nearly every race.
+            let (ending_a, ending_b) = (Ending::draw(&mut random), Ending::draw(&mut random));
             let cancels = random.random_bool(0.15);
             let cancel = async { if cancels { vec![self.call(&order, "cancel", "").await] } else { Vec::new() } };
             let (first, second, cancel) =
-                join!(self.work(&order, "a", ending), self.work(&order, "b", Ending::Completes), cancel);
+                join!(self.work(&order, "a", ending_a), self.work(&order, "b", ending_b), cancel);
             stories.push((order, [first, second, cancel].concat()));
 
             let (late_attempt, back) =
