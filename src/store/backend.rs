@@ -60,6 +60,13 @@ impl Backend {
             Self::Sqlite(sqlite) => sqlite.run(op).await,
         }
     }
+
+    pub fn hint_on_silence(&self) -> Option<&'static str> {
+        match self {
+            Self::Redis(redis) => redis.hint_on_silence(),
+            Self::Postgres(_) | Self::Sqlite(_) => None,
+        }
+    }
 }
 
 impl Store {

@@ -147,12 +147,7 @@ impl Store {
     }
 
     fn silence(&self) -> StoreError {
-        let mut why = format!("the store gave no answer within {:?}", self.timeout);
-        if let Backend::Redis(redis) = &self.backend
-            && let Some(hint) = redis.hint_on_silence()
-        {
-            why = format!("{why}; {hint}");
-        }
-        StoreError::Unavailable(why)
+        let hint = self.backend.hint_on_silence().map(|hint| format!("; {hint}")).unwrap_or_default();
+        StoreError::Unavailable(format!("the store gave no answer within {:?}{hint}", self.timeout))
     }
 }
