@@ -30,6 +30,7 @@ const CATALOG: &str = "
            coalesce(bool_and(EXISTS (SELECT FROM pg_constraint WHERE conrelid = class.oid AND contype = 'p'))
                     FILTER (WHERE relname IN ('ledger', 'live_tokens', 'steps', 'histories', 'memory')), false)
     FROM pg_class class WHERE relnamespace = to_regnamespace('idemtoken') AND relkind = 'r'";
+const IS_BEING_RESTORED: &str = "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore')";
 const IS_OPEN_TO_ALL: &str = "has_function_privilege('public', 'idemtoken.sweep(integer)', 'EXECUTE')";
 
 pub fn sql() -> String {
@@ -66,13 +67,17 @@ impl Schema {
                 return Err(Unavailable(why.into()));
             }
             _ if database.settings.is_read_only => {}
+            step if step >= STEPS.len() && !state.is_open_to_all => {}
+            // A restore sets the rights last. Any change of ours before that can make it fail.
+            _ if link.commit(IS_BEING_RESTORED, &[]).await?[0].get(0) => {
+                return Err(Unavailable("pg_restore is running, so the schema idemtoken is left alone for now".into()));
+            }
             step if step < STEPS.len() => {
                 self.upgrade(link).await?;
                 database.has_seen_schema.store(true, Relaxed);
                 state = State::on(link).await?;
             }
-            _ if state.is_open_to_all => close_to_all(link).await?,
-            _ => {}
+            _ => close_to_all(link).await?,
         }
         self.has_guard = state.step > 1;
         Ok(())
