@@ -1,6 +1,6 @@
 //! The steps of docs/postgresql.md, and restores that go otherwise.
 
-use std::env;
+use std::{env, process::Command};
 
 use super::{as_the_shop, caller};
 use crate::harness::*;
@@ -11,8 +11,14 @@ fn follow_the_docs(server: &Postgres, step: &str) {
     succeeds(server.tool("/bin/sh", "shop", &["-ec", &steps]).env("PATH", path));
 }
 
-fn restore(server: &Postgres, options: &[&str]) {
-    succeeds(server.tool("pg_restore", "shop", options).args(["--exit-on-error", "--dbname=shop", "shop.dump"]));
+fn pg_restore(server: &Postgres, options: &[&str]) -> Command {
+    server.tool("pg_restore", "shop", &[options, &["--exit-on-error", "--dbname=shop", "shop.dump"]].concat())
+}
+
+/// Its user does not own the database.
+fn start_as_a_guest(server: &Postgres) -> Service {
+    server.query("CREATE USER guest PASSWORD 'secret'; GRANT CREATE ON DATABASE shop TO guest");
+    Setup::on(&format!("postgres://guest:secret@127.0.0.1:{}/shop", server.port)).start()
 }
 
 /// A restore builds this index after all keys and before any rights, and waits there while lock 7 is held.
@@ -26,7 +32,7 @@ async fn during_a_restore<T>(server: &Postgres, look: impl AsyncFnOnce() -> T) -
     server.query("DROP SCHEMA IF EXISTS idemtoken CASCADE; DROP FUNCTION slowly CASCADE; DROP TABLE orders");
     let gate = as_the_shop(server).await;
     gate.batch_execute("SELECT pg_advisory_lock(7)").await.unwrap();
-    let mut command = server.tool("pg_restore", "shop", &["--exit-on-error", "--dbname=shop", "shop.dump"]);
+    let mut command = pg_restore(server, &[]);
     let restoring = tokio::task::spawn_blocking(move || succeeds(&mut command));
     wait_until("the restore waits", || server.query("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1");
     let seen = look().await;
@@ -39,9 +45,9 @@ async fn during_a_restore<T>(server: &Postgres, look: impl AsyncFnOnce() -> T) -
 #[ignore = "needs PostgreSQL"]
 async fn a_running_instance_leaves_the_rights_to_the_restore() {
     let server = Postgres::start("");
-    server.query("CREATE USER guest PASSWORD 'secret'; GRANT CREATE ON DATABASE shop TO guest; GRANT guest TO shop");
+    let service = start_as_a_guest(&server);
+    server.query("GRANT guest TO shop");
     server.query(SLOW_INDEX);
-    let service = Setup::on(&format!("postgres://guest:secret@127.0.0.1:{}/shop", server.port)).start();
     let key = service.key("k");
     key.grant("a").await.is(200, "granted");
     follow_the_docs(&server, "pg_dump");
@@ -79,8 +85,7 @@ async fn a_new_instance_makes_no_schema_until_the_restore_ends() {
 #[ignore = "needs PostgreSQL"]
 async fn the_owner_backs_up_and_restores_and_no_used_token_comes_back() {
     let server = Postgres::start("");
-    server.query("CREATE USER guest PASSWORD 'secret'; GRANT CREATE ON DATABASE shop TO guest");
-    let service = Setup::on(&format!("postgres://guest:secret@127.0.0.1:{}/shop", server.port)).start();
+    let service = start_as_a_guest(&server);
     let (token, key) = (service.token(json!({})).await, service.key("k"));
     key.grant("a").await.is(200, "granted");
     follow_the_docs(&server, "pg_dump");
@@ -105,7 +110,7 @@ async fn a_running_instance_answers_503_until_the_restore_ends_and_then_closes_t
     for section in ["pre-data", "data", "post-data"] {
         key.grant("b").await.is(503, "store_unavailable");
         pause(1200).await;
-        restore(&server, &["--no-acl", "--section", section]);
+        succeeds(&mut pg_restore(&server, &["--no-acl", "--section", section]));
     }
     service.until_ready().await;
     key.grant("b").await.is(409, "already_granted");
@@ -114,6 +119,6 @@ async fn a_running_instance_answers_503_until_the_restore_ends_and_then_closes_t
 
     drop(service);
     server.query("DROP SCHEMA idemtoken CASCADE");
-    restore(&server, &["--schema-only"]);
+    succeeds(&mut pg_restore(&server, &["--schema-only"]));
     assert_has(&Setup::on(&server.url()).refusal(), "finish the restore with its data");
 }
