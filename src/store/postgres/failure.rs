@@ -5,6 +5,10 @@ use std::error::Error;
 use super::schema::HALF_RESTORED;
 use crate::store::{StoreError, tls};
 
+pub fn timed_out() -> StoreError {
+    StoreError::Unavailable("PostgreSQL gave no answer in time".into())
+}
+
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
         let unavailable = |why: &str| Self::Unavailable(format!("PostgreSQL {why}"));

@@ -12,7 +12,7 @@ use tokio::{
 use tokio_postgres::{Row, types::Type};
 
 use super::{
-    Database,
+    Database, failure,
     link::{Link, Parameters},
 };
 use crate::{
@@ -113,7 +113,7 @@ async fn sweep(reader: Weak<Reader>) {
         }
         let Some(reader) = reader.upgrade() else { return };
         let swept = timeout(PATIENCE, reader.query("SELECT idemtoken.sweep($1)", &[(&SWEEP_ROWS, Type::INT4)])).await;
-        let swept = swept.unwrap_or_else(|_| Err(StoreError::Unavailable("PostgreSQL gave no answer in time".into())));
+        let swept = swept.unwrap_or_else(|_| Err(failure::timed_out()));
         has_more = swept.as_ref().is_ok_and(|rows| rows[0].get(0));
         // An outage has its own log lines.
         failures.note(SWEEP, swept.err().filter(|_| reader.database.serving.load(Relaxed) != 0));

@@ -30,7 +30,8 @@ const CATALOG: &str = "
            coalesce(bool_and(EXISTS (SELECT FROM pg_constraint WHERE conrelid = class.oid AND contype = 'p'))
                     FILTER (WHERE relname IN ('ledger', 'live_tokens', 'steps', 'histories', 'memory')), false)
     FROM pg_class class WHERE relnamespace = to_regnamespace('idemtoken') AND relkind = 'r'";
-const IS_BEING_RESTORED: &str = "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore')";
+const IS_BEING_RESTORED: &str = "
+    SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore')";
 const IS_OPEN_TO_ALL: &str = "has_function_privilege('public', 'idemtoken.sweep(integer)', 'EXECUTE')";
 
 pub fn sql() -> String {

@@ -5,6 +5,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use super::{
     Database,
     batch::{self, Answer},
+    failure,
     link::Link,
     risks,
     schema::Schema,
@@ -66,6 +67,6 @@ impl worker::Worker for Worker {
     }
 
     fn timed_out() -> StoreError {
-        StoreError::Unavailable("PostgreSQL gave no answer in time".into())
+        failure::timed_out()
     }
 }
