@@ -16,7 +16,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut archive = ZipArchive::new(Cursor::new(SWAGGER_UI_VENDORED))?;
     for name in ["swagger-ui-bundle.js", "swagger-ui.css"] {
         let mut packed = archive.by_name(&format!("swagger-ui-5.17.14/dist/{name}"))?;
-        io::copy(&mut packed, &mut File::create(Path::new(&env::var("OUT_DIR")?).join(name))?)?;
+        io::copy(
+            &mut packed,
+            &mut File::create(Path::new(&env::var("OUT_DIR")?).join(name))?,
+        )?;
     }
     Ok(())
 }

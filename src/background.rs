@@ -23,7 +23,11 @@ where
     Work: Future<Output = ()> + Send,
 {
     tokio::spawn(async move {
-        while AssertUnwindSafe(async { start().await }).catch_unwind().await.is_err() {
+        while AssertUnwindSafe(async { start().await })
+            .catch_unwind()
+            .await
+            .is_err()
+        {
             tell_of_panic(name);
             sleep(PAUSE_AFTER_PANIC).await;
         }
@@ -53,7 +57,9 @@ pub struct Failures {
 
 impl Failures {
     pub fn note(&mut self, name: &'static str, error: Option<impl ToString>) {
-        let Some(error) = error else { return self.in_a_row = 0 };
+        let Some(error) = error else {
+            return self.in_a_row = 0;
+        };
         self.in_a_row += 1;
         if self.in_a_row >= FAILURES_TO_TELL && self.lines.is_due() {
             warn!(reason = error.to_string(), "{name} keeps failing");

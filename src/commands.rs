@@ -63,7 +63,9 @@ pub fn check(settings: &Settings) -> Result<(), String> {
         }
         probed.map_err(|error| error.to_string())?;
         if metrics.tokens_bound.get() > 0 {
-            println!("tokens: bound, so the unused ones are void once the store may have gone back in time");
+            println!(
+                "tokens: bound, so the unused ones are void once the store may have gone back in time"
+            );
         }
         let verdict = if !warnings.is_empty() {
             "usable, with the risks above"
@@ -78,7 +80,9 @@ pub fn check(settings: &Settings) -> Result<(), String> {
 }
 
 pub fn schema() -> Result<(), String> {
-    std::io::stdout().write_all(store::schema_sql().as_bytes()).map_err(|error| error.to_string())
+    std::io::stdout()
+        .write_all(store::schema_sql().as_bytes())
+        .map_err(|error| error.to_string())
 }
 
 pub fn migrate(mut source: Settings, url: &str, target_file: Option<&Path>) -> Result<(), String> {
@@ -86,17 +90,27 @@ pub fn migrate(mut source: Settings, url: &str, target_file: Option<&Path>) -> R
     source.store.is_read_only = true;
     let open = async |role: &str, mut settings: Settings| {
         settings.store.timeout = MIGRATION_TIMEOUT;
-        let store =
-            Store::open(&settings, Arc::new(Metrics::new())).await.map_err(|why| format!("the {role}: {why}"))?;
+        let store = Store::open(&settings, Arc::new(Metrics::new()))
+            .await
+            .map_err(|why| format!("the {role}: {why}"))?;
         let reached = match settings.store.is_read_only {
-            true => store.run(Op::new(Address::default(), Action::Peek)).await.map(drop),
+            true => store
+                .run(Op::new(Address::default(), Action::Peek))
+                .await
+                .map(drop),
             false => store.probe_all().await,
         };
         reached.map_err(|why| format!("the {role}: {why}"))?;
         println!("{role}: {store}");
         Ok::<_, String>(store)
     };
-    run(1, async { migration::migrate(&open("source", source).await?, &open("target", target).await?).await })
+    run(1, async {
+        migration::migrate(
+            &open("source", source).await?,
+            &open("target", target).await?,
+        )
+        .await
+    })
 }
 
 /// For images without curl.

@@ -70,7 +70,9 @@ fn main() -> ExitCode {
     let outcome = match &cli.command {
         None => settings().and_then(commands::serve),
         Some(Command::Check) => settings().and_then(|settings| commands::check(&settings)),
-        Some(Command::Healthcheck) => settings().and_then(|settings| commands::healthcheck(&settings)),
+        Some(Command::Healthcheck) => {
+            settings().and_then(|settings| commands::healthcheck(&settings))
+        }
         Some(Command::Schema) => commands::schema(),
         Some(Command::Migrate { to, to_config }) => {
             settings().and_then(|settings| commands::migrate(settings, to, to_config.as_deref()))

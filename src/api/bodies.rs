@@ -58,16 +58,26 @@ impl AsRef<[u8]> for Held {
 
 impl Bodies {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, used: Arc::default() }
+        Self {
+            limits,
+            used: Arc::default(),
+        }
     }
 
-    pub async fn read(&self, is_json: bool, body: impl HttpBody<Data = Bytes>) -> Result<Held, Problem> {
+    pub async fn read(
+        &self,
+        is_json: bool,
+        body: impl HttpBody<Data = Bytes>,
+    ) -> Result<Held, Problem> {
         self.check_size(body.size_hint().lower())?;
         let read = async {
             let (mut body, mut held) = (pin!(body), self.unpaid(Vec::new()));
             while let Some(frame) = body.frame().await {
-                let frame = frame.map_err(|_| Problem::invalid("The body was cut off or badly chunked."))?;
-                let Ok(chunk) = frame.into_data() else { continue };
+                let frame = frame
+                    .map_err(|_| Problem::invalid("The body was cut off or badly chunked."))?;
+                let Ok(chunk) = frame.into_data() else {
+                    continue;
+                };
                 if !is_json && !chunk.is_empty() {
                     return Err(codes::UNSUPPORTED_MEDIA_TYPE.into());
                 }
@@ -78,7 +88,9 @@ impl Bodies {
             }
             Ok(held)
         };
-        timeout(self.limits.body_timeout, read).await.map_err(|_| codes::REQUEST_TIMEOUT)?
+        timeout(self.limits.body_timeout, read)
+            .await
+            .map_err(|_| codes::REQUEST_TIMEOUT)?
     }
 
     /// A reply's share is freed once the caller has taken it.
@@ -93,17 +105,29 @@ impl Bodies {
     }
 
     fn unpaid(&self, bytes: Vec<u8>) -> Held {
-        Held { bytes, share: Share { used: self.used.clone(), paid: 0 } }
+        Held {
+            bytes,
+            share: Share {
+                used: self.used.clone(),
+                paid: 0,
+            },
+        }
     }
 
     /// Pays for what a body has grown by.
     fn pay(&self, Held { bytes, share }: &mut Held, direction: Direction) -> Result<(), Problem> {
         let ceiling = self.ceiling(direction, bytes.len());
         // The cap lets a result through that was stored under higher limits.
-        let more = bytes.len().saturating_sub(FREE_BYTES).min(ceiling).saturating_sub(share.paid);
+        let more = bytes
+            .len()
+            .saturating_sub(FREE_BYTES)
+            .min(ceiling)
+            .saturating_sub(share.paid);
         if more > 0 {
             let within_ceiling = |used| Some(used + more).filter(|sum| *sum <= ceiling);
-            self.used.fetch_update(Relaxed, Relaxed, within_ceiling).map_err(|_| codes::OVERLOADED)?;
+            self.used
+                .fetch_update(Relaxed, Relaxed, within_ceiling)
+                .map_err(|_| codes::OVERLOADED)?;
             share.paid += more;
         }
         Ok(())
@@ -122,14 +146,23 @@ impl Bodies {
     }
 
     fn check_size(&self, bytes: u64) -> Result<(), Problem> {
-        if bytes > self.limits.body_bytes.into() { Err(codes::TOO_LARGE.into()) } else { Ok(()) }
+        if bytes > self.limits.body_bytes.into() {
+            Err(codes::TOO_LARGE.into())
+        } else {
+            Ok(())
+        }
     }
 }
 
 pub fn is_labelled_json(headers: &HeaderMap) -> bool {
-    let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let content_type = headers
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
     let media_type = content_type.split(';').next().unwrap_or_default().trim();
-    let Some((kind, subtype)) = media_type.split_once('/') else { return false };
+    let Some((kind, subtype)) = media_type.split_once('/') else {
+        return false;
+    };
     // This is `json` for application/json, and for a type such as application/vnd.shop+json.
     let syntax = subtype.rsplit('+').next().unwrap_or_default();
     kind.eq_ignore_ascii_case("application") && syntax.eq_ignore_ascii_case("json")

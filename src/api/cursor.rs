@@ -12,5 +12,8 @@ pub fn parse(text: &str) -> Option<Listed> {
     let bytes = URL_SAFE_NO_PAD.decode(text).ok()?;
     let (since, label) = bytes.split_first_chunk()?;
     Identity::from_label(label)?;
-    Some(Listed { since: u64::from_be_bytes(*since), label: label.into() })
+    Some(Listed {
+        since: u64::from_be_bytes(*since),
+        label: label.into(),
+    })
 }

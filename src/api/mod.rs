@@ -77,9 +77,20 @@ impl Api {
         let store = Arc::new(store);
         let ledger = Ledger::new(store.clone(), &settings, metrics.clone(), draining.clone());
         let bodies = Bodies::new(settings.limits);
-        let app =
-            Arc::new(App { settings, clients, bodies, ledger, store, metrics, draining, openapi: OnceLock::new() });
-        Self { router: TowerToHyperService::new(router().with_state(app.clone())), app }
+        let app = Arc::new(App {
+            settings,
+            clients,
+            bodies,
+            ledger,
+            store,
+            metrics,
+            draining,
+            openapi: OnceLock::new(),
+        });
+        Self {
+            router: TowerToHyperService::new(router().with_state(app.clone())),
+            app,
+        }
     }
 
     /// A call goes straight to its handler, since the router would make it dearer.
@@ -90,39 +101,57 @@ impl Api {
         take_seat: impl Fn() -> bool,
     ) -> Response {
         let is_post = request.method() == Method::POST;
-        let Some(route) = ROUTES.iter().find(|route| is_post && route.path == request.uri().path()) else {
+        let Some(route) = ROUTES
+            .iter()
+            .find(|route| is_post && route.path == request.uri().path())
+        else {
             let Ok(response) = self.router.call(request.map(|_| Body::empty())).await;
             return response;
         };
         let trace = Trace::of(request.headers());
         // Pinned here, or each layer below would hold and move a copy of the future.
-        observed(&self.app, route.path, trace, pin!(handler::answer(&self.app, route, request, take_seat))).await
+        observed(
+            &self.app,
+            route.path,
+            trace,
+            pin!(handler::answer(&self.app, route, request, take_seat)),
+        )
+        .await
     }
 }
 
 fn router() -> Router<Arc<App>> {
     let wrong_method = |app, headers| misrouted(app, headers, codes::METHOD_NOT_ALLOWED);
-    let mut router = pages::router().route("/healthz", get(healthz)).route("/readyz", get(readyz));
+    let mut router = pages::router()
+        .route("/healthz", get(healthz))
+        .route("/readyz", get(readyz));
     for route in &ROUTES {
-        let only_post = move |app, headers| async move { ([(ALLOW, "POST")], wrong_method(app, headers).await) };
+        let only_post = move |app, headers| async move {
+            ([(ALLOW, "POST")], wrong_method(app, headers).await)
+        };
         router = router.route(route.path, any(only_post));
     }
-    router.method_not_allowed_fallback(wrong_method).fallback(|app, headers| misrouted(app, headers, codes::NOT_FOUND))
+    router
+        .method_not_allowed_fallback(wrong_method)
+        .fallback(|app, headers| misrouted(app, headers, codes::NOT_FOUND))
 }
 
 async fn healthz(State(app): Shared, headers: HeaderMap) -> Response {
-    observed(&app, "/healthz", Trace::of(&headers), async { Ok(Reply::state("alive")) }).await
+    observed(&app, "/healthz", Trace::of(&headers), async {
+        Ok(Reply::state("alive"))
+    })
+    .await
 }
 
 async fn readyz(State(app): Shared, headers: HeaderMap) -> Response {
     let readiness = async {
         if app.draining.is_cancelled() {
-            return Err(Problem::from(codes::OVERLOADED).saying("This instance is shutting down. Use another."));
+            return Err(Problem::from(codes::OVERLOADED)
+                .saying("This instance is shutting down. Use another."));
         }
         if !app.store.is_ready().await {
-            return Err(
-                Problem::from(codes::STORE_UNAVAILABLE).saying("The store does not take writes. The log says why.")
-            );
+            return Err(Problem::from(codes::STORE_UNAVAILABLE)
+                .saying("The store does not take writes. The log says why."));
         }
         Ok(Reply::state("ready"))
     };
@@ -130,5 +159,8 @@ async fn readyz(State(app): Shared, headers: HeaderMap) -> Response {
 }
 
 async fn misrouted(State(app): Shared, headers: HeaderMap, code: Code) -> Response {
-    observed(&app, "other", Trace::of(&headers), async { Err(code.into()) }).await
+    observed(&app, "other", Trace::of(&headers), async {
+        Err(code.into())
+    })
+    .await
 }

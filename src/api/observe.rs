@@ -22,7 +22,13 @@ pub async fn observed(
     let render = |problem: Problem| {
         if let Some(cause) = problem.cause() {
             let (request_id, trace_id) = (trace.request_id(), trace.trace_id());
-            error!(route, request_id = request_id.as_deref(), trace_id, cause, "request failed");
+            error!(
+                route,
+                request_id = request_id.as_deref(),
+                trace_id,
+                cause,
+                "request failed"
+            );
         }
         Reply::from(problem)
     };
@@ -44,7 +50,11 @@ pub async fn observed(
     let took = started.elapsed();
     app.metrics.answered(route, outcome, took);
     if app.settings.log.requests || enabled!(Level::DEBUG) {
-        let (request_id, trace_id, micros) = (trace.request_id(), trace.trace_id(), took.as_micros() as u64);
+        let (request_id, trace_id, micros) = (
+            trace.request_id(),
+            trace.trace_id(),
+            took.as_micros() as u64,
+        );
         info!(
             route,
             status = status.as_u16(),
@@ -61,5 +71,7 @@ pub async fn observed(
 pub fn without_panics(
     work: impl Future<Output = Result<Reply, Problem>>,
 ) -> impl Future<Output = Result<Reply, Problem>> {
-    AssertUnwindSafe(work).catch_unwind().map(|outcome| outcome.unwrap_or_else(|_| Err(Problem::panicked())))
+    AssertUnwindSafe(work)
+        .catch_unwind()
+        .map(|outcome| outcome.unwrap_or_else(|_| Err(Problem::panicked())))
 }

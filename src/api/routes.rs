@@ -29,26 +29,86 @@ pub struct Route {
 }
 
 pub static ROUTES: [Route; 14] = [
-    Route { path: "/tokens", verb: Verb::Issue, family: Family::Tokens },
-    Route { path: "/tokens/consume", verb: Verb::Grant, family: Family::Tokens },
-    Route { path: "/tokens/complete", verb: Verb::Complete, family: Family::Tokens },
-    Route { path: "/tokens/release", verb: Verb::Release, family: Family::Tokens },
-    Route { path: "/tokens/cancel", verb: Verb::Cancel, family: Family::Tokens },
-    Route { path: "/tokens/status", verb: Verb::Status, family: Family::Tokens },
-    Route { path: "/tokens/override", verb: Verb::Override, family: Family::Tokens },
-    Route { path: "/keys/claim", verb: Verb::Grant, family: Family::Keys },
-    Route { path: "/keys/complete", verb: Verb::Complete, family: Family::Keys },
-    Route { path: "/keys/release", verb: Verb::Release, family: Family::Keys },
-    Route { path: "/keys/cancel", verb: Verb::Cancel, family: Family::Keys },
-    Route { path: "/keys/status", verb: Verb::Status, family: Family::Keys },
-    Route { path: "/keys/override", verb: Verb::Override, family: Family::Keys },
-    Route { path: "/grants/list", verb: Verb::List, family: Family::Grants },
+    Route {
+        path: "/tokens",
+        verb: Verb::Issue,
+        family: Family::Tokens,
+    },
+    Route {
+        path: "/tokens/consume",
+        verb: Verb::Grant,
+        family: Family::Tokens,
+    },
+    Route {
+        path: "/tokens/complete",
+        verb: Verb::Complete,
+        family: Family::Tokens,
+    },
+    Route {
+        path: "/tokens/release",
+        verb: Verb::Release,
+        family: Family::Tokens,
+    },
+    Route {
+        path: "/tokens/cancel",
+        verb: Verb::Cancel,
+        family: Family::Tokens,
+    },
+    Route {
+        path: "/tokens/status",
+        verb: Verb::Status,
+        family: Family::Tokens,
+    },
+    Route {
+        path: "/tokens/override",
+        verb: Verb::Override,
+        family: Family::Tokens,
+    },
+    Route {
+        path: "/keys/claim",
+        verb: Verb::Grant,
+        family: Family::Keys,
+    },
+    Route {
+        path: "/keys/complete",
+        verb: Verb::Complete,
+        family: Family::Keys,
+    },
+    Route {
+        path: "/keys/release",
+        verb: Verb::Release,
+        family: Family::Keys,
+    },
+    Route {
+        path: "/keys/cancel",
+        verb: Verb::Cancel,
+        family: Family::Keys,
+    },
+    Route {
+        path: "/keys/status",
+        verb: Verb::Status,
+        family: Family::Keys,
+    },
+    Route {
+        path: "/keys/override",
+        verb: Verb::Override,
+        family: Family::Keys,
+    },
+    Route {
+        path: "/grants/list",
+        verb: Verb::List,
+        family: Family::Grants,
+    },
 ];
 
 impl Route {
     /// The field that names the record.
     pub fn named_by(&self) -> &'static Field {
-        if self.family == Family::Keys { &fields::KEY } else { &fields::TOKEN }
+        if self.family == Family::Keys {
+            &fields::KEY
+        } else {
+            &fields::TOKEN
+        }
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &'static Field> {
@@ -64,8 +124,8 @@ impl Route {
         };
         let is_about_one_record = !matches!(self.verb, Verb::Issue | Verb::List);
         let name = is_about_one_record.then(|| self.named_by());
-        let asks_if_free =
-            self.family == Family::Keys && matches!(self.verb, Verb::Grant | Verb::Cancel | Verb::Status);
+        let asks_if_free = self.family == Family::Keys
+            && matches!(self.verb, Verb::Grant | Verb::Cancel | Verb::Status);
         [&SCOPE, &SUBJECT]
             .into_iter()
             .chain(name)
@@ -86,7 +146,9 @@ impl Route {
     pub fn least_role(&self) -> Role {
         match self.verb {
             Verb::Issue => Role::Issuer,
-            Verb::Grant | Verb::Complete | Verb::Release | Verb::Cancel | Verb::Status => Role::Full,
+            Verb::Grant | Verb::Complete | Verb::Release | Verb::Cancel | Verb::Status => {
+                Role::Full
+            }
             Verb::Override | Verb::List => Role::Admin,
         }
     }

@@ -24,7 +24,9 @@ pub struct Trace {
 
 impl Trace {
     pub fn of(headers: &HeaderMap) -> Self {
-        let request_id = headers.get(REQUEST_ID).filter(|id| id.len() <= MAX_REQUEST_ID_BYTES);
+        let request_id = headers
+            .get(REQUEST_ID)
+            .filter(|id| id.len() <= MAX_REQUEST_ID_BYTES);
         Self {
             request_id: request_id.and_then(|id| HeaderValue::from_bytes(id.as_bytes()).ok()),
             trace_id: headers.get(TRACEPARENT).and_then(parse_trace_id),
@@ -32,7 +34,9 @@ impl Trace {
     }
 
     pub fn request_id(&self) -> Option<Cow<'_, str>> {
-        self.request_id.as_ref().map(|id| String::from_utf8_lossy(id.as_bytes()))
+        self.request_id
+            .as_ref()
+            .map(|id| String::from_utf8_lossy(id.as_bytes()))
     }
 
     pub fn trace_id(&self) -> Option<String> {

@@ -30,12 +30,21 @@ struct Census {
 }
 
 pub async fn keep(store: Arc<Store>, metrics: Arc<Metrics>) {
-    let mut census = Census { store, metrics, swept_until: None, passed_over: None };
+    let mut census = Census {
+        store,
+        metrics,
+        swept_until: None,
+        passed_over: None,
+    };
     let mut failures = Failures::default();
     loop {
         let started = Instant::now();
         let failure = census.take().await.err().or(census.passed_over.take());
-        let rest = if failure.is_some() { REST.0 } else { (started.elapsed() * REST_FACTOR).clamp(REST.0, REST.1) };
+        let rest = if failure.is_some() {
+            REST.0
+        } else {
+            (started.elapsed() * REST_FACTOR).clamp(REST.0, REST.1)
+        };
         // An outage has its own log lines. The gauges keep their last values through it.
         failures.note(NAME, failure.filter(|_| census.store.is_up()));
         sleep(rest).await;
@@ -50,7 +59,9 @@ impl Census {
             return Ok(());
         }
         let oldest_age = self.oldest_age().await?;
-        self.metrics.oldest_open_grant_age.set((oldest_age / 1000) as i64);
+        self.metrics
+            .oldest_open_grant_age
+            .set((oldest_age / 1000) as i64);
         self.sweep().await?;
         self.count().await.map(drop)
     }
@@ -64,7 +75,10 @@ impl Census {
     async fn oldest_age(&mut self) -> Result<u64, StoreError> {
         let mut after = None;
         loop {
-            let entries = self.store.listed(after.as_ref(), ENTRIES_IN_A_SWEEP).await?;
+            let entries = self
+                .store
+                .listed(after.as_ref(), ENTRIES_IN_A_SWEEP)
+                .await?;
             after = entries.get(ENTRIES_IN_A_SWEEP - 1).cloned();
             let mut checked = check_all(&self.store, entries, Purpose::Census);
             while let Some(still_open) = checked.next().await {
@@ -83,11 +97,22 @@ impl Census {
     /// Goes on for as long as it finds much to remove, so it keeps up with any rate of expiry.
     async fn sweep(&mut self) -> Result<(), StoreError> {
         loop {
-            let entries = self.store.listed(self.swept_until.as_ref(), ENTRIES_IN_A_SWEEP).await?;
+            let entries = self
+                .store
+                .listed(self.swept_until.as_ref(), ENTRIES_IN_A_SWEEP)
+                .await?;
             self.swept_until = entries.get(ENTRIES_IN_A_SWEEP - 1).cloned();
-            let checked: Vec<_> = check_all(&self.store, entries, Purpose::Census).collect().await;
-            let removed = checked.iter().filter(|still_open| matches!(still_open, Ok(None))).count();
-            self.passed_over = checked.into_iter().find_map(Result::err).or(self.passed_over.take());
+            let checked: Vec<_> = check_all(&self.store, entries, Purpose::Census)
+                .collect()
+                .await;
+            let removed = checked
+                .iter()
+                .filter(|still_open| matches!(still_open, Ok(None)))
+                .count();
+            self.passed_over = checked
+                .into_iter()
+                .find_map(Result::err)
+                .or(self.passed_over.take());
             if self.swept_until.is_none() || removed < ENTRIES_IN_A_SWEEP / 4 {
                 return Ok(());
             }

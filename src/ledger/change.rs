@@ -38,13 +38,24 @@ impl Change<'_> {
         let result = match self {
             // An edit has a guard of its own, so a holder can complete without reading its record.
             Self::Complete { attempt, result } => {
-                return Action::Edit { edit: Record::completion(attempt, *result), revision, keep };
+                return Action::Edit {
+                    edit: Record::completion(attempt, *result),
+                    revision,
+                    keep,
+                };
             }
             Self::ReplaceResult { result, .. } => *result,
             _ => None,
         };
-        let body = self.record().expect("only a completion has no whole record").encode(result);
-        let write = Write { revision, body, keep };
+        let body = self
+            .record()
+            .expect("only a completion has no whole record")
+            .encode(result);
+        let write = Write {
+            revision,
+            body,
+            keep,
+        };
         match guard {
             Guard::Absent => Action::Insert(write),
             Guard::LiveToken => Action::Consume(write),
@@ -56,12 +67,16 @@ impl Change<'_> {
     pub fn listing(&self, identity: &Identity<'_>, call: &Call) -> Option<Listing> {
         match self {
             Self::Grant(_) if !call.means_to_settle() => None,
-            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => Some(Listing::Open {
+            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => {
+                Some(Listing::Open {
+                    label: identity.label()?,
+                    since: grant.granted_at,
+                    holder: Record::start_when_granted_to(&grant.attempt),
+                })
+            }
+            Self::Complete { .. } | Self::Release(_) => Some(Listing::Closed {
                 label: identity.label()?,
-                since: grant.granted_at,
-                holder: Record::start_when_granted_to(&grant.attempt),
             }),
-            Self::Complete { .. } | Self::Release(_) => Some(Listing::Closed { label: identity.label()? }),
             Self::ReplaceResult { .. } | Self::Cancel => None,
         }
     }
@@ -69,15 +84,23 @@ impl Change<'_> {
     /// The retention starts when the lease ends.
     pub fn keep(&self, retention: Millis) -> Millis {
         match self {
-            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => grant.lease().unwrap_or(0) + retention,
-            Self::Complete { .. } | Self::ReplaceResult { .. } | Self::Release(_) | Self::Cancel => retention,
+            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => {
+                grant.lease().unwrap_or(0) + retention
+            }
+            Self::Complete { .. }
+            | Self::ReplaceResult { .. }
+            | Self::Release(_)
+            | Self::Cancel => retention,
         }
     }
 
     /// A holder may go on with a grant that survived, even if its token is void.
     pub fn is_holders_own(&self) -> bool {
         match self {
-            Self::Renew(_) | Self::Complete { .. } | Self::ReplaceResult { .. } | Self::Release(_) => true,
+            Self::Renew(_)
+            | Self::Complete { .. }
+            | Self::ReplaceResult { .. }
+            | Self::Release(_) => true,
             Self::Grant(_) | Self::TakeOver(_) | Self::Cancel => false,
         }
     }
@@ -85,7 +108,9 @@ impl Change<'_> {
     /// The record that it leaves. None for a completion, which keeps the rest of the record as it finds it.
     pub fn record(&self) -> Option<Record> {
         match self {
-            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => Some(Record::Granted(grant.clone())),
+            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => {
+                Some(Record::Granted(grant.clone()))
+            }
             Self::ReplaceResult { done, .. } => Some(Record::Completed(done.clone())),
             Self::Release(grant) => Some(Record::Released(grant.clone())),
             Self::Cancel => Some(Record::Cancelled),
@@ -96,9 +121,11 @@ impl Change<'_> {
     /// The answer to the call that has just made this change.
     pub fn answer(self, written_at: Millis) -> Answer {
         match self {
-            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => {
-                Answer::Granted { grant, written_at, handle: None }
-            }
+            Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => Answer::Granted {
+                grant,
+                written_at,
+                handle: None,
+            },
             Self::Complete { .. } | Self::ReplaceResult { .. } => Answer::Completed,
             Self::Release(_) => Answer::Released,
             Self::Cancel => Answer::Cancelled,

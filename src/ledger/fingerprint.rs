@@ -78,8 +78,12 @@ impl<'a> Walk<'a> {
 
     /// Skips spacing and separators. Then it takes `bracket` if that is next, and says whether it did.
     fn take(&mut self, bracket: char) -> bool {
-        self.rest = self.rest.trim_start_matches([' ', '\t', '\r', '\n', ',', ':']);
-        let Some(after_bracket) = self.rest.strip_prefix(bracket) else { return false };
+        self.rest = self
+            .rest
+            .trim_start_matches([' ', '\t', '\r', '\n', ',', ':']);
+        let Some(after_bracket) = self.rest.strip_prefix(bracket) else {
+            return false;
+        };
         self.rest = after_bracket;
         true
     }

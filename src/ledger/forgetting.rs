@@ -32,7 +32,11 @@ impl Memory {
         let moment = self.remembers_since.max(now.saturating_sub(self.retention));
         let last_seen_free = match found {
             Found::Nothing | Found::Issued { .. } => 0,
-            Found::Record(Stored { record: Record::Released(_), written_at, .. }) => *written_at,
+            Found::Record(Stored {
+                record: Record::Released(_),
+                written_at,
+                ..
+            }) => *written_at,
             Found::Record(_) => return false,
         };
         self.first_sent_at.max(last_seen_free) < moment

@@ -45,7 +45,10 @@ impl Identity<'_> {
     pub fn address(&self) -> Option<Address> {
         match &self.name {
             Name::Token(token) => token.map(|token| self.space.address_of(token)),
-            Name::Key(key) => Some(Address { owner: self.space.owner("key", key.as_bytes()), token: None }),
+            Name::Key(key) => Some(Address {
+                owner: self.space.owner("key", key.as_bytes()),
+                token: None,
+            }),
         }
     }
 }
@@ -55,13 +58,22 @@ impl Space<'_> {
         let token = token.to_bytes();
         // With no subject, a token is its own owner, so no cap applies.
         let name: &[u8] = if self.subject.is_some() { &[] } else { &token };
-        Address { owner: self.owner("token", name), token: Some(token) }
+        Address {
+            owner: self.owner("token", name),
+            token: Some(token),
+        }
     }
 
     fn owner(&self, kind: &str, name: &[u8]) -> [u8; 16] {
         let subject = self.subject.as_deref().unwrap_or_default();
         let mut hash = Sha256::new();
-        for part in [kind.as_bytes(), self.tenant.as_bytes(), self.scope.as_bytes(), subject.as_bytes(), name] {
+        for part in [
+            kind.as_bytes(),
+            self.tenant.as_bytes(),
+            self.scope.as_bytes(),
+            subject.as_bytes(),
+            name,
+        ] {
             hash.update((part.len() as u32).to_be_bytes());
             hash.update(part);
         }

@@ -12,12 +12,26 @@ const REROUTING_PAUSE: Duration = Duration::from_millis(50);
 
 impl Ledger {
     /// Returns the new token and its expiry.
-    pub async fn issue(&self, space: &Space<'_>, ttl_seconds: u32, max_live: u32) -> Result<(Token, Millis), Refusal> {
+    pub async fn issue(
+        &self,
+        space: &Space<'_>,
+        ttl_seconds: u32,
+        max_live: u32,
+    ) -> Result<(Token, Millis), Refusal> {
         let ttl = Millis::from(ttl_seconds) * 1000;
         for round in 0..MAX_ROUNDS {
             let (token, address) = self.mint(space);
-            let op =
-                Op { history: token.history(), ..Op::new(address, Action::Issue { ttl, at_least_until: 0, max_live }) };
+            let op = Op {
+                history: token.history(),
+                ..Op::new(
+                    address,
+                    Action::Issue {
+                        ttl,
+                        at_least_until: 0,
+                        max_live,
+                    },
+                )
+            };
             let reply = self.store.run(op).await?;
             if let Outcome::Applied { pushed_out } = reply.outcome {
                 self.metrics.tokens_pushed_out.inc_by(pushed_out);
@@ -34,7 +48,10 @@ impl Ledger {
     /// Without a subject, a token's bytes pick its Cluster shard, and each shard has a history of its
     /// own. So this draws tokens until one lands on the shard that it names: one draw a shard, on average.
     fn mint(&self, space: &Space<'_>) -> (Token, Address) {
-        let any_shard = Address { owner: rand::random(), token: None };
+        let any_shard = Address {
+            owner: rand::random(),
+            token: None,
+        };
         let mut token = Token::bound_to(self.store.binding(&any_shard));
         loop {
             let address = space.address_of(token);

@@ -7,17 +7,41 @@ use super::{Identity, Name, Space, Token};
 
 #[derive(Serialize, Deserialize)]
 enum Label<'a> {
-    Token { tenant: &'a str, scope: &'a str, subject: Option<&'a str>, token: [u8; 16] },
-    Key { tenant: &'a str, scope: &'a str, subject: Option<&'a str>, key: &'a str },
+    Token {
+        tenant: &'a str,
+        scope: &'a str,
+        subject: Option<&'a str>,
+        token: [u8; 16],
+    },
+    Key {
+        tenant: &'a str,
+        scope: &'a str,
+        subject: Option<&'a str>,
+        key: &'a str,
+    },
 }
 
 impl<'a> Identity<'a> {
     /// None for a malformed token.
     pub fn label(&self) -> Option<Vec<u8>> {
-        let (tenant, scope, subject) = (self.space.tenant, &*self.space.scope, self.space.subject.as_deref());
+        let (tenant, scope, subject) = (
+            self.space.tenant,
+            &*self.space.scope,
+            self.space.subject.as_deref(),
+        );
         let label = match &self.name {
-            Name::Token(token) => Label::Token { tenant, scope, subject, token: (*token)?.to_bytes() },
-            Name::Key(key) => Label::Key { tenant, scope, subject, key },
+            Name::Token(token) => Label::Token {
+                tenant,
+                scope,
+                subject,
+                token: (*token)?.to_bytes(),
+            },
+            Name::Key(key) => Label::Key {
+                tenant,
+                scope,
+                subject,
+                key,
+            },
         };
         Some(postcard::to_extend(&label, Vec::with_capacity(96)).expect("a Vec takes any label"))
     }
@@ -25,13 +49,30 @@ impl<'a> Identity<'a> {
     /// None for a label that is damaged or from a newer release.
     pub fn from_label(label: &'a [u8]) -> Option<Self> {
         let (tenant, scope, subject, name) = match postcard::from_bytes(label).ok()? {
-            Label::Token { tenant, scope, subject, token } => {
-                (tenant, scope, subject, Name::Token(Some(Token::from_bytes(token))))
-            }
-            Label::Key { tenant, scope, subject, key } => (tenant, scope, subject, Name::Key(key.into())),
+            Label::Token {
+                tenant,
+                scope,
+                subject,
+                token,
+            } => (
+                tenant,
+                scope,
+                subject,
+                Name::Token(Some(Token::from_bytes(token))),
+            ),
+            Label::Key {
+                tenant,
+                scope,
+                subject,
+                key,
+            } => (tenant, scope, subject, Name::Key(key.into())),
         };
         Some(Self {
-            space: Space { tenant, scope: scope.into(), subject: subject.map(Into::into) },
+            space: Space {
+                tenant,
+                scope: scope.into(),
+                subject: subject.map(Into::into),
+            },
             name,
             first_sent_at: None,
         })

@@ -55,10 +55,18 @@ impl Losses {
             sleep(CHECK_INTERVAL).await;
             // An idle store learns of a restart from this, and a loss is judged by it. Calls report an outage.
             store.remembers_since(Recall::only()).await.ok();
-            watched.extend(mem::take(&mut self.0.lock().written).into_iter().map(|(_, series)| series));
+            watched.extend(
+                mem::take(&mut self.0.lock().written)
+                    .into_iter()
+                    .map(|(_, series)| series),
+            );
             let of_written = check_written(&mut watched, &store).await;
             // One event can end several series, and is told once, with the widest window.
-            if let Some(loss) = of_written.into_iter().min_by_key(|loss| loss.from).or(self.check_read(&store).await) {
+            if let Some(loss) = of_written
+                .into_iter()
+                .min_by_key(|loss| loss.from)
+                .or(self.check_read(&store).await)
+            {
                 store.remembers_since(Recall::only()).await.ok();
                 loss.tell(&metrics);
             }
@@ -68,9 +76,16 @@ impl Losses {
     async fn check_read(&self, store: &Store) -> Option<Loss> {
         let read = mem::take(&mut self.0.lock().read);
         let (mut left, mut lost) = (Vec::new(), None);
-        for finding in join_all(read.into_iter().map(|witness| Series::new(witness).check(store))).await {
+        for finding in join_all(
+            read.into_iter()
+                .map(|witness| Series::new(witness).check(store)),
+        )
+        .await
+        {
             match finding {
-                Finding::Whole(series) | Finding::Unknown(series) => left.extend(series.newest().copied()),
+                Finding::Whole(series) | Finding::Unknown(series) => {
+                    left.extend(series.newest().copied())
+                }
                 Finding::Loss(loss, witness) => {
                     store.has_lost(witness.written_at, loss.until);
                     lost = Some(loss);
@@ -78,7 +93,9 @@ impl Losses {
             }
         }
         let newer = mem::replace(&mut self.0.lock().read, left);
-        newer.into_iter().for_each(|witness| self.note_read(witness));
+        newer
+            .into_iter()
+            .for_each(|witness| self.note_read(witness));
         lost
     }
 }
@@ -89,14 +106,22 @@ async fn check_written(watched: &mut Vec<Series>, store: &Store) -> Vec<Loss> {
     for finding in join_all(watched.drain(..).map(|series| series.check(store))).await {
         match finding {
             Finding::Whole(series) => {
-                let Some(newest) = series.newest() else { continue };
-                by_shard.entry(store.shard_of(&newest.address)).or_default().join(series);
+                let Some(newest) = series.newest() else {
+                    continue;
+                };
+                by_shard
+                    .entry(store.shard_of(&newest.address))
+                    .or_default()
+                    .join(series);
             }
             Finding::Unknown(series) => watched.push(series),
             Finding::Loss(loss, lost) => {
                 store.has_lost(lost.written_at, loss.until);
                 let survivors = by_shard.get(&store.shard_of(&lost.address));
-                losses.push(Loss { from: loss.from.or_else(|| survivors?.last_before(&lost)), ..loss });
+                losses.push(Loss {
+                    from: loss.from.or_else(|| survivors?.last_before(&lost)),
+                    ..loss
+                });
             }
         }
     }

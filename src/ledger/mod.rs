@@ -55,15 +55,31 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(store: Arc<Store>, settings: &Settings, metrics: Arc<Metrics>, draining: CancellationToken) -> Self {
+    pub fn new(
+        store: Arc<Store>,
+        settings: &Settings,
+        metrics: Arc<Metrics>,
+        draining: CancellationToken,
+    ) -> Self {
         let waiting_room = WaitingRoom::new(settings.limits.waiters, metrics.clone(), draining);
         let losses = Arc::new(Losses::default());
         let (watcher, watched, told) = (losses.clone(), store.clone(), metrics.clone());
-        background::spawn("the watch for losses", move || watcher.clone().watch(watched.clone(), told.clone()));
+        background::spawn("the watch for losses", move || {
+            watcher.clone().watch(watched.clone(), told.clone())
+        });
         let (counted, gauges) = (store.clone(), metrics.clone());
-        background::spawn(census::NAME, move || census::keep(counted.clone(), gauges.clone()));
+        background::spawn(census::NAME, move || {
+            census::keep(counted.clone(), gauges.clone())
+        });
         let list_turns = Semaphore::new(LISTS_AT_ONCE);
-        Self { store, records: settings.records.clone(), waiting_room, losses, list_turns, metrics }
+        Self {
+            store,
+            records: settings.records.clone(),
+            waiting_room,
+            losses,
+            list_turns,
+            metrics,
+        }
     }
 
     pub async fn list(&self, query: &Query<'_>) -> Result<Page, Refusal> {
@@ -72,13 +88,22 @@ impl Ledger {
     }
 
     /// Answers a call, waiting up to `wait` while another attempt holds the grant.
-    pub async fn run(&self, identity: &Identity<'_>, call: &Call, wait: Duration) -> Result<Answer, Refusal> {
+    pub async fn run(
+        &self,
+        identity: &Identity<'_>,
+        call: &Call,
+        wait: Duration,
+    ) -> Result<Answer, Refusal> {
         let mut settled = self.settle(identity, call).await;
         if !wait.is_zero()
             && let Err(held @ Refusal::AlreadyGranted { .. }) = settled
         {
             // Boxed, so that calls which never wait do not carry its state.
-            settled = Box::pin(self.waiting_room.wait(held, wait, || self.settle(identity, call))).await;
+            settled = Box::pin(
+                self.waiting_room
+                    .wait(held, wait, || self.settle(identity, call)),
+            )
+            .await;
         }
         match &mut settled {
             Err(Refusal::TokenVoid) => {
@@ -94,7 +119,10 @@ impl Ledger {
 
     fn handle(&self, identity: &Identity<'_>, grant: &Grant) -> Option<String> {
         let granted = Record::start_when_granted_to(&grant.attempt);
-        Some(self.store.handle(&identity.address()?, &granted, self.retention(identity)))
+        Some(
+            self.store
+                .handle(&identity.address()?, &granted, self.retention(identity)),
+        )
     }
 
     fn retention(&self, identity: &Identity<'_>) -> Millis {
@@ -102,7 +130,17 @@ impl Ledger {
     }
 
     async fn settle(&self, identity: &Identity<'_>, call: &Call) -> Result<Answer, Refusal> {
-        let Some(address) = identity.address() else { return rules::without_a_token(call) };
-        Settling { ledger: self, identity, call, address, retention: self.retention(identity) }.run().await
+        let Some(address) = identity.address() else {
+            return rules::without_a_token(call);
+        };
+        Settling {
+            ledger: self,
+            identity,
+            call,
+            address,
+            retention: self.retention(identity),
+        }
+        .run()
+        .await
     }
 }

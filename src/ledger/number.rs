@@ -20,22 +20,40 @@ impl Number {
         let significant = all.trim_end_matches('0');
         let digits = significant.trim_start_matches('0').to_owned();
         if digits.is_empty() {
-            return Some(Self { negative: false, digits, exponent: 0 });
+            return Some(Self {
+                negative: false,
+                digits,
+                exponent: 0,
+            });
         }
         let shift = (all.len() - significant.len()) as i64 - fraction.len() as i64;
         let exponent = i64::from(exponent.parse::<i32>().ok()?) + shift;
-        Some(Self { negative: json.starts_with('-'), digits, exponent })
+        Some(Self {
+            negative: json.starts_with('-'),
+            digits,
+            exponent,
+        })
     }
 
     /// Its value, if it is a signed or an unsigned 64-bit integer.
     pub fn integer(&self) -> Option<i128> {
-        let digits: u64 = if self.digits.is_empty() { 0 } else { self.digits.parse().ok()? };
-        let size = i128::from(digits.checked_mul(10_u64.checked_pow(self.exponent.try_into().ok()?)?)?);
+        let digits: u64 = if self.digits.is_empty() {
+            0
+        } else {
+            self.digits.parse().ok()?
+        };
+        let size =
+            i128::from(digits.checked_mul(10_u64.checked_pow(self.exponent.try_into().ok()?)?)?);
         Some(if self.negative { -size } else { size }).filter(|value| *value >= i64::MIN.into())
     }
 
     /// The one spelling that all equal numbers share.
     pub fn canonical(&self) -> String {
-        format!("{}{}e{}", if self.negative { "-" } else { "" }, self.digits, self.exponent)
+        format!(
+            "{}{}e{}",
+            if self.negative { "-" } else { "" },
+            self.digits,
+            self.exponent
+        )
     }
 }

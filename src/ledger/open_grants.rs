@@ -50,7 +50,10 @@ impl Query<'_> {
     fn matches(&self, entry: &Listed) -> bool {
         Identity::from_label(&entry.label).is_some_and(|Identity { space, .. }| {
             self.tenant == space.tenant
-                && self.scope.as_ref().is_none_or(|scope| *scope == space.scope)
+                && self
+                    .scope
+                    .as_ref()
+                    .is_none_or(|scope| *scope == space.scope)
                 && (self.subject.is_none() || self.subject == space.subject)
         })
     }
@@ -63,7 +66,10 @@ pub async fn list(store: &Store, query: &Query<'_>) -> Result<Page, StoreError> 
     let mut grants = find(store, query, query.limit + 1).await?;
     let has_more = grants.len() > query.limit;
     grants.truncate(query.limit);
-    let next = grants.last().filter(|_| has_more).map(|last| last.entry.clone());
+    let next = grants
+        .last()
+        .filter(|_| has_more)
+        .map(|last| last.entry.clone());
     Ok(Page { grants, next })
 }
 
@@ -107,13 +113,23 @@ pub fn check_all(
     entries: Vec<Listed>,
     purpose: Purpose,
 ) -> impl Stream<Item = Result<Option<OpenGrant>, StoreError>> + Unpin {
-    stream::iter(entries).map(move |entry| check(store, entry, purpose)).buffered(CHECKS_AT_ONCE)
+    stream::iter(entries)
+        .map(move |entry| check(store, entry, purpose))
+        .buffered(CHECKS_AT_ONCE)
 }
 
 /// What cannot be read is left in the index and out of the list, so that it hides no other grant.
-async fn check(store: &Store, entry: Listed, purpose: Purpose) -> Result<Option<OpenGrant>, StoreError> {
-    let Some(identity) = Identity::from_label(&entry.label) else { return Ok(None) };
-    let Some(address) = identity.address() else { return Ok(None) };
+async fn check(
+    store: &Store,
+    entry: Listed,
+    purpose: Purpose,
+) -> Result<Option<OpenGrant>, StoreError> {
+    let Some(identity) = Identity::from_label(&entry.label) else {
+        return Ok(None);
+    };
+    let Some(address) = identity.address() else {
+        return Ok(None);
+    };
     let read = match purpose {
         Purpose::Answer => store.run(Op::new(address, Action::Read)).await,
         Purpose::Census => store.run_aside(Op::new(address, Action::Peek)).await,
@@ -125,12 +141,24 @@ async fn check(store: &Store, entry: Listed, purpose: Purpose) -> Result<Option<
     };
 
     let over = snapshot.revision();
-    if let Snapshot::Record { entry: stored, expires_at } = snapshot {
-        let Ok(Stored { record, written_at, .. }) = Stored::decode(stored, expires_at) else { return Ok(None) };
+    if let Snapshot::Record {
+        entry: stored,
+        expires_at,
+    } = snapshot
+    {
+        let Ok(Stored {
+            record, written_at, ..
+        }) = Stored::decode(stored, expires_at)
+        else {
+            return Ok(None);
+        };
         if let Record::Granted(grant) = record {
-            let (scope, subject, name) = (identity.space.scope, identity.space.subject, identity.name);
-            let (granted_at, lease_expires_at) =
-                (grant.granted_at.unwrap_or(written_at), grant.lease_expires_at(written_at));
+            let (scope, subject, name) =
+                (identity.space.scope, identity.space.subject, identity.name);
+            let (granted_at, lease_expires_at) = (
+                grant.granted_at.unwrap_or(written_at),
+                grant.lease_expires_at(written_at),
+            );
             return Ok(Some(OpenGrant {
                 scope,
                 subject,
@@ -144,8 +172,10 @@ async fn check(store: &Store, entry: Listed, purpose: Purpose) -> Result<Option<
         }
     }
     // The guard keeps the entry if the record has been granted again meanwhile.
-    let unlist =
-        Op { listing: Some(Listing::Closed { label: entry.label }), ..Op::new(address, Action::Confirm { over }) };
+    let unlist = Op {
+        listing: Some(Listing::Closed { label: entry.label }),
+        ..Op::new(address, Action::Confirm { over })
+    };
     store.run_aside(unlist).await?;
     Ok(None)
 }

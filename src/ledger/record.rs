@@ -32,7 +32,8 @@ pub struct Grant {
 
 impl Grant {
     pub fn lease(&self) -> Option<Millis> {
-        self.lease_seconds.map(|seconds| Millis::from(seconds) * 1000)
+        self.lease_seconds
+            .map(|seconds| Millis::from(seconds) * 1000)
     }
 
     pub fn lease_expires_at(&self, written_at: Millis) -> Option<Millis> {
@@ -47,7 +48,8 @@ impl Record {
     }
 
     pub fn encode(&self, result: Option<&RawValue>) -> Vec<u8> {
-        let mut body = postcard::to_extend(self, Vec::with_capacity(96)).expect("a Vec takes any record");
+        let mut body =
+            postcard::to_extend(self, Vec::with_capacity(96)).expect("a Vec takes any record");
         body.extend(result.map_or("", RawValue::get).as_bytes());
         body
     }
@@ -93,9 +95,17 @@ pub struct Stored {
 
 impl Stored {
     pub fn decode(entry: Entry, expires_at: Millis) -> Result<Self, StoreError> {
-        let Entry { revision, written_at, token_expires_at, body } = entry;
-        let (mut record, rest) = postcard::take_from_bytes(&body).map_err(|_| StoreError::Unreadable)?;
-        if let Record::Granted(grant) | Record::Released(grant) | Record::Completed(grant) = &mut record {
+        let Entry {
+            revision,
+            written_at,
+            token_expires_at,
+            body,
+        } = entry;
+        let (mut record, rest) =
+            postcard::take_from_bytes(&body).map_err(|_| StoreError::Unreadable)?;
+        if let Record::Granted(grant) | Record::Released(grant) | Record::Completed(grant) =
+            &mut record
+        {
             grant.granted_at.get_or_insert(written_at);
         }
         if !rest.is_empty() && !matches!(record, Record::Completed(_)) {
@@ -103,6 +113,13 @@ impl Stored {
         }
         let result = (!rest.is_empty()).then(|| serde_json::from_slice(rest));
         let result = result.transpose().map_err(|_| StoreError::Unreadable)?;
-        Ok(Self { record, result, revision, written_at, token_expires_at, expires_at })
+        Ok(Self {
+            record,
+            result,
+            revision,
+            written_at,
+            token_expires_at,
+            expires_at,
+        })
     }
 }

@@ -7,7 +7,8 @@ mod tests;
 use serde_json::value::RawValue;
 
 use super::{
-    Answer, Call, Claim, Correction, Found, Grant, Record, Refusal, Stored, change::Change, forgetting::Memory,
+    Answer, Call, Claim, Correction, Found, Grant, Record, Refusal, Stored, change::Change,
+    forgetting::Memory,
 };
 use crate::store::{Millis, StoreError};
 
@@ -44,7 +45,10 @@ impl Facts {
 pub fn likely_change(call: &Call) -> Option<Change<'_>> {
     match call {
         Call::Grant(claim) => Some(Change::Grant(first_grant(claim))),
-        Call::Complete { attempt, result } => Some(Change::Complete { attempt, result: result.as_deref() }),
+        Call::Complete { attempt, result } => Some(Change::Complete {
+            attempt,
+            result: result.as_deref(),
+        }),
         Call::Cancel => Some(Change::Cancel),
         Call::Release { .. } | Call::Status | Call::Override { .. } => None,
     }
@@ -53,7 +57,9 @@ pub fn likely_change(call: &Call) -> Option<Change<'_>> {
 pub fn decide(call: &Call, found: Found, facts: Facts) -> Ruling<'_> {
     match facts.memory {
         Some(memory) if memory.is_ahead(facts.now) => return Err(Refusal::FirstSentAhead),
-        Some(memory) if memory.has_forgotten(&found, facts.now) => return forgotten(call, found, memory, facts),
+        Some(memory) if memory.has_forgotten(&found, facts.now) => {
+            return forgotten(call, found, memory, facts);
+        }
         _ => {}
     }
     // A void token that looks free may have been used, and that use may be what the store lost.
@@ -66,7 +72,10 @@ pub fn decide(call: &Call, found: Found, facts: Facts) -> Ruling<'_> {
         Call::Release { attempt } => release(attempt, found),
         Call::Cancel => cancel(found, facts),
         Call::Status => Ok(Decision::Answer(Answer::Status(found))),
-        Call::Override { attempt, correction } => correct(attempt, correction, found),
+        Call::Override {
+            attempt,
+            correction,
+        } => correct(attempt, correction, found),
     }
 }
 
@@ -74,7 +83,9 @@ pub fn decide(call: &Call, found: Found, facts: Facts) -> Ruling<'_> {
 pub fn without_a_token(call: &Call) -> Result<Answer, Refusal> {
     match call {
         Call::Grant(_) | Call::Cancel => Err(Refusal::TokenInvalid),
-        Call::Complete { .. } | Call::Release { .. } | Call::Override { .. } => Err(Refusal::NotHolder),
+        Call::Complete { .. } | Call::Release { .. } | Call::Override { .. } => {
+            Err(Refusal::NotHolder)
+        }
         Call::Status => Ok(Answer::Status(Found::Nothing)),
     }
 }
@@ -82,12 +93,20 @@ pub fn without_a_token(call: &Call) -> Result<Answer, Refusal> {
 /// A claim with a lease goes on as if an unknown holder had the grant.
 fn forgotten(call: &Call, found: Found, memory: Memory, facts: Facts) -> Ruling<'_> {
     let (claim, lease_seconds) = match call {
-        Call::Grant(claim @ Claim { lease_seconds: Some(seconds), .. }) => (claim, *seconds),
+        Call::Grant(
+            claim @ Claim {
+                lease_seconds: Some(seconds),
+                ..
+            },
+        ) => (claim, *seconds),
         Call::Status => return Ok(Decision::Answer(Answer::Forgotten)),
         _ => return Err(Refusal::KeyForgotten),
     };
     let unknown_holder = match found {
-        Found::Record(Stored { record: Record::Released(last), .. }) => next_grant(claim, last),
+        Found::Record(Stored {
+            record: Record::Released(last),
+            ..
+        }) => next_grant(claim, last),
         _ => first_grant(claim),
     };
     let granted_at = memory.unknown_grant();
@@ -95,16 +114,24 @@ fn forgotten(call: &Call, found: Found, memory: Memory, facts: Facts) -> Ruling<
     if unknown_holder.retired.contains(&claim.attempt) {
         Err(Refusal::NotHolder)
     } else if lease_expires_at.is_some() && !facts.has_reached(lease_expires_at) {
-        Err(Refusal::AlreadyGranted { granted_at, lease_expires_at })
+        Err(Refusal::AlreadyGranted {
+            granted_at,
+            lease_expires_at,
+        })
     } else {
-        Ok(Decision::Write(Change::TakeOver(Grant { takeover: true, ..next_grant(claim, unknown_holder) })))
+        Ok(Decision::Write(Change::TakeOver(Grant {
+            takeover: true,
+            ..next_grant(claim, unknown_holder)
+        })))
     }
 }
 
 fn grant(claim: &Claim, found: Found, facts: Facts) -> Ruling<'_> {
     let stored = match found {
         Found::Nothing if facts.is_token => return Err(Refusal::TokenInvalid),
-        Found::Nothing | Found::Issued { .. } => return Ok(Decision::Write(Change::Grant(first_grant(claim)))),
+        Found::Nothing | Found::Issued { .. } => {
+            return Ok(Decision::Write(Change::Grant(first_grant(claim))));
+        }
         Found::Record(stored) => stored,
     };
     match &stored.record {
@@ -114,33 +141,56 @@ fn grant(claim: &Claim, found: Found, facts: Facts) -> Ruling<'_> {
         Record::Granted(last) | Record::Released(last) if last.retired.contains(&claim.attempt) => {
             Err(Refusal::NotHolder)
         }
-        Record::Granted(held) if held.attempt == claim.attempt => Ok(renew(claim, held, stored.written_at, facts)),
-        Record::Granted(held) if !facts.is_void && facts.has_reached(held.lease_expires_at(stored.written_at)) => {
+        Record::Granted(held) if held.attempt == claim.attempt => {
+            Ok(renew(claim, held, stored.written_at, facts))
+        }
+        Record::Granted(held)
+            if !facts.is_void && facts.has_reached(held.lease_expires_at(stored.written_at)) =>
+        {
             Ok(Decision::Write(Change::TakeOver(take_over(claim, held))))
         }
         Record::Granted(held) => Err(already_granted(held, &stored)),
-        Record::Released(_) if facts.has_reached(stored.token_expires_at) => Err(Refusal::TokenInvalid),
-        Record::Released(last) => Ok(Decision::Write(Change::Grant(next_grant(claim, last.clone())))),
-        Record::Completed(_) => Err(Refusal::AlreadyCompleted { result: stored.result }),
+        Record::Released(_) if facts.has_reached(stored.token_expires_at) => {
+            Err(Refusal::TokenInvalid)
+        }
+        Record::Released(last) => Ok(Decision::Write(Change::Grant(next_grant(
+            claim,
+            last.clone(),
+        )))),
+        Record::Completed(_) => Err(Refusal::AlreadyCompleted {
+            result: stored.result,
+        }),
         Record::Cancelled => Err(Refusal::Cancelled),
     }
 }
 
 fn complete<'a>(attempt: &'a str, result: Option<&'a RawValue>, found: Found) -> Ruling<'a> {
-    let Found::Record(stored) = found else { return Err(Refusal::NotHolder) };
+    let Found::Record(stored) = found else {
+        return Err(Refusal::NotHolder);
+    };
     match &stored.record {
-        Record::Granted(held) if held.attempt == attempt => Ok(Decision::Write(Change::Complete { attempt, result })),
-        Record::Completed(done) if done.attempt == attempt => Ok(Decision::Answer(Answer::Completed)),
+        Record::Granted(held) if held.attempt == attempt => {
+            Ok(Decision::Write(Change::Complete { attempt, result }))
+        }
+        Record::Completed(done) if done.attempt == attempt => {
+            Ok(Decision::Answer(Answer::Completed))
+        }
         _ => Err(Refusal::NotHolder),
     }
 }
 
 fn release(attempt: &str, found: Found) -> Ruling<'_> {
-    let Found::Record(stored) = found else { return Err(Refusal::NotHolder) };
+    let Found::Record(stored) = found else {
+        return Err(Refusal::NotHolder);
+    };
     match &stored.record {
-        Record::Granted(held) if held.attempt == attempt => Ok(Decision::Write(Change::Release(retire(held)))),
+        Record::Granted(held) if held.attempt == attempt => {
+            Ok(Decision::Write(Change::Release(retire(held))))
+        }
         Record::Released(last) if last.attempt == attempt => Ok(Decision::Answer(Answer::Released)),
-        Record::Completed(done) if done.attempt == attempt => Err(Refusal::AlreadyCompleted { result: stored.result }),
+        Record::Completed(done) if done.attempt == attempt => Err(Refusal::AlreadyCompleted {
+            result: stored.result,
+        }),
         _ => Err(Refusal::NotHolder),
     }
 }
@@ -154,26 +204,39 @@ fn cancel(found: Found, facts: Facts) -> Ruling<'static> {
     match &stored.record {
         Record::Granted(held) => Err(already_granted(held, &stored)),
         // After a takeover the lapsed holder may have done the work, so "no effect" cannot be promised.
-        Record::Released(last) if last.takeover => {
-            Err(Refusal::AlreadyGranted { granted_at: last.granted_at, lease_expires_at: None })
-        }
+        Record::Released(last) if last.takeover => Err(Refusal::AlreadyGranted {
+            granted_at: last.granted_at,
+            lease_expires_at: None,
+        }),
         Record::Released(_) => Ok(Decision::Write(Change::Cancel)),
-        Record::Completed(_) => Err(Refusal::AlreadyCompleted { result: stored.result }),
+        Record::Completed(_) => Err(Refusal::AlreadyCompleted {
+            result: stored.result,
+        }),
         Record::Cancelled => Ok(Decision::Answer(Answer::Cancelled)),
     }
 }
 
 fn correct<'a>(attempt: &str, correction: &'a Correction, found: Found) -> Ruling<'a> {
-    let Found::Record(stored) = found else { return Err(Refusal::NotHolder) };
+    let Found::Record(stored) = found else {
+        return Err(Refusal::NotHolder);
+    };
     match (stored.record, correction) {
         (Record::Completed(done), Correction::Result(result)) if done.attempt == attempt => {
-            Ok(Decision::Write(Change::ReplaceResult { done, result: result.as_deref() }))
+            Ok(Decision::Write(Change::ReplaceResult {
+                done,
+                result: result.as_deref(),
+            }))
         }
         // The work did run, so the next holder is told to look first, as after a lapsed lease.
         (Record::Completed(done), Correction::Release) if done.attempt == attempt => {
-            Ok(Decision::Write(Change::Release(Grant { takeover: true, ..retire(&done) })))
+            Ok(Decision::Write(Change::Release(Grant {
+                takeover: true,
+                ..retire(&done)
+            })))
         }
-        (Record::Released(last), Correction::Release) if last.attempt == attempt && last.takeover => {
+        (Record::Released(last), Correction::Release)
+            if last.attempt == attempt && last.takeover =>
+        {
             Ok(Decision::Answer(Answer::Released))
         }
         _ => Err(Refusal::NotHolder),
@@ -183,13 +246,21 @@ fn correct<'a>(attempt: &str, correction: &'a Correction, found: Found) -> Rulin
 /// What a rival is told if the holder's own transaction has locked this record.
 pub fn while_held(found: &Found) -> Refusal {
     match found {
-        Found::Record(stored @ Stored { record: Record::Granted(held), .. }) => already_granted(held, stored),
+        Found::Record(
+            stored @ Stored {
+                record: Record::Granted(held),
+                ..
+            },
+        ) => already_granted(held, stored),
         _ => Refusal::Store(StoreError::Held),
     }
 }
 
 fn already_granted(held: &Grant, stored: &Stored) -> Refusal {
-    Refusal::AlreadyGranted { granted_at: held.granted_at, lease_expires_at: held.lease_expires_at(stored.written_at) }
+    Refusal::AlreadyGranted {
+        granted_at: held.granted_at,
+        lease_expires_at: held.lease_expires_at(stored.written_at),
+    }
 }
 
 fn asks_for_something_else(claim: &Claim, grant: &Grant) -> bool {
@@ -212,12 +283,21 @@ fn first_grant(claim: &Claim) -> Grant {
 }
 
 fn next_grant(claim: &Claim, last: Grant) -> Grant {
-    Grant { fence: last.fence + 1, takeover: last.takeover, retired: last.retired, ..first_grant(claim) }
+    Grant {
+        fence: last.fence + 1,
+        takeover: last.takeover,
+        retired: last.retired,
+        ..first_grant(claim)
+    }
 }
 
 fn take_over(claim: &Claim, lapsed: &Grant) -> Grant {
     let fingerprint = lapsed.fingerprint.or(claim.fingerprint);
-    Grant { takeover: true, fingerprint, ..next_grant(claim, retire(lapsed)) }
+    Grant {
+        takeover: true,
+        fingerprint,
+        ..next_grant(claim, retire(lapsed))
+    }
 }
 
 /// Notes that the grant's attempt must not be granted again.
@@ -240,7 +320,11 @@ fn renew(claim: &Claim, held: &Grant, written_at: Millis, facts: Facts) -> Decis
     // Simultaneous copies of one repeat need to restart the lease only once, not fight over it.
     let lease_is_fresh = grant.lease_seconds.is_none() || written_at >= facts.called_at;
     if grant == *held && lease_is_fresh {
-        Decision::Answer(Answer::Granted { grant, written_at, handle: None })
+        Decision::Answer(Answer::Granted {
+            grant,
+            written_at,
+            handle: None,
+        })
     } else {
         Decision::Write(Change::Renew(grant))
     }

@@ -31,7 +31,10 @@ pub enum Finding {
 
 impl Series {
     pub fn new(first: Witness) -> Self {
-        Self { witnesses: vec![first], is_new: true }
+        Self {
+            witnesses: vec![first],
+            is_new: true,
+        }
     }
 
     pub fn newest(&self) -> Option<&Witness> {
@@ -53,7 +56,10 @@ impl Series {
     }
 
     pub fn last_before(&self, other: &Witness) -> Option<Millis> {
-        self.witnesses.iter().map(|witness| witness.written_at).rfind(|time| *time <= other.written_at)
+        self.witnesses
+            .iter()
+            .map(|witness| witness.written_at)
+            .rfind(|time| *time <= other.written_at)
     }
 
     /// Drops every other one of the older witnesses. One stays if it outlives all that follow it.
@@ -61,7 +67,8 @@ impl Series {
         let mut latest_expiry = 0;
         for place in (1..MAX_WITNESSES).rev() {
             let kept_until = self.witnesses[place].kept_until;
-            if place % 2 == 1 && place < MAX_WITNESSES - NEWEST_KEPT && kept_until <= latest_expiry {
+            if place % 2 == 1 && place < MAX_WITNESSES - NEWEST_KEPT && kept_until <= latest_expiry
+            {
                 self.witnesses.remove(place);
             }
             latest_expiry = latest_expiry.max(kept_until);
@@ -101,9 +108,18 @@ impl Series {
                 Fate::Spent | Fate::NoAnswer => {}
                 Fate::Lost { noticed_at } => {
                     let cause = "it was emptied, or has gone back in time";
-                    let newest = fates.iter().rposition(|fate| matches!(fate, Fate::Lost { .. }));
+                    let newest = fates
+                        .iter()
+                        .rposition(|fate| matches!(fate, Fate::Lost { .. }));
                     let newest_lost = newest.map_or(*witness, |place| self.witnesses[place]);
-                    return Finding::Loss(Loss { cause, from, until: noticed_at }, newest_lost);
+                    return Finding::Loss(
+                        Loss {
+                            cause,
+                            from,
+                            until: noticed_at,
+                        },
+                        newest_lost,
+                    );
                 }
             }
         }

@@ -9,7 +9,9 @@ use super::{
     rules::{self, Decision, Facts},
     witness::{Stage, Witness},
 };
-use crate::store::{Action, Address, Entry, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, StoreError};
+use crate::store::{
+    Action, Address, Entry, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, StoreError,
+};
 
 pub struct Settling<'a> {
     pub ledger: &'a Ledger,
@@ -34,7 +36,11 @@ impl<'a> Settling<'a> {
     pub async fn run(&self) -> Result<Answer, Refusal> {
         let mut round = Round {
             change: rules::likely_change(self.call),
-            guard: if self.address.token.is_some() { Guard::LiveToken } else { Guard::Absent },
+            guard: if self.address.token.is_some() {
+                Guard::LiveToken
+            } else {
+                Guard::Absent
+            },
             facts: None,
             while_held: Refusal::Store(StoreError::Held),
         };
@@ -49,7 +55,9 @@ impl<'a> Settling<'a> {
             };
             let facts = self.facts(&reply, round.facts)?;
             let Outcome::Found(snapshot) = reply.outcome else {
-                return self.confirm(round.change.ok_or(StoreError::Unreadable)?, revision, reply).await;
+                return self
+                    .confirm(round.change.ok_or(StoreError::Unreadable)?, revision, reply)
+                    .await;
             };
             let found = decode(snapshot)?;
             self.note_callers_completion(&found);
@@ -57,7 +65,12 @@ impl<'a> Settling<'a> {
             match rules::decide(self.call, found, facts)? {
                 Decision::Answer(answer) => return Ok(answer),
                 Decision::Write(change) => {
-                    round = Round { change: Some(change), guard, facts: Some(facts), while_held }
+                    round = Round {
+                        change: Some(change),
+                        guard,
+                        facts: Some(facts),
+                        while_held,
+                    }
                 }
             }
         }
@@ -65,13 +78,21 @@ impl<'a> Settling<'a> {
     }
 
     fn op(&self, round: &Round<'a>, revision: Revision) -> Op {
-        let mut op = Op { history: self.identity.name.history(), ..Op::new(self.address, Action::Read) };
+        let mut op = Op {
+            history: self.identity.name.history(),
+            ..Op::new(self.address, Action::Read)
+        };
         if let Some(first_sent_at) = self.identity.first_sent_at {
             // A change that the rules decided on stands only while the moment does.
-            let seen = round.facts.and_then(|facts| facts.memory).map(|memory| Recall::since(memory.remembers_since));
+            let seen = round
+                .facts
+                .and_then(|facts| facts.memory)
+                .map(|memory| Recall::since(memory.remembers_since));
             op = op.with(seen.unwrap_or_else(|| forgetting::guess(first_sent_at, self.retention)));
         }
-        let Some(change) = &round.change else { return op };
+        let Some(change) = &round.change else {
+            return op;
+        };
         op.action = change.action(round.guard, revision, self.retention);
         if change.is_holders_own() {
             op.history = None;
@@ -85,7 +106,11 @@ impl<'a> Settling<'a> {
     fn facts(&self, reply: &Reply, earlier: Option<Facts>) -> Result<Facts, StoreError> {
         let memory = |first_sent_at| -> Result<_, StoreError> {
             let remembers_since = reply.remembers_since.ok_or(StoreError::Unreadable)?;
-            Ok(Memory { first_sent_at, remembers_since, retention: self.retention })
+            Ok(Memory {
+                first_sent_at,
+                remembers_since,
+                retention: self.retention,
+            })
         };
         Ok(Facts {
             memory: self.identity.first_sent_at.map(memory).transpose()?,
@@ -98,7 +123,14 @@ impl<'a> Settling<'a> {
 
     /// A caller may have completed it in SQL. Then this is all that an instance ever learns of that write.
     fn note_callers_completion(&self, found: &Found) {
-        if let Found::Record(stored @ Stored { record: Record::Completed(_), revision, written_at, .. }) = found
+        if let Found::Record(
+            stored @ Stored {
+                record: Record::Completed(_),
+                revision,
+                written_at,
+                ..
+            },
+        ) = found
             && self.ledger.store.gives_handles()
         {
             self.ledger.losses.note_read(Witness {
@@ -112,10 +144,17 @@ impl<'a> Settling<'a> {
     }
 
     /// Takes note of a change that the store has made, and gives the caller's answer.
-    async fn confirm(&self, change: Change<'a>, revision: Revision, reply: Reply) -> Result<Answer, Refusal> {
+    async fn confirm(
+        &self,
+        change: Change<'a>,
+        revision: Revision,
+        reply: Reply,
+    ) -> Result<Answer, Refusal> {
         let record = match reply.outcome {
             // Boxed, so that other calls do not carry its state.
-            Outcome::Edited { before, expires_at } => Box::pin(self.completed(before, expires_at, revision)).await?,
+            Outcome::Edited { before, expires_at } => {
+                Box::pin(self.completed(before, expires_at, revision)).await?
+            }
             _ => change.record().ok_or(StoreError::Unreadable)?,
         };
         if let Change::TakeOver(_) = change {
@@ -133,11 +172,24 @@ impl<'a> Settling<'a> {
     }
 
     /// The store checked only the start of the body. A damaged record goes back as it was.
-    async fn completed(&self, before: Entry, expires_at: Millis, revision: Revision) -> Result<Record, StoreError> {
-        if let Ok(Stored { record: Record::Granted(grant), .. }) = Stored::decode(before.clone(), expires_at) {
+    async fn completed(
+        &self,
+        before: Entry,
+        expires_at: Millis,
+        revision: Revision,
+    ) -> Result<Record, StoreError> {
+        if let Ok(Stored {
+            record: Record::Granted(grant),
+            ..
+        }) = Stored::decode(before.clone(), expires_at)
+        {
             return Ok(Record::Completed(grant));
         }
-        let undo = Action::Restore { over: Some(revision), entry: before, expires_at };
+        let undo = Action::Restore {
+            over: Some(revision),
+            entry: before,
+            expires_at,
+        };
         self.ledger.store.run(Op::new(self.address, undo)).await?;
         Err(StoreError::Unreadable)
     }

@@ -14,24 +14,39 @@ impl Token {
     }
 
     pub fn bound_to(history: Option<History>) -> Self {
-        let Some(History(mark)) = history else { return Self::random() };
+        let Some(History(mark)) = history else {
+            return Self::random();
+        };
         let mut bytes: [u8; 16] = rand::random();
-        *bytes.last_chunk_mut().expect("a mark is shorter than a token") = mark;
+        *bytes
+            .last_chunk_mut()
+            .expect("a mark is shorter than a token") = mark;
         Self(Builder::from_custom_bytes(bytes).into_uuid())
     }
 
     pub fn history(self) -> Option<History> {
         let is_bound = self.0.get_version() == Some(Version::Custom);
-        self.0.as_bytes().last_chunk().copied().filter(|_| is_bound).map(History)
+        self.0
+            .as_bytes()
+            .last_chunk()
+            .copied()
+            .filter(|_| is_bound)
+            .map(History)
     }
 
     /// Takes the plain and the dashed spelling, in either case.
     pub fn parse(text: &str) -> Option<Self> {
-        Uuid::try_parse(text).ok().filter(|_| matches!(text.len(), 32 | 36)).map(Self)
+        Uuid::try_parse(text)
+            .ok()
+            .filter(|_| matches!(text.len(), 32 | 36))
+            .map(Self)
     }
 
     pub fn to_text(self) -> String {
-        self.0.simple().encode_lower(&mut Uuid::encode_buffer()).to_owned()
+        self.0
+            .simple()
+            .encode_lower(&mut Uuid::encode_buffer())
+            .to_owned()
     }
 
     pub fn from_bytes(bytes: [u8; 16]) -> Self {

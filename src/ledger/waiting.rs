@@ -25,7 +25,12 @@ pub struct WaitingRoom {
 
 impl WaitingRoom {
     pub fn new(seats: u32, metrics: Arc<Metrics>, draining: CancellationToken) -> Self {
-        Self { seats: Semaphore::new(seats as usize), turns: Semaphore::new(MAX_POLLING), metrics, draining }
+        Self {
+            seats: Semaphore::new(seats as usize),
+            turns: Semaphore::new(MAX_POLLING),
+            metrics,
+            draining,
+        }
     }
 
     /// Repeats `ask` until the grant is no longer `held`, the time is up or the service stops.
@@ -39,7 +44,9 @@ impl WaitingRoom {
         Asked: Future<Output = Result<Answer, Refusal>>,
     {
         // With no seat, the refusal is still the right answer. It only comes sooner.
-        let Ok(_seat) = self.seats.try_acquire() else { return Err(held) };
+        let Ok(_seat) = self.seats.try_acquire() else {
+            return Err(held);
+        };
         let _counted = Counted::new(&self.metrics.waiters);
         let mut asked_at = Instant::now();
         let deadline = asked_at + wait;
@@ -48,7 +55,9 @@ impl WaitingRoom {
                 sleep_until(deadline.min(asked_at + POLL_INTERVAL)).await;
                 self.turns.acquire().await
             };
-            let Some(_turn) = self.draining.run_until_cancelled(next_turn).await else { break };
+            let Some(_turn) = self.draining.run_until_cancelled(next_turn).await else {
+                break;
+            };
             asked_at = Instant::now();
             match ask().await {
                 Err(still @ Refusal::AlreadyGranted { .. }) => held = still,

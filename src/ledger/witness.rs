@@ -15,7 +15,11 @@ pub struct Witness {
 /// How far a record had come.
 #[derive(Clone, Copy)]
 pub enum Stage {
-    Grant { fence: u64, granted_at: Millis, is_settled: bool },
+    Grant {
+        fence: u64,
+        granted_at: Millis,
+        is_settled: bool,
+    },
     Cancelled,
 }
 
@@ -35,11 +39,16 @@ pub enum Fate {
 
 impl Stage {
     pub fn of(record: &Record, written_at: Millis) -> Self {
-        let (Record::Granted(grant) | Record::Released(grant) | Record::Completed(grant)) = record else {
+        let (Record::Granted(grant) | Record::Released(grant) | Record::Completed(grant)) = record
+        else {
             return Self::Cancelled;
         };
         let is_settled = !matches!(record, Record::Granted(_));
-        Self::Grant { fence: grant.fence, granted_at: grant.granted_at.unwrap_or(written_at), is_settled }
+        Self::Grant {
+            fence: grant.fence,
+            granted_at: grant.granted_at.unwrap_or(written_at),
+            is_settled,
+        }
     }
 
     fn can_lead_to(self, later: Self) -> bool {
@@ -47,8 +56,16 @@ impl Stage {
             (Self::Cancelled, _) => false,
             (Self::Grant { .. }, Self::Cancelled) => true,
             (
-                Self::Grant { fence, granted_at, is_settled },
-                Self::Grant { fence: later_fence, granted_at: later_granted_at, is_settled: is_settled_later },
+                Self::Grant {
+                    fence,
+                    granted_at,
+                    is_settled,
+                },
+                Self::Grant {
+                    fence: later_fence,
+                    granted_at: later_granted_at,
+                    is_settled: is_settled_later,
+                },
             ) => {
                 let is_same_grant = (later_fence, later_granted_at) == (fence, granted_at);
                 later_fence > fence || is_same_grant && (is_settled_later || !is_settled)
@@ -72,15 +89,25 @@ impl Witness {
             Ok(_) | Err(StoreError::Unreadable) => return Fate::Spent,
             Err(_) => return Fate::NoAnswer,
         };
-        let lost = Fate::Lost { noticed_at: reply.now };
-        let Outcome::Found(Snapshot::Record { entry, expires_at }) = reply.outcome else { return lost };
+        let lost = Fate::Lost {
+            noticed_at: reply.now,
+        };
+        let Outcome::Found(Snapshot::Record { entry, expires_at }) = reply.outcome else {
+            return lost;
+        };
         if entry.revision == self.revision {
             return Fate::Kept;
         }
-        let Ok(stored) = Stored::decode(entry, expires_at) else { return Fate::Spent };
+        let Ok(stored) = Stored::decode(entry, expires_at) else {
+            return Fate::Spent;
+        };
         let stage = Stage::of(&stored.record, stored.written_at);
         if self.stage.can_lead_to(stage) {
-            Fate::Changed(Self { revision: stored.revision, stage, ..*self })
+            Fate::Changed(Self {
+                revision: stored.revision,
+                stage,
+                ..*self
+            })
         } else {
             lost
         }

@@ -13,8 +13,15 @@ pub enum Item {
 
 /// An item as the source has it now.
 pub enum Read {
-    Wanted { kind: Kind, snapshot: Snapshot, write: Box<Op> },
-    Left { kind: Kind, fate: Fate },
+    Wanted {
+        kind: Kind,
+        snapshot: Snapshot,
+        write: Box<Op>,
+    },
+    Left {
+        kind: Kind,
+        fate: Fate,
+    },
 }
 
 impl Item {
@@ -29,18 +36,31 @@ impl Item {
         let (kind, address) = match &self {
             Self::Content(Content::Record { address, .. }) => (Kind::Record, Some(*address)),
             Self::Content(Content::LiveToken(address)) => (Kind::LiveToken, Some(*address)),
-            Self::OpenGrant(entry) => {
-                (Kind::OpenGrant, Identity::from_label(&entry.label).and_then(|found| found.address()))
-            }
+            Self::OpenGrant(entry) => (
+                Kind::OpenGrant,
+                Identity::from_label(&entry.label).and_then(|found| found.address()),
+            ),
         };
         let left = |fate| Ok(Read::Left { kind, fate });
-        let Some(address) = address else { return left(Fate::Unreadable) };
-        let history = address.token.and_then(|token| Token::from_bytes(token).history());
-        let reply = match source.run_aside(Op { history, ..Op::new(address, Action::Peek) }).await {
+        let Some(address) = address else {
+            return left(Fate::Unreadable);
+        };
+        let history = address
+            .token
+            .and_then(|token| Token::from_bytes(token).history());
+        let reply = match source
+            .run_aside(Op {
+                history,
+                ..Op::new(address, Action::Peek)
+            })
+            .await
+        {
             Err(StoreError::Unreadable) => return left(Fate::Unreadable),
             other => other?,
         };
-        let Outcome::Found(snapshot) = reply.outcome else { return left(Fate::Unreadable) };
+        let Outcome::Found(snapshot) = reply.outcome else {
+            return left(Fate::Unreadable);
+        };
 
         // A store without histories would take a void token for a good one, so none goes along that looks free.
         let record = record_in(&snapshot);
@@ -48,7 +68,11 @@ impl Item {
             return left(Fate::Gone);
         }
         match self.write(address, &snapshot, record) {
-            Some(write) => Ok(Read::Wanted { kind, snapshot, write: Box::new(write) }),
+            Some(write) => Ok(Read::Wanted {
+                kind,
+                snapshot,
+                write: Box::new(write),
+            }),
             None => left(Fate::Gone),
         }
     }
@@ -57,15 +81,41 @@ impl Item {
     fn write(self, address: Address, snapshot: &Snapshot, record: Option<Record>) -> Option<Op> {
         match (self, snapshot, record) {
             (Self::Content(Content::Record { .. }), Snapshot::Record { entry, expires_at }, _) => {
-                Some(Op::new(address, Action::Restore { over: None, entry: entry.clone(), expires_at: *expires_at }))
+                Some(Op::new(
+                    address,
+                    Action::Restore {
+                        over: None,
+                        entry: entry.clone(),
+                        expires_at: *expires_at,
+                    },
+                ))
             }
             (Self::Content(Content::LiveToken(_)), Snapshot::LiveToken { expires_at }, _) => {
-                Some(Op::new(address, Action::Issue { ttl: 0, at_least_until: *expires_at, max_live: u32::MAX }))
+                Some(Op::new(
+                    address,
+                    Action::Issue {
+                        ttl: 0,
+                        at_least_until: *expires_at,
+                        max_live: u32::MAX,
+                    },
+                ))
             }
             (Self::OpenGrant(Listed { since, label }), _, Some(Record::Granted(grant))) => {
                 let holder = Record::start_when_granted_to(&grant.attempt);
-                let listing = Some(Listing::Open { label, since: Some(since), holder });
-                Some(Op { listing, ..Op::new(address, Action::Confirm { over: snapshot.revision() }) })
+                let listing = Some(Listing::Open {
+                    label,
+                    since: Some(since),
+                    holder,
+                });
+                Some(Op {
+                    listing,
+                    ..Op::new(
+                        address,
+                        Action::Confirm {
+                            over: snapshot.revision(),
+                        },
+                    )
+                })
             }
             _ => None,
         }
@@ -73,17 +123,29 @@ impl Item {
 }
 
 fn record_in(snapshot: &Snapshot) -> Option<Record> {
-    let Snapshot::Record { entry, expires_at } = snapshot else { return None };
-    Stored::decode(entry.clone(), *expires_at).ok().map(|stored| stored.record)
+    let Snapshot::Record { entry, expires_at } = snapshot else {
+        return None;
+    };
+    Stored::decode(entry.clone(), *expires_at)
+        .ok()
+        .map(|stored| stored.record)
 }
 
 impl Read {
     pub async fn bring_to(self, target: &Store, pass: Pass) -> Result<(Kind, Fate), StoreError> {
         let (kind, wanted, write) = match self {
             Self::Left { kind, fate } => return Ok((kind, fate)),
-            Self::Wanted { kind, snapshot, write } => (kind, snapshot, *write),
+            Self::Wanted {
+                kind,
+                snapshot,
+                write,
+            } => (kind, snapshot, *write),
         };
-        let op = if pass == Pass::Copy { write } else { Op::new(write.address, Action::Read) };
+        let op = if pass == Pass::Copy {
+            write
+        } else {
+            Op::new(write.address, Action::Read)
+        };
         let reply = match target.run_aside(op).await {
             Err(StoreError::Unreadable) => return Ok((kind, Fate::Differs)),
             other => other?,

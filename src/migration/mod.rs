@@ -12,7 +12,9 @@ use self::{
 };
 use crate::{
     ledger::Record,
-    store::{Action, Address, Entry, Op, Outcome, Recall, Scan, Snapshot, Store, StoreError, Write},
+    store::{
+        Action, Address, Entry, Op, Outcome, Recall, Scan, Snapshot, Store, StoreError, Write,
+    },
 };
 
 /// Enough to fill the stores' batches.
@@ -22,7 +24,8 @@ const BYTES_AT_ONCE: usize = 8 << 20;
 const LABELS_IN_A_READ: usize = 4096;
 
 pub async fn migrate(source: &Store, target: &Store) -> Result<(), String> {
-    let stopped = |error: StoreError| format!("the migration stopped, and can be run again: {error}");
+    let stopped =
+        |error: StoreError| format!("the migration stopped, and can be run again: {error}");
     if are_one_store(source, target).await.map_err(stopped)? {
         return Err("the target is the source itself, under another name".into());
     }
@@ -41,14 +44,27 @@ pub async fn migrate(source: &Store, target: &Store) -> Result<(), String> {
         );
     }
 
-    let (open, listed) = (verified.open_grants(), target.count_listed().await.map_err(stopped)?);
+    let (open, listed) = (
+        verified.open_grants(),
+        target.count_listed().await.map_err(stopped)?,
+    );
     if listed < open {
         return Err(format!(
             "the target lists {listed} open grants, and the source has {open}; run the migration again"
         ));
     }
-    if let Some(moment) = source.remembers_since(Recall::only()).await.map_err(stopped)? {
-        target.remembers_since(Recall { moment: moment..=moment, ..Recall::only() }).await.map_err(stopped)?;
+    if let Some(moment) = source
+        .remembers_since(Recall::only())
+        .await
+        .map_err(stopped)?
+    {
+        target
+            .remembers_since(Recall {
+                moment: moment..=moment,
+                ..Recall::only()
+            })
+            .await
+            .map_err(stopped)?;
     }
     println!("ok: the target has all that the source has, and the source is unchanged");
     Ok(())
@@ -56,12 +72,41 @@ pub async fn migrate(source: &Store, target: &Store) -> Result<(), String> {
 
 /// URLs cannot tell, so this writes a passing record to the target and looks for it in the source.
 async fn are_one_store(source: &Store, target: &Store) -> Result<bool, StoreError> {
-    let (address, revision) = (Address { owner: rand::random(), token: None }, rand::random());
-    let write = Write { revision, body: Record::Cancelled.encode(None), keep: 60_000 };
-    target.run_aside(Op::new(address, Action::Insert(write))).await?;
-    let found = source.run_aside(Op::new(address, Action::Peek)).await?.outcome;
-    let expired = Entry { revision, written_at: 0, token_expires_at: None, body: Vec::new() };
-    target.run_aside(Op::new(address, Action::Restore { over: Some(revision), entry: expired, expires_at: 1 })).await?;
+    let (address, revision) = (
+        Address {
+            owner: rand::random(),
+            token: None,
+        },
+        rand::random(),
+    );
+    let write = Write {
+        revision,
+        body: Record::Cancelled.encode(None),
+        keep: 60_000,
+    };
+    target
+        .run_aside(Op::new(address, Action::Insert(write)))
+        .await?;
+    let found = source
+        .run_aside(Op::new(address, Action::Peek))
+        .await?
+        .outcome;
+    let expired = Entry {
+        revision,
+        written_at: 0,
+        token_expires_at: None,
+        body: Vec::new(),
+    };
+    target
+        .run_aside(Op::new(
+            address,
+            Action::Restore {
+                over: Some(revision),
+                entry: expired,
+                expires_at: 1,
+            },
+        ))
+        .await?;
     Ok(!matches!(found, Outcome::Found(Snapshot::Nothing)))
 }
 
@@ -70,15 +115,29 @@ async fn walk(source: &Store, target: &Store, pass: Pass) -> Result<Tally, Store
     let mut scan = Scan::default();
     while !scan.is_done {
         let contents = source.scan(&mut scan).await?;
-        carry(contents.into_iter().map(Item::Content), source, target, &mut tally).await?;
+        carry(
+            contents.into_iter().map(Item::Content),
+            source,
+            target,
+            &mut tally,
+        )
+        .await?;
     }
     // After the records, since a label is listed only beside its record.
     let mut after = None;
     loop {
         let entries = source.listed(after.as_ref(), LABELS_IN_A_READ).await?;
-        let Some(last) = entries.last() else { return Ok(tally) };
+        let Some(last) = entries.last() else {
+            return Ok(tally);
+        };
         after = Some(last.clone());
-        carry(entries.into_iter().map(Item::OpenGrant), source, target, &mut tally).await?;
+        carry(
+            entries.into_iter().map(Item::OpenGrant),
+            source,
+            target,
+            &mut tally,
+        )
+        .await?;
     }
 }
 
@@ -96,8 +155,12 @@ async fn carry(
             bytes += item.bytes();
             load.push(item);
         }
-        let read = stream::iter(load).map(|item| item.read(source)).buffered(AT_ONCE);
-        let mut fates = read.map_ok(|read| read.bring_to(target, pass)).try_buffered(AT_ONCE);
+        let read = stream::iter(load)
+            .map(|item| item.read(source))
+            .buffered(AT_ONCE);
+        let mut fates = read
+            .map_ok(|read| read.bring_to(target, pass))
+            .try_buffered(AT_ONCE);
         while let Some((kind, fate)) = fates.try_next().await? {
             tally.count(kind, fate);
         }

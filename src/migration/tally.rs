@@ -39,14 +39,25 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(pass: Pass) -> Self {
-        Self { pass, counts: HashMap::new(), shown_at: Instant::now() }
+        Self {
+            pass,
+            counts: HashMap::new(),
+            shown_at: Instant::now(),
+        }
     }
 
     pub fn count(&mut self, kind: Kind, fate: Fate) {
         *self.counts.entry((kind, fate)).or_default() += 1;
         if self.shown_at.elapsed() >= PROGRESS_INTERVAL {
             self.shown_at = Instant::now();
-            eprintln!("{}: {self}", if self.pass == Pass::Copy { "copying" } else { "verifying" });
+            eprintln!(
+                "{}: {self}",
+                if self.pass == Pass::Copy {
+                    "copying"
+                } else {
+                    "verifying"
+                }
+            );
         }
     }
 
@@ -60,13 +71,28 @@ impl Tally {
 
     pub fn verdict(&self) -> Result<(), String> {
         let faults = [
-            (Fate::Differs, "differ in the target, and were left as they are; was either store in use?"),
-            (Fate::Missing, "are missing in the target; stop every instance, and run the migration again"),
-            (Fate::Unreadable, "in the source are damaged or from a newer release, and were not copied"),
+            (
+                Fate::Differs,
+                "differ in the target, and were left as they are; was either store in use?",
+            ),
+            (
+                Fate::Missing,
+                "are missing in the target; stop every instance, and run the migration again",
+            ),
+            (
+                Fate::Unreadable,
+                "in the source are damaged or from a newer release, and were not copied",
+            ),
         ];
         let found = faults.iter().filter(|(fate, _)| self.all(*fate) > 0);
-        let sentences: Vec<_> = found.map(|(fate, meaning)| format!("{} {meaning}", self.all(*fate))).collect();
-        if sentences.is_empty() { Ok(()) } else { Err(sentences.join("; ")) }
+        let sentences: Vec<_> = found
+            .map(|(fate, meaning)| format!("{} {meaning}", self.all(*fate)))
+            .collect();
+        if sentences.is_empty() {
+            Ok(())
+        } else {
+            Err(sentences.join("; "))
+        }
     }
 
     fn of(&self, kind: Kind, fate: Fate) -> u64 {
@@ -80,8 +106,8 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [records, tokens, open] =
-            [Kind::Record, Kind::LiveToken, Kind::OpenGrant].map(|kind| self.of(kind, Fate::InTarget));
+        let [records, tokens, open] = [Kind::Record, Kind::LiveToken, Kind::OpenGrant]
+            .map(|kind| self.of(kind, Fate::InTarget));
         write!(
             out,
             "{records} records, {tokens} live tokens, {open} open grants ({} expired or void)",

@@ -55,8 +55,19 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(api: Api, limits: Limits, metrics: Arc<Metrics>, draining: CancellationToken) -> Self {
-        Self { api, limits, metrics, draining, closing: CancellationToken::new() }
+    pub fn new(
+        api: Api,
+        limits: Limits,
+        metrics: Arc<Metrics>,
+        draining: CancellationToken,
+    ) -> Self {
+        Self {
+            api,
+            limits,
+            metrics,
+            draining,
+            closing: CancellationToken::new(),
+        }
     }
 
     pub fn close_when_idle(&self) {
@@ -68,7 +79,9 @@ impl Service {
         stream.set_nodelay(true).ok();
         // The kernel's buffers count against a container's memory, and would take megabytes for a slow reader.
         #[cfg(target_os = "linux")]
-        SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES).ok();
+        SockRef::from(&stream)
+            .set_tcp_notsent_lowat(MAX_UNSENT_BYTES)
+            .ok();
 
         let is_shown_out = tokio::select! {
             biased;
@@ -99,11 +112,22 @@ impl Service {
     }
 
     /// Returns the phase in which the caller stalled, if it did.
-    async fn exchange(&self, stream: &mut TcpStream, pace: &Pace, admission: &Admission) -> Option<Phase> {
+    async fn exchange(
+        &self,
+        stream: &mut TcpStream,
+        pace: &Pace,
+        admission: &Admission,
+    ) -> Option<Phase> {
         // Boxed, so that an idle connection does not carry a request's state.
-        let answer = service_fn(|request| self.answer(request, pace, admission).map(Ok::<_, Infallible>).boxed());
+        let answer = service_fn(|request| {
+            self.answer(request, pace, admission)
+                .map(Ok::<_, Infallible>)
+                .boxed()
+        });
         let mut builder = http1::Builder::new();
-        builder.max_buf_size(MAX_BUFFER_BYTES).header_read_timeout(None);
+        builder
+            .max_buf_size(MAX_BUFFER_BYTES)
+            .header_read_timeout(None);
         let mut http = pin!(builder.serve_connection(TokioIo::new(pace.watch(stream)), answer));
         tokio::select! {
             biased;
@@ -116,7 +140,12 @@ impl Service {
         None
     }
 
-    async fn answer(&self, request: Request<Incoming>, pace: &Pace, admission: &Admission) -> Response {
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        pace: &Pace,
+        admission: &Admission,
+    ) -> Response {
         pace.enter(Phase::Answering);
         let is_read = AtomicBool::new(request.body().is_end_stream());
         let at_the_end = async {
@@ -124,11 +153,16 @@ impl Service {
             None
         };
         let request = request.map(|body| body.with_trailers(at_the_end));
-        let mut response = self.api.answer(request, || admission.has_seat() || admission.take_seat()).await;
+        let mut response = self
+            .api
+            .answer(request, || admission.has_seat() || admission.take_seat())
+            .await;
         pace.enter(Phase::Idle);
         // An unread body ends the connection. Unless told, a client would send its next call on it.
         if !is_read.load(Relaxed) || self.draining.is_cancelled() {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            response
+                .headers_mut()
+                .insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }

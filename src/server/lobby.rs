@@ -51,10 +51,14 @@ pub struct Admission {
 impl Lobby {
     pub fn new(wanted_seats: u32) -> Arc<Self> {
         // Some descriptors stay free for the guests and for the store.
-        let descriptors = rlimit::increase_nofile_limit(u64::MAX).map_or(usize::MAX, |limit| limit as usize);
+        let descriptors =
+            rlimit::increase_nofile_limit(u64::MAX).map_or(usize::MAX, |limit| limit as usize);
         let allowed = (wanted_seats as usize).min(descriptors / 4 * 3);
         if allowed < wanted_seats as usize {
-            warn!(allowed, "the open-file limit allows fewer connections than limits.connections; raise `ulimit -n`");
+            warn!(
+                allowed,
+                "the open-file limit allows fewer connections than limits.connections; raise `ulimit -n`"
+            );
         }
         Arc::new(Self {
             seats: Arc::new(Semaphore::new(allowed)),
@@ -71,8 +75,19 @@ impl Lobby {
             sleep(GRACE_CHECKS).await;
         }
         let shown_out = CancellationToken::new();
-        self.guests.lock().insert(number, Guest { arrived_at: Instant::now(), shown_out: shown_out.clone() });
-        Admission { lobby: self.clone(), number, seat: OnceLock::new(), shown_out }
+        self.guests.lock().insert(
+            number,
+            Guest {
+                arrived_at: Instant::now(),
+                shown_out: shown_out.clone(),
+            },
+        );
+        Admission {
+            lobby: self.clone(),
+            number,
+            seat: OnceLock::new(),
+            shown_out,
+        }
     }
 
     fn make_room(&self) -> bool {
@@ -80,12 +95,18 @@ impl Lobby {
         if guests.len() < self.max_guests {
             return true;
         }
-        let Some(oldest) = guests.first_entry().filter(|oldest| oldest.get().arrived_at.elapsed() >= GRACE) else {
+        let Some(oldest) = guests
+            .first_entry()
+            .filter(|oldest| oldest.get().arrived_at.elapsed() >= GRACE)
+        else {
             return false;
         };
         oldest.remove().shown_out.cancel();
         if self.crowding.is_due() {
-            warn!(most = self.max_guests, "too many connections have made no admitted call; closing the oldest");
+            warn!(
+                most = self.max_guests,
+                "too many connections have made no admitted call; closing the oldest"
+            );
         }
         true
     }
@@ -99,7 +120,14 @@ impl Admission {
     /// Never ends once there is a seat, and then costs a call nothing.
     pub async fn until_shown_out(&self) {
         let mut shown_out = pin!(self.shown_out.cancelled());
-        poll_fn(|context| if self.has_seat() { Poll::Pending } else { shown_out.as_mut().poll(context) }).await
+        poll_fn(|context| {
+            if self.has_seat() {
+                Poll::Pending
+            } else {
+                shown_out.as_mut().poll(context)
+            }
+        })
+        .await
     }
 
     /// False if `limits.connections` is reached.

@@ -39,7 +39,11 @@ impl Server {
     pub fn bind(settings: &Settings) -> Result<Self, String> {
         let wanted = settings.server.listen;
         let bind = || -> io::Result<Self> {
-            let socket = if wanted.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+            let socket = if wanted.is_ipv4() {
+                TcpSocket::new_v4()?
+            } else {
+                TcpSocket::new_v6()?
+            };
             socket.set_reuseaddr(true)?;
             socket.bind(wanted)?;
             Ok(Self {
@@ -62,7 +66,14 @@ impl Server {
 
     /// Cancels `draining` on a signal, and returns once the work in flight is answered.
     pub async fn run(self, api: Api, metrics: Arc<Metrics>, draining: CancellationToken) {
-        let Self { listener, terminate, interrupt, limits, shutdown_delay, .. } = self;
+        let Self {
+            listener,
+            terminate,
+            interrupt,
+            limits,
+            shutdown_delay,
+            ..
+        } = self;
         let service = Arc::new(Service::new(api, limits, metrics, draining.clone()));
         let connections = TaskTracker::new();
         tokio::select! {
@@ -72,13 +83,21 @@ impl Server {
         service.close_when_idle();
         connections.close();
         if timeout(DRAIN_PATIENCE, connections.wait()).await.is_err() {
-            warn!(connections = connections.len(), "closing connections that did not finish");
+            warn!(
+                connections = connections.len(),
+                "closing connections that did not finish"
+            );
         }
     }
 }
 
 /// Waits for a signal, starts the draining, and then gives a load balancer time to notice.
-async fn time_to_stop(mut terminate: Signal, mut interrupt: Signal, delay: Duration, draining: &CancellationToken) {
+async fn time_to_stop(
+    mut terminate: Signal,
+    mut interrupt: Signal,
+    delay: Duration,
+    draining: &CancellationToken,
+) {
     let delay = tokio::select! {
         _ = terminate.recv() => delay,
         // Ctrl-C comes from a terminal, where there is no load balancer.
@@ -90,7 +109,12 @@ async fn time_to_stop(mut terminate: Signal, mut interrupt: Signal, delay: Durat
 }
 
 /// Never ends. When it is dropped, the listener closes.
-async fn accept(listener: TcpListener, service: &Arc<Service>, connections: &TaskTracker, limits: Limits) {
+async fn accept(
+    listener: TcpListener,
+    service: &Arc<Service>,
+    connections: &TaskTracker,
+    limits: Limits,
+) {
     let lobby = Lobby::new(limits.connections);
     let failures = Throttle::default();
     for number in 0.. {

@@ -32,17 +32,27 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(header_timeout: Duration, idle_timeout: Duration) -> Self {
-        Self { header_timeout, idle_timeout, phase: Mutex::new((Phase::Idle, Instant::now())) }
+        Self {
+            header_timeout,
+            idle_timeout,
+            phase: Mutex::new((Phase::Idle, Instant::now())),
+        }
     }
 
     pub fn enter(&self, phase: Phase) {
         *self.phase.lock() = (phase, Instant::now());
     }
 
-    pub fn watch<'a>(&'a self, stream: &'a mut TcpStream) -> impl AsyncRead + AsyncWrite + Unpin + 'a {
+    pub fn watch<'a>(
+        &'a self,
+        stream: &'a mut TcpStream,
+    ) -> impl AsyncRead + AsyncWrite + Unpin + 'a {
         let (reader, writer) = stream.split();
         // One plain send of a small reply costs the kernel less than a vectored write.
-        tokio::io::join(Watched { reader, pace: self }, BufWriter::with_capacity(1024, writer))
+        tokio::io::join(
+            Watched { reader, pace: self },
+            BufWriter::with_capacity(1024, writer),
+        )
     }
 
     /// Ends when a phase has lasted too long. It never sleeps past the shorter timeout, so a phase

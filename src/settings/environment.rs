@@ -11,7 +11,10 @@ const PREFIX: &str = "IDEMTOKEN__";
 const KEY_PREFIX: &str = "IDEMTOKEN__STORE__KEY_PREFIX";
 const STORE_URL: &str = "IDEMTOKEN__STORE__URL";
 /// Spacing can be a part of these.
-const EXACT: [&str; 2] = ["IDEMTOKEN__STORE__SENTINEL_PASSWORD", "IDEMTOKEN__FIELDS__SCOPE__DEFAULT"];
+const EXACT: [&str; 2] = [
+    "IDEMTOKEN__STORE__SENTINEL_PASSWORD",
+    "IDEMTOKEN__FIELDS__SCOPE__DEFAULT",
+];
 
 #[derive(Default)]
 pub struct Variables {
@@ -36,7 +39,9 @@ pub fn read(defaults: &Config, file: &Config) -> Result<Variables, String> {
         if !name.starts_with(PREFIX) {
             continue;
         }
-        let value = value.into_string().map_err(|_| format!("{typed} is not UTF-8 text"))?;
+        let value = value
+            .into_string()
+            .map_err(|_| format!("{typed} is not UTF-8 text"))?;
         if name == KEY_PREFIX || is_client_setting(&name, "TENANT") {
             reject_odd_name(&name, &value)?;
         }
@@ -49,7 +54,11 @@ pub fn read(defaults: &Config, file: &Config) -> Result<Variables, String> {
             continue;
         }
         reject_twin(&name, file)?;
-        let value = if EXACT.contains(&name.as_str()) { value.trim_end_matches(['\r', '\n']) } else { value.trim() };
+        let value = if EXACT.contains(&name.as_str()) {
+            value.trim_end_matches(['\r', '\n'])
+        } else {
+            value.trim()
+        };
         variables.values.insert(name, value.into());
     }
     Ok(variables)
@@ -58,9 +67,12 @@ pub fn read(defaults: &Config, file: &Config) -> Result<Variables, String> {
 /// Kubernetes and Docker links make variables from the names of services, and a name can be anything.
 fn is_injected(name: &str, value: &str) -> bool {
     let is_port_detail = |rest: &str| rest.starts_with(|first: char| first.is_ascii_digit());
-    let is_link = ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.starts_with(scheme));
-    let is_named_setting =
-        spelling::NAMED.iter().any(|named| name.starts_with(&format!("{PREFIX}{}__", named.section)));
+    let is_link = ["tcp://", "udp://", "sctp://"]
+        .iter()
+        .any(|scheme| value.starts_with(scheme));
+    let is_named_setting = spelling::NAMED
+        .iter()
+        .any(|named| name.starts_with(&format!("{PREFIX}{}__", named.section)));
     let is_from_a_service = name.ends_with("_SERVICE_HOST")
         || name.contains("_SERVICE_PORT")
         || name.split("_PORT_").skip(1).any(is_port_detail)
@@ -94,7 +106,9 @@ fn reject_odd_name(name: &str, value: &str) -> Result<(), String> {
 /// but add `orders` beside it.
 fn reject_twin(variable: &str, file: &Config) -> Result<(), String> {
     for named in &spelling::NAMED {
-        let Some(rest) = variable.strip_prefix(&format!("{PREFIX}{}__", named.section)) else { continue };
+        let Some(rest) = variable.strip_prefix(&format!("{PREFIX}{}__", named.section)) else {
+            continue;
+        };
         let name = rest.split("__").next().unwrap_or_default().to_lowercase();
         let section = named.section.to_lowercase().replace("__", ".");
         let in_file = file.get_table(&section).unwrap_or_default();

@@ -15,17 +15,30 @@ pub fn load(file: Option<&Path>) -> Result<Settings, String> {
         defaults = defaults.add_source(File::from_str(CONTAINER_DEFAULTS, Toml));
     }
     let defaults = defaults.build().map_err(explain)?;
-    let file = Config::builder().add_source(Vec::from_iter(file.map(|path| File::from(path).format(Toml))));
+    let file = Config::builder().add_source(Vec::from_iter(
+        file.map(|path| File::from(path).format(Toml)),
+    ));
     let file = file.build().map_err(explain)?;
     let variables = environment::read(&defaults, &file)?;
-    let environment = Environment::with_prefix("IDEMTOKEN").separator("__").source(Some(variables.values));
+    let environment = Environment::with_prefix("IDEMTOKEN")
+        .separator("__")
+        .source(Some(variables.values));
 
-    let layers = Config::builder().add_source(defaults).add_source(file).add_source(environment);
-    let settings: Settings = layers.build().and_then(Config::try_deserialize).map_err(explain)?;
-    if let Some(name) =
-        variables.blank_key.filter(|_| settings.auth.clients.is_empty() && !settings.auth.allow_anonymous)
+    let layers = Config::builder()
+        .add_source(defaults)
+        .add_source(file)
+        .add_source(environment);
+    let settings: Settings = layers
+        .build()
+        .and_then(Config::try_deserialize)
+        .map_err(explain)?;
+    if let Some(name) = variables
+        .blank_key
+        .filter(|_| settings.auth.clients.is_empty() && !settings.auth.allow_anonymous)
     {
-        return Err(format!("{name} is blank, and no other API key is set; give it a value, or remove it"));
+        return Err(format!(
+            "{name} is blank, and no other API key is set; give it a value, or remove it"
+        ));
     }
     check_together(&settings)?;
     Ok(settings)
@@ -37,8 +50,14 @@ pub fn load_target(url: &str, file: Option<&Path>, key_prefix: &str) -> Result<S
     let load = || {
         Config::builder()
             .add_source(File::from_str(DEFAULTS, Toml))
-            .add_source(Config::builder().set_override("store.key_prefix", key_prefix)?.build()?)
-            .add_source(Vec::from_iter(file.map(|path| File::from(path).format(Toml))))
+            .add_source(
+                Config::builder()
+                    .set_override("store.key_prefix", key_prefix)?
+                    .build()?,
+            )
+            .add_source(Vec::from_iter(
+                file.map(|path| File::from(path).format(Toml)),
+            ))
             .set_override("store.url", url)?
             // A Redis that wants its new tokens bound would turn the copied ones away.
             .set_override("store.bind_tokens", "never")?
@@ -52,12 +71,19 @@ fn check_together(Settings { fields, limits, .. }: &Settings) -> Result<(), Stri
     let scope_length = fields.scope.default.chars().count() as u32;
     for (name, default, least, max) in [
         ("scope", scope_length, 1, fields.scope.max),
-        ("ttl_seconds", fields.ttl_seconds.default, 1, fields.ttl_seconds.max),
+        (
+            "ttl_seconds",
+            fields.ttl_seconds.default,
+            1,
+            fields.ttl_seconds.max,
+        ),
         ("max_live", fields.max_live.default, 1, fields.max_live.max),
         ("wait_ms", fields.wait_ms.default, 0, fields.wait_ms.max),
     ] {
         if !(least..=max).contains(&default) {
-            return Err(format!("fields.{name}.default must be within {least} and fields.{name}.max"));
+            return Err(format!(
+                "fields.{name}.default must be within {least} and fields.{name}.max"
+            ));
         }
     }
     // A completed result has to fit once as a request and once as a reply.
@@ -75,17 +101,26 @@ fn explain(error: ConfigError) -> String {
             let mut parts: Vec<_> = text.lines().take(1).chain(text.lines().last()).collect();
             parts.dedup();
             let file = uri.unwrap_or_default();
-            format!("{file}: {}; text needs quotes in TOML, even if it is all digits", parts.join(": "))
+            format!(
+                "{file}: {}; text needs quotes in TOML, even if it is all digits",
+                parts.join(": ")
+            )
         }
         ConfigError::Type { key, expected, .. } => {
             format!("setting {}: expected {expected}", key.unwrap_or_default())
         }
-        ConfigError::At { error, key: Some(key), .. } => format!("setting {key}: {}", explain(*error)),
+        ConfigError::At {
+            error,
+            key: Some(key),
+            ..
+        } => format!("setting {key}: {}", explain(*error)),
         ConfigError::At { error, .. } => explain(*error),
-        ConfigError::Message(text) if text.starts_with("invalid ") => match text.rsplit_once(", expected ") {
-            Some((_, kind)) if !kind.starts_with("struct") => format!("expected {kind}"),
-            _ => "expected a section with settings in it, not a value".into(),
-        },
+        ConfigError::Message(text) if text.starts_with("invalid ") => {
+            match text.rsplit_once(", expected ") {
+                Some((_, kind)) if !kind.starts_with("struct") => format!("expected {kind}"),
+                _ => "expected a section with settings in it, not a value".into(),
+            }
+        }
         ConfigError::Message(text) => text.replace("unknown field", "unknown setting"),
         other => other.to_string(),
     }

@@ -81,11 +81,17 @@ pub struct Records {
 
 impl Records {
     pub fn retention(&self, scope: &str) -> Duration {
-        self.scopes.get(scope).and_then(|scope| scope.retention).unwrap_or(self.retention)
+        self.scopes
+            .get(scope)
+            .and_then(|scope| scope.retention)
+            .unwrap_or(self.retention)
     }
 
     pub fn tracks_open(&self, scope: &str) -> bool {
-        self.scopes.get(scope).and_then(|scope| scope.track_open).unwrap_or(self.track_open)
+        self.scopes
+            .get(scope)
+            .and_then(|scope| scope.track_open)
+            .unwrap_or(self.track_open)
     }
 }
 

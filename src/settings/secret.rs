@@ -4,7 +4,10 @@ use std::{fs, io, path::Path};
 
 /// The file's text, without what an editor adds around it.
 pub fn read_secret(file: impl AsRef<Path>) -> io::Result<String> {
-    Ok(fs::read_to_string(file)?.trim_start_matches('\u{feff}').trim().into())
+    Ok(fs::read_to_string(file)?
+        .trim_start_matches('\u{feff}')
+        .trim()
+        .into())
 }
 
 /// The password from the file, if `setting` names one, else `given`.
@@ -13,7 +16,9 @@ pub fn password(given: &str, file: &str, setting: &str) -> Result<String, String
         return Ok(given.into());
     }
     if !given.is_empty() {
-        return Err(format!("{setting} is set, and so is the password itself; keep one of them"));
+        return Err(format!(
+            "{setting} is set, and so is the password itself; keep one of them"
+        ));
     }
     // The path is not quoted: it is where a password gets pasted by mistake.
     match read_secret(file) {

@@ -38,10 +38,12 @@ impl Known {
         let name = typed.to_uppercase();
         let has_short_prefix = name.starts_with("IDEMTOKEN_") && !name.starts_with("IDEMTOKEN__");
         match self.with_the_words_of(&name) {
-            Some(right) if right != name => Err(format!("{typed} is not a setting; spell it {right}")),
-            None if has_short_prefix && name.contains("__") => {
-                Err(format!("{typed} is not a setting; the form is IDEMTOKEN__SECTION__KEY"))
+            Some(right) if right != name => {
+                Err(format!("{typed} is not a setting; spell it {right}"))
             }
+            None if has_short_prefix && name.contains("__") => Err(format!(
+                "{typed} is not a setting; the form is IDEMTOKEN__SECTION__KEY"
+            )),
             _ => Ok(()),
         }
     }
@@ -55,7 +57,8 @@ impl Known {
 
 impl Named {
     fn variable(&self, typed_words: &str) -> Option<String> {
-        let name_and_key = typed_words.strip_prefix(&format!("IDEMTOKEN_{}_", words(self.section)))?;
+        let name_and_key =
+            typed_words.strip_prefix(&format!("IDEMTOKEN_{}_", words(self.section)))?;
         self.keys.iter().find_map(|key| {
             let name = name_and_key.strip_suffix(key)?.strip_suffix('_')?;
             Some(format!("IDEMTOKEN__{}__{name}__{key}", self.section))
@@ -64,11 +67,19 @@ impl Named {
 }
 
 fn variables(path: String, value: &Value) -> Vec<String> {
-    let ValueKind::Table(table) = &value.kind else { return vec![path] };
-    table.iter().flat_map(|(key, child)| variables(format!("{path}__{}", key.to_uppercase()), child)).collect()
+    let ValueKind::Table(table) = &value.kind else {
+        return vec![path];
+    };
+    table
+        .iter()
+        .flat_map(|(key, child)| variables(format!("{path}__{}", key.to_uppercase()), child))
+        .collect()
 }
 
 /// The name with every run of underscores and dots as one underscore.
 fn words(name: &str) -> String {
-    name.split(['_', '.']).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
+    name.split(['_', '.'])
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join("_")
 }

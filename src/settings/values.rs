@@ -13,8 +13,11 @@ const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
 
 pub fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     let parsed = humantime::parse_duration(String::deserialize(from)?.trim()).ok();
-    let expected = "expected a duration with its unit, such as \"10s\" or \"7d\", of at most 100 years";
-    parsed.filter(|time| *time <= LONGEST).ok_or_else(|| Error::custom(expected))
+    let expected =
+        "expected a duration with its unit, such as \"10s\" or \"7d\", of at most 100 years";
+    parsed
+        .filter(|time| *time <= LONGEST)
+        .ok_or_else(|| Error::custom(expected))
 }
 
 pub fn period<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
@@ -32,9 +35,14 @@ pub fn positive<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
 }
 
 pub fn address<'de, D: Deserializer<'de>>(from: D) -> Result<SocketAddr, D::Error> {
-    let found = String::deserialize(from)?.trim().to_socket_addrs().into_iter().flatten();
+    let found = String::deserialize(from)?
+        .trim()
+        .to_socket_addrs()
+        .into_iter()
+        .flatten();
     let preferred = found.min_by_key(SocketAddr::is_ipv6);
-    preferred.ok_or_else(|| Error::custom("expected an address and a port, such as \"127.0.0.1:8080\""))
+    preferred
+        .ok_or_else(|| Error::custom("expected an address and a port, such as \"127.0.0.1:8080\""))
 }
 
 pub fn level<'de, D: Deserializer<'de>>(from: D) -> Result<tracing::Level, D::Error> {

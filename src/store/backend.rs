@@ -8,8 +8,8 @@ use std::{
 use secrecy::ExposeSecret;
 
 use super::{
-    Address, Content, History, Listed, Op, Reply, Scan, Store, StoreError, Warning, postgres::Postgres, redis::Redis,
-    sqlite::Sqlite,
+    Address, Content, History, Listed, Op, Reply, Scan, Store, StoreError, Warning,
+    postgres::Postgres, redis::Redis, sqlite::Sqlite,
 };
 use crate::{
     settings::{BindTokens, Settings},
@@ -71,18 +71,30 @@ impl Backend {
 
 impl Store {
     /// The first entries of the index of open grants that come after `after`.
-    pub async fn listed(&self, after: Option<&Listed>, limit: usize) -> Result<Vec<Listed>, StoreError> {
+    pub async fn listed(
+        &self,
+        after: Option<&Listed>,
+        limit: usize,
+    ) -> Result<Vec<Listed>, StoreError> {
         match &self.backend {
             Backend::Redis(redis) => self.within_deadline(redis.listed(after, limit)).await,
-            Backend::Postgres(postgres) => self.within_deadline(postgres.reader.listed(after, limit)).await,
-            Backend::Sqlite(sqlite) => self.within_deadline(sqlite.reader.listed(after, limit)).await,
+            Backend::Postgres(postgres) => {
+                self.within_deadline(postgres.reader.listed(after, limit))
+                    .await
+            }
+            Backend::Sqlite(sqlite) => {
+                self.within_deadline(sqlite.reader.listed(after, limit))
+                    .await
+            }
         }
     }
 
     pub async fn count_listed(&self) -> Result<u64, StoreError> {
         match &self.backend {
             Backend::Redis(redis) => self.within_deadline(redis.count_listed()).await,
-            Backend::Postgres(postgres) => self.within_deadline(postgres.reader.count_listed()).await,
+            Backend::Postgres(postgres) => {
+                self.within_deadline(postgres.reader.count_listed()).await
+            }
             Backend::Sqlite(sqlite) => self.within_deadline(sqlite.reader.count_listed()).await,
         }
     }
@@ -155,7 +167,9 @@ impl Store {
 /// It promises a protection, so it must not be ignored in silence.
 fn reject_min_replicas(settings: &Settings, store: &str) -> Result<(), String> {
     if settings.store.min_replicas > 0 {
-        return Err(format!("store.min_replicas needs Redis, but store.url names {store}"));
+        return Err(format!(
+            "store.min_replicas needs Redis, but store.url names {store}"
+        ));
     }
     Ok(())
 }

@@ -24,7 +24,14 @@ pub struct Entry {
 impl Entry {
     pub fn encode(&self) -> Vec<u8> {
         let token_expires_at = six_bytes(self.token_expires_at.unwrap_or(0));
-        [&[VERSION][..], &self.revision, &six_bytes(self.written_at), &token_expires_at, &self.body].concat()
+        [
+            &[VERSION][..],
+            &self.revision,
+            &six_bytes(self.written_at),
+            &token_expires_at,
+            &self.body,
+        ]
+        .concat()
     }
 
     pub fn decode(mut bytes: Vec<u8>) -> Result<Self, StoreError> {
@@ -33,9 +40,12 @@ impl Entry {
         };
         bytes.drain(..HEADER_BYTES);
         Ok(Self {
-            revision: header[REVISION].try_into().expect("the range has eight bytes"),
+            revision: header[REVISION]
+                .try_into()
+                .expect("the range has eight bytes"),
             written_at: from_six_bytes(&header[WRITTEN_AT]),
-            token_expires_at: Some(from_six_bytes(&header[TOKEN_EXPIRES_AT])).filter(|time| *time > 0),
+            token_expires_at: Some(from_six_bytes(&header[TOKEN_EXPIRES_AT]))
+                .filter(|time| *time > 0),
             body: bytes,
         })
     }
@@ -47,5 +57,7 @@ pub fn six_bytes(time: Millis) -> [u8; 6] {
 }
 
 fn from_six_bytes(bytes: &[u8]) -> Millis {
-    bytes.iter().fold(0, |sum, &byte| sum << 8 | Millis::from(byte))
+    bytes
+        .iter()
+        .fold(0, |sum, &byte| sum << 8 | Millis::from(byte))
 }

@@ -22,7 +22,12 @@ pub struct Health {
 
 impl Health {
     pub fn new(metrics: Arc<Metrics>) -> Self {
-        Self { metrics, outages: Throttle::default(), recovery_owed: false.into(), latest_moment: 0.into() }
+        Self {
+            metrics,
+            outages: Throttle::default(),
+            recovery_owed: false.into(),
+            latest_moment: 0.into(),
+        }
     }
 
     pub fn is_up(&self) -> bool {
@@ -35,9 +40,15 @@ impl Health {
     }
 
     pub fn record_moment(&self, answer: &Result<Reply, StoreError>) {
-        if let Ok(Reply { remembers_since: Some(moment), .. }) = *answer {
+        if let Ok(Reply {
+            remembers_since: Some(moment),
+            ..
+        }) = *answer
+        {
             let latest = self.latest_moment.fetch_max(moment, Relaxed).max(moment);
-            self.metrics.store_remembers_since.set(latest as f64 / 1000.0);
+            self.metrics
+                .store_remembers_since
+                .set(latest as f64 / 1000.0);
         }
     }
 
@@ -80,5 +91,12 @@ fn log(action: &str, answer: &Result<Reply, StoreError>, micros: u64) {
         Outcome::Found(Snapshot::LiveToken { .. }) => "found a live token",
         Outcome::Found(Snapshot::Record { .. }) => "found a record",
     };
-    debug!(action, outcome, bytes_read = reply.size(), other_history = reply.has_other_history, micros, "store");
+    debug!(
+        action,
+        outcome,
+        bytes_read = reply.size(),
+        other_history = reply.has_other_history,
+        micros,
+        "store"
+    );
 }

@@ -32,8 +32,8 @@ use tokio::time::{Instant, timeout};
 
 pub use entry::Entry;
 pub use op::{
-    Action, Address, Edit, History, Listed, Listing, Millis, Op, Outcome, Reply, Revision, Snapshot, Source,
-    StoreError, Write,
+    Action, Address, Edit, History, Listed, Listing, Millis, Op, Outcome, Reply, Revision,
+    Snapshot, Source, StoreError, Write,
 };
 pub use postgres::schema_sql;
 pub use recall::Recall;
@@ -74,14 +74,19 @@ impl Store {
 
     /// For the service's own upkeep, which is no part of the store's health or timings.
     pub async fn run_aside(&self, op: Op) -> Result<Reply, StoreError> {
-        let answer = self.within_deadline(self.backend.run(&self.prepared(op))).await;
+        let answer = self
+            .within_deadline(self.backend.run(&self.prepared(op)))
+            .await;
         self.health.record_moment(&answer);
         answer
     }
 
     fn prepared(&self, mut op: Op) -> Arc<Op> {
         if let Some(recall) = &mut op.recall {
-            recall.moment = self.forgotten_before.load(Relaxed).max(*recall.moment.start())..=*recall.moment.end();
+            recall.moment = self
+                .forgotten_before
+                .load(Relaxed)
+                .max(*recall.moment.start())..=*recall.moment.end();
         }
         Arc::new(op)
     }
@@ -90,7 +95,9 @@ impl Store {
     pub async fn remembers_since(&self, recall: Recall) -> Result<Option<Millis>, StoreError> {
         let peek = |address| self.run_aside(Op::new(address, Action::Peek).with(recall.clone()));
         let replies = join_all(self.address_on_each_shard().into_iter().map(peek)).await;
-        replies.into_iter().try_fold(None, |latest, reply| Ok(reply?.remembers_since.max(latest)))
+        replies
+            .into_iter()
+            .try_fold(None, |latest, reply| Ok(reply?.remembers_since.max(latest)))
     }
 
     /// Starts the moment again, unless it already covers the newest write that was lost.
@@ -114,40 +121,66 @@ impl Store {
     pub async fn probe_all(&self) -> Result<(), StoreError> {
         let probes = self.probes();
         let shards = probes.len();
-        let errors: Vec<_> = join_all(probes).await.into_iter().filter_map(Result::err).collect();
+        let errors: Vec<_> = join_all(probes)
+            .await
+            .into_iter()
+            .filter_map(Result::err)
+            .collect();
         self.health.record_shards_down(errors.len());
-        let worst = errors.iter().max_by_key(|error| matches!(error, StoreError::Refused(_)));
+        let worst = errors
+            .iter()
+            .max_by_key(|error| matches!(error, StoreError::Refused(_)));
         match worst {
-            Some(StoreError::Unavailable(why)) if shards > 1 => {
-                Err(StoreError::Unavailable(format!("{} of {shards} shards take no writes: {why}", errors.len())))
-            }
+            Some(StoreError::Unavailable(why)) if shards > 1 => Err(StoreError::Unavailable(
+                format!("{} of {shards} shards take no writes: {why}", errors.len()),
+            )),
             worst => worst.cloned().map_or(Ok(()), Err),
         }
     }
 
     /// Whether any shard takes a write. Taking every instance out of service for one shard would stop the rest.
     pub async fn is_ready(&self) -> bool {
-        FuturesUnordered::from_iter(self.probes()).any(async |probed| probed.is_ok()).await
+        FuturesUnordered::from_iter(self.probes())
+            .any(async |probed| probed.is_ok())
+            .await
     }
 
     fn probes(&self) -> Vec<impl Future<Output = Result<(), StoreError>>> {
-        self.address_on_each_shard().into_iter().map(|address| self.probe(address)).collect()
+        self.address_on_each_shard()
+            .into_iter()
+            .map(|address| self.probe(address))
+            .collect()
     }
 
     async fn probe(&self, address: Address) -> Result<(), StoreError> {
-        match self.run(Op::new(address, Action::Probe).with(Recall::only())).await {
+        match self
+            .run(Op::new(address, Action::Probe).with(Recall::only()))
+            .await
+        {
             // Taking a busy instance out of service would only overload the others.
             Err(StoreError::Overloaded) if self.health.is_up() => Ok(()),
             probed => probed.map(drop),
         }
     }
 
-    async fn within_deadline<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
-        timeout(self.timeout, call).await.map_err(|_| self.silence())?
+    async fn within_deadline<T>(
+        &self,
+        call: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        timeout(self.timeout, call)
+            .await
+            .map_err(|_| self.silence())?
     }
 
     fn silence(&self) -> StoreError {
-        let hint = self.backend.hint_on_silence().map(|hint| format!("; {hint}")).unwrap_or_default();
-        StoreError::Unavailable(format!("the store gave no answer within {:?}{hint}", self.timeout))
+        let hint = self
+            .backend
+            .hint_on_silence()
+            .map(|hint| format!("; {hint}"))
+            .unwrap_or_default();
+        StoreError::Unavailable(format!(
+            "the store gave no answer within {:?}{hint}",
+            self.timeout
+        ))
     }
 }

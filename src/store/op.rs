@@ -15,13 +15,24 @@ pub struct Address {
 impl Address {
     /// The owner, and then the token if there is one: a row's name in the SQL stores.
     pub fn id(&self) -> Vec<u8> {
-        [&self.owner[..], self.token.as_ref().map_or(&[], |token| token)].concat()
+        [
+            &self.owner[..],
+            self.token.as_ref().map_or(&[], |token| token),
+        ]
+        .concat()
     }
 
     pub fn from_id(id: &[u8]) -> Option<Self> {
         let (owner, token) = id.split_first_chunk()?;
-        let token = if token.is_empty() { None } else { Some(token.try_into().ok()?) };
-        Some(Self { owner: *owner, token })
+        let token = if token.is_empty() {
+            None
+        } else {
+            Some(token.try_into().ok()?)
+        };
+        Some(Self {
+            owner: *owner,
+            token,
+        })
     }
 }
 
@@ -47,7 +58,11 @@ pub struct Op {
 pub enum Listing {
     /// If the op writes, the label is listed from `since`, or from now. If it does not, but finds a body
     /// that starts with `holder`, the label is listed too: that holder's first call may not have listed it.
-    Open { label: Vec<u8>, since: Option<Millis>, holder: Vec<u8> },
+    Open {
+        label: Vec<u8>,
+        since: Option<Millis>,
+        holder: Vec<u8>,
+    },
     /// If the op writes, the label is removed.
     Closed { label: Vec<u8> },
 }
@@ -139,11 +154,20 @@ impl Action {
 
 impl Op {
     pub fn new(address: Address, action: Action) -> Self {
-        Self { address, history: None, recall: None, listing: None, action }
+        Self {
+            address,
+            history: None,
+            recall: None,
+            listing: None,
+            action,
+        }
     }
 
     pub fn with(self, recall: Recall) -> Self {
-        Self { recall: Some(Box::new(recall)), ..self }
+        Self {
+            recall: Some(Box::new(recall)),
+            ..self
+        }
     }
 
     /// A release that took effect, and whose reply was lost, could meet the next holder and be refused as if it had
@@ -159,8 +183,12 @@ impl Op {
         /// Keeps a batch from shrinking to one op where there is no cap.
         const MOST_COUNTED: u32 = 256;
         match &self.action {
-            Action::Issue { max_live, .. } => (*max_live).min(MOST_COUNTED) as usize * PER_LIVE_TOKEN,
-            Action::Insert(write) | Action::Consume(write) | Action::Replace { write, .. } => write.body.len(),
+            Action::Issue { max_live, .. } => {
+                (*max_live).min(MOST_COUNTED) as usize * PER_LIVE_TOKEN
+            }
+            Action::Insert(write) | Action::Consume(write) | Action::Replace { write, .. } => {
+                write.body.len()
+            }
             Action::Edit { edit, .. } => edit.suffix.len(),
             Action::Restore { entry, .. } => entry.body.len(),
             Action::Read | Action::Peek | Action::Confirm { .. } | Action::Probe => 0,

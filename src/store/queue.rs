@@ -37,12 +37,18 @@ impl<Note, Answer> Queue<Note, Answer> {
 
     pub async fn submit(&self, op: &Arc<Op>, note: Note) -> Result<Answer, StoreError> {
         let (caller, answer) = oneshot::channel();
-        self.0.try_send(Waiting { op: Arc::downgrade(op), note, caller }).map_err(|error| match error {
-            TrySendError::Full(_) => StoreError::Overloaded,
-            TrySendError::Disconnected(_) => {
-                StoreError::Unavailable("the store's worker has died; restart the service".into())
-            }
-        })?;
+        self.0
+            .try_send(Waiting {
+                op: Arc::downgrade(op),
+                note,
+                caller,
+            })
+            .map_err(|error| match error {
+                TrySendError::Full(_) => StoreError::Overloaded,
+                TrySendError::Disconnected(_) => StoreError::Unavailable(
+                    "the store's worker has died; restart the service".into(),
+                ),
+            })?;
         // A worker answers every job that it takes, unless it panics.
         answer.await.map_err(|_| StoreError::Panicked)
     }
@@ -55,7 +61,10 @@ impl<Note, Answer> Job<Note, Answer> {
     }
 }
 
-pub fn batch<Note, Answer>(first: Waiting<Note, Answer>, inbox: &Inbox<Note, Answer>) -> Vec<Job<Note, Answer>> {
+pub fn batch<Note, Answer>(
+    first: Waiting<Note, Answer>,
+    inbox: &Inbox<Note, Answer>,
+) -> Vec<Job<Note, Answer>> {
     let mut jobs = Vec::with_capacity(MAX_BATCH_JOBS.min(1 + inbox.len()));
     let mut bytes = 0;
     for Waiting { op, note, caller } in [first].into_iter().chain(inbox.try_iter()) {
@@ -74,7 +83,10 @@ pub fn ops<Note, Answer>(jobs: &[Job<Note, Answer>]) -> impl Iterator<Item = &Op
 }
 
 /// The answers of a batch that failed as a whole.
-pub fn all_failed<AnyJob, Reply, Error: Clone>(jobs: &[AnyJob], error: &Error) -> Vec<Result<Reply, Error>> {
+pub fn all_failed<AnyJob, Reply, Error: Clone>(
+    jobs: &[AnyJob],
+    error: &Error,
+) -> Vec<Result<Reply, Error>> {
     jobs.iter().map(|_| Err(error.clone())).collect()
 }
 
@@ -85,12 +97,28 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_and_a_dead_worker_are_each_called_by_their_name() {
-        let op = Arc::new(Op::new(Address { owner: [0; 16], token: None }, Action::Read));
+        let op = Arc::new(Op::new(
+            Address {
+                owner: [0; 16],
+                token: None,
+            },
+            Action::Read,
+        ));
         let (queue, inbox) = Queue::<(), ()>::new(1);
-        let worker =
-            std::thread::spawn(move || panic!("with {} job in hand", batch(inbox.recv().unwrap(), &inbox).len()));
-        assert!(matches!(queue.submit(&op, ()).await, Err(StoreError::Panicked)));
+        let worker = std::thread::spawn(move || {
+            panic!(
+                "with {} job in hand",
+                batch(inbox.recv().unwrap(), &inbox).len()
+            )
+        });
+        assert!(matches!(
+            queue.submit(&op, ()).await,
+            Err(StoreError::Panicked)
+        ));
         worker.join().unwrap_err();
-        assert!(matches!(queue.submit(&op, ()).await, Err(StoreError::Unavailable(_))));
+        assert!(matches!(
+            queue.submit(&op, ()).await,
+            Err(StoreError::Unavailable(_))
+        ));
     }
 }

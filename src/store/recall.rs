@@ -28,12 +28,18 @@ impl Recall {
     }
 
     pub fn since(since: Millis) -> Self {
-        Self { since, clock: 0..=END_OF_TIME, moment: 0..=END_OF_TIME }
+        Self {
+            since,
+            clock: 0..=END_OF_TIME,
+            moment: 0..=END_OF_TIME,
+        }
     }
 
     /// `kept` is None if the moment must start again. A write in this same millisecond may be lost too.
     pub fn moment_from(&self, kept: Option<Millis>, now: Millis) -> Millis {
-        kept.unwrap_or(now + 1).max((now + 1).min(*self.moment.start())).min(*self.moment.end())
+        kept.unwrap_or(now + 1)
+            .max((now + 1).min(*self.moment.start()))
+            .min(*self.moment.end())
     }
 
     pub fn allows_write(&self, moment: Millis, now: Millis) -> bool {

@@ -12,7 +12,10 @@ pub enum Content {
 impl Content {
     /// For a row of the SQL stores, where only a record has a size.
     pub fn of(address: Address, bytes: Option<i64>) -> Self {
-        bytes.map_or(Self::LiveToken(address), |bytes| Self::Record { address, bytes: bytes as usize })
+        bytes.map_or(Self::LiveToken(address), |bytes| Self::Record {
+            address,
+            bytes: bytes as usize,
+        })
     }
 }
 

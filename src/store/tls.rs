@@ -20,15 +20,28 @@ pub struct Identity {
 impl Files {
     pub fn read(store: &settings::Store) -> Result<Self, String> {
         let authorities = read::<CertificateDer>("store.ca_file", &store.ca_file, "certificate")?;
-        let certificate = read::<CertificateDer>("store.client_cert_file", &store.client_cert_file, "certificate")?;
+        let certificate = read::<CertificateDer>(
+            "store.client_cert_file",
+            &store.client_cert_file,
+            "certificate",
+        )?;
         let unencrypted = "private key without a passphrase; `openssl pkey` removes one";
-        let identity =
-            match (certificate, read::<PrivateKeyDer>("store.client_key_file", &store.client_key_file, unencrypted)?) {
-                (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
-                (None, None) => None,
-                _ => return Err("set both store.client_cert_file and store.client_key_file, or neither".into()),
-            };
-        Ok(Self { authorities, identity })
+        let identity = match (
+            certificate,
+            read::<PrivateKeyDer>("store.client_key_file", &store.client_key_file, unencrypted)?,
+        ) {
+            (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
+            (None, None) => None,
+            _ => {
+                return Err(
+                    "set both store.client_cert_file and store.client_key_file, or neither".into(),
+                );
+            }
+        };
+        Ok(Self {
+            authorities,
+            identity,
+        })
     }
 
     pub fn are_set(&self) -> bool {
@@ -41,7 +54,8 @@ fn read<Item: PemObject>(setting: &str, path: &str, item: &str) -> Result<Option
     if path.is_empty() {
         return Ok(None);
     }
-    let text = fs::read_to_string(path).map_err(|why| format!("cannot read {setting} as a PEM file: {why}"))?;
+    let text = fs::read_to_string(path)
+        .map_err(|why| format!("cannot read {setting} as a PEM file: {why}"))?;
     let pem = text.trim_start_matches('\u{feff}').as_bytes();
     Item::from_pem_slice(pem).map_err(|_| format!("{setting} holds no PEM {item}"))?;
     Ok(Some(pem.into()))
@@ -62,14 +76,26 @@ const CURES: [(&[&str], &str); 9] = [
         &["not valid for name", "NotValidForName"],
         "the server's certificate needs a subjectAltName with the host or address that is dialled; a CN does not count",
     ),
-    (&["xpired", "not valid yet", "NotValidYet"], "renew the certificate, or correct the clock"),
+    (
+        &["xpired", "not valid yet", "NotValidYet"],
+        "renew the certificate, or correct the clock",
+    ),
     (
         &["UnsupportedCertVersion"],
         "a certificate is X.509 version 1; sign it again with an extension, such as a subjectAltName",
     ),
-    (&["KeyMismatch"], "store.client_key_file is not the key of store.client_cert_file"),
     (
-        &["CertificateRequired", "UnknownCA", "BadCertificate", "DecryptError", "UnsupportedCertificate"],
+        &["KeyMismatch"],
+        "store.client_key_file is not the key of store.client_cert_file",
+    ),
+    (
+        &[
+            "CertificateRequired",
+            "UnknownCA",
+            "BadCertificate",
+            "DecryptError",
+            "UnsupportedCertificate",
+        ],
         "set store.client_cert_file and store.client_key_file to a client certificate from a CA that the server trusts",
     ),
     (
@@ -83,5 +109,8 @@ const CURES: [(&[&str], &str); 9] = [
 ];
 
 pub fn cure(error: &str) -> Option<&'static str> {
-    CURES.iter().find(|(signs, _)| signs.iter().any(|sign| error.contains(sign))).map(|(_, cure)| *cure)
+    CURES
+        .iter()
+        .find(|(signs, _)| signs.iter().any(|sign| error.contains(sign)))
+        .map(|(_, cure)| *cure)
 }

@@ -22,7 +22,10 @@ pub struct Warnings {
 
 impl Warnings {
     pub fn new(metrics: Arc<Metrics>) -> Self {
-        Self { metrics, current: Mutex::default() }
+        Self {
+            metrics,
+            current: Mutex::default(),
+        }
     }
 
     pub fn replace(&self, seen: Vec<Warning>) {
@@ -38,6 +41,10 @@ impl Warnings {
     }
 
     pub fn list(&self) -> Vec<Warning> {
-        self.current.lock().iter().map(|(warning, _)| warning.clone()).collect()
+        self.current
+            .lock()
+            .iter()
+            .map(|(warning, _)| warning.clone())
+            .collect()
     }
 }

@@ -27,7 +27,11 @@ pub trait Worker {
     async fn inspect(&mut self, link: Option<Self::Link>) -> Result<Self::Link, Self::Error>;
 
     /// Answers at least the first job.
-    async fn send(&self, link: &mut Self::Link, jobs: &[JobOf<Self>]) -> Result<Vec<AnswerOf<Self>>, Self::Error>;
+    async fn send(
+        &self,
+        link: &mut Self::Link,
+        jobs: &[JobOf<Self>],
+    ) -> Result<Vec<AnswerOf<Self>>, Self::Error>;
 
     fn timed_out() -> Self::Error;
 }
@@ -36,7 +40,11 @@ type AnswerOf<W> = Result<<W as Worker>::Reply, <W as Worker>::Error>;
 type JobOf<W> = Job<<W as Worker>::Note, AnswerOf<W>>;
 
 /// Ends when the queue is dropped. A panic drops the batch in hand, which tells its callers.
-pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, AnswerOf<W>>, patience: Duration) {
+pub async fn work<W: Worker>(
+    mut worker: W,
+    inbox: Inbox<W::Note, AnswerOf<W>>,
+    patience: Duration,
+) {
     let mut inspections = interval(INSPECTION_INTERVAL);
     inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut link, mut undelivered) = (None, Vec::new());
@@ -60,8 +68,9 @@ pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, AnswerOf<W>>, 
         while !jobs.is_empty() {
             let sending = timeout(patience, send(&mut worker, &mut link, &jobs));
             let (sent, ()) = tokio::join!(biased; sending, async { deliver(&mut undelivered) });
-            let answers =
-                sent.unwrap_or_else(|_| Err(W::timed_out())).unwrap_or_else(|error| all_failed(&jobs, &error));
+            let answers = sent
+                .unwrap_or_else(|_| Err(W::timed_out()))
+                .unwrap_or_else(|error| all_failed(&jobs, &error));
             undelivered.extend(jobs.drain(..answers.len()).zip(answers));
         }
     }

@@ -27,7 +27,10 @@ pub struct LogQueue {
 impl LogQueue {
     pub fn start(dropped: Counter) -> Self {
         let (messages, queued) = flume::bounded(MAX_QUEUED_LINES);
-        let queue = Self { messages, dropped: dropped.clone() };
+        let queue = Self {
+            messages,
+            dropped: dropped.clone(),
+        };
         thread::spawn(move || {
             for message in queued {
                 match message {
@@ -46,7 +49,11 @@ impl LogQueue {
     /// Gives the last lines a moment before the process ends.
     pub fn finish(&self) {
         let (done, is_done) = flume::bounded(0);
-        if self.messages.send_timeout(Message::Flush(done), FLUSH_PATIENCE).is_ok() {
+        if self
+            .messages
+            .send_timeout(Message::Flush(done), FLUSH_PATIENCE)
+            .is_ok()
+        {
             is_done.recv_timeout(FLUSH_PATIENCE).ok();
         }
     }

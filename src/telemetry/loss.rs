@@ -16,7 +16,9 @@ pub struct Loss {
 
 impl Loss {
     pub fn tell(&self, metrics: &Metrics) {
-        let text = |millis| humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(millis)).to_string();
+        let text = |millis| {
+            humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(millis)).to_string()
+        };
         metrics.store_losses.inc();
         error!(
             cause = self.cause,

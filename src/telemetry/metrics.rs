@@ -39,35 +39,119 @@ impl Metrics {
         let all = &mut registry;
         let by_route = Family::new_with_constructor(latency as fn() -> Histogram);
         Self {
-            calls: add(all, "calls", "Calls by route and outcome", Family::default()),
-            request_seconds: add(all, "request_duration_seconds", "Time to answer, waits included", by_route),
-            store_seconds: add(all, "store_duration_seconds", "Time of a store call, queue included", latency()),
-            store_up: add(all, "store_up", "1 if the last store call worked", Gauge::default()),
-            store_risks: add(all, "store_risk", "Store nodes with this risk", Family::default()),
-            store_shards_down: add(all, "store_shards_down", "Shards that took no write just now", Gauge::default()),
-            log_lines_dropped: add(all, "log_lines_dropped", "Log lines that nobody read in time", Counter::default()),
-            store_losses: add(all, "store_losses", "Times that the store lost confirmed records", Counter::default()),
+            calls: add(
+                all,
+                "calls",
+                "Calls by route and outcome",
+                Family::default(),
+            ),
+            request_seconds: add(
+                all,
+                "request_duration_seconds",
+                "Time to answer, waits included",
+                by_route,
+            ),
+            store_seconds: add(
+                all,
+                "store_duration_seconds",
+                "Time of a store call, queue included",
+                latency(),
+            ),
+            store_up: add(
+                all,
+                "store_up",
+                "1 if the last store call worked",
+                Gauge::default(),
+            ),
+            store_risks: add(
+                all,
+                "store_risk",
+                "Store nodes with this risk",
+                Family::default(),
+            ),
+            store_shards_down: add(
+                all,
+                "store_shards_down",
+                "Shards that took no write just now",
+                Gauge::default(),
+            ),
+            log_lines_dropped: add(
+                all,
+                "log_lines_dropped",
+                "Log lines that nobody read in time",
+                Counter::default(),
+            ),
+            store_losses: add(
+                all,
+                "store_losses",
+                "Times that the store lost confirmed records",
+                Counter::default(),
+            ),
             store_remembers_since: add(
                 all,
                 "store_remembers_since_seconds",
                 "Nothing is lost from then on",
                 Gauge::default(),
             ),
-            tokens_bound: add(all, "tokens_bound", "Primaries whose new tokens are bound", Gauge::default()),
-            tokens_voided: add(all, "tokens_voided", "Calls refused because the token was void", Counter::default()),
-            open_grants: add(all, "open_grants", "Tracked grants that are not settled", Gauge::default()),
-            oldest_open_grant_age: add(all, "oldest_open_grant_age_seconds", "Age of the oldest one", Gauge::default()),
-            takeovers: add(all, "takeovers", "Grants taken over after a lease lapsed", Counter::default()),
-            tokens_pushed_out: add(all, "tokens_pushed_out", "Tokens dropped by max_live", Counter::default()),
-            waiters: add(all, "waiters", "Calls waiting because of wait_ms", Gauge::default()),
-            connections: add(all, "connections", "Open HTTP connections", Gauge::default()),
+            tokens_bound: add(
+                all,
+                "tokens_bound",
+                "Primaries whose new tokens are bound",
+                Gauge::default(),
+            ),
+            tokens_voided: add(
+                all,
+                "tokens_voided",
+                "Calls refused because the token was void",
+                Counter::default(),
+            ),
+            open_grants: add(
+                all,
+                "open_grants",
+                "Tracked grants that are not settled",
+                Gauge::default(),
+            ),
+            oldest_open_grant_age: add(
+                all,
+                "oldest_open_grant_age_seconds",
+                "Age of the oldest one",
+                Gauge::default(),
+            ),
+            takeovers: add(
+                all,
+                "takeovers",
+                "Grants taken over after a lease lapsed",
+                Counter::default(),
+            ),
+            tokens_pushed_out: add(
+                all,
+                "tokens_pushed_out",
+                "Tokens dropped by max_live",
+                Counter::default(),
+            ),
+            waiters: add(
+                all,
+                "waiters",
+                "Calls waiting because of wait_ms",
+                Gauge::default(),
+            ),
+            connections: add(
+                all,
+                "connections",
+                "Open HTTP connections",
+                Gauge::default(),
+            ),
             registry,
         }
     }
 
     pub fn answered(&self, route: &'static str, outcome: &'static str, took: Duration) {
-        self.calls.get_or_create(&[("route", route), ("outcome", outcome)]).inc();
-        self.request_seconds.get_or_create(&[("route", route)]).observe(took.as_secs_f64());
+        self.calls
+            .get_or_create(&[("route", route), ("outcome", outcome)])
+            .inc();
+        self.request_seconds
+            .get_or_create(&[("route", route)])
+            .observe(took.as_secs_f64());
     }
 
     pub fn store_risk(&self, risk: &'static str) -> Gauge {
@@ -104,5 +188,8 @@ fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metri
 }
 
 fn latency() -> Histogram {
-    Histogram::new([0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0])
+    Histogram::new([
+        0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0,
+        30.0,
+    ])
 }

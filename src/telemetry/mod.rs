@@ -7,7 +7,9 @@ mod throttle;
 
 use std::{panic, sync::Arc};
 
-use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{
+    Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt,
+};
 
 pub use log_queue::LogQueue;
 pub use loss::Loss;
@@ -18,10 +20,17 @@ use crate::settings::{Log, LogFormat};
 
 pub fn start_logging(log: &Log, metrics: &Metrics) -> LogQueue {
     let queue = LogQueue::start(metrics.log_lines_dropped.clone());
-    let lines = fmt::layer().with_writer(Arc::new(queue.clone())).with_target(false).log_internal_errors(false);
+    let lines = fmt::layer()
+        .with_writer(Arc::new(queue.clone()))
+        .with_target(false)
+        .log_internal_errors(false);
     let lines = match log.format {
         LogFormat::Text => lines.with_ansi(false).boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        LogFormat::Json => lines
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .boxed(),
     };
     // Libraries are left out, as their verbose levels print what is sent and received.
     let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), log.level);

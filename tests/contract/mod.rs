@@ -22,7 +22,9 @@ const HOUR: Millis = 3_600_000;
 async fn open(url: &str) -> Store {
     let mut settings = settings::load_target(url, None, "idem:").unwrap();
     settings.store.timeout = process::PATIENCE;
-    Store::open(&settings, Arc::new(Metrics::new())).await.unwrap()
+    Store::open(&settings, Arc::new(Metrics::new()))
+        .await
+        .unwrap()
 }
 
 macro_rules! contract {
@@ -55,28 +57,49 @@ macro_rules! contract {
 }
 
 fn key(number: u8) -> Address {
-    Address { owner: [number; 16], token: None }
+    Address {
+        owner: [number; 16],
+        token: None,
+    }
 }
 
 fn token(number: u8) -> Address {
-    Address { owner: [200; 16], token: Some([number; 16]) }
+    Address {
+        owner: [200; 16],
+        token: Some([number; 16]),
+    }
 }
 
 fn write(action: fn(Write) -> Action, revision: u8, body: &str, keep: Millis) -> Action {
-    action(Write { revision: [revision; 8], body: body.into(), keep })
+    action(Write {
+        revision: [revision; 8],
+        body: body.into(),
+        keep,
+    })
 }
 
 fn over_the_first(write: Write) -> Action {
-    Action::Replace { over: [1; 8], write }
+    Action::Replace {
+        over: [1; 8],
+        write,
+    }
 }
 
 fn issue(ttl: Millis, max_live: u32) -> Action {
-    Action::Issue { ttl, at_least_until: 0, max_live }
+    Action::Issue {
+        ttl,
+        at_least_until: 0,
+        max_live,
+    }
 }
 
 fn edit(prefix: &str) -> Action {
     Action::Edit {
-        edit: Edit { prefix: prefix.into(), replacement: "new".into(), suffix: "!".into() },
+        edit: Edit {
+            prefix: prefix.into(),
+            replacement: "new".into(),
+            suffix: "!".into(),
+        },
         revision: [9; 8],
         keep: 1,
     }
@@ -87,13 +110,29 @@ async fn wrote(store: &Store, address: Address, action: Action) -> Option<Millis
     listing(store, address, action, None).await
 }
 
-async fn listing(store: &Store, address: Address, action: Action, listing: Option<Listing>) -> Option<Millis> {
-    let reply = store.run(Op { listing, ..Op::new(address, action) }).await.unwrap();
+async fn listing(
+    store: &Store,
+    address: Address,
+    action: Action,
+    listing: Option<Listing>,
+) -> Option<Millis> {
+    let reply = store
+        .run(Op {
+            listing,
+            ..Op::new(address, action)
+        })
+        .await
+        .unwrap();
     Some(reply.now).filter(|_| !matches!(reply.outcome, Outcome::Found(_)))
 }
 
 async fn read(store: &Store, address: Address) -> Snapshot {
-    let Outcome::Found(found) = store.run(Op::new(address, Action::Read)).await.unwrap().outcome else {
+    let Outcome::Found(found) = store
+        .run(Op::new(address, Action::Read))
+        .await
+        .unwrap()
+        .outcome
+    else {
         panic!("a read wrote")
     };
     found
@@ -107,7 +146,12 @@ fn record(
     expires_at: Millis,
 ) -> Snapshot {
     Snapshot::Record {
-        entry: Entry { revision: [revision; 8], written_at, token_expires_at, body: body.into() },
+        entry: Entry {
+            revision: [revision; 8],
+            written_at,
+            token_expires_at,
+            body: body.into(),
+        },
         expires_at,
     }
 }

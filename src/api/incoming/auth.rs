@@ -41,7 +41,9 @@ pub struct Caller {
 impl Clients {
     pub fn new(Settings { auth, server, .. }: &Settings) -> Result<Self, String> {
         if auth.allow_anonymous && !auth.clients.is_empty() {
-            return Err("auth.allow_anonymous and auth.clients are both set; keep one of them".into());
+            return Err(
+                "auth.allow_anonymous and auth.clients are both set; keep one of them".into(),
+            );
         }
         let is_loopback = server.listen.ip().to_canonical().is_loopback();
         if auth.clients.is_empty() && !auth.allow_anonymous && !is_loopback {
@@ -53,22 +55,41 @@ impl Clients {
         }
         let mut clients: Vec<Client> = Vec::new();
         for (name, client) in &auth.clients {
-            let client = Client::new(name, client).map_err(|why| format!("auth.clients.{name} {why}"))?;
-            if clients.iter().any(|other| other.key_hash == client.key_hash) {
-                return Err(format!("auth.clients.{name} has the same key as another client"));
+            let client =
+                Client::new(name, client).map_err(|why| format!("auth.clients.{name} {why}"))?;
+            if clients
+                .iter()
+                .any(|other| other.key_hash == client.key_hash)
+            {
+                return Err(format!(
+                    "auth.clients.{name} has the same key as another client"
+                ));
             }
             clients.push(client);
         }
-        let role = if is_loopback || auth.anonymous_admin { Role::Admin } else { Role::Full };
+        let role = if is_loopback || auth.anonymous_admin {
+            Role::Admin
+        } else {
+            Role::Full
+        };
         Ok(Self {
             with_keys: clients,
-            anonymous: Caller { name: "anonymous".into(), tenant: DEFAULT_TENANT.into(), role, has_key: false },
+            anonymous: Caller {
+                name: "anonymous".into(),
+                tenant: DEFAULT_TENANT.into(),
+                role,
+                has_key: false,
+            },
         })
     }
 
     pub fn admit(&self, headers: &HeaderMap, route: &Route) -> Result<&Caller, Code> {
         let is_anonymous = self.with_keys.is_empty();
-        let caller = if is_anonymous { &self.anonymous } else { self.identify(headers).ok_or(codes::UNAUTHORIZED)? };
+        let caller = if is_anonymous {
+            &self.anonymous
+        } else {
+            self.identify(headers).ok_or(codes::UNAUTHORIZED)?
+        };
         match route.least_role() {
             least if caller.role >= least => Ok(caller),
             Role::Admin if is_anonymous => Err(codes::ADMIN_IS_CLOSED),
@@ -80,7 +101,9 @@ impl Clients {
     fn identify(&self, headers: &HeaderMap) -> Option<&Caller> {
         let text = |name| headers.get(name)?.to_str().ok();
         let bearer = text(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
-        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key);
+        let bearer = bearer
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map(|(_, key)| key);
         // Behind a proxy with a login of its own, Authorization is taken.
         let key = bearer.or_else(|| text("x-api-key"))?;
         let key_hash = hash(key.trim());
@@ -107,9 +130,9 @@ impl Client {
         let key: SecretString = match (&settings.key, &settings.key_file) {
             (Some(key), None) => key.clone(),
             // The path is not quoted: it is where a key gets pasted by mistake.
-            (None, Some(file)) => {
-                settings::read_secret(file).map_err(|why| format!("has a key_file that cannot be read: {why}"))?.into()
-            }
+            (None, Some(file)) => settings::read_secret(file)
+                .map_err(|why| format!("has a key_file that cannot be read: {why}"))?
+                .into(),
             _ => return Err("needs either key or key_file, and not both".into()),
         };
         let key = key.expose_secret().trim_start_matches('\u{feff}').trim();
@@ -119,7 +142,9 @@ impl Client {
             ));
         }
         if !key.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            return Err("has a key that no header can carry; use printable ASCII, on one line".into());
+            return Err(
+                "has a key that no header can carry; use printable ASCII, on one line".into(),
+            );
         }
         let tenant = settings.tenant.as_deref().map_or(DEFAULT_TENANT, str::trim);
         if tenant.is_empty() {
@@ -127,7 +152,12 @@ impl Client {
         }
         Ok(Self {
             key_hash: hash(key),
-            caller: Caller { name: name.into(), tenant: tenant.into(), role: settings.role, has_key: true },
+            caller: Caller {
+                name: name.into(),
+                tenant: tenant.into(),
+                role: settings.role,
+                has_key: true,
+            },
         })
     }
 }

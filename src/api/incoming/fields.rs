@@ -12,24 +12,36 @@ pub struct Field {
 }
 
 pub enum Shape {
-    Text { max: u32 },
-    TextOrInteger { max: u32 },
+    Text {
+        max: u32,
+    },
+    TextOrInteger {
+        max: u32,
+    },
     AnyText,
     OneOf(&'static [&'static str]),
-    Integer { min: u32, max: u32, default: Option<u32> },
+    Integer {
+        min: u32,
+        max: u32,
+        default: Option<u32>,
+    },
     Time,
     AnyJson,
 }
 
 pub const SCOPE: Field = Field {
     name: "scope",
-    shape: |limits| Shape::Text { max: limits.scope.max },
+    shape: |limits| Shape::Text {
+        max: limits.scope.max,
+    },
     meaning: "The operation, such as `checkout`.",
     sample: r#""checkout""#,
 };
 pub const SUBJECT: Field = Field {
     name: "subject",
-    shape: |limits| Shape::TextOrInteger { max: limits.subject.max },
+    shape: |limits| Shape::TextOrInteger {
+        max: limits.subject.max,
+    },
     meaning: "The user or cart; only the same subject finds the record. `42` equals `\"42\"`.",
     sample: r#""42""#,
 };
@@ -41,25 +53,37 @@ pub const TOKEN: Field = Field {
 };
 pub const KEY: Field = Field {
     name: "key",
-    shape: |limits| Shape::TextOrInteger { max: limits.key.max },
+    shape: |limits| Shape::TextOrInteger {
+        max: limits.key.max,
+    },
     meaning: "The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.",
     sample: r#""order-20417""#,
 };
 pub const TTL_SECONDS: Field = Field {
     name: "ttl_seconds",
-    shape: |limits| Shape::Integer { min: 1, max: limits.ttl_seconds.max, default: Some(limits.ttl_seconds.default) },
+    shape: |limits| Shape::Integer {
+        min: 1,
+        max: limits.ttl_seconds.max,
+        default: Some(limits.ttl_seconds.default),
+    },
     meaning: "How long the token lives if it is not used.",
     sample: "1800",
 };
 pub const MAX_LIVE: Field = Field {
     name: "max_live",
-    shape: |limits| Shape::Integer { min: 1, max: limits.max_live.max, default: Some(limits.max_live.default) },
+    shape: |limits| Shape::Integer {
+        min: 1,
+        max: limits.max_live.max,
+        default: Some(limits.max_live.default),
+    },
     meaning: "Unused tokens kept for this scope and subject; the oldest go first. No cap without a subject.",
     sample: "32",
 };
 pub const ATTEMPT: Field = Field {
     name: "attempt",
-    shape: |limits| Shape::Text { max: limits.attempt.max },
+    shape: |limits| Shape::Text {
+        max: limits.attempt.max,
+    },
     meaning: "A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. \
               Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.",
     sample: r#""5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33""#,
@@ -73,14 +97,22 @@ pub const FINGERPRINT: Field = Field {
 };
 pub const LEASE_SECONDS: Field = Field {
     name: "lease_seconds",
-    shape: |limits| Shape::Integer { min: 1, max: limits.lease_seconds.max, default: None },
+    shape: |limits| Shape::Integer {
+        min: 1,
+        max: limits.lease_seconds.max,
+        default: None,
+    },
     meaning: "After this long without complete, release or a repeat of the call, another attempt may take over. \
               Without it, nobody takes over.",
     sample: "60",
 };
 pub const WAIT_MS: Field = Field {
     name: "wait_ms",
-    shape: |limits| Shape::Integer { min: 0, max: limits.wait_ms.max, default: Some(limits.wait_ms.default) },
+    shape: |limits| Shape::Integer {
+        min: 0,
+        max: limits.wait_ms.max,
+        default: Some(limits.wait_ms.default),
+    },
     meaning: "While another attempt holds the grant, wait this long for it to end or lapse.",
     sample: "2000",
 };
@@ -105,13 +137,21 @@ pub const STATE: Field = Field {
 };
 pub const OLDER_THAN_SECONDS: Field = Field {
     name: "older_than_seconds",
-    shape: |_| Shape::Integer { min: 0, max: u32::MAX, default: Some(0) },
+    shape: |_| Shape::Integer {
+        min: 0,
+        max: u32::MAX,
+        default: Some(0),
+    },
     meaning: "Only grants that were made at least this long ago.",
     sample: "900",
 };
 pub const LIMIT: Field = Field {
     name: "limit",
-    shape: |_| Shape::Integer { min: 1, max: 1000, default: Some(100) },
+    shape: |_| Shape::Integer {
+        min: 1,
+        max: 1000,
+        default: Some(100),
+    },
     meaning: "The most grants on one page.",
     sample: "100",
 };
@@ -126,11 +166,15 @@ impl Shape {
     pub fn describe(&self) -> String {
         match self {
             Self::Text { max } => format!("a string of 1 to {max} characters"),
-            Self::TextOrInteger { max } => format!("a string of 1 to {max} characters, or a 64-bit integer"),
+            Self::TextOrInteger { max } => {
+                format!("a string of 1 to {max} characters, or a 64-bit integer")
+            }
             Self::AnyText => "a string".into(),
             Self::OneOf(words) => format!("\"{}\"", words.join("\" or \"")),
             Self::Integer { min, max, .. } => format!("an integer from {min} to {max}"),
-            Self::Time => "an RFC 3339 time with an offset, such as \"2027-01-15T08:00:00Z\"".into(),
+            Self::Time => {
+                "an RFC 3339 time with an offset, such as \"2027-01-15T08:00:00Z\"".into()
+            }
             Self::AnyJson => "a JSON value".into(),
         }
     }

@@ -29,13 +29,17 @@ pub struct JsonBody<'a> {
 
 impl<'a> JsonBody<'a> {
     pub fn parse(body: &'a [u8], route: &Route, limits: &'a Fields) -> Result<Self, Problem> {
-        let members = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start() {
+        let members = match body
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(body)
+            .trim_ascii_start()
+        {
             [] => Vec::new(),
             json @ [b'{', ..] => {
                 let parsed = serde_json::from_slice(json);
-                parsed
-                    .map(|Members(members)| members)
-                    .map_err(|why| Problem::invalid(format!("The body is not valid JSON: {why}.")))?
+                parsed.map(|Members(members)| members).map_err(|why| {
+                    Problem::invalid(format!("The body is not valid JSON: {why}."))
+                })?
             }
             _ => return Err(Problem::invalid("The body must be a JSON object.")),
         };
@@ -43,12 +47,21 @@ impl<'a> JsonBody<'a> {
             if route.fields().all(|field| field.name != name.text) {
                 return Err(unknown(&name.text, route));
             }
-            if members[..index].iter().any(|(earlier, _)| earlier.text == name.text) {
-                return Err(Problem::invalid(format!("`{}` is repeated. Send it once.", name.text)));
+            if members[..index]
+                .iter()
+                .any(|(earlier, _)| earlier.text == name.text)
+            {
+                return Err(Problem::invalid(format!(
+                    "`{}` is repeated. Send it once.",
+                    name.text
+                )));
             }
         }
         let checked = Self { members, limits };
-        match route.fields().find(|field| route.requires(field) && checked.raw(field).is_none()) {
+        match route
+            .fields()
+            .find(|field| route.requires(field) && checked.raw(field).is_none())
+        {
             Some(missing) => Err(checked.wrong(missing, "is required: send")),
             None => Ok(checked),
         }
@@ -56,14 +69,18 @@ impl<'a> JsonBody<'a> {
 
     /// `null` is the same as no value.
     pub fn raw(&self, field: &Field) -> Option<&'a RawValue> {
-        let (_, value) = self.members.iter().find(|(name, _)| name.text == field.name)?;
+        let (_, value) = self
+            .members
+            .iter()
+            .find(|(name, _)| name.text == field.name)?;
         Some(*value).filter(|value| value.get() != "null")
     }
 
     pub fn text(&self, field: &Field) -> Result<Option<String>, Problem> {
         self.read(field, |json| {
             let text = || serde_json::from_str::<String>(json).ok();
-            let within = |max: u32| text().filter(|text| (1..=max as usize).contains(&text.chars().count()));
+            let within =
+                |max: u32| text().filter(|text| (1..=max as usize).contains(&text.chars().count()));
             match (field.shape)(self.limits) {
                 Shape::Text { max } => within(max),
                 Shape::TextOrInteger { max } if json.starts_with('"') => within(max),
@@ -76,14 +93,20 @@ impl<'a> JsonBody<'a> {
 
     pub fn integer(&self, field: &Field) -> Result<Option<u32>, Problem> {
         self.read(field, |json| {
-            let Shape::Integer { min, max, .. } = (field.shape)(self.limits) else { return None };
-            u32::try_from(Number::parse(json)?.integer()?).ok().filter(|value| (min..=max).contains(value))
+            let Shape::Integer { min, max, .. } = (field.shape)(self.limits) else {
+                return None;
+            };
+            u32::try_from(Number::parse(json)?.integer()?)
+                .ok()
+                .filter(|value| (min..=max).contains(value))
         })
     }
 
     /// Rounds down, which errs on the safe side.
     pub fn time(&self, field: &Field) -> Result<Option<Millis>, Problem> {
-        let Some(text) = self.text(field)? else { return Ok(None) };
+        let Some(text) = self.text(field)? else {
+            return Ok(None);
+        };
         let cause = match text.trim().parse::<Timestamp>() {
             Ok(time) => return Ok(Some(time.as_millisecond().max(0) as Millis)),
             Err(_) if text.trim().parse::<civil::DateTime>().is_err() => "must be",
@@ -94,25 +117,43 @@ impl<'a> JsonBody<'a> {
     }
 
     pub fn or_default(&self, field: &Field) -> Result<u32, Problem> {
-        let Shape::Integer { default: Some(default), .. } = (field.shape)(self.limits) else {
+        let Shape::Integer {
+            default: Some(default),
+            ..
+        } = (field.shape)(self.limits)
+        else {
             unreachable!("this is asked only of an integer with a default")
         };
         Ok(self.integer(field)?.unwrap_or(default))
     }
 
-    fn read<T>(&self, field: &Field, convert: impl Fn(&str) -> Option<T>) -> Result<Option<T>, Problem> {
-        self.raw(field).map(|json| convert(json.get()).ok_or_else(|| self.wrong(field, "must be"))).transpose()
+    fn read<T>(
+        &self,
+        field: &Field,
+        convert: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, Problem> {
+        self.raw(field)
+            .map(|json| convert(json.get()).ok_or_else(|| self.wrong(field, "must be")))
+            .transpose()
     }
 
     fn wrong(&self, field: &Field, verb: &str) -> Problem {
-        Problem::invalid(format!("`{}` {verb} {}.", field.name, (field.shape)(self.limits).describe()))
+        Problem::invalid(format!(
+            "`{}` {verb} {}.",
+            field.name,
+            (field.shape)(self.limits).describe()
+        ))
     }
 }
 
 fn unknown(name: &str, route: &Route) -> Problem {
     let name: String = name.chars().take(MAX_QUOTED_CHARS).collect();
     let known: Vec<_> = route.fields().map(|field| field.name).collect();
-    Problem::invalid(format!("`{name}` is an unknown field. {} takes: {}.", route.path, known.join(", ")))
+    Problem::invalid(format!(
+        "`{name}` is an unknown field. {} takes: {}.",
+        route.path,
+        known.join(", ")
+    ))
 }
 
 /// An object's first members, repeats included, which a map would hide.

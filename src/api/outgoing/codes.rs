@@ -10,36 +10,74 @@ pub struct Code {
 }
 
 const fn code(status: u16, name: &'static str, advice: &'static str) -> Code {
-    let Ok(status) = StatusCode::from_u16(status) else { panic!("not an HTTP status") };
-    Code { status, name, advice }
+    let Ok(status) = StatusCode::from_u16(status) else {
+        panic!("not an HTTP status")
+    };
+    Code {
+        status,
+        name,
+        advice,
+    }
 }
 
-pub const INVALID_REQUEST: Code =
-    code(400, "invalid_request", "Correct the field that is named here, and send the call again.");
-pub const UNAUTHORIZED: Code = code(401, "unauthorized", "Send a valid API key as `Authorization: Bearer KEY`.");
-pub const FORBIDDEN: Code =
-    code(403, "forbidden", "This API key's role does not allow this route. An `issuer` may only call POST /tokens.");
-pub const NOT_ADMIN: Code = Code { advice: "This route needs an API key with the role `admin`.", ..FORBIDDEN };
+pub const INVALID_REQUEST: Code = code(
+    400,
+    "invalid_request",
+    "Correct the field that is named here, and send the call again.",
+);
+pub const UNAUTHORIZED: Code = code(
+    401,
+    "unauthorized",
+    "Send a valid API key as `Authorization: Bearer KEY`.",
+);
+pub const FORBIDDEN: Code = code(
+    403,
+    "forbidden",
+    "This API key's role does not allow this route. An `issuer` may only call POST /tokens.",
+);
+pub const NOT_ADMIN: Code = Code {
+    advice: "This route needs an API key with the role `admin`.",
+    ..FORBIDDEN
+};
 pub const ADMIN_IS_CLOSED: Code = Code {
     advice: "Beyond loopback, this route needs an API key with the role `admin`, or auth.anonymous_admin.",
     ..FORBIDDEN
 };
-pub const NOT_FOUND: Code =
-    code(404, "not_found", "There is no such route. Check the base URL; /docs lists the routes.");
-pub const METHOD_NOT_ALLOWED: Code = code(405, "method_not_allowed", "Use a method from the Allow header.");
-pub const REQUEST_TIMEOUT: Code =
-    code(408, "request_timeout", "The request did not arrive in time, and nothing changed. Send it again.");
+pub const NOT_FOUND: Code = code(
+    404,
+    "not_found",
+    "There is no such route. Check the base URL; /docs lists the routes.",
+);
+pub const METHOD_NOT_ALLOWED: Code = code(
+    405,
+    "method_not_allowed",
+    "Use a method from the Allow header.",
+);
+pub const REQUEST_TIMEOUT: Code = code(
+    408,
+    "request_timeout",
+    "The request did not arrive in time, and nothing changed. Send it again.",
+);
 pub const ALREADY_GRANTED: Code = code(
     409,
     "already_granted",
     "An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.",
 );
-pub const ALREADY_COMPLETED: Code =
-    code(409, "already_completed", "The work is done. Do not do it again; show the first result.");
-pub const CANCELLED: Code =
-    code(409, "cancelled", "This was cancelled. Do not do the work; start over with a new token or key.");
-pub const NOT_HOLDER: Code =
-    code(409, "not_holder", "This attempt does not hold the grant. Stop, and ask for status to learn what happened.");
+pub const ALREADY_COMPLETED: Code = code(
+    409,
+    "already_completed",
+    "The work is done. Do not do it again; show the first result.",
+);
+pub const CANCELLED: Code = code(
+    409,
+    "cancelled",
+    "This was cancelled. Do not do the work; start over with a new token or key.",
+);
+pub const NOT_HOLDER: Code = code(
+    409,
+    "not_holder",
+    "This attempt does not hold the grant. Stop, and ask for status to learn what happened.",
+);
 pub const TOKEN_INVALID: Code = code(
     410,
     "token_invalid",
@@ -60,17 +98,26 @@ pub const FIRST_SENT_AHEAD: Code = Code {
     advice: "`first_sent_at` is over a minute ahead of the store's clock. Check its offset, and the clock that made it.",
     ..INVALID_REQUEST
 };
-pub const TOO_LARGE: Code =
-    code(413, "too_large", "The body is over the limit. Send less; to complete, send a smaller result.");
-pub const UNSUPPORTED_MEDIA_TYPE: Code =
-    code(415, "unsupported_media_type", "Send the body as JSON, with `Content-Type: application/json`.");
+pub const TOO_LARGE: Code = code(
+    413,
+    "too_large",
+    "The body is over the limit. Send less; to complete, send a smaller result.",
+);
+pub const UNSUPPORTED_MEDIA_TYPE: Code = code(
+    415,
+    "unsupported_media_type",
+    "Send the body as JSON, with `Content-Type: application/json`.",
+);
 pub const FINGERPRINT_MISMATCH: Code = code(
     422,
     "fingerprint_mismatch",
     "This token or key was used for a different request. Do not do the work; a new request needs a new one.",
 );
-pub const INTERNAL: Code =
-    code(500, "internal", "The service failed, and the outcome is unknown. Repeat the call with the same attempt.");
+pub const INTERNAL: Code = code(
+    500,
+    "internal",
+    "The service failed, and the outcome is unknown. Repeat the call with the same attempt.",
+);
 pub const STORE_UNAVAILABLE: Code = code(
     503,
     "store_unavailable",

@@ -123,7 +123,10 @@ impl From<Refusal> for Problem {
             Refusal::Store(_) => codes::STORE_UNAVAILABLE,
         });
         match refusal {
-            Refusal::AlreadyGranted { granted_at, lease_expires_at } => {
+            Refusal::AlreadyGranted {
+                granted_at,
+                lease_expires_at,
+            } => {
                 problem.0.granted_at = granted_at.map(Time);
                 problem.0.lease_expires_at = lease_expires_at.map(Time);
             }

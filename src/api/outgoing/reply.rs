@@ -25,7 +25,11 @@ impl Reply {
     pub fn new(status: StatusCode, outcome: &'static str, body: &impl Serialize) -> Self {
         let mut json = Vec::with_capacity(256);
         serde_json::to_writer(&mut json, body).expect("replies have string keys and sane times");
-        Self { status, outcome, json }
+        Self {
+            status,
+            outcome,
+            json,
+        }
     }
 
     pub fn state(state: &'static str) -> Self {
@@ -33,20 +37,38 @@ impl Reply {
     }
 
     pub fn issued(token: Token, expires_at: Millis) -> Self {
-        Self::new(StatusCode::CREATED, "issued", &Issued { token: token.to_text(), expires_at: Time(expires_at) })
+        Self::new(
+            StatusCode::CREATED,
+            "issued",
+            &Issued {
+                token: token.to_text(),
+                expires_at: Time(expires_at),
+            },
+        )
     }
 }
 
 impl From<Answer> for Reply {
     fn from(answer: Answer) -> Self {
         match answer {
-            Answer::Granted { grant, written_at, handle } => {
+            Answer::Granted {
+                grant,
+                written_at,
+                handle,
+            } => {
                 let lease_expires_at = grant.lease_expires_at(written_at).map(Time);
                 let (attempt, fence, takeover) = (grant.attempt, grant.fence, grant.takeover);
                 Self::new(
                     StatusCode::OK,
                     "granted",
-                    &Granted { state: "granted", attempt, fence, takeover, lease_expires_at, handle },
+                    &Granted {
+                        state: "granted",
+                        attempt,
+                        fence,
+                        takeover,
+                        lease_expires_at,
+                        handle,
+                    },
                 )
             }
             Answer::Completed => Self::state("completed"),
@@ -65,7 +87,9 @@ pub struct Time(pub Millis);
 
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(&humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(self.0)))
+        to.collect_str(&humantime::format_rfc3339_millis(
+            UNIX_EPOCH + Duration::from_millis(self.0),
+        ))
     }
 }
 
@@ -141,8 +165,11 @@ pub struct Status {
 
 impl From<Found> for Status {
     fn from(found: Found) -> Self {
-        let bare =
-            |state, expires_at: Option<Millis>| Self { state, expires_at: expires_at.map(Time), ..Self::default() };
+        let bare = |state, expires_at: Option<Millis>| Self {
+            state,
+            expires_at: expires_at.map(Time),
+            ..Self::default()
+        };
         let stored = match found {
             Found::Nothing => return bare("unknown", None),
             Found::Issued { expires_at } => return bare("issued", Some(expires_at)),
@@ -208,7 +235,10 @@ impl From<Page> for Reply {
         Self::new(
             StatusCode::OK,
             "listed",
-            &OpenGrants { grants, next_cursor: page.next.as_ref().map(cursor::to_text) },
+            &OpenGrants {
+                grants,
+                next_cursor: page.next.as_ref().map(cursor::to_text),
+            },
         )
     }
 }

@@ -17,7 +17,11 @@ pub fn json_response(status: StatusCode, body: Bytes) -> Response {
     let mut response = Response::new(Body::from(body));
     *response.status_mut() = status;
     let headers = response.headers_mut();
-    let content_type = if status.is_success() { "application/json" } else { PROBLEM_JSON };
+    let content_type = if status.is_success() {
+        "application/json"
+    } else {
+        PROBLEM_JSON
+    };
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     if status.is_server_error() {
         headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));

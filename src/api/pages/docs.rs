@@ -28,6 +28,12 @@ pub fn router<State: Clone + Send + Sync + 'static>() -> Router<State> {
         .route("/docs", get(Redirect::to("docs/")))
         .route("/docs/", get(Html(PAGE)))
         .route("/docs/index.html", get(Html(PAGE)))
-        .route("/docs/swagger-ui-bundle.js", get(([(CONTENT_TYPE, "text/javascript; charset=utf-8")], SCRIPT)))
-        .route("/docs/swagger-ui.css", get(([(CONTENT_TYPE, "text/css; charset=utf-8")], STYLE)))
+        .route(
+            "/docs/swagger-ui-bundle.js",
+            get(([(CONTENT_TYPE, "text/javascript; charset=utf-8")], SCRIPT)),
+        )
+        .route(
+            "/docs/swagger-ui.css",
+            get(([(CONTENT_TYPE, "text/css; charset=utf-8")], STYLE)),
+        )
 }

@@ -36,10 +36,15 @@ async fn traced(request: Request, next: Next) -> Response {
 async fn metrics(State(app): Shared) -> impl IntoResponse {
     // Keeps store_up true on an idle instance.
     app.store.probe_all().await.ok();
-    ([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], app.metrics.render())
+    (
+        [(CONTENT_TYPE, Metrics::CONTENT_TYPE)],
+        app.metrics.render(),
+    )
 }
 
 async fn openapi(State(app): Shared) -> impl IntoResponse {
-    let yaml = app.openapi.get_or_init(|| openapi::yaml(&app.settings.fields).into());
+    let yaml = app
+        .openapi
+        .get_or_init(|| openapi::yaml(&app.settings.fields).into());
     ([(CONTENT_TYPE, "application/yaml")], yaml.clone())
 }

@@ -7,7 +7,12 @@ const LEASE_END: Millis = WRITTEN_AT + 60_000;
 const TOKEN_END: Millis = WRITTEN_AT + 90_000;
 
 fn claim(attempt: &str, lease_seconds: Option<u32>) -> Claim {
-    Claim { attempt: attempt.into(), has_own_attempt: true, fingerprint: None, lease_seconds }
+    Claim {
+        attempt: attempt.into(),
+        has_own_attempt: true,
+        fingerprint: None,
+        lease_seconds,
+    }
 }
 
 fn ask(attempt: &str) -> Call {
@@ -15,7 +20,10 @@ fn ask(attempt: &str) -> Call {
 }
 
 fn completion(attempt: &str) -> Call {
-    Call::Complete { attempt: attempt.into(), result: None }
+    Call::Complete {
+        attempt: attempt.into(),
+        result: None,
+    }
 }
 
 fn leased() -> Grant {
@@ -34,7 +42,13 @@ fn stored(record: Record) -> Found {
 }
 
 fn at(now: Millis) -> Facts {
-    Facts { is_token: true, is_void: false, memory: None, now, called_at: now }
+    Facts {
+        is_token: true,
+        is_void: false,
+        memory: None,
+        now,
+        called_at: now,
+    }
 }
 
 fn ruling(call: Call, found: Found, facts: Facts) -> &'static str {
@@ -60,14 +74,27 @@ fn ruling(call: Call, found: Found, facts: Facts) -> &'static str {
 
 #[test]
 fn a_lease_can_be_taken_over_from_the_millisecond_that_it_ends() {
-    assert_eq!(ruling(ask("b"), stored(Record::Granted(leased())), at(LEASE_END - 1)), "already granted");
-    assert_eq!(ruling(ask("b"), stored(Record::Granted(leased())), at(LEASE_END)), "take over");
+    assert_eq!(
+        ruling(
+            ask("b"),
+            stored(Record::Granted(leased())),
+            at(LEASE_END - 1)
+        ),
+        "already granted"
+    );
+    assert_eq!(
+        ruling(ask("b"), stored(Record::Granted(leased())), at(LEASE_END)),
+        "take over"
+    );
 }
 
 #[test]
 fn a_grant_without_a_lease_is_never_taken_over() {
     let held = Record::Granted(first_grant(&claim("a", None)));
-    assert_eq!(ruling(ask("b"), stored(held), at(Millis::MAX)), "already granted");
+    assert_eq!(
+        ruling(ask("b"), stored(held), at(Millis::MAX)),
+        "already granted"
+    );
 }
 
 #[test]
@@ -75,7 +102,12 @@ fn a_lapsed_holder_keeps_its_rights_and_cancel_gains_none() {
     let lapsed = |call| ruling(call, stored(Record::Granted(leased())), at(LEASE_END));
     assert_eq!(lapsed(ask("a")), "renew");
     assert_eq!(lapsed(completion("a")), "complete");
-    assert_eq!(lapsed(Call::Release { attempt: "a".into() }), "release");
+    assert_eq!(
+        lapsed(Call::Release {
+            attempt: "a".into()
+        }),
+        "release"
+    );
     assert_eq!(lapsed(Call::Cancel), "already granted");
 }
 
@@ -88,7 +120,16 @@ fn a_released_token_is_granted_until_the_millisecond_that_it_expires() {
 
 #[test]
 fn a_repeat_restarts_only_a_lease_that_was_written_before_the_call() {
-    let repeat = |called_at| ruling(ask("a"), stored(Record::Granted(leased())), Facts { called_at, ..at(LEASE_END) });
+    let repeat = |called_at| {
+        ruling(
+            ask("a"),
+            stored(Record::Granted(leased())),
+            Facts {
+                called_at,
+                ..at(LEASE_END)
+            },
+        )
+    };
     assert_eq!(repeat(WRITTEN_AT), "answer");
     assert_eq!(repeat(WRITTEN_AT + 1), "renew");
 }
@@ -99,43 +140,117 @@ fn the_last_sixteen_attempts_stay_retired() {
     for attempt in 1..=RETIRED_ATTEMPTS_KEPT {
         last = retire(&next_grant(&claim(&attempt.to_string(), None), last));
     }
-    assert_eq!(ruling(ask("0"), stored(Record::Released(last.clone())), at(WRITTEN_AT)), "grant");
-    assert_eq!(ruling(ask("1"), stored(Record::Released(last)), at(WRITTEN_AT)), "not holder");
+    assert_eq!(
+        ruling(
+            ask("0"),
+            stored(Record::Released(last.clone())),
+            at(WRITTEN_AT)
+        ),
+        "grant"
+    );
+    assert_eq!(
+        ruling(ask("1"), stored(Record::Released(last)), at(WRITTEN_AT)),
+        "not holder"
+    );
 }
 
 #[test]
 fn a_void_token_starts_nothing_but_its_surviving_record_answers() {
-    let void = |call, found| ruling(call, found, Facts { is_void: true, ..at(LEASE_END) });
-    let free =
-        || [Found::Nothing, Found::Issued { expires_at: TOKEN_END }, stored(Record::Released(retire(&leased())))];
+    let void = |call, found| {
+        ruling(
+            call,
+            found,
+            Facts {
+                is_void: true,
+                ..at(LEASE_END)
+            },
+        )
+    };
+    let free = || {
+        [
+            Found::Nothing,
+            Found::Issued {
+                expires_at: TOKEN_END,
+            },
+            stored(Record::Released(retire(&leased()))),
+        ]
+    };
     assert_eq!(free().map(|found| void(ask("b"), found)), ["void"; 3]);
     assert_eq!(free().map(|found| void(Call::Cancel, found)), ["void"; 3]);
-    assert_eq!(free().map(|found| void(Call::Status, found)), ["unknown"; 3]);
+    assert_eq!(
+        free().map(|found| void(Call::Status, found)),
+        ["unknown"; 3]
+    );
 
     let lapsed = || stored(Record::Granted(leased()));
     assert_eq!(void(ask("b"), lapsed()), "already granted");
     assert_eq!(void(ask("a"), lapsed()), "renew");
     assert_eq!(void(completion("a"), lapsed()), "complete");
-    assert_eq!(void(ask("b"), stored(Record::Completed(leased()))), "already completed");
+    assert_eq!(
+        void(ask("b"), stored(Record::Completed(leased()))),
+        "already completed"
+    );
 }
 
 #[test]
 fn a_key_is_forgotten_up_to_the_millisecond_before_the_moment() {
     const RETENTION: Millis = 100_000;
     let key = |call, found, first_sent_at, remembers_since, now| {
-        let memory = Some(Memory { first_sent_at, remembers_since, retention: RETENTION });
-        ruling(call, found, Facts { is_token: false, memory, ..at(now) })
+        let memory = Some(Memory {
+            first_sent_at,
+            remembers_since,
+            retention: RETENTION,
+        });
+        ruling(
+            call,
+            found,
+            Facts {
+                is_token: false,
+                memory,
+                ..at(now)
+            },
+        )
     };
     let (moment, leased) = (WRITTEN_AT, || Call::Grant(claim("b", Some(60))));
-    assert_eq!(key(ask("b"), Found::Nothing, moment - 1, moment, moment), "forgotten");
-    assert_eq!(key(ask("b"), Found::Nothing, moment, moment, moment + RETENTION), "grant");
-    assert_eq!(key(ask("b"), Found::Nothing, moment, moment, moment + RETENTION + 1), "forgotten");
-    assert_eq!(key(ask("b"), Found::Nothing, moment + 60_000, moment, moment), "grant");
-    assert_eq!(key(ask("b"), Found::Nothing, moment + 60_001, moment, moment), "ahead");
-    assert_eq!(key(leased(), Found::Nothing, 0, moment, LEASE_END - 1), "already granted");
-    assert_eq!(key(leased(), Found::Nothing, 0, moment, LEASE_END), "take over");
+    assert_eq!(
+        key(ask("b"), Found::Nothing, moment - 1, moment, moment),
+        "forgotten"
+    );
+    assert_eq!(
+        key(ask("b"), Found::Nothing, moment, moment, moment + RETENTION),
+        "grant"
+    );
+    assert_eq!(
+        key(
+            ask("b"),
+            Found::Nothing,
+            moment,
+            moment,
+            moment + RETENTION + 1
+        ),
+        "forgotten"
+    );
+    assert_eq!(
+        key(ask("b"), Found::Nothing, moment + 60_000, moment, moment),
+        "grant"
+    );
+    assert_eq!(
+        key(ask("b"), Found::Nothing, moment + 60_001, moment, moment),
+        "ahead"
+    );
+    assert_eq!(
+        key(leased(), Found::Nothing, 0, moment, LEASE_END - 1),
+        "already granted"
+    );
+    assert_eq!(
+        key(leased(), Found::Nothing, 0, moment, LEASE_END),
+        "take over"
+    );
 
     let released = || stored(Record::Released(retire(&first_grant(&claim("a", None)))));
     assert_eq!(key(ask("b"), released(), 0, moment, moment), "grant");
-    assert_eq!(key(ask("b"), released(), 0, moment + 1, moment + 1), "forgotten");
+    assert_eq!(
+        key(ask("b"), released(), 0, moment + 1, moment + 1),
+        "forgotten"
+    );
 }

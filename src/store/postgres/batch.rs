@@ -7,8 +7,8 @@ use tokio_postgres::{
 
 use super::{Database, link::Link};
 use crate::store::{
-    Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, Source, StoreError, Write,
-    queue::MAX_BATCH_BYTES,
+    Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot,
+    Source, StoreError, Write, queue::MAX_BATCH_BYTES,
 };
 
 /// Each op can take a lock, and PostgreSQL's default allows for this many in a transaction.
@@ -56,13 +56,20 @@ pub async fn run<'a>(
     ops: impl Iterator<Item = &'a Op>,
 ) -> Result<Vec<Answer>, StoreError> {
     let ops: Vec<_> = ops.take(MAX_OPS).map(Arguments::of).collect();
-    let bytes = |field: for<'b> fn(&'b Arguments<'a>) -> Option<&'b [u8]>| ops.iter().map(field).collect::<Vec<_>>();
+    let bytes = |field: for<'b> fn(&'b Arguments<'a>) -> Option<&'b [u8]>| {
+        ops.iter().map(field).collect::<Vec<_>>()
+    };
     let numbers = |field: fn(&Arguments<'a>) -> Option<u64>| -> Vec<_> {
-        ops.iter().map(|op| field(op).map(|number| number as i64)).collect()
+        ops.iter()
+            .map(|op| field(op).map(|number| number as i64))
+            .collect()
     };
     let moments = || ops.iter().filter_map(|op| Some(&op.recall?.moment));
     let parameters: [(&(dyn ToSql + Sync), Type); 22] = [
-        (&ops.iter().map(|op| op.action).collect::<Vec<_>>(), Type::TEXT_ARRAY),
+        (
+            &ops.iter().map(|op| op.action).collect::<Vec<_>>(),
+            Type::TEXT_ARRAY,
+        ),
         (&bytes(|op| Some(op.owner)), Type::BYTEA_ARRAY),
         (&bytes(|op| op.token), Type::BYTEA_ARRAY),
         (&bytes(|op| op.expected), Type::BYTEA_ARRAY),
@@ -79,23 +86,45 @@ pub async fn run<'a>(
         (&bytes(|op| op.history), Type::BYTEA_ARRAY),
         (&database.binds_tokens(), Type::BOOL),
         (&numbers(|op| Some(op.recall?.since)), Type::INT8_ARRAY),
-        (&numbers(|op| Some(*op.recall?.clock.start())), Type::INT8_ARRAY),
-        (&numbers(|op| Some(*op.recall?.clock.end())), Type::INT8_ARRAY),
+        (
+            &numbers(|op| Some(*op.recall?.clock.start())),
+            Type::INT8_ARRAY,
+        ),
+        (
+            &numbers(|op| Some(*op.recall?.clock.end())),
+            Type::INT8_ARRAY,
+        ),
         (&!database.settings.assume_durable, Type::BOOL),
-        (&moments().map(|range| *range.start() as i64).max(), Type::INT8),
-        (&moments().map(|range| *range.end() as i64).min(), Type::INT8),
+        (
+            &moments().map(|range| *range.start() as i64).max(),
+            Type::INT8,
+        ),
+        (
+            &moments().map(|range| *range.end() as i64).min(),
+            Type::INT8,
+        ),
     ];
-    let rows = link.commit(if has_guard { RUN } else { RUN_WITHOUT_GUARD }, &parameters).await?;
+    let rows = link
+        .commit(if has_guard { RUN } else { RUN_WITHOUT_GUARD }, &parameters)
+        .await?;
     let history = rows[0].get::<_, Option<&[u8]>>("history");
     *database.history.lock() = history.and_then(|mark| mark.try_into().ok()).map(History);
     let names_another = |op: &Arguments<'_>| op.history.is_some() && op.history != history;
-    Ok(rows.iter().zip(&ops).map(|(row, op)| answer(row, names_another(op), link.source)).collect())
+    Ok(rows
+        .iter()
+        .zip(&ops)
+        .map(|(row, op)| answer(row, names_another(op), link.source))
+        .collect())
 }
 
 impl<'a> Arguments<'a> {
     fn of(op: &'a Op) -> Self {
         let (label, since, holder) = match &op.listing {
-            Some(Listing::Open { label, since, holder }) => (Some(&label[..]), *since, Some(&holder[..])),
+            Some(Listing::Open {
+                label,
+                since,
+                holder,
+            }) => (Some(&label[..]), *since, Some(&holder[..])),
             Some(Listing::Closed { label }) => (Some(&label[..]), None, None),
             None => (None, None, None),
         };
@@ -123,7 +152,11 @@ impl<'a> Arguments<'a> {
         };
         let revision = |over: &'a Option<Revision>| over.as_ref().map(|revision| &revision[..]);
         match action {
-            Action::Issue { ttl, at_least_until, max_live } => Self {
+            Action::Issue {
+                ttl,
+                at_least_until,
+                max_live,
+            } => Self {
                 keep: Some(*ttl),
                 until: Some(*at_least_until),
                 max_live: Some((*max_live).into()),
@@ -131,8 +164,15 @@ impl<'a> Arguments<'a> {
             },
             Action::Read | Action::Peek | Action::Probe => Self::default(),
             Action::Insert(write) | Action::Consume(write) => of_write(write),
-            Action::Replace { over, write } => Self { expected: Some(over), ..of_write(write) },
-            Action::Edit { edit, revision, keep } => Self {
+            Action::Replace { over, write } => Self {
+                expected: Some(over),
+                ..of_write(write)
+            },
+            Action::Edit {
+                edit,
+                revision,
+                keep,
+            } => Self {
                 expected: Some(&edit.prefix),
                 revision: Some(revision),
                 body: Some(edit.replacement.clone()),
@@ -140,26 +180,40 @@ impl<'a> Arguments<'a> {
                 keep: Some(*keep),
                 ..Self::default()
             },
-            Action::Restore { over, entry, expires_at } => Self {
+            Action::Restore {
+                over,
+                entry,
+                expires_at,
+            } => Self {
                 expected: revision(over),
                 body: Some(entry.encode()),
                 until: Some(*expires_at),
                 ..Self::default()
             },
-            Action::Confirm { over } => Self { expected: revision(over), ..Self::default() },
+            Action::Confirm { over } => Self {
+                expected: revision(over),
+                ..Self::default()
+            },
         }
     }
 }
 
 fn answer(row: &Row, names_another_history: bool, source: Source) -> Answer {
-    let number = row.get::<_, Option<i64>>("number").map(|number| number as u64);
-    let entry = row.get::<_, Option<Vec<u8>>>("found_entry").map(Entry::decode).transpose()?;
+    let number = row
+        .get::<_, Option<i64>>("number")
+        .map(|number| number as u64);
+    let entry = row
+        .get::<_, Option<Vec<u8>>>("found_entry")
+        .map(Entry::decode)
+        .transpose()?;
     let outcome = match (row.get("outcome"), number, entry) {
         ("busy", ..) => return Ok(None),
         ("held", ..) => return Err(StoreError::Held),
         ("applied", Some(pushed_out), _) => Outcome::Applied { pushed_out },
         ("edited", Some(expires_at), Some(before)) => Outcome::Edited { before, expires_at },
-        ("found", Some(expires_at), Some(entry)) => Outcome::Found(Snapshot::Record { entry, expires_at }),
+        ("found", Some(expires_at), Some(entry)) => {
+            Outcome::Found(Snapshot::Record { entry, expires_at })
+        }
         ("found", Some(expires_at), None) => Outcome::Found(Snapshot::LiveToken { expires_at }),
         ("found", None, None) => Outcome::Found(Snapshot::Nothing),
         _ => return Err(StoreError::Unreadable),
@@ -167,6 +221,14 @@ fn answer(row: &Row, names_another_history: bool, source: Source) -> Answer {
     // A restore can take away a whole history, together with every trace of its tokens.
     let is_gone = names_another_history && matches!(outcome, Outcome::Found(Snapshot::Nothing));
     let has_other_history = row.get("is_void") || is_gone;
-    let remembers_since = row.get::<_, Option<i64>>("moment").map(|moment| moment as Millis);
-    Ok(Some(Reply { now: row.get::<_, i64>("now") as Millis, outcome, has_other_history, remembers_since, source }))
+    let remembers_since = row
+        .get::<_, Option<i64>>("moment")
+        .map(|moment| moment as Millis);
+    Ok(Some(Reply {
+        now: row.get::<_, i64>("now") as Millis,
+        outcome,
+        has_other_history,
+        remembers_since,
+        source,
+    }))
 }

@@ -40,7 +40,9 @@ impl Dialer {
         let given = parameters.remove("password").unwrap_or_default();
         let password = password(&given, &store.password_file, "store.password_file")?;
         parameters.extend((!password.is_empty()).then(|| ("password".into(), password)));
-        parameters.entry("application_name".into()).or_insert("idemtoken".into());
+        parameters
+            .entry("application_name".into())
+            .or_insert("idemtoken".into());
         let (mode, tls) = ssl_mode::of(&parameters, store)?;
 
         let places = places(&parameters)?;
@@ -53,7 +55,10 @@ impl Dialer {
             }
             hosts.push(config);
         }
-        let asked = hosts[0].get_connect_timeout().copied().unwrap_or(HOST_PATIENCE);
+        let asked = hosts[0]
+            .get_connect_timeout()
+            .copied()
+            .unwrap_or(HOST_PATIENCE);
         Ok(Self {
             name: name(&parameters, &places),
             host_patience: asked.min(store.timeout / hosts.len() as u32),
@@ -65,11 +70,19 @@ impl Dialer {
     }
 
     pub async fn connect(&self, patience: Duration) -> Result<Link, StoreError> {
-        let open = |index: usize| Link::open(&self.hosts[index], self.tls.clone(), patience, self.is_read_only);
+        let open = |index: usize| {
+            Link::open(
+                &self.hosts[index],
+                self.tls.clone(),
+                patience,
+                self.is_read_only,
+            )
+        };
         if self.hosts.len() == 1 {
             return open(0).await;
         }
-        let mut failure = StoreError::Unavailable("no host in store.url gave an answer in time".into());
+        let mut failure =
+            StoreError::Unavailable("no host in store.url gave an answer in time".into());
         let first = self.first.load(Relaxed);
         for index in (first..self.hosts.len()).chain(0..first) {
             self.first.store(index, Relaxed);
@@ -91,38 +104,74 @@ struct Place<'a> {
 }
 
 fn places(parameters: &Parameters) -> Result<Vec<Place<'_>>, String> {
-    let list = |name: &str| parameters.get(name).map_or(Vec::new(), |list| list.split(',').collect());
+    let list = |name: &str| {
+        parameters
+            .get(name)
+            .map_or(Vec::new(), |list| list.split(',').collect())
+    };
     let (addresses, ports) = (list("hostaddr"), list("port"));
-    let hosts = if parameters.contains_key("host") { list("host") } else { addresses.clone() };
+    let hosts = if parameters.contains_key("host") {
+        list("host")
+    } else {
+        addresses.clone()
+    };
     if hosts.is_empty() || hosts.contains(&"") {
         return Err("store.url needs a host, as in postgres://USER@HOST/DATABASE".into());
     }
-    if ports.len() > 1 && ports.len() != hosts.len() || !addresses.is_empty() && addresses.len() != hosts.len() {
+    if ports.len() > 1 && ports.len() != hosts.len()
+        || !addresses.is_empty() && addresses.len() != hosts.len()
+    {
         return Err("store.url must have as many ports and addresses as hosts".into());
     }
     let place = |(index, host)| {
-        let port = ports.get(index).or(ports.first()).copied().filter(|port| !port.is_empty());
-        Place { host, address: addresses.get(index).copied(), port: port.unwrap_or("5432") }
+        let port = ports
+            .get(index)
+            .or(ports.first())
+            .copied()
+            .filter(|port| !port.is_empty());
+        Place {
+            host,
+            address: addresses.get(index).copied(),
+            port: port.unwrap_or("5432"),
+        }
     };
     Ok(hosts.into_iter().enumerate().map(place).collect())
 }
 
 /// The library checks the values, in libpq's `name='value'` form.
 fn config(parameters: &Parameters, place: &Place<'_>) -> Result<Config, String> {
-    let shared = parameters.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let shared = parameters
+        .iter()
+        .map(|(name, value)| (name.as_str(), value.as_str()));
     let shared = shared.filter(|(name, _)| url::FOR_THE_LIBRARY.contains(name));
-    let own = [("host", place.host), ("port", place.port)].into_iter().chain(place.address.map(|at| ("hostaddr", at)));
-    let quoted = |(name, value): (&str, &str)| format!("{name}='{}' ", value.replace('\\', r"\\").replace('\'', r"\'"));
+    let own = [("host", place.host), ("port", place.port)]
+        .into_iter()
+        .chain(place.address.map(|at| ("hostaddr", at)));
+    let quoted = |(name, value): (&str, &str)| {
+        format!(
+            "{name}='{}' ",
+            value.replace('\\', r"\\").replace('\'', r"\'")
+        )
+    };
     let text: String = shared.chain(own).map(quoted).collect();
-    text.parse().map_err(|_| "store.url has a bad host, port or parameter value".into())
+    text.parse()
+        .map_err(|_| "store.url has a bad host, port or parameter value".into())
 }
 
 fn name(parameters: &Parameters, places: &[Place<'_>]) -> String {
-    let places: Vec<_> =
-        places.iter().map(|place| format!("{}:{}", place.address.unwrap_or(place.host), place.port)).collect();
-    let name = format!("postgres://{}/{}", places.join(","), parameters.get("dbname").map_or("", String::as_str));
+    let places: Vec<_> = places
+        .iter()
+        .map(|place| format!("{}:{}", place.address.unwrap_or(place.host), place.port))
+        .collect();
+    let name = format!(
+        "postgres://{}/{}",
+        places.join(","),
+        parameters.get("dbname").map_or("", String::as_str)
+    );
     if parameters.contains_key("schema") {
-        return format!("{name} (?schema= is not used: the tables are always in the schema idemtoken)");
+        return format!(
+            "{name} (?schema= is not used: the tables are always in the schema idemtoken)"
+        );
     }
     name
 }

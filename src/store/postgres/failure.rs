@@ -14,7 +14,13 @@ impl From<tokio_postgres::Error> for StoreError {
         let unavailable = |why: &str| Self::Unavailable(format!("PostgreSQL {why}"));
         let refused = |why: &str| Self::Refused(format!("PostgreSQL {why}"));
         let Some(reply) = error.as_db_error() else {
-            let text = format!("{error}{}", error.source().map(|cause| format!(": {cause}")).unwrap_or_default());
+            let text = format!(
+                "{error}{}",
+                error
+                    .source()
+                    .map(|cause| format!(": {cause}"))
+                    .unwrap_or_default()
+            );
             return match tls::cure(&text) {
                 Some(cure) => unavailable(&format!("cannot be reached: {text}; {cure}")),
                 None if text.contains("does not support TLS") => {
@@ -27,7 +33,9 @@ impl From<tokio_postgres::Error> for StoreError {
             };
         };
         match reply.code().code() {
-            "28P01" => refused("refused the user name or password; check store.url and store.password_file"),
+            "28P01" => refused(
+                "refused the user name or password; check store.url and store.password_file",
+            ),
             // These come before any statement, so they can quote no caller's text. PgBouncer has one code for all.
             "28000" | "3D000" => refused(&format!("refused the connection: {}", reply.message())),
             "08P01" if reply.message().contains("authentication") => {
@@ -37,7 +45,9 @@ impl From<tokio_postgres::Error> for StoreError {
                 "denies its user a right; it needs CREATE on the database, or to own the schema idemtoken and what is in it; \
                  or let an administrator apply `idemtoken schema`, and grant the user its tables and functions",
             ),
-            "42P07" | "42723" | "42703" => refused("has a schema idemtoken that is not ours, which was left untouched"),
+            "42P07" | "42723" | "42703" => {
+                refused("has a schema idemtoken that is not ours, which was left untouched")
+            }
             "ID503" => Self::Unavailable(HALF_RESTORED.into()),
             "55P03" => unavailable("has another session that holds a lock on a table of ours"),
             "57014" => unavailable("did not finish a statement in time"),

@@ -56,7 +56,8 @@ impl Link {
         let was_warned = Arc::new(AtomicBool::new(false));
         let warnings = was_warned.clone();
         let driver = tokio::spawn(async move {
-            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
+            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await
+            {
                 if matches!(message, AsyncMessage::Notice(notice) if casts_doubt(&notice)) {
                     warnings.store(true, SeqCst);
                 }
@@ -77,7 +78,11 @@ impl Link {
     }
 
     /// Runs one statement as a transaction, in one round trip.
-    pub async fn commit(&self, sql: &str, parameters: &Parameters<'_>) -> Result<Vec<Row>, StoreError> {
+    pub async fn commit(
+        &self,
+        sql: &str,
+        parameters: &Parameters<'_>,
+    ) -> Result<Vec<Row>, StoreError> {
         self.was_warned.store(false, SeqCst);
         // The client sends each of these when it is first polled, and they are polled in order.
         let (begun, rows, committed) = tokio::join!(
@@ -90,7 +95,9 @@ impl Link {
         committed?;
         // A commit whose wait for the standby is cancelled succeeds, with only a warning.
         if self.was_warned.load(SeqCst) {
-            return Err(StoreError::Unavailable("PostgreSQL's standby did not confirm a commit".into()));
+            return Err(StoreError::Unavailable(
+                "PostgreSQL's standby did not confirm a commit".into(),
+            ));
         }
         Ok(rows)
     }
@@ -118,6 +125,9 @@ fn millis(time: Duration) -> u128 {
 }
 
 fn casts_doubt(notice: &DbError) -> bool {
-    let about_rights = [SqlState::WARNING_PRIVILEGE_NOT_GRANTED, SqlState::WARNING_PRIVILEGE_NOT_REVOKED];
+    let about_rights = [
+        SqlState::WARNING_PRIVILEGE_NOT_GRANTED,
+        SqlState::WARNING_PRIVILEGE_NOT_REVOKED,
+    ];
     notice.parsed_severity() == Some(Severity::Warning) && !about_rights.contains(notice.code())
 }

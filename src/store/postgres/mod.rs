@@ -28,7 +28,8 @@ pub use schema::sql as schema_sql;
 
 use self::{batch::Answer, dialer::Dialer, reader::Reader, worker::Worker};
 use super::{
-    Action, Address, History, Millis, Op, Reply, StoreError, Warning, queue::Queue, warnings::Warnings, worker::work,
+    Action, Address, History, Millis, Op, Reply, StoreError, Warning, queue::Queue,
+    warnings::Warnings, worker::work,
 };
 use crate::{
     background,
@@ -83,8 +84,14 @@ impl Postgres {
         metrics.tokens_bound.set(database.binds_tokens().into());
         let (queue, inbox) = Queue::new(settings.limits.queued);
         let (shared, patience) = (database.clone(), settings.store.timeout);
-        background::spawn("the PostgreSQL worker", move || work(Worker::new(shared.clone()), inbox.clone(), patience));
-        Ok(Self { reader: Reader::sweeping(database.clone()), database, queue })
+        background::spawn("the PostgreSQL worker", move || {
+            work(Worker::new(shared.clone()), inbox.clone(), patience)
+        });
+        Ok(Self {
+            reader: Reader::sweeping(database.clone()),
+            database,
+            queue,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -102,12 +109,17 @@ impl Postgres {
     }
 
     pub fn binding(&self) -> Option<History> {
-        self.database.history.lock().filter(|_| self.database.binds_tokens())
+        self.database
+            .history
+            .lock()
+            .filter(|_| self.database.binds_tokens())
     }
 
     pub async fn inspect(&self) -> Vec<Warning> {
         // After a probe that timed out, this makes the worker connect again and end the probe's commit.
-        self.run(&Arc::new(Op::new(Address::default(), Action::Peek))).await.ok();
+        self.run(&Arc::new(Op::new(Address::default(), Action::Peek)))
+            .await
+            .ok();
         self.database.warnings.list()
     }
 }
@@ -115,10 +127,16 @@ impl Postgres {
 /// What `idemtoken.complete` needs to know of a grant, in letters, digits and underscores.
 /// sql/complete.sql reads it. Callers may keep one through an upgrade, so the form has a version.
 pub fn handle(address: &Address, granted: &[u8], keep: Millis, max_result_bytes: u32) -> String {
-    format!("h1_{}_{}_{keep}_{max_result_bytes}", hex(&address.id()), hex(granted))
+    format!(
+        "h1_{}_{}_{keep}_{max_result_bytes}",
+        hex(&address.id()),
+        hex(granted)
+    )
 }
 
 fn hex(bytes: &[u8]) -> String {
     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
+    digits
+        .filter_map(|digit| char::from_digit(digit.into(), 16))
+        .collect()
 }

@@ -34,7 +34,10 @@ pub struct Reader {
 
 impl Reader {
     pub fn sweeping(database: Arc<Database>) -> Arc<Self> {
-        let reader = Arc::new(Self { database, link: Mutex::default() });
+        let reader = Arc::new(Self {
+            database,
+            link: Mutex::default(),
+        });
         if !reader.database.settings.is_read_only {
             let weak = Arc::downgrade(&reader);
             background::spawn(SWEEP, move || sweep(weak.clone()));
@@ -47,7 +50,9 @@ impl Reader {
         let started = Instant::now();
         while let Err(error) = self.query("LOCK idemtoken.ledger IN SHARE MODE", &[]).await {
             if started.elapsed() > PATIENCE {
-                return Err(StoreError::Unavailable(format!("{error}; let every idemtoken.complete commit first")));
+                return Err(StoreError::Unavailable(format!(
+                    "{error}; let every idemtoken.complete commit first"
+                )));
             }
             sleep(SWEEP_INTERVAL).await;
         }
@@ -56,18 +61,40 @@ impl Reader {
     }
 
     pub async fn count_listed(&self) -> Result<u64, StoreError> {
-        let rows = self.query("SELECT count(*) FROM idemtoken.ledger WHERE open_since IS NOT NULL", &[]).await?;
+        let rows = self
+            .query(
+                "SELECT count(*) FROM idemtoken.ledger WHERE open_since IS NOT NULL",
+                &[],
+            )
+            .await?;
         Ok(rows[0].get::<_, i64>(0) as u64)
     }
 
-    pub async fn listed(&self, after: Option<&Listed>, limit: usize) -> Result<Vec<Listed>, StoreError> {
+    pub async fn listed(
+        &self,
+        after: Option<&Listed>,
+        limit: usize,
+    ) -> Result<Vec<Listed>, StoreError> {
         let Listed { since, label } = after.cloned().unwrap_or_default();
         let select = "SELECT open_since, label FROM idemtoken.ledger
                       WHERE open_since >= $1 AND (open_since, label) > ($1, $2) ORDER BY open_since, label LIMIT $3";
         let rows = self
-            .query(select, &[(&(since as i64), Type::INT8), (&label, Type::BYTEA), (&(limit as i64), Type::INT8)])
+            .query(
+                select,
+                &[
+                    (&(since as i64), Type::INT8),
+                    (&label, Type::BYTEA),
+                    (&(limit as i64), Type::INT8),
+                ],
+            )
             .await?;
-        Ok(rows.iter().map(|row| Listed { since: row.get::<_, i64>(0) as Millis, label: row.get(1) }).collect())
+        Ok(rows
+            .iter()
+            .map(|row| Listed {
+                since: row.get::<_, i64>(0) as Millis,
+                label: row.get(1),
+            })
+            .collect())
     }
 
     /// Records, and then live tokens, both by their primary keys. `position` orders an owner's tokens.
@@ -82,8 +109,12 @@ impl Reader {
         };
         let rows = self.query(select, &[(&scan.after, Type::BYTEA)]).await?;
         scan.advance(rows.last().map(|last| last.get(0)), 2);
-        let content =
-            |row: &Row| Some(Content::of(Address::from_id(row.get(1))?, row.get::<_, Option<i32>>(2).map(i64::from)));
+        let content = |row: &Row| {
+            Some(Content::of(
+                Address::from_id(row.get(1))?,
+                row.get::<_, Option<i32>>(2).map(i64::from),
+            ))
+        };
         Ok(rows.iter().filter_map(content).collect())
     }
 
@@ -92,10 +123,22 @@ impl Reader {
     async fn query(&self, sql: &str, parameters: &Parameters<'_>) -> Result<Vec<Row>, StoreError> {
         let mut kept = self.link.lock().await;
         let serving = self.database.serving.load(Relaxed);
-        let link = match kept.take().filter(|(link, opened_for)| *opened_for == serving && !link.is_closed()) {
+        let link = match kept
+            .take()
+            .filter(|(link, opened_for)| *opened_for == serving && !link.is_closed())
+        {
             Some((link, _)) => link,
-            None if serving == 0 => return Err(StoreError::Unavailable("PostgreSQL is not in use yet".into())),
-            None => self.database.dialer.connect(PATIENCE.max(self.database.settings.timeout)).await?,
+            None if serving == 0 => {
+                return Err(StoreError::Unavailable(
+                    "PostgreSQL is not in use yet".into(),
+                ));
+            }
+            None => {
+                self.database
+                    .dialer
+                    .connect(PATIENCE.max(self.database.settings.timeout))
+                    .await?
+            }
         };
         let rows = link.commit(sql, parameters).await?;
         *kept = Some((link, serving));
@@ -111,11 +154,22 @@ async fn sweep(reader: Weak<Reader>) {
         if !has_more {
             sleep(SWEEP_INTERVAL).await;
         }
-        let Some(reader) = reader.upgrade() else { return };
-        let swept = timeout(PATIENCE, reader.query("SELECT idemtoken.sweep($1)", &[(&SWEEP_ROWS, Type::INT4)])).await;
+        let Some(reader) = reader.upgrade() else {
+            return;
+        };
+        let swept = timeout(
+            PATIENCE,
+            reader.query("SELECT idemtoken.sweep($1)", &[(&SWEEP_ROWS, Type::INT4)]),
+        )
+        .await;
         let swept = swept.unwrap_or_else(|_| Err(failure::timed_out()));
         has_more = swept.as_ref().is_ok_and(|rows| rows[0].get(0));
         // An outage has its own log lines.
-        failures.note(SWEEP, swept.err().filter(|_| reader.database.serving.load(Relaxed) != 0));
+        failures.note(
+            SWEEP,
+            swept
+                .err()
+                .filter(|_| reader.database.serving.load(Relaxed) != 0),
+        );
     }
 }

@@ -51,7 +51,10 @@ pub const ALL: [&Risk; 4] = [
         advice: "confirms commits early, so an order that calls idemtoken.complete can be lost with its completion; \
                  set synchronous_commit = on",
         is_loss_of_durability: true,
-        shows_in: |seen| !seen.is_vouched_for && (seen.commit == "off" || seen.commit == "local" && seen.awaited > 0),
+        shows_in: |seen| {
+            !seen.is_vouched_for
+                && (seen.commit == "off" || seen.commit == "local" && seen.awaited > 0)
+        },
     },
     &Risk {
         label: "replicas_not_awaited",
@@ -59,7 +62,8 @@ pub const ALL: [&Risk; 4] = [
                  wait for each of them by name in synchronous_standby_names, or never promote them",
         is_loss_of_durability: false,
         shows_in: |seen| {
-            let can_be_left_out = seen.standbys > seen.named_standbys || seen.standbys > 0 && seen.named > seen.awaited;
+            let can_be_left_out = seen.standbys > seen.named_standbys
+                || seen.standbys > 0 && seen.named > seen.awaited;
             !seen.is_vouched_for && can_be_left_out
         },
     },
@@ -74,7 +78,10 @@ pub const ALL: [&Risk; 4] = [
 
 impl Risk {
     pub fn warning(&self) -> Warning {
-        Warning { risk: self.label, text: format!("PostgreSQL {}", self.advice) }
+        Warning {
+            risk: self.label,
+            text: format!("PostgreSQL {}", self.advice),
+        }
     }
 }
 
@@ -89,5 +96,8 @@ pub async fn of(link: &Link, is_vouched_for: bool) -> Result<Vec<&'static Risk>,
         named: row.get(4),
         named_standbys: row.get(5),
     };
-    Ok(ALL.into_iter().filter(|risk| (risk.shows_in)(&seen)).collect())
+    Ok(ALL
+        .into_iter()
+        .filter(|risk| (risk.shows_in)(&seen))
+        .collect())
 }

@@ -13,7 +13,10 @@ use crate::store::StoreError::{self, Refused, Unavailable};
 
 const VERSION: i32 = 1;
 const OLDEST_SERVER: i32 = 140_000;
-const STEPS: [&str; 2] = [include_str!("sql/step_1.sql"), include_str!("sql/step_2.sql")];
+const STEPS: [&str; 2] = [
+    include_str!("sql/step_1.sql"),
+    include_str!("sql/step_2.sql"),
+];
 const FUNCTIONS: [&str; 4] = [
     include_str!("sql/functions.sql"),
     include_str!("sql/guard.sql"),
@@ -32,12 +35,20 @@ const CATALOG: &str = "
     FROM pg_class class WHERE relnamespace = to_regnamespace('idemtoken') AND relkind = 'r'";
 const IS_BEING_RESTORED: &str = "
     SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore')";
-const IS_OPEN_TO_ALL: &str = "has_function_privilege('public', 'idemtoken.sweep(integer)', 'EXECUTE')";
+const IS_OPEN_TO_ALL: &str =
+    "has_function_privilege('public', 'idemtoken.sweep(integer)', 'EXECUTE')";
 
 pub fn sql() -> String {
-    let steps = STEPS.iter().zip(1..).map(|(step, number)| format!("IF done < {number} THEN\n{step}END IF;\n"));
-    let body: Vec<_> = steps.chain(FUNCTIONS.into_iter().chain([RIGHTS]).map(Into::into)).collect();
-    include_str!("sql/upgrade.sql").replace("{last_step}", &STEPS.len().to_string()).replace("{body}", &body.join("\n"))
+    let steps = STEPS
+        .iter()
+        .zip(1..)
+        .map(|(step, number)| format!("IF done < {number} THEN\n{step}END IF;\n"));
+    let body: Vec<_> = steps
+        .chain(FUNCTIONS.into_iter().chain([RIGHTS]).map(Into::into))
+        .collect();
+    include_str!("sql/upgrade.sql")
+        .replace("{last_step}", &STEPS.len().to_string())
+        .replace("{body}", &body.join("\n"))
 }
 
 #[derive(Default)]
@@ -60,7 +71,10 @@ impl Schema {
         let was_seen = database.has_seen_schema.fetch_or(state.step > 0, Relaxed);
         match state.step {
             0 if database.settings.is_read_only => {
-                return Err(Refused("this database holds nothing: it has no schema idemtoken; check store.url".into()));
+                return Err(Refused(
+                    "this database holds nothing: it has no schema idemtoken; check store.url"
+                        .into(),
+                ));
             }
             // A new, empty schema would grant every key again, and make the restore fail.
             0 if was_seen => {
@@ -71,7 +85,9 @@ impl Schema {
             step if step >= STEPS.len() && !state.is_open_to_all => {}
             // A restore sets the rights last. Any change of ours before that can make it fail.
             _ if link.commit(IS_BEING_RESTORED, &[]).await?[0].get(0) => {
-                return Err(Unavailable("pg_restore is running, so the schema idemtoken is left alone for now".into()));
+                return Err(Unavailable(
+                    "pg_restore is running, so the schema idemtoken is left alone for now".into(),
+                ));
             }
             step if step < STEPS.len() => {
                 self.upgrade(link).await?;
@@ -85,7 +101,11 @@ impl Schema {
     }
 
     async fn upgrade(&mut self, link: &Link) -> Result<(), StoreError> {
-        if let Some((_, error)) = self.last_upgrade.as_ref().filter(|(at, _)| at.elapsed() < UPGRADE_PAUSE) {
+        if let Some((_, error)) = self
+            .last_upgrade
+            .as_ref()
+            .filter(|(at, _)| at.elapsed() < UPGRADE_PAUSE)
+        {
             return Err(error.clone());
         }
         let upgraded = link.commit(&sql(), &[]).await.map(drop);
@@ -95,7 +115,8 @@ impl Schema {
 }
 
 async fn close_to_all(link: &Link) -> Result<(), StoreError> {
-    link.commit(&format!("DO $$ BEGIN {RIGHTS} END $$"), &[]).await?;
+    link.commit(&format!("DO $$ BEGIN {RIGHTS} END $$"), &[])
+        .await?;
     if State::on(link).await?.is_open_to_all {
         let why = "every user of PostgreSQL may call idemtoken.complete, as after a restore with --no-acl; \
                    as its owner, run REVOKE ALL ON ALL FUNCTIONS IN SCHEMA idemtoken FROM PUBLIC";
@@ -107,24 +128,33 @@ async fn close_to_all(link: &Link) -> Result<(), StoreError> {
 impl State {
     async fn on(link: &Link) -> Result<Self, StoreError> {
         let catalog = link.commit(CATALOG, &[]).await?.remove(0);
-        let (server, tables, has_keys): (i32, Vec<&str>, bool) = (catalog.get(0), catalog.get(1), catalog.get(2));
+        let (server, tables, has_keys): (i32, Vec<&str>, bool) =
+            (catalog.get(0), catalog.get(1), catalog.get(2));
         if server < OLDEST_SERVER {
             return Err(Refused("idemtoken needs PostgreSQL 14 or later".into()));
         }
         if !tables.contains(&"version") {
             return Ok(Self::default());
         }
-        let step = if tables.contains(&"steps") { "(SELECT max(step) FROM idemtoken.steps)" } else { "1" };
-        let marks = format!("SELECT (SELECT max(version) FROM idemtoken.version), {step}, {IS_OPEN_TO_ALL}");
+        let step = if tables.contains(&"steps") {
+            "(SELECT max(step) FROM idemtoken.steps)"
+        } else {
+            "1"
+        };
+        let marks = format!(
+            "SELECT (SELECT max(version) FROM idemtoken.version), {step}, {IS_OPEN_TO_ALL}"
+        );
         let marks = link.commit(&marks, &[]).await?.remove(0);
         match (marks.try_get(0), marks.get::<_, Option<i32>>(1)) {
-            (Ok(Some(VERSION)), Some(step)) if has_keys => {
-                Ok(Self { step: step as usize, is_open_to_all: marks.get(2) })
-            }
+            (Ok(Some(VERSION)), Some(step)) if has_keys => Ok(Self {
+                step: step as usize,
+                is_open_to_all: marks.get(2),
+            }),
             (Ok(Some(VERSION) | None), _) => Err(Refused(HALF_RESTORED.into())),
-            _ => {
-                Err(Refused("PostgreSQL has a schema idemtoken from a newer release, which was left untouched".into()))
-            }
+            _ => Err(Refused(
+                "PostgreSQL has a schema idemtoken from a newer release, which was left untouched"
+                    .into(),
+            )),
         }
     }
 }

@@ -17,22 +17,38 @@ enum Mode {
     VerifyFull,
 }
 
-pub fn of(parameters: &Parameters, store: &settings::Store) -> Result<(SslMode, MakeRustlsConnect), String> {
+pub fn of(
+    parameters: &Parameters,
+    store: &settings::Store,
+) -> Result<(SslMode, MakeRustlsConnect), String> {
     let value = |name: &str| parameters.get(name).cloned();
     if value("gssencmode").is_some_and(|mode| mode == "require") {
-        return Err("store.url asks for GSSAPI encryption, which we lack; use sslmode=verify-full".into());
+        return Err(
+            "store.url asks for GSSAPI encryption, which we lack; use sslmode=verify-full".into(),
+        );
     }
     let trusts_system = value("sslrootcert").is_some_and(|file| file == "system");
-    let asked =
-        [value("sslmode").map(|name| named(&name)).transpose()?, value("ssl").map_or(Ok(None), |ssl| switched(&ssl))?];
-    let mode =
-        asked.into_iter().chain([trusts_system.then_some(Mode::VerifyFull)]).flatten().max().unwrap_or(Mode::Prefer);
+    let asked = [
+        value("sslmode").map(|name| named(&name)).transpose()?,
+        value("ssl").map_or(Ok(None), |ssl| switched(&ssl))?,
+    ];
+    let mode = asked
+        .into_iter()
+        .chain([trusts_system.then_some(Mode::VerifyFull)])
+        .flatten()
+        .max()
+        .unwrap_or(Mode::Prefer);
 
     let mut files = store.clone();
-    files.ca_file = value("sslrootcert").filter(|_| !trusts_system).unwrap_or(files.ca_file);
+    files.ca_file = value("sslrootcert")
+        .filter(|_| !trusts_system)
+        .unwrap_or(files.ca_file);
     if files.ca_file.is_empty() && mode >= Mode::Require && !trusts_system {
         let of_libpq = env::var("HOME").map(|home| format!("{home}/.postgresql/root.crt"));
-        files.ca_file = of_libpq.ok().filter(|file| std::fs::exists(file).unwrap_or(false)).unwrap_or_default();
+        files.ca_file = of_libpq
+            .ok()
+            .filter(|file| std::fs::exists(file).unwrap_or(false))
+            .unwrap_or_default();
     }
     files.client_cert_file = value("sslcert").unwrap_or(files.client_cert_file);
     files.client_key_file = value("sslkey").unwrap_or(files.client_key_file);
@@ -59,7 +75,9 @@ fn named(name: &str) -> Result<Mode, &'static str> {
         "require" => Ok(Mode::Require),
         "verify-ca" => Ok(Mode::VerifyCa),
         "verify-full" => Ok(Mode::VerifyFull),
-        _ => Err("sslmode or PGSSLMODE must be disable, allow, prefer, require, verify-ca or verify-full"),
+        _ => Err(
+            "sslmode or PGSSLMODE must be disable, allow, prefer, require, verify-ca or verify-full",
+        ),
     }
 }
 
@@ -68,6 +86,8 @@ fn switched(value: &str) -> Result<Option<Mode>, &'static str> {
     match value.to_lowercase().replace('_', "-").as_str() {
         "false" | "0" | "off" | "no" | "disable" | "allow" | "prefer" => Ok(None),
         "true" | "1" | "on" | "yes" | "required" | "no-verify" => Ok(Some(Mode::Require)),
-        other => named(other).map(Some).map_err(|_| "ssl= in store.url has a value that is not known; use sslmode="),
+        other => named(other)
+            .map(Some)
+            .map_err(|_| "ssl= in store.url has a value that is not known; use sslmode="),
     }
 }

@@ -41,22 +41,37 @@ impl Trust {
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(authorities.clone());
-        #[expect(deprecated, reason = "the Redis client uses ring too, and a second provider would add megabytes")]
+        #[expect(
+            deprecated,
+            reason = "the Redis client uses ring too, and a second provider would add megabytes"
+        )]
         let provider = Arc::new(crypto::ring::default_provider());
-        let verifier =
-            Verifier { trust: self, authorities, roots, algorithms: provider.signature_verification_algorithms };
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let verifier = Verifier {
+            trust: self,
+            authorities,
+            roots,
+            algorithms: provider.signature_verification_algorithms,
+        };
         let builder =
-            builder.map_err(|why| why.to_string())?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let builder = builder
+            .map_err(|why| why.to_string())?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
 
         let mut config = match files.identity {
             None => builder.with_no_client_auth(),
             Some(own) => {
-                let chain = CertificateDer::pem_slice_iter(&own.certificate).flatten().collect();
+                let chain = CertificateDer::pem_slice_iter(&own.certificate)
+                    .flatten()
+                    .collect();
                 let key = PrivateKeyDer::from_pem_slice(&own.key).map_err(|why| why.to_string())?;
                 builder.with_client_auth_cert(chain, key).map_err(|why| {
                     let why = why.to_string();
-                    format!("cannot use the client certificate: {}", tls::cure(&why).unwrap_or(&why))
+                    format!(
+                        "cannot use the client certificate: {}",
+                        tls::cure(&why).unwrap_or(&why)
+                    )
                 })?
             }
         };
@@ -78,7 +93,13 @@ impl ServerCertVerifier for Verifier {
         // A self-signed certificate that is itself in the CA file needs no chain.
         if self.trust != Trust::Anyone && !self.authorities.contains(own) {
             let parsed = ParsedCertificate::try_from(own)?;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, self.algorithms.all)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &self.roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )?;
         }
         if self.trust == Trust::SignedAndNamed {
             verify_server_name(&ParsedCertificate::try_from(own)?, name)?;

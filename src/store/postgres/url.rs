@@ -63,7 +63,9 @@ const REFUSED_VARIABLES: [(&str, &str); 8] = [
 ];
 
 pub fn read(url: &str) -> Result<Parameters, String> {
-    let (_, rest) = url.split_once("://").ok_or("store.url must start with postgres://")?;
+    let (_, rest) = url
+        .split_once("://")
+        .ok_or("store.url must start with postgres://")?;
     let mut parameters = match (as_libpq_reads(rest), as_people_paste(rest)) {
         (Ok(strict), Ok(loose)) if strict != loose => {
             return Err(
@@ -80,7 +82,8 @@ pub fn read(url: &str) -> Result<Parameters, String> {
         }
     }
     for (name, parameter) in REFUSED_VARIABLES {
-        let differs = variable(name).is_some_and(|value| (name, value.as_str()) != ("PGPORT", "5432"));
+        let differs =
+            variable(name).is_some_and(|value| (name, value.as_str()) != ("PGPORT", "5432"));
         if differs && !parameters.contains_key(parameter) {
             return Err(format!(
                 "{name} is set, which psql would follow and we do not; unset it, or put it in store.url"
@@ -92,7 +95,10 @@ pub fn read(url: &str) -> Result<Parameters, String> {
 
 /// The user and the password end at the first `@`, if that comes before any `/`.
 fn as_libpq_reads(rest: &str) -> Result<Parameters, String> {
-    let (login, rest) = rest.split_once('@').filter(|(login, _)| !login.contains('/')).unwrap_or(("", rest));
+    let (login, rest) = rest
+        .split_once('@')
+        .filter(|(login, _)| !login.contains('/'))
+        .unwrap_or(("", rest));
     let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
     from_parts(login, place, query)
 }
@@ -100,29 +106,51 @@ fn as_libpq_reads(rest: &str) -> Result<Parameters, String> {
 /// A pasted password can hold any sign. So the query starts at the first `?` that a known parameter follows,
 /// and the password ends at the last `@` before that.
 fn as_people_paste(rest: &str) -> Result<Parameters, String> {
-    let starts_query = |query: &str| query.is_empty() || query.split_once('=').is_some_and(|(name, _)| is_known(name));
-    let mut splits = rest.match_indices('?').map(|(at, _)| (&rest[..at], &rest[at + 1..]));
-    let (base, query) = splits.find(|(_, query)| starts_query(query)).unwrap_or((rest, ""));
+    let starts_query = |query: &str| {
+        query.is_empty()
+            || query
+                .split_once('=')
+                .is_some_and(|(name, _)| is_known(name))
+    };
+    let mut splits = rest
+        .match_indices('?')
+        .map(|(at, _)| (&rest[..at], &rest[at + 1..]));
+    let (base, query) = splits
+        .find(|(_, query)| starts_query(query))
+        .unwrap_or((rest, ""));
     let (login, place) = base.rsplit_once('@').unwrap_or(("", base));
-    if place.contains('?') { Err(unknown_parameter()) } else { from_parts(login, place, query) }
+    if place.contains('?') {
+        Err(unknown_parameter())
+    } else {
+        from_parts(login, place, query)
+    }
 }
 
 fn from_parts(login: &str, place: &str, query: &str) -> Result<Parameters, String> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (authority, dbname) = place.split_once('/').unwrap_or((place, ""));
-    let (hosts, ports): (Vec<_>, Vec<_>) = authority.split(',').map(host_and_port).collect::<Result<_, _>>()?;
+    let (hosts, ports): (Vec<_>, Vec<_>) = authority
+        .split(',')
+        .map(host_and_port)
+        .collect::<Result<_, _>>()?;
     let (hosts, ports) = (hosts.join(","), ports.join(","));
     let mut parameters = Parameters::new();
-    for (name, value) in
-        [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", dbname)]
-    {
+    for (name, value) in [
+        ("user", user),
+        ("password", password),
+        ("host", &hosts),
+        ("port", &ports),
+        ("dbname", dbname),
+    ] {
         if !value.trim_matches(',').is_empty() {
             parameters.insert(name.into(), decode(value)?);
         }
     }
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let (name, value) = pair.split_once('=').ok_or_else(unknown_parameter)?;
-        let name = Some(decode(name)?).filter(|name| is_known(name)).ok_or_else(unknown_parameter)?;
+        let name = Some(decode(name)?)
+            .filter(|name| is_known(name))
+            .ok_or_else(unknown_parameter)?;
         parameters.insert(name, decode(value)?);
     }
     Ok(parameters)
@@ -133,20 +161,33 @@ fn host_and_port(text: &str) -> Result<(&str, &str), String> {
         Some((address, rest)) => (address, rest.strip_prefix(':').unwrap_or(rest)),
         None => text.split_once(':').unwrap_or((text, "")),
     };
-    let is_host = host.chars().all(|sign| sign.is_alphanumeric() || ".-_:%".contains(sign));
+    let is_host = host
+        .chars()
+        .all(|sign| sign.is_alphanumeric() || ".-_:%".contains(sign));
     let is_port = port.is_empty() || port.parse::<u16>().is_ok();
-    if is_host && is_port { Ok((host, port)) } else { Err("store.url has a bad host or port".into()) }
+    if is_host && is_port {
+        Ok((host, port))
+    } else {
+        Err("store.url has a bad host or port".into())
+    }
 }
 
 fn is_known(name: &str) -> bool {
-    [&FOR_TLS[..], &FOR_THE_HOST, &FOR_THE_LIBRARY, &FOR_OTHERS].concat().contains(&name)
+    [&FOR_TLS[..], &FOR_THE_HOST, &FOR_THE_LIBRARY, &FOR_OTHERS]
+        .concat()
+        .contains(&name)
 }
 
 fn unknown_parameter() -> String {
-    let known = [&FOR_TLS[..], &FOR_THE_HOST, &FOR_THE_LIBRARY].concat().join(", ");
+    let known = [&FOR_TLS[..], &FOR_THE_HOST, &FOR_THE_LIBRARY]
+        .concat()
+        .join(", ");
     format!("store.url has a parameter that is not known or has no value; it takes: {known}")
 }
 
 fn decode(part: &str) -> Result<String, String> {
-    Ok(percent_decode_str(part).decode_utf8().map_err(|_| "store.url has a bad % escape")?.into())
+    Ok(percent_decode_str(part)
+        .decode_utf8()
+        .map_err(|_| "store.url has a bad % escape")?
+        .into())
 }

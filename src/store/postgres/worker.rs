@@ -25,7 +25,11 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(database: Arc<Database>) -> Self {
-        Self { database, schema: Schema::default(), refusal: None }
+        Self {
+            database,
+            schema: Schema::default(),
+            refusal: None,
+        }
     }
 }
 
@@ -38,7 +42,13 @@ impl worker::Worker for Worker {
     const SENDS_BEFORE_ANSWERING: bool = true;
 
     async fn inspect(&mut self, link: Option<Link>) -> Result<Link, StoreError> {
-        let Database { dialer, settings, warnings, serving, .. } = &*self.database;
+        let Database {
+            dialer,
+            settings,
+            warnings,
+            serving,
+            ..
+        } = &*self.database;
         let link = match link {
             Some(link) => link,
             None => {
@@ -51,15 +61,25 @@ impl worker::Worker for Worker {
         }
         let risks = risks::of(&link, settings.assume_durable).await?;
         warnings.replace(risks.iter().map(|risk| risk.warning()).collect());
-        let refused = risks.iter().find(|risk| settings.require_durable && risk.is_loss_of_durability);
-        self.refusal = refused
-            .map(|risk| StoreError::Refused(format!("store.require_durable is set, and {}", risk.warning().text)));
+        let refused = risks
+            .iter()
+            .find(|risk| settings.require_durable && risk.is_loss_of_durability);
+        self.refusal = refused.map(|risk| {
+            StoreError::Refused(format!(
+                "store.require_durable is set, and {}",
+                risk.warning().text
+            ))
+        });
         self.schema.prepare(&link, &self.database).await?;
         serving.store(link.source, Relaxed);
         Ok(link)
     }
 
-    async fn send(&self, link: &mut Link, jobs: &[Job<(), Answer>]) -> Result<Vec<Answer>, StoreError> {
+    async fn send(
+        &self,
+        link: &mut Link,
+        jobs: &[Job<(), Answer>],
+    ) -> Result<Vec<Answer>, StoreError> {
         match &self.refusal {
             Some(refusal) => Ok(all_failed(jobs, refusal)),
             None => batch::run(link, &self.database, self.schema.has_guard, ops(jobs)).await,

@@ -44,7 +44,12 @@ struct Seen {
 
 impl Conditions {
     pub fn new(primary: Endpoint, context: Arc<Context>) -> Self {
-        Self { primary, seen: Mutex::default(), warnings: Warnings::new(context.metrics.clone()), context }
+        Self {
+            primary,
+            seen: Mutex::default(),
+            warnings: Warnings::new(context.metrics.clone()),
+            context,
+        }
     }
 
     /// The history that new tokens must name, if they are bound.
@@ -69,9 +74,17 @@ impl Conditions {
     pub fn verdict(&self) -> Result<(), StoreError> {
         let (seen, settings) = (self.seen.lock(), &self.context.settings);
         let refuse = |setting, risk: &Risk| {
-            Err(StoreError::Refused(format!("{setting}, and {}", risk.warning(&self.primary).text)))
+            Err(StoreError::Refused(format!(
+                "{setting}, and {}",
+                risk.warning(&self.primary).text
+            )))
         };
-        match seen.risks.iter().flatten().find(|risk| risk.is_loss_of_durability) {
+        match seen
+            .risks
+            .iter()
+            .flatten()
+            .find(|risk| risk.is_loss_of_durability)
+        {
             Some(risk) if settings.require_durable => refuse("store.require_durable is set", risk),
             _ if settings.bind_tokens == BindTokens::Always && seen.history.is_none() => {
                 refuse("store.bind_tokens is always", &risks::HISTORY_HIDDEN)
@@ -94,7 +107,11 @@ impl Conditions {
     pub fn saw_primary(&self, info: &Info, has_had_replicas: bool) {
         self.update(|seen| {
             seen.risks = Some(risks::of(info, &self.context.settings));
-            seen.replicas = info.replicas().into_iter().map(|replica| replica.endpoint).collect();
+            seen.replicas = info
+                .replicas()
+                .into_iter()
+                .map(|replica| replica.endpoint)
+                .collect();
             seen.has_had_replicas |= has_had_replicas || self.context.expects_replicas;
         });
     }
@@ -107,7 +124,9 @@ impl Conditions {
         let settings = &self.context.settings;
         let mut seen = self.seen.lock();
         change(&mut seen);
-        let Some(mut risks) = seen.risks.clone() else { return };
+        let Some(mut risks) = seen.risks.clone() else {
+            return;
+        };
 
         let wants_binding = match settings.bind_tokens {
             BindTokens::Always => true,
@@ -117,13 +136,21 @@ impl Conditions {
         if wants_binding && seen.history.is_none() {
             risks.push(&risks::HISTORY_HIDDEN);
         }
-        if seen.found_full_at.is_some_and(|at| at.elapsed() < FULL_LINGERS) {
+        if seen
+            .found_full_at
+            .is_some_and(|at| at.elapsed() < FULL_LINGERS)
+        {
             risks.push(&risks::MEMORY_FULL);
         }
         let binds = wants_binding && seen.history.is_some();
         seen.binding = binds.then(|| Counted::new(&self.context.metrics.tokens_bound));
 
-        self.warnings.replace(risks.iter().map(|risk| risk.warning(&self.primary)).collect());
+        self.warnings.replace(
+            risks
+                .iter()
+                .map(|risk| risk.warning(&self.primary))
+                .collect(),
+        );
     }
 }
 
@@ -131,6 +158,7 @@ impl Seen {
     /// Whether a restart or a failover may undo confirmed writes. No primary shows which replica will be
     /// promoted, or when, so any replica counts.
     fn may_go_back(&self, settings: &settings::Store) -> bool {
-        !settings.assume_durable && (self.has_had_replicas || self.risks.as_ref().is_none_or(|risks| !risks.is_empty()))
+        !settings.assume_durable
+            && (self.has_had_replicas || self.risks.as_ref().is_none_or(|risks| !risks.is_empty()))
     }
 }

@@ -3,8 +3,8 @@
 use deadpool_redis::{
     Manager, Pool,
     redis::{
-        AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo,
-        RedisConnectionInfo, TlsCertificates, io::tcp::TcpSettings,
+        AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo,
+        IntoConnectionInfo, RedisConnectionInfo, TlsCertificates, io::tcp::TcpSettings,
     },
 };
 use secrecy::ExposeSecret;
@@ -25,10 +25,17 @@ impl Dialer {
     pub fn new(url: &Url, store: &settings::Store) -> Result<Self, String> {
         let (host, port) = (String::new(), 0);
         let address = match url.tls {
-            true => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
+            true => ConnectionAddr::TcpTls {
+                host,
+                port,
+                insecure: false,
+                tls_params: None,
+            },
             false => ConnectionAddr::Tcp(host, port),
         };
-        let mut info = address.into_connection_info().map_err(|error| error.to_string())?;
+        let mut info = address
+            .into_connection_info()
+            .map_err(|error| error.to_string())?;
         let files = tls::Files::read(store)?;
         if files.are_set() {
             if !url.tls {
@@ -45,25 +52,41 @@ impl Dialer {
                 .into());
         }
         let login = login(&url.username, &password).set_db(url.db.into());
-        Ok(Self(info.set_redis_settings(login).set_tcp_settings(TcpSettings::default().set_nodelay(true))))
+        Ok(Self(info.set_redis_settings(login).set_tcp_settings(
+            TcpSettings::default().set_nodelay(true),
+        )))
     }
 
     pub fn for_sentinels(&self, store: &settings::Store) -> Result<Self, String> {
         let given = store.sentinel_password.expose_secret();
-        let password = password(given, &store.sentinel_password_file, "store.sentinel_password_file")?;
-        Ok(Self(self.0.clone().set_redis_settings(login(&store.sentinel_username, &password))))
+        let password = password(
+            given,
+            &store.sentinel_password_file,
+            "store.sentinel_password_file",
+        )?;
+        Ok(Self(self.0.clone().set_redis_settings(login(
+            &store.sentinel_username,
+            &password,
+        ))))
     }
 
     pub fn pool(&self, endpoint: &Endpoint) -> Pool {
         let mut address = self.0.addr().clone();
-        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut address {
+        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
+            &mut address
+        {
             (*host, *port) = (endpoint.host.clone(), endpoint.port);
         }
         // Callers put one deadline on a whole exchange.
-        let untimed = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let manager =
-            Manager::new_with_config(self.0.clone().set_addr(address), untimed).expect("nothing is left to parse");
-        Pool::builder(manager).max_size(1).build().expect("a pool without timeouts needs no runtime")
+        let untimed = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None);
+        let manager = Manager::new_with_config(self.0.clone().set_addr(address), untimed)
+            .expect("nothing is left to parse");
+        Pool::builder(manager)
+            .max_size(1)
+            .build()
+            .expect("a pool without timeouts needs no runtime")
     }
 
     /// A server that expects another kind of connection hangs up or stays silent, and does not say why.
@@ -80,18 +103,31 @@ impl Dialer {
     /// Adds a hint to a failure that came before the server said anything.
     pub fn explain(&self, failure: Failure) -> Failure {
         match failure {
-            Failure::HungUp(why) => {
-                Failure::Reconnect(StoreError::Unavailable(format!("{why}; {}", self.likely_mismatch())))
-            }
+            Failure::HungUp(why) => Failure::Reconnect(StoreError::Unavailable(format!(
+                "{why}; {}",
+                self.likely_mismatch()
+            ))),
             other => other,
         }
     }
 }
 
 fn with_files(info: ConnectionInfo, files: tls::Files) -> Result<ConnectionInfo, String> {
-    let client_tls = files.identity.map(|own| ClientTlsConfig { client_cert: own.certificate, client_key: own.key });
-    let client = Client::build_with_tls(info, TlsCertificates { client_tls, root_cert: files.authorities });
-    Ok(client.map_err(|why| format!("cannot use the store's TLS files: {why}"))?.get_connection_info().clone())
+    let client_tls = files.identity.map(|own| ClientTlsConfig {
+        client_cert: own.certificate,
+        client_key: own.key,
+    });
+    let client = Client::build_with_tls(
+        info,
+        TlsCertificates {
+            client_tls,
+            root_cert: files.authorities,
+        },
+    );
+    Ok(client
+        .map_err(|why| format!("cannot use the store's TLS files: {why}"))?
+        .get_connection_info()
+        .clone())
 }
 
 fn login(username: &str, password: &str) -> RedisConnectionInfo {

@@ -39,7 +39,9 @@ struct Directory {
 pub fn note<'a>(primary: &Primary, ops: impl Iterator<Item = &'a Op>) -> Option<Cmd> {
     let home_slot = primary.context.is_cluster.then(|| primary.home_slot())??;
     let opening = ops.filter(|op| matches!(op.listing, Some(Listing::Open { .. })));
-    let entries: Vec<_> = opening.map(|op| (keys::slot(&op.address), rand::random::<u64>())).collect();
+    let entries: Vec<_> = opening
+        .map(|op| (keys::slot(&op.address), rand::random::<u64>()))
+        .collect();
     let key = || keys::directory_key(&primary.context.settings.key_prefix, home_slot);
     (!entries.is_empty()).then(|| Cmd::hset_multiple(key(), &entries))
 }
@@ -62,8 +64,14 @@ impl Redis {
     }
 
     pub async fn tidy_directories(&self) -> Result<(), StoreError> {
-        let primaries = if self.context.is_cluster { self.routes.primaries()? } else { Vec::new() };
-        try_join_all(primaries.iter().map(|node| self.tidy(node))).await.map(drop)
+        let primaries = if self.context.is_cluster {
+            self.routes.primaries()?
+        } else {
+            Vec::new()
+        };
+        try_join_all(primaries.iter().map(|node| self.tidy(node)))
+            .await
+            .map(drop)
     }
 
     async fn tidy(&self, node: &Arc<Node>) -> Result<(), StoreError> {
@@ -86,9 +94,18 @@ impl Redis {
         if !directory.is_for_this_layout {
             missing.push((LAYOUT.into(), layout_number(&directory.shard)));
         }
-        let mut changes = Vec::from_iter((!missing.is_empty()).then(|| Cmd::hset_multiple(&directory.key, &missing)));
+        let mut changes = Vec::from_iter(
+            (!missing.is_empty()).then(|| Cmd::hset_multiple(&directory.key, &missing)),
+        );
         for emptied in emptied.chunks(256) {
-            changes.push(redis::cmd("EVAL").arg(REMOVE_UNCHANGED).arg(1).arg(&directory.key).arg(emptied).take());
+            changes.push(
+                redis::cmd("EVAL")
+                    .arg(REMOVE_UNCHANGED)
+                    .arg(1)
+                    .arg(&directory.key)
+                    .arg(emptied)
+                    .take(),
+            );
         }
         self.ask_node(node, &changes).await.map(drop)
     }
@@ -96,12 +113,22 @@ impl Redis {
     /// One step of a slow walk through the node's keys. It finds the indexes that release 0.1.0 writes, which
     /// has no directory. Also says whether this one step covered the whole node.
     async fn search(&self, node: &Arc<Node>) -> Result<(BTreeSet<u16>, bool), StoreError> {
-        let (cursor, pattern) =
-            (node.search_cursor.load(Relaxed), keys::pattern(&format!("{}open", self.key_prefix())));
-        let step = redis::cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(KEYS_IN_A_SEARCH).take();
+        let (cursor, pattern) = (
+            node.search_cursor.load(Relaxed),
+            keys::pattern(&format!("{}open", self.key_prefix())),
+        );
+        let step = redis::cmd("SCAN")
+            .arg(cursor)
+            .arg("MATCH")
+            .arg(pattern)
+            .arg("COUNT")
+            .arg(KEYS_IN_A_SEARCH)
+            .take();
         let (next, found): (u64, Vec<String>) = self.ask_once(node, step).await?;
         node.search_cursor.store(next, Relaxed);
-        let slots = found.iter().filter_map(|key| keys::slot_of_index(key, self.key_prefix()));
+        let slots = found
+            .iter()
+            .filter_map(|key| keys::slot_of_index(key, self.key_prefix()));
         Ok((slots.collect(), cursor == 0 && next == 0))
     }
 
@@ -110,8 +137,15 @@ impl Redis {
         let key = keys::directory_key(self.key_prefix(), shard.home_slot());
         let fields: HashMap<String, u64> = self.ask_once(node, Cmd::hgetall(&key)).await?;
         let is_for_this_layout = fields.get(LAYOUT) == Some(&layout_number(&shard));
-        let slots = fields.into_iter().filter_map(|(slot, number)| Some((slot.parse().ok()?, number)));
-        Ok(Directory { key, shard, slots: slots.filter(|(slot, _)| *slot < keys::SLOTS).collect(), is_for_this_layout })
+        let slots = fields
+            .into_iter()
+            .filter_map(|(slot, number)| Some((slot.parse().ok()?, number)));
+        Ok(Directory {
+            key,
+            shard,
+            slots: slots.filter(|(slot, _)| *slot < keys::SLOTS).collect(),
+            is_for_this_layout,
+        })
     }
 }
 

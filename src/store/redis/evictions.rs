@@ -18,12 +18,22 @@ pub struct Evictions {
 impl Evictions {
     /// Says whether Redis has evicted keys since the last look.
     pub fn observe(&mut self, info: &Info, metrics: &Metrics) -> bool {
-        let Some(count) = info.number("evicted_keys") else { return false };
-        let has_evicted = self.last_count.replace(count).is_some_and(|last| count > last);
+        let Some(count) = info.number("evicted_keys") else {
+            return false;
+        };
+        let has_evicted = self
+            .last_count
+            .replace(count)
+            .is_some_and(|last| count > last);
         self.is_untold |= has_evicted;
         if self.is_untold && self.told_at.is_none_or(|at| at.elapsed() >= QUIET_PERIOD) {
             let cause = "Redis has evicted keys, which can be records of any age";
-            Loss { cause, from: None, until: info.time() }.tell(metrics);
+            Loss {
+                cause,
+                from: None,
+                until: info.time(),
+            }
+            .tell(metrics);
             (self.is_untold, self.told_at) = (false, Some(Instant::now()));
         }
         has_evicted

@@ -43,18 +43,25 @@ pub enum Failure {
 impl Failure {
     pub fn from_redis(error: &RedisError) -> Self {
         if let Some((to, _slot)) = error.redirect_node() {
-            let routing = if error.code() == Some("ASK") { Routing::Asking } else { Routing::Direct };
-            return Self::Redirected { to: to.into(), routing };
+            let routing = if error.code() == Some("ASK") {
+                Routing::Asking
+            } else {
+                Routing::Direct
+            };
+            return Self::Redirected {
+                to: to.into(),
+                routing,
+            };
         }
         let unavailable = |why: &str| Unavailable(format!("Redis {why}"));
         let refused = |why: &str| Self::Final(Refused(format!("Redis {why}")));
         match (error.kind(), error.code()) {
-            (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
-                refused("refused the user name or password; check store.url and store.password_file")
-            }
-            (_, Some("NOPERM")) => {
-                refused("denies its user a command or key; allow +@all -@dangerous +info on store.key_prefix")
-            }
+            (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => refused(
+                "refused the user name or password; check store.url and store.password_file",
+            ),
+            (_, Some("NOPERM")) => refused(
+                "denies its user a command or key; allow +@all -@dangerous +info on store.key_prefix",
+            ),
             _ if error.to_string().contains("switch database") => {
                 refused("has no database with the number in store.url")
             }
@@ -65,23 +72,32 @@ impl Failure {
             (_, Some("UNREADABLE" | "WRONGTYPE")) => Unreadable.into(),
             (_, Some("NOSCRIPT")) => Self::Reconnect(unavailable("lost its scripts")),
             // After a failover, the same name may lead to the new primary.
-            (_, Some("READONLY" | "MASTERDOWN")) => Self::Reconnect(unavailable("is a replica, not a primary")),
+            (_, Some("READONLY" | "MASTERDOWN")) => {
+                Self::Reconnect(unavailable("is a replica, not a primary"))
+            }
             (_, Some("OOM")) => Self::OutOfMemory,
             (_, Some("FULL")) => StoreError::Full.into(),
             (_, Some("LOADING")) => Self::loading(),
             (_, Some("MISCONF")) => unavailable("cannot write to its disk").into(),
             (_, Some("CLUSTERDOWN")) => unavailable("Cluster is down").into(),
-            (_, Some(code)) => unavailable(&format!("answered {code}; its log and INFO errorstats say more")).into(),
+            (_, Some(code)) => unavailable(&format!(
+                "answered {code}; its log and INFO errorstats say more"
+            ))
+            .into(),
             (kind, None) => {
                 let text = error.to_string();
-                let cure = tls::cure(&text).map(|cure| format!("; {cure}")).unwrap_or_default();
-                let has_hung_up =
-                    kind == ErrorKind::Parse || error.is_connection_dropped() && !error.is_connection_refusal();
+                let cure = tls::cure(&text)
+                    .map(|cure| format!("; {cure}"))
+                    .unwrap_or_default();
+                let has_hung_up = kind == ErrorKind::Parse
+                    || error.is_connection_dropped() && !error.is_connection_refusal();
                 match kind {
                     ErrorKind::InvalidClientConfig => {
                         refused(&format!("cannot be used with these settings: {text}{cure}"))
                     }
-                    _ if has_hung_up && cure.is_empty() => Self::HungUp(format!("Redis cannot be reached: {text}")),
+                    _ if has_hung_up && cure.is_empty() => {
+                        Self::HungUp(format!("Redis cannot be reached: {text}"))
+                    }
                     _ => Self::Reconnect(unavailable(&format!("cannot be reached: {text}{cure}"))),
                 }
             }
@@ -92,9 +108,9 @@ impl Failure {
     pub fn of_sentinel(error: RedisError) -> Self {
         let refused = |why: &str| Self::Final(Refused(format!("a Sentinel {why}")));
         match (error.kind(), error.code()) {
-            (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
-                refused("refused the user name or password; check store.sentinel_username and store.sentinel_password")
-            }
+            (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => refused(
+                "refused the user name or password; check store.sentinel_username and store.sentinel_password",
+            ),
             (_, Some("NOPERM")) => refused(
                 "denies store.sentinel_username a command; on the Sentinels, allow \
                  +sentinel|get-master-addr-by-name +sentinel|master",

@@ -21,21 +21,41 @@ type Entries = Vec<(Vec<u8>, f64)>;
 
 impl Redis {
     pub async fn count_listed(&self) -> Result<u64, StoreError> {
-        Ok(self.index_sizes(&self.slots_to_read().await?).await?.iter().sum())
+        Ok(self
+            .index_sizes(&self.slots_to_read().await?)
+            .await?
+            .iter()
+            .sum())
     }
 
-    pub async fn listed(&self, after: Option<&Listed>, limit: usize) -> Result<Vec<Listed>, StoreError> {
+    pub async fn listed(
+        &self,
+        after: Option<&Listed>,
+        limit: usize,
+    ) -> Result<Vec<Listed>, StoreError> {
         let mut oldest: Vec<Listed> = Vec::new();
         for slots in self.slots_to_read().await?.chunks(SLOTS_IN_A_TRIP) {
             let from = after.map_or("-inf".into(), |after| format!("({}", after.since));
             // Once the page is full, nothing younger than its last entry can get in.
-            let until = oldest.get(limit - 1).map_or("+inf".into(), |last| last.since.to_string());
-            let mut found: Vec<Entries> = self.ask_each(slots, |key| range(key, &from, &until, limit as i64)).await?;
+            let until = oldest
+                .get(limit - 1)
+                .map_or("+inf".into(), |last| last.since.to_string());
+            let mut found: Vec<Entries> = self
+                .ask_each(slots, |key| range(key, &from, &until, limit as i64))
+                .await?;
             if let Some(after) = after {
                 let same_moment = after.since.to_string();
-                found.extend(self.ask_each::<Entries>(slots, |key| range(key, &same_moment, &same_moment, -1)).await?);
+                found.extend(
+                    self.ask_each::<Entries>(slots, |key| {
+                        range(key, &same_moment, &same_moment, -1)
+                    })
+                    .await?,
+                );
             }
-            let found = found.into_iter().flatten().map(|(label, since)| Listed { since: since as Millis, label });
+            let found = found.into_iter().flatten().map(|(label, since)| Listed {
+                since: since as Millis,
+                label,
+            });
             oldest.extend(found.filter(|entry| Some(entry) > after));
             oldest.sort();
             oldest.truncate(limit);
@@ -60,31 +80,60 @@ impl Redis {
         let mut by_node: HashMap<_, (Arc<Node>, Vec<usize>, Vec<Cmd>)> = HashMap::new();
         for (place, slot) in slots.iter().enumerate() {
             let node = self.routes.for_slot(*slot)?;
-            let (_, places, questions) = by_node.entry(Arc::as_ptr(&node).addr()).or_insert((node, vec![], vec![]));
+            let (_, places, questions) =
+                by_node
+                    .entry(Arc::as_ptr(&node).addr())
+                    .or_insert((node, vec![], vec![]));
             places.push(place);
-            questions.push(question(&keys::index_key(self.key_prefix(), self.context.is_cluster.then_some(*slot))));
+            questions.push(question(&keys::index_key(
+                self.key_prefix(),
+                self.context.is_cluster.then_some(*slot),
+            )));
         }
-        let asked: Vec<_> = by_node.values().map(|(node, _, questions)| self.ask_node(node, questions)).collect();
-        let places = by_node.values().flat_map(|(_, places, _)| places.clone()).collect::<Vec<_>>();
-        let mut replies: Vec<_> = places.into_iter().zip(try_join_all(asked).await?.into_iter().flatten()).collect();
+        let asked: Vec<_> = by_node
+            .values()
+            .map(|(node, _, questions)| self.ask_node(node, questions))
+            .collect();
+        let places = by_node
+            .values()
+            .flat_map(|(_, places, _)| places.clone())
+            .collect::<Vec<_>>();
+        let mut replies: Vec<_> = places
+            .into_iter()
+            .zip(try_join_all(asked).await?.into_iter().flatten())
+            .collect();
         replies.sort_by_key(|(place, _)| *place);
         replies.into_iter().map(|(_, reply)| parse(reply)).collect()
     }
 
-    pub(super) async fn ask_once<T: FromRedisValue>(&self, node: &Arc<Node>, question: Cmd) -> Result<T, StoreError> {
+    pub(super) async fn ask_once<T: FromRedisValue>(
+        &self,
+        node: &Arc<Node>,
+        question: Cmd,
+    ) -> Result<T, StoreError> {
         parse(self.ask_node(node, &[question]).await?.remove(0))
     }
 
     /// Follows a Cluster's redirects. The caller's deadline ends the loop.
-    pub(super) async fn ask_node(&self, node: &Arc<Node>, questions: &[Cmd]) -> Result<Vec<Value>, StoreError> {
+    pub(super) async fn ask_node(
+        &self,
+        node: &Arc<Node>,
+        questions: &[Cmd],
+    ) -> Result<Vec<Value>, StoreError> {
         let mut replies = node.ask(questions, Routing::Direct).await?;
         for (question, reply) in questions.iter().zip(&mut replies) {
             let mut asked = node.clone();
             while let Value::ServerError(error) = reply {
                 let failure = Failure::from_redis(&error.clone().into());
-                let Failure::Redirected { to, routing } = failure else { return Err(failure.into()) };
+                let Failure::Redirected { to, routing } = failure else {
+                    return Err(failure.into());
+                };
                 asked = self.redirected(&asked, &to)?;
-                *reply = asked.ask(slice::from_ref(question), routing).await?.pop().unwrap_or_default();
+                *reply = asked
+                    .ask(slice::from_ref(question), routing)
+                    .await?
+                    .pop()
+                    .unwrap_or_default();
             }
         }
         Ok(replies)
@@ -97,6 +146,14 @@ pub fn parse<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {
 
 fn range(key: &str, from: &str, until: &str, limit: i64) -> Cmd {
     let mut command = redis::cmd("ZRANGE");
-    command.arg(key).arg(from).arg(until).arg("BYSCORE").arg("LIMIT").arg(0).arg(limit).arg("WITHSCORES");
+    command
+        .arg(key)
+        .arg(from)
+        .arg(until)
+        .arg("BYSCORE")
+        .arg("LIMIT")
+        .arg(0)
+        .arg(limit)
+        .arg("WITHSCORES");
     command
 }

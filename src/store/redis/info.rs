@@ -20,19 +20,36 @@ pub struct Replica {
 }
 
 impl Info {
-    pub async fn of(connection: &mut MultiplexedConnection, is_cluster: bool) -> Result<Self, Failure> {
+    pub async fn of(
+        connection: &mut MultiplexedConnection,
+        is_cluster: bool,
+    ) -> Result<Self, Failure> {
         let mut questions = redis::pipe();
-        questions.ignore_errors().cmd("INFO").cmd("CONFIG").arg("GET").arg("*appendfsync*");
+        questions
+            .ignore_errors()
+            .cmd("INFO")
+            .cmd("CONFIG")
+            .arg("GET")
+            .arg("*appendfsync*");
         let (info, config): (RedisResult<String>, RedisResult<HashMap<String, String>>) =
             questions.query_async(connection).await?;
         let cluster_nodes = match is_cluster {
-            true => redis::cmd("CLUSTER").arg("NODES").query_async(connection).await.unwrap_or_default(),
+            true => redis::cmd("CLUSTER")
+                .arg("NODES")
+                .query_async(connection)
+                .await
+                .unwrap_or_default(),
             false => String::new(),
         };
         let info = info.unwrap_or_default();
-        let shown =
-            info.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name.into(), value.into()));
-        let node = Self { fields: shown.chain(config.unwrap_or_default()).collect(), cluster_nodes };
+        let shown = info
+            .lines()
+            .filter_map(|line| line.split_once(':'))
+            .map(|(name, value)| (name.into(), value.into()));
+        let node = Self {
+            fields: shown.chain(config.unwrap_or_default()).collect(),
+            cluster_nodes,
+        };
         // Redis turns its log off while it loads, so what it shows then is not how it is set up.
         if node.is("loading", "1") || node.is("async_loading", "1") {
             return Err(Failure::loading());
@@ -67,10 +84,18 @@ impl Info {
         let replica = |index| {
             let fields = self.get(&format!("slave{index}"))?.split(',');
             let fields: HashMap<_, _> = fields.filter_map(|field| field.split_once('=')).collect();
-            let endpoint = Endpoint { host: fields.get("ip")?.to_string(), port: fields.get("port")?.parse().ok()? };
-            Some(Replica { endpoint, is_synced: fields.get("state") == Some(&"online") })
+            let endpoint = Endpoint {
+                host: fields.get("ip")?.to_string(),
+                port: fields.get("port")?.parse().ok()?,
+            };
+            Some(Replica {
+                endpoint,
+                is_synced: fields.get("state") == Some(&"online"),
+            })
         };
-        (0..self.number("connected_slaves").unwrap_or(0)).filter_map(replica).collect()
+        (0..self.number("connected_slaves").unwrap_or(0))
+            .filter_map(replica)
+            .collect()
     }
 
     /// Redis keeps its backlog for an hour after its last replica has gone.

@@ -31,14 +31,27 @@ pub fn write_record_key(key: &mut Vec<u8>, prefix: &str, address: &Address) -> u
 
 /// Matches the keys that have a brace right after the prefix.
 pub fn pattern(prefix: &str) -> String {
-    let escaped =
-        ["\\", "*", "?", "["].iter().fold(prefix.to_owned(), |text, sign| text.replace(sign, &format!("\\{sign}")));
+    let escaped = ["\\", "*", "?", "["]
+        .iter()
+        .fold(prefix.to_owned(), |text, sign| {
+            text.replace(sign, &format!("\\{sign}"))
+        });
     escaped + "{*"
 }
 
 pub fn parse(key: &[u8], prefix: &str) -> Option<Address> {
-    let (owner, token) = str::from_utf8(key).ok()?.strip_prefix(prefix)?.strip_prefix('{')?.split_once('}')?;
-    Address::from_id(&[URL_SAFE_NO_PAD.decode(owner).ok()?, URL_SAFE_NO_PAD.decode(token).ok()?].concat())
+    let (owner, token) = str::from_utf8(key)
+        .ok()?
+        .strip_prefix(prefix)?
+        .strip_prefix('{')?
+        .split_once('}')?;
+    Address::from_id(
+        &[
+            URL_SAFE_NO_PAD.decode(owner).ok()?,
+            URL_SAFE_NO_PAD.decode(token).ok()?,
+        ]
+        .concat(),
+    )
 }
 
 pub fn slot(address: &Address) -> u16 {
@@ -50,7 +63,12 @@ pub fn index_key(prefix: &str, slot: Option<u16>) -> String {
 }
 
 pub fn slot_of_index(key: &str, prefix: &str) -> Option<u16> {
-    Some(slot_of_tag(key.strip_prefix(prefix)?.strip_prefix("open{")?.strip_suffix('}')?.as_bytes()))
+    Some(slot_of_tag(
+        key.strip_prefix(prefix)?
+            .strip_prefix("open{")?
+            .strip_suffix('}')?
+            .as_bytes(),
+    ))
 }
 
 pub fn directory_key(prefix: &str, home_slot: u16) -> String {
@@ -63,8 +81,13 @@ pub fn moment_key(prefix: &str, home_slot: Option<u16>) -> String {
 
 /// An address that no caller has.
 pub fn address_in(slot: u16) -> Address {
-    let mut addresses = (0_u128..).map(|number| Address { owner: number.to_be_bytes(), token: None });
-    addresses.find(|address| self::slot(address) == slot).expect("every slot has an address")
+    let mut addresses = (0_u128..).map(|number| Address {
+        owner: number.to_be_bytes(),
+        token: None,
+    });
+    addresses
+        .find(|address| self::slot(address) == slot)
+        .expect("every slot has an address")
 }
 
 pub fn replicated_key(prefix: &str) -> String {
@@ -85,7 +108,9 @@ static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
     for number in 0..ENOUGH {
         tags[usize::from(slot_of_tag(number.to_string().as_bytes()))].get_or_insert(number);
     }
-    tags.into_iter().map(|tag| tag.expect("every slot has a number")).collect()
+    tags.into_iter()
+        .map(|tag| tag.expect("every slot has a number"))
+        .collect()
 });
 
 fn slot_of_tag(tag: &[u8]) -> u16 {
@@ -95,6 +120,8 @@ fn slot_of_tag(tag: &[u8]) -> u16 {
 /// Raw bytes could hold a brace, which would end the hash tag early.
 fn text(bytes: &[u8; 16]) -> [u8; 22] {
     let mut text = [0; 22];
-    URL_SAFE_NO_PAD.encode_slice(bytes, &mut text).expect("16 bytes make 22 characters");
+    URL_SAFE_NO_PAD
+        .encode_slice(bytes, &mut text)
+        .expect("16 bytes make 22 characters");
     text
 }

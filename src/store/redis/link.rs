@@ -34,7 +34,13 @@ pub struct Link {
 
 impl Link {
     pub fn new(connection: MultiplexedConnection, scripts: Scripts, primary: Arc<Primary>) -> Self {
-        Self { _lent: primary.lend(&connection), connection, scripts, source: rand::random(), primary }
+        Self {
+            _lent: primary.lend(&connection),
+            connection,
+            scripts,
+            source: rand::random(),
+            primary,
+        }
     }
 
     /// Answers at least the first job. After an error, the link is of no more use.
@@ -50,31 +56,52 @@ impl Link {
         // Work that has begun must be able to end, or its lease lapses and it runs again.
         self.primary.conditions.saw_it_full();
         let both = answers.into_iter().zip(self.exchange(jobs, true).await?);
-        Ok(both.map(|(first, second)| if did_not_run(&first) { second } else { first }).collect())
+        Ok(both
+            .map(|(first, second)| if did_not_run(&first) { second } else { first })
+            .collect())
     }
 
     /// One round trip, with one WAIT.
     async fn exchange(&mut self, jobs: &[Job], is_full: bool) -> Result<Vec<Answer>, Failure> {
         let context = &self.primary.context;
         let wait_follows = context.settings.min_replicas > 0 && jobs.iter().any(needs_replicas);
-        let script = if is_full { Script::ForFull } else { Script::cheapest_for(ops(jobs), wait_follows) };
+        let script = if is_full {
+            Script::ForFull
+        } else {
+            Script::cheapest_for(ops(jobs), wait_follows)
+        };
         let options = Options {
             hash: &self.scripts.hashes[script as usize],
             may_cross_slots: self.scripts.cross_slots,
-            is_cross_slot: self.scripts.cross_slots && jobs.iter().all(|job| job.note == Routing::Direct),
+            is_cross_slot: self.scripts.cross_slots
+                && jobs.iter().all(|job| job.note == Routing::Direct),
             wait_follows,
         };
-        let ops_in_a_call = if !context.is_cluster || options.is_cross_slot { jobs.len() } else { 1 };
+        let ops_in_a_call = if !context.is_cluster || options.is_cross_slot {
+            jobs.len()
+        } else {
+            1
+        };
         let calls: Vec<_> = jobs.chunks(ops_in_a_call).take(MAX_CLUSTER_CALLS).collect();
 
         let pipeline = self.encode(&calls, options);
-        let mut replies = self.connection.send_packed_commands(&pipeline, 0, pipeline.len()).await?;
-        let wait_reply = if options.wait_follows { replies.pop() } else { None };
+        let mut replies = self
+            .connection
+            .send_packed_commands(&pipeline, 0, pipeline.len())
+            .await?;
+        let wait_reply = if options.wait_follows {
+            replies.pop()
+        } else {
+            None
+        };
         let mut answers = self.decode(&calls, replies);
 
         if options.is_cross_slot {
             for answer in &mut answers {
-                if answer.as_ref().is_err_and(|failure| !matches!(failure, Failure::OutOfMemory)) {
+                if answer
+                    .as_ref()
+                    .is_err_and(|failure| !matches!(failure, Failure::OutOfMemory))
+                {
                     *answer = Err(Failure::InSharedCall);
                 }
             }
@@ -86,7 +113,12 @@ impl Link {
                 }
             }
         }
-        match answers.iter().find_map(|answer| answer.as_ref().err().filter(|failure| failure.needs_new_link())) {
+        match answers.iter().find_map(|answer| {
+            answer
+                .as_ref()
+                .err()
+                .filter(|failure| failure.needs_new_link())
+        }) {
             Some(failure) => Err(failure.clone()),
             None => Ok(answers),
         }
@@ -101,13 +133,17 @@ impl Link {
             }
             pipeline.add_command(script::call(ops(call), &self.primary, options));
         }
-        if let Some(note) = directory::note(&self.primary, calls.iter().flat_map(|call| ops(call))) {
+        if let Some(note) = directory::note(&self.primary, calls.iter().flat_map(|call| ops(call)))
+        {
             pipeline.add_command(note);
         }
         if options.wait_follows {
             // Zero would wait for ever.
             let patience = (context.settings.timeout.as_millis() as u64 / 2).max(1);
-            pipeline.cmd("WAIT").arg(context.settings.min_replicas).arg(patience);
+            pipeline
+                .cmd("WAIT")
+                .arg(context.settings.min_replicas)
+                .arg(patience);
         }
         pipeline
     }
@@ -137,7 +173,8 @@ impl Link {
         match wait_reply {
             Value::Int(count) if count >= wanted.into() => Ok(()),
             Value::Int(count) => {
-                let shortfall = format!("{count} of the {wanted} replicas in store.min_replicas confirmed");
+                let shortfall =
+                    format!("{count} of the {wanted} replicas in store.min_replicas confirmed");
                 Err(StoreError::Unavailable(shortfall).into())
             }
             Value::ServerError(error) => Err(Failure::of_wait(&error.into())),

@@ -101,19 +101,27 @@ impl Redis {
             settings: store.clone(),
             queue_capacity: limits.queued,
             is_cluster: url.topology == Topology::Cluster,
-            expects_replicas: store.min_replicas > 0 || matches!(url.topology, Topology::Sentinel { .. }),
+            expects_replicas: store.min_replicas > 0
+                || matches!(url.topology, Topology::Sentinel { .. }),
             dialer,
             forgotten_before,
             metrics,
         });
         let (topology, seeds) = (url.topology.clone(), url.endpoints);
-        let discovery = move || Discovery::new(topology.clone(), seeds.clone(), source_dialer.clone());
+        let discovery =
+            move || Discovery::new(topology.clone(), seeds.clone(), source_dialer.clone());
         let mut first = discovery();
-        let redis = Arc::new(Self { name: url.without_credentials, routes: Routes::new(context.clone()), context });
+        let redis = Arc::new(Self {
+            name: url.without_credentials,
+            routes: Routes::new(context.clone()),
+            context,
+        });
         redis.routes.update(first.layout().await);
         if url.topology != Topology::Single {
             let (weak, mut first) = (Arc::downgrade(&redis), Some(first));
-            background::spawn("discovery", move || follow(weak.clone(), first.take().unwrap_or_else(&discovery)));
+            background::spawn("discovery", move || {
+                follow(weak.clone(), first.take().unwrap_or_else(&discovery))
+            });
         }
         Ok(redis)
     }
@@ -128,8 +136,12 @@ impl Redis {
 
     /// Why Redis may be silent, if it has never answered.
     pub fn hint_on_silence(&self) -> Option<&'static str> {
-        let has_answered =
-            self.routes.primaries().unwrap_or_default().iter().any(|node| node.primary.conditions.was_seen());
+        let has_answered = self
+            .routes
+            .primaries()
+            .unwrap_or_default()
+            .iter()
+            .any(|node| node.primary.conditions.was_seen());
         (!has_answered).then_some(self.context.dialer.likely_mismatch())
     }
 
@@ -141,7 +153,8 @@ impl Redis {
             match node.run(op, routing).await {
                 Ok(reply) => {
                     // A slot can bring its losses to any shard, so each takes the latest moment of them all.
-                    if let Some(moment) = reply.remembers_since.filter(|_| self.context.is_cluster) {
+                    if let Some(moment) = reply.remembers_since.filter(|_| self.context.is_cluster)
+                    {
                         self.context.forgotten_before.fetch_max(moment, Relaxed);
                     }
                     return Ok(reply);
@@ -180,15 +193,20 @@ impl Redis {
     }
 
     fn node_for(&self, address: &Address) -> Result<Arc<Node>, StoreError> {
-        self.routes.for_slot(if self.context.is_cluster { keys::slot(address) } else { 0 })
+        self.routes.for_slot(if self.context.is_cluster {
+            keys::slot(address)
+        } else {
+            0
+        })
     }
 
     /// If no primary is known, this gives one address, on which an op then fails with the reason.
     pub fn address_on_each_primary(&self) -> Vec<Address> {
         match self.routes.primaries() {
-            Ok(nodes) if self.context.is_cluster => {
-                nodes.iter().filter_map(|node| Some(node.primary.shard()?.home_address())).collect()
-            }
+            Ok(nodes) if self.context.is_cluster => nodes
+                .iter()
+                .filter_map(|node| Some(node.primary.shard()?.home_address()))
+                .collect(),
             _ => vec![Address::default()],
         }
     }
@@ -197,17 +215,31 @@ impl Redis {
     pub async fn inspect(&self) -> Vec<Warning> {
         let primaries = self.routes.primaries().unwrap_or_default();
         let conditions = || primaries.iter().map(|node| &node.primary.conditions);
-        let replicas = conditions().flat_map(|seen| seen.replicas()).filter(|_| !self.context.settings.assume_durable);
+        let replicas = conditions()
+            .flat_map(|seen| seen.replicas())
+            .filter(|_| !self.context.settings.assume_durable);
         let of_replicas = join_all(replicas.map(|replica| self.inspect_replica(replica))).await;
-        conditions().map(|seen| seen.warnings()).chain(of_replicas).flatten().collect()
+        conditions()
+            .map(|seen| seen.warnings())
+            .chain(of_replicas)
+            .flatten()
+            .collect()
     }
 
     async fn inspect_replica(&self, replica: Endpoint) -> Vec<Warning> {
         let look = async {
-            let mut connection = Connection::take(self.context.dialer.pool(&replica).get().await.ok()?);
-            Some(risks::of(&Info::of(&mut connection, false).await.ok()?, &self.context.settings))
+            let mut connection =
+                Connection::take(self.context.dialer.pool(&replica).get().await.ok()?);
+            Some(risks::of(
+                &Info::of(&mut connection, false).await.ok()?,
+                &self.context.settings,
+            ))
         };
-        let risks = timeout(self.context.settings.timeout, look).await.ok().flatten().unwrap_or(vec![&risks::UNKNOWN]);
+        let risks = timeout(self.context.settings.timeout, look)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or(vec![&risks::UNKNOWN]);
         risks.iter().map(|risk| risk.warning(&replica)).collect()
     }
 }
@@ -215,7 +247,12 @@ impl Redis {
 async fn follow(redis: Weak<Redis>, mut discovery: Discovery) {
     let mut is_failing_over = false;
     loop {
-        sleep(if is_failing_over { DISCOVERY_INTERVAL_IN_A_FAILOVER } else { DISCOVERY_INTERVAL }).await;
+        sleep(if is_failing_over {
+            DISCOVERY_INTERVAL_IN_A_FAILOVER
+        } else {
+            DISCOVERY_INTERVAL
+        })
+        .await;
         let layout = discovery.layout().await;
         is_failing_over = layout.as_ref().is_ok_and(|layout| layout.is_failing_over);
         let Some(redis) = redis.upgrade() else { return };

@@ -28,8 +28,14 @@ impl Node {
         let primary = Arc::new(primary);
         let (queue, inbox) = Queue::new(primary.context.queue_capacity);
         let (shared, patience) = (primary.clone(), primary.context.settings.timeout);
-        background::spawn("a Redis worker", move || work(Worker::new(shared.clone()), inbox.clone(), patience));
-        Self { primary, search_cursor: AtomicU64::new(0), queue }
+        background::spawn("a Redis worker", move || {
+            work(Worker::new(shared.clone()), inbox.clone(), patience)
+        });
+        Self {
+            primary,
+            search_cursor: AtomicU64::new(0),
+            queue,
+        }
     }
 
     pub async fn run(&self, op: &Arc<Op>, routing: Routing) -> Answer {
@@ -52,11 +58,20 @@ impl Node {
             Some(connection) => connection,
             None => {
                 // Any op makes the worker connect, or say why it cannot.
-                let peeked = self.run(&Arc::new(Op::new(Address::default(), Action::Peek)), Routing::Direct).await;
-                self.primary.connection().ok_or_else(|| peeked.err().unwrap_or_else(Failure::timed_out))?
+                let peeked = self
+                    .run(
+                        &Arc::new(Op::new(Address::default(), Action::Peek)),
+                        Routing::Direct,
+                    )
+                    .await;
+                self.primary
+                    .connection()
+                    .ok_or_else(|| peeked.err().unwrap_or_else(Failure::timed_out))?
             }
         };
-        let mut replies = connection.send_packed_commands(&pipeline, 0, pipeline.len()).await?;
+        let mut replies = connection
+            .send_packed_commands(&pipeline, 0, pipeline.len())
+            .await?;
         Ok(replies.split_off(pipeline.len() - commands.len()))
     }
 }

@@ -38,14 +38,23 @@ impl Shard {
     }
 
     pub fn home_address(&self) -> Address {
-        *self.home_address.get_or_init(|| keys::address_in(self.home_slot()))
+        *self
+            .home_address
+            .get_or_init(|| keys::address_in(self.home_slot()))
     }
 }
 
 impl Primary {
     pub fn new(endpoint: Endpoint, context: Arc<Context>, is_successor: bool) -> Self {
         let conditions = Conditions::new(endpoint.clone(), context.clone());
-        Self { endpoint, context, conditions, is_successor, shard: Mutex::default(), connection: Mutex::default() }
+        Self {
+            endpoint,
+            context,
+            conditions,
+            is_successor,
+            shard: Mutex::default(),
+            connection: Mutex::default(),
+        }
     }
 
     pub fn shard(&self) -> Option<Arc<Shard>> {
@@ -58,9 +67,17 @@ impl Primary {
 
     pub fn serves(&self, slots: Vec<RangeInclusive<u16>>, epoch: u64) {
         let mut shard = self.shard.lock();
-        let same_home = shard.as_ref().filter(|old| old.home_slot() == *slots[0].start());
-        let home_address = same_home.map(|old| old.home_address.clone()).unwrap_or_default();
-        *shard = Some(Arc::new(Shard { slots, epoch, home_address }));
+        let same_home = shard
+            .as_ref()
+            .filter(|old| old.home_slot() == *slots[0].start());
+        let home_address = same_home
+            .map(|old| old.home_address.clone())
+            .unwrap_or_default();
+        *shard = Some(Arc::new(Shard {
+            slots,
+            epoch,
+            home_address,
+        }));
     }
 
     /// The worker's own connection, if it has one. A second one could still lead to a former primary.

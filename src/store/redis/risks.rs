@@ -19,8 +19,13 @@ pub struct Risk {
     shows_in: fn(&Info, u64) -> bool,
 }
 
-const PLAIN: Risk =
-    Risk { label: "", advice: "", is_loss_of_durability: false, outlasts_vouching: false, shows_in: |_, _| false };
+const PLAIN: Risk = Risk {
+    label: "",
+    advice: "",
+    is_loss_of_durability: false,
+    outlasts_vouching: false,
+    shows_in: |_, _| false,
+};
 
 pub const ALL: [&Risk; 12] = [
     &Risk {
@@ -44,7 +49,8 @@ pub const ALL: [&Risk; 12] = [
         advice: "loses its latest records in a crash; set appendfsync always and no-appendfsync-on-rewrite no",
         is_loss_of_durability: true,
         shows_in: |node, _| {
-            let is_lazy = node.differs("appendfsync", "always") || node.differs("no-appendfsync-on-rewrite", "no");
+            let is_lazy = node.differs("appendfsync", "always")
+                || node.differs("no-appendfsync-on-rewrite", "no");
             is_lazy && !node.differs("aof_enabled", "1")
         },
         ..PLAIN
@@ -53,7 +59,9 @@ pub const ALL: [&Risk; 12] = [
         label: "io_threads",
         advice: "can reply before a write is on its disk; set io-threads 1",
         // Valkey gives its redis_version as 7, and its threads keep the order.
-        shows_in: |node, _| node.is("io_threads_active", "1") && node.number("redis_version") >= Some(8),
+        shows_in: |node, _| {
+            node.is("io_threads_active", "1") && node.number("redis_version") >= Some(8)
+        },
         ..PLAIN
     },
     &Risk {
@@ -62,7 +70,8 @@ pub const ALL: [&Risk; 12] = [
                  so do not restart or promote it yet",
         // INFO does not tell a routine rewrite from a first one. A first one follows a sync or has no base.
         shows_in: |node, _| {
-            let is_rewriting = node.is("aof_rewrite_in_progress", "1") || node.is("aof_rewrite_scheduled", "1");
+            let is_rewriting =
+                node.is("aof_rewrite_in_progress", "1") || node.is("aof_rewrite_scheduled", "1");
             is_rewriting && (node.shows_replication() || node.is("aof_base_size", "0"))
         },
         ..PLAIN
@@ -71,14 +80,20 @@ pub const ALL: [&Risk; 12] = [
         label: "replicas_not_awaited",
         advice: "has replicas that are not waited for, so a failover can lose keys; attach every replica to \
                  the primary itself, and set store.min_replicas to their number, even if some cannot be promoted",
-        shows_in: |node, awaited| node.number("connected_slaves").is_some_and(|count| count > awaited),
+        shows_in: |node, awaited| {
+            node.number("connected_slaves")
+                .is_some_and(|count| count > awaited)
+        },
         ..PLAIN
     },
     &Risk {
         label: "replicas_missing",
         advice: "has fewer replicas than store.min_replicas; calls get 503 until they are back",
         outlasts_vouching: true,
-        shows_in: |node, awaited| node.number("connected_slaves").is_some_and(|count| count < awaited),
+        shows_in: |node, awaited| {
+            node.number("connected_slaves")
+                .is_some_and(|count| count < awaited)
+        },
         ..PLAIN
     },
     &Risk {
@@ -105,7 +120,11 @@ pub const UNKNOWN: Risk = Risk {
     label: "unknown",
     advice: "does not show all its settings; make sure of maxmemory-policy noeviction, appendonly yes \
              and appendfsync always",
-    shows_in: |node, _| ["maxmemory_policy", "aof_enabled", "appendfsync"].iter().any(|name| node.get(name).is_none()),
+    shows_in: |node, _| {
+        ["maxmemory_policy", "aof_enabled", "appendfsync"]
+            .iter()
+            .any(|name| node.get(name).is_none())
+    },
     ..PLAIN
 };
 
@@ -125,15 +144,25 @@ pub const MEMORY_FULL: Risk = Risk {
 
 impl Risk {
     pub fn warning(&self, node: &Endpoint) -> Warning {
-        Warning { risk: self.label, text: format!("Redis at {node} {}", self.advice) }
+        Warning {
+            risk: self.label,
+            text: format!("Redis at {node} {}", self.advice),
+        }
     }
 }
 
 pub fn of(node: &Info, settings: &settings::Store) -> Vec<&'static Risk> {
     // WAIT does not count the replica of a replica.
-    let awaited = if node.is("role", "master") { settings.min_replicas.into() } else { 0 };
+    let awaited = if node.is("role", "master") {
+        settings.min_replicas.into()
+    } else {
+        0
+    };
     let counts = |risk: &&Risk| !settings.assume_durable || risk.outlasts_vouching;
-    ALL.into_iter().filter(counts).filter(|risk| (risk.shows_in)(node, awaited)).collect()
+    ALL.into_iter()
+        .filter(counts)
+        .filter(|risk| (risk.shows_in)(node, awaited))
+        .collect()
 }
 
 /// Refuses a server that the service cannot use at all.

@@ -28,8 +28,14 @@ struct Table {
 
 impl Routes {
     pub fn new(context: Arc<Context>) -> Self {
-        let table = Table { shards: Err(no_primary()), nodes: HashMap::new() };
-        Self { context, table: Mutex::new(table) }
+        let table = Table {
+            shards: Err(no_primary()),
+            nodes: HashMap::new(),
+        };
+        Self {
+            context,
+            table: Mutex::new(table),
+        }
     }
 
     pub fn for_slot(&self, slot: u16) -> Result<Arc<Node>, StoreError> {
@@ -47,12 +53,29 @@ impl Routes {
         let mut table = self.table.lock();
         // A Cluster's primary stops its clients before it hands over. One under Sentinel goes on for a while.
         let is_successor = !self.context.is_cluster && !table.nodes.is_empty();
-        let start = || Arc::new(Node::start(Primary::new(endpoint.clone(), self.context.clone(), is_successor)));
-        table.nodes.entry(endpoint.clone()).or_insert_with(start).clone()
+        let start = || {
+            Arc::new(Node::start(Primary::new(
+                endpoint.clone(),
+                self.context.clone(),
+                is_successor,
+            )))
+        };
+        table
+            .nodes
+            .entry(endpoint.clone())
+            .or_insert_with(start)
+            .clone()
     }
 
     pub fn primaries(&self) -> Result<Vec<Arc<Node>>, StoreError> {
-        let mut nodes: Vec<_> = self.table.lock().shards.clone()?.into_iter().map(|(_, node)| node).collect();
+        let mut nodes: Vec<_> = self
+            .table
+            .lock()
+            .shards
+            .clone()?
+            .into_iter()
+            .map(|(_, node)| node)
+            .collect();
         nodes.sort_by_key(Arc::as_ptr);
         nodes.dedup_by_key(|node| Arc::as_ptr(node));
         Ok(nodes)
@@ -71,12 +94,21 @@ impl Routes {
         }
     }
 
-    fn follow(&self, Layout { mut shards, epoch, .. }: Layout) {
+    fn follow(
+        &self,
+        Layout {
+            mut shards, epoch, ..
+        }: Layout,
+    ) {
         let old_primaries = self.primaries().unwrap_or_default();
         shards.sort_by_key(|(slots, _)| *slots.start());
-        let routed = shards.iter().map(|(slots, endpoint)| (slots.clone(), self.at(endpoint))).collect();
+        let routed = shards
+            .iter()
+            .map(|(slots, endpoint)| (slots.clone(), self.at(endpoint)))
+            .collect();
 
-        let is_primary = |endpoint: &Endpoint| shards.iter().any(|(_, primary)| primary == endpoint);
+        let is_primary =
+            |endpoint: &Endpoint| shards.iter().any(|(_, primary)| primary == endpoint);
         let mut table = self.table.lock();
         table.shards = Ok(routed);
         table.nodes.retain(|endpoint, _| is_primary(endpoint));
@@ -84,8 +116,11 @@ impl Routes {
         let is_first_layout = old_primaries.is_empty();
         for (primary, node) in &table.nodes {
             let own = shards.iter().filter(|(_, endpoint)| endpoint == primary);
-            node.primary.serves(own.map(|(slots, _)| slots.clone()).collect(), epoch);
-            let is_new = old_primaries.iter().all(|old| old.primary.endpoint != *primary);
+            node.primary
+                .serves(own.map(|(slots, _)| slots.clone()).collect(), epoch);
+            let is_new = old_primaries
+                .iter()
+                .all(|old| old.primary.endpoint != *primary);
             if is_new && !is_first_layout {
                 info!(%primary, "Redis has a new primary");
             }

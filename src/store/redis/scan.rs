@@ -17,28 +17,52 @@ impl Redis {
         let mut primaries = self.routes.primaries()?;
         primaries.sort_by_key(|node| node.primary.endpoint.to_string());
         let node = primaries.get(scan.part).ok_or(Failure::Migrating)?;
-        let cursor = if scan.after.is_empty() { b"0" } else { &scan.after[..] };
+        let cursor = if scan.after.is_empty() {
+            b"0"
+        } else {
+            &scan.after[..]
+        };
         let mut step = redis::cmd("SCAN");
-        step.arg(cursor).arg("MATCH").arg(keys::pattern(self.key_prefix())).arg("COUNT").arg(1000);
+        step.arg(cursor)
+            .arg("MATCH")
+            .arg(keys::pattern(self.key_prefix()))
+            .arg("COUNT")
+            .arg(1000);
         let (next, names): (Vec<u8>, Vec<Vec<u8>>) = self.ask_once(node, step).await?;
         scan.advance(Some(next).filter(|next| next != b"0"), primaries.len());
 
-        let named: Vec<_> =
-            names.iter().filter_map(|name| Some((keys::parse(name, self.key_prefix())?, name))).collect();
-        let look =
-            |(_, name): &(_, &Vec<u8>)| [Cmd::strlen(name), Cmd::getrange(name, 0, TOKEN_EXPIRES_AT.end as isize)];
-        let looks = self.ask_node(node, &named.iter().flat_map(look).collect::<Vec<_>>()).await?;
+        let named: Vec<_> = names
+            .iter()
+            .filter_map(|name| Some((keys::parse(name, self.key_prefix())?, name)))
+            .collect();
+        let look = |(_, name): &(_, &Vec<u8>)| {
+            [
+                Cmd::strlen(name),
+                Cmd::getrange(name, 0, TOKEN_EXPIRES_AT.end as isize),
+            ]
+        };
+        let looks = self
+            .ask_node(node, &named.iter().flat_map(look).collect::<Vec<_>>())
+            .await?;
 
         let (mut contents, mut lists, mut list_reads) = (Vec::new(), Vec::new(), Vec::new());
-        for ((address, name), [size, start]) in named.into_iter().zip(looks.as_chunks().0.iter().cloned()) {
+        for ((address, name), [size, start]) in
+            named.into_iter().zip(looks.as_chunks().0.iter().cloned())
+        {
             if address.token.is_none() && is_token_list(&parse::<Vec<u8>>(start)?) {
                 lists.push(address);
                 list_reads.push(Cmd::get(name));
             } else {
-                contents.push(Content::Record { address, bytes: parse(size)? });
+                contents.push(Content::Record {
+                    address,
+                    bytes: parse(size)?,
+                });
             }
         }
-        for (address, list) in lists.into_iter().zip(self.ask_node(node, &list_reads).await?) {
+        for (address, list) in lists
+            .into_iter()
+            .zip(self.ask_node(node, &list_reads).await?)
+        {
             contents.extend(live_tokens(address, &parse::<Vec<u8>>(list)?));
         }
         Ok(contents)
@@ -48,12 +72,19 @@ impl Redis {
 /// Where a key's record has its zero `token_expires_at`, a list has the top of an expiry, which is never zero.
 fn is_token_list(start: &[u8]) -> bool {
     start.first() == Some(&VERSION)
-        && start.get(TOKEN_EXPIRES_AT).is_some_and(|bytes| bytes.iter().any(|byte| *byte != 0))
+        && start
+            .get(TOKEN_EXPIRES_AT)
+            .is_some_and(|bytes| bytes.iter().any(|byte| *byte != 0))
 }
 
 fn live_tokens(owner: Address, list: &[u8]) -> impl Iterator<Item = Content> {
     list.get(1..)
         .unwrap_or_default()
         .chunks_exact(LIVE_BYTES)
-        .filter_map(move |live| Some(Content::LiveToken(Address { token: Some(*live.first_chunk()?), ..owner })))
+        .filter_map(move |live| {
+            Some(Content::LiveToken(Address {
+                token: Some(*live.first_chunk()?),
+                ..owner
+            }))
+        })
 }

@@ -6,8 +6,8 @@ use deadpool_redis::redis::{Cmd, Value};
 
 use super::{failure::Failure, keys, primary::Primary};
 use crate::store::{
-    Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, Source, StoreError, Write,
-    entry::six_bytes, queue::MAX_BATCH_BYTES,
+    Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot,
+    Source, StoreError, Write, entry::six_bytes, queue::MAX_BATCH_BYTES,
 };
 
 const START: &str = concat!(
@@ -16,8 +16,12 @@ const START: &str = concat!(
     include_str!("lua/issue.lua"),
     include_str!("lua/consume.lua"),
 );
-const THE_REST: &str = concat!(include_str!("lua/record.lua"), include_str!("lua/extras.lua"));
-const WITHOUT_THE_REST: &str = "local insert, replace, edit, restore, touch, run_with_extras, moment";
+const THE_REST: &str = concat!(
+    include_str!("lua/record.lua"),
+    include_str!("lua/extras.lua")
+);
+const WITHOUT_THE_REST: &str =
+    "local insert, replace, edit, restore, touch, run_with_extras, moment";
 
 /// No history has this name, so an op that carries it only reads.
 const NO_SUCH_HISTORY: &[u8] = b"?";
@@ -37,19 +41,37 @@ impl Script {
     pub fn cheapest_for<'a>(mut ops: impl Iterator<Item = &'a Op>, wait_follows: bool) -> Self {
         let is_plain = |op: &Op| {
             let has_extras = op.recall.is_some() || op.listing.is_some();
-            !has_extras && matches!(op.action, Action::Issue { .. } | Action::Consume(_) | Action::Read | Action::Peek)
+            !has_extras
+                && matches!(
+                    op.action,
+                    Action::Issue { .. } | Action::Consume(_) | Action::Read | Action::Peek
+                )
         };
-        if !wait_follows && ops.all(is_plain) { Self::Plain } else { Self::Whole }
+        if !wait_follows && ops.all(is_plain) {
+            Self::Plain
+        } else {
+            Self::Whole
+        }
     }
 
     /// The `#!lua` line has a replica refuse the script up front. Without it, a demoted node would answer "not found".
     /// With `crosses_slots`, a Cluster checks the slot of each command inside the script, and not of the whole call.
     pub fn source(self, crosses_slots: bool) -> String {
         let is_full = self == Self::ForFull;
-        let flags = [is_full.then_some("allow-oom"), crosses_slots.then_some("allow-cross-slot-keys")];
+        let flags = [
+            is_full.then_some("allow-oom"),
+            crosses_slots.then_some("allow-cross-slot-keys"),
+        ];
         let flags = flags.into_iter().flatten().collect::<Vec<_>>().join(",");
-        let rest = if self == Self::Plain { WITHOUT_THE_REST } else { THE_REST };
-        format!("#!lua flags={flags}\nlocal IS_FULL = {is_full}\n{START}{rest}{}", include_str!("lua/batch.lua"))
+        let rest = if self == Self::Plain {
+            WITHOUT_THE_REST
+        } else {
+            THE_REST
+        };
+        format!(
+            "#!lua flags={flags}\nlocal IS_FULL = {is_full}\n{START}{rest}{}",
+            include_str!("lua/batch.lua")
+        )
     }
 }
 
@@ -76,19 +98,37 @@ pub struct Options<'a> {
     pub wait_follows: bool,
 }
 
-pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, primary: &Primary, options: Options<'_>) -> Cmd {
-    let (prefix, is_cluster) = (&primary.context.settings.key_prefix, primary.context.is_cluster);
+pub fn call<'a>(
+    ops: impl Iterator<Item = &'a Op> + Clone,
+    primary: &Primary,
+    options: Options<'_>,
+) -> Cmd {
+    let (prefix, is_cluster) = (
+        &primary.context.settings.key_prefix,
+        primary.context.is_cluster,
+    );
     let index_key = |op: &Op| keys::index_key(prefix, is_cluster.then(|| keys::slot(&op.address)));
     let has_recall = ops.clone().any(|op| op.recall.is_some());
-    let mut extra_keys: Vec<_> = ops.clone().filter(|op| op.listing.is_some()).map(index_key).collect();
+    let mut extra_keys: Vec<_> = ops
+        .clone()
+        .filter(|op| op.listing.is_some())
+        .map(index_key)
+        .collect();
     // A Cluster would refuse this one among the keys of another slot.
     extra_keys.extend((has_recall && !is_cluster).then(|| keys::moment_key(prefix, None)));
     extra_keys.dedup();
 
-    let key_count = ops.clone().map(|op| 1 + usize::from(op.address.token.is_some())).sum::<usize>() + extra_keys.len();
+    let key_count = ops
+        .clone()
+        .map(|op| 1 + usize::from(op.address.token.is_some()))
+        .sum::<usize>()
+        + extra_keys.len();
     let mut command = Cmd::with_capacity(4 + key_count * 2, 128 * (1 + key_count));
     // The keys come first either way. Those that are not declared are the start of ARGV.
-    command.arg("EVALSHA").arg(options.hash).arg(if options.is_cross_slot { 0 } else { key_count });
+    command
+        .arg("EVALSHA")
+        .arg(options.hash)
+        .arg(if options.is_cross_slot { 0 } else { key_count });
     let mut buffer = Vec::with_capacity(128);
     for op in ops.clone() {
         let owner_part = keys::write_record_key(&mut buffer, prefix, &op.address);
@@ -107,33 +147,61 @@ pub fn call<'a>(ops: impl Iterator<Item = &'a Op> + Clone, primary: &Primary, op
             (None, _) => &[],
         };
         needs_history |= !history.is_empty();
-        let recall = op.recall.as_ref().map(|recall| packed_recall(recall, op, primary, options));
-        let listing = op.listing.as_ref().map(|listing| packed_listing(listing, &index_key(op)));
+        let recall = op
+            .recall
+            .as_ref()
+            .map(|recall| packed_recall(recall, op, primary, options));
+        let listing = op
+            .listing
+            .as_ref()
+            .map(|listing| packed_listing(listing, &index_key(op)));
         buffer.clear();
-        pack_short(op.address.token.as_ref().map_or(&[], |token| token), &mut buffer);
+        pack_short(
+            op.address.token.as_ref().map_or(&[], |token| token),
+            &mut buffer,
+        );
         pack_short(history, &mut buffer);
         pack_long(&recall.unwrap_or_default(), &mut buffer);
         pack_long(&listing.unwrap_or_default(), &mut buffer);
         pack_action(&op.action, &mut buffer);
         command.arg(&buffer[..]);
     }
-    command.arg(packed_batch(options.wait_follows, needs_history, ops.count()));
+    command.arg(packed_batch(
+        options.wait_follows,
+        needs_history,
+        ops.count(),
+    ));
     command
 }
 
 /// An empty batch, which asks for the history. It names these keys and touches none.
 pub fn greeting(hash: &str, keys: &[String]) -> Cmd {
-    Cmd::new().arg("EVALSHA").arg(hash).arg(keys.len()).arg(keys).arg(packed_batch(false, true, 0)).take()
+    Cmd::new()
+        .arg("EVALSHA")
+        .arg(hash)
+        .arg(keys.len())
+        .arg(keys)
+        .arg(packed_batch(false, true, 0))
+        .take()
 }
 
 fn packed_batch(wait_follows: bool, needs_history: bool, op_count: usize) -> Vec<u8> {
     let [room, op_count] = [MAX_BATCH_BYTES, op_count].map(|count| (count as u32).to_be_bytes());
-    [&[wait_follows.into(), needs_history.into()][..], &room, &op_count].concat()
+    [
+        &[wait_follows.into(), needs_history.into()][..],
+        &room,
+        &op_count,
+    ]
+    .concat()
 }
 
 fn pack_action(action: &Action, out: &mut Vec<u8>) {
     match action {
-        Action::Issue { ttl, at_least_until, max_live } => {
+        Action::Issue {
+            ttl,
+            at_least_until,
+            max_live,
+        } => {
             out.push(Opcode::Issue as u8);
             out.extend(six_bytes(*ttl));
             out.extend(six_bytes(*at_least_until));
@@ -146,7 +214,11 @@ fn pack_action(action: &Action, out: &mut Vec<u8>) {
             pack_write(Opcode::Replace, write, out);
             out.extend(over);
         }
-        Action::Edit { edit, revision, keep } => {
+        Action::Edit {
+            edit,
+            revision,
+            keep,
+        } => {
             out.push(Opcode::Edit as u8);
             out.extend(six_bytes(*keep));
             out.extend(revision);
@@ -154,7 +226,11 @@ fn pack_action(action: &Action, out: &mut Vec<u8>) {
                 pack_long(part, out);
             }
         }
-        Action::Restore { over, entry, expires_at } => pack_restore(over.as_ref(), *expires_at, &entry.encode(), out),
+        Action::Restore {
+            over,
+            entry,
+            expires_at,
+        } => pack_restore(over.as_ref(), *expires_at, &entry.encode(), out),
         Action::Confirm { over } => pack_restore(over.as_ref(), 0, &[], out),
         Action::Probe => out.push(Opcode::Touch as u8),
     }
@@ -185,8 +261,17 @@ fn packed_recall(recall: &Recall, op: &Op, primary: &Primary, options: Options<'
     };
     let mut packed = Vec::new();
     pack_long(key.as_bytes(), &mut packed);
-    packed.extend([u8::from(primary.conditions.may_go_back()), u8::from(!settings.is_read_only)]);
-    for time in [recall.moment.start(), recall.moment.end(), &recall.since, recall.clock.start(), recall.clock.end()] {
+    packed.extend([
+        u8::from(primary.conditions.may_go_back()),
+        u8::from(!settings.is_read_only),
+    ]);
+    for time in [
+        recall.moment.start(),
+        recall.moment.end(),
+        &recall.since,
+        recall.clock.start(),
+        recall.clock.end(),
+    ] {
         packed.extend(six_bytes(*time));
     }
     packed
@@ -194,7 +279,11 @@ fn packed_recall(recall: &Recall, op: &Op, primary: &Primary, options: Options<'
 
 fn packed_listing(listing: &Listing, index_key: &str) -> Vec<u8> {
     let (label, since, holder): (_, _, &[u8]) = match listing {
-        Listing::Open { label, since, holder } => (label, since.unwrap_or(0), holder),
+        Listing::Open {
+            label,
+            since,
+            holder,
+        } => (label, since.unwrap_or(0), holder),
         Listing::Closed { label } => (label, 0, &[]),
     };
     let mut packed = Vec::with_capacity(index_key.len() + label.len() + holder.len() + 18);
@@ -229,13 +318,34 @@ pub struct Returned {
 
 impl Returned {
     pub fn parse(reply: Value) -> Result<Self, Failure> {
-        let Value::Array(parts) = reply else { return Err(unexpected(reply)) };
+        let Value::Array(parts) = reply else {
+            return Err(unexpected(reply));
+        };
         let mut parts = parts.into_iter();
-        let Some(Value::Int(now)) = parts.next() else { return Err(StoreError::Unreadable.into()) };
-        let mark = if let Some(Value::BulkString(mark)) = parts.next() { Some(mark) } else { None };
-        let remembers_since = if let Some(Value::Int(moment)) = parts.next() { Some(moment as Millis) } else { None };
-        let (has_read_history, history) = (mark.is_some(), mark.and_then(|mark| mark.try_into().ok()).map(History));
-        Ok(Self { now: now as Millis, has_read_history, history, remembers_since, outcomes: parts })
+        let Some(Value::Int(now)) = parts.next() else {
+            return Err(StoreError::Unreadable.into());
+        };
+        let mark = if let Some(Value::BulkString(mark)) = parts.next() {
+            Some(mark)
+        } else {
+            None
+        };
+        let remembers_since = if let Some(Value::Int(moment)) = parts.next() {
+            Some(moment as Millis)
+        } else {
+            None
+        };
+        let (has_read_history, history) = (
+            mark.is_some(),
+            mark.and_then(|mark| mark.try_into().ok()).map(History),
+        );
+        Ok(Self {
+            now: now as Millis,
+            has_read_history,
+            history,
+            remembers_since,
+            outcomes: parts,
+        })
     }
 
     /// The answers to the first of the ops that were sent. The script may have left the last ones undone.
@@ -244,27 +354,48 @@ impl Returned {
         ops: impl Iterator<Item = &'a Op>,
         source: Source,
     ) -> impl Iterator<Item = Result<Reply, Failure>> {
-        let Self { now, history, remembers_since, outcomes, .. } = self;
+        let Self {
+            now,
+            history,
+            remembers_since,
+            outcomes,
+            ..
+        } = self;
         ops.zip(outcomes).map(move |(op, reply)| {
             let has_other_history = op.history.is_some() && op.history != history;
-            Ok(Reply { now, outcome: outcome(reply)?, has_other_history, remembers_since, source })
+            Ok(Reply {
+                now,
+                outcome: outcome(reply)?,
+                has_other_history,
+                remembers_since,
+                source,
+            })
         })
     }
 }
 
 fn outcome(reply: Value) -> Result<Outcome, Failure> {
     let mut parts = match reply {
-        Value::Int(pushed_out) => return Ok(Outcome::Applied { pushed_out: pushed_out as u64 }),
+        Value::Int(pushed_out) => {
+            return Ok(Outcome::Applied {
+                pushed_out: pushed_out as u64,
+            });
+        }
         Value::Array(parts) => parts.into_iter(),
         other => return Err(unexpected(other)),
     };
     let snapshot = match (parts.next(), parts.next()) {
         (None, _) => Snapshot::Nothing,
-        (Some(Value::Int(time @ 0..)), None) => Snapshot::LiveToken { expires_at: time as Millis },
+        (Some(Value::Int(time @ 0..)), None) => Snapshot::LiveToken {
+            expires_at: time as Millis,
+        },
         (Some(Value::Int(time @ 0..)), Some(Value::BulkString(bytes))) => {
             let (entry, expires_at) = (Entry::decode(bytes)?, time as Millis);
             if parts.next().is_some() {
-                return Ok(Outcome::Edited { before: entry, expires_at });
+                return Ok(Outcome::Edited {
+                    before: entry,
+                    expires_at,
+                });
             }
             Snapshot::Record { entry, expires_at }
         }

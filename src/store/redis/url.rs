@@ -9,17 +9,35 @@ const FORMS: &str = "store.url must start with sqlite:, postgres://, redis://, r
 
 /// Query parameters that other clients take, by the start of their names, and what to do here instead.
 const PARAMETERS: [(&[&str], &str); 8] = [
-    (&["sentinel"], "set store.sentinel_username and store.sentinel_password"),
-    (&["pass", "user", "auth"], "write user:password@ before the host, or set store.password_file"),
+    (
+        &["sentinel"],
+        "set store.sentinel_username and store.sentinel_password",
+    ),
+    (
+        &["pass", "user", "auth"],
+        "write user:password@ before the host, or set store.password_file",
+    ),
     (&["db", "database"], "end the URL with /NUMBER"),
-    (&["ssl_certfile", "ssl_keyfile"], "set store.client_cert_file and store.client_key_file"),
+    (
+        &["ssl_certfile", "ssl_keyfile"],
+        "set store.client_cert_file and store.client_key_file",
+    ),
     (
         &["ssl", "tls", "insecure", "verify", "skip_verify"],
         "rediss:// turns TLS on, and certificates are always checked; set store.ca_file to trust a private one",
     ),
-    (&["timeout", "socket_", "dial_", "read_", "connect"], "set store.timeout"),
-    (&["master", "service"], "write redis+sentinel://HOST:PORT/MASTER"),
-    (&["prefix", "keyprefix", "namespace"], "set store.key_prefix"),
+    (
+        &["timeout", "socket_", "dial_", "read_", "connect"],
+        "set store.timeout",
+    ),
+    (
+        &["master", "service"],
+        "write redis+sentinel://HOST:PORT/MASTER",
+    ),
+    (
+        &["prefix", "keyprefix", "namespace"],
+        "set store.key_prefix",
+    ),
 ];
 
 pub struct Url {
@@ -64,25 +82,36 @@ impl Url {
             "" => (Topology::Single, 6379),
             "cluster" => (Topology::Cluster, 6379),
             "sentinel" => {
-                let master =
-                    path.next().ok_or("store.url needs the master's name, as in redis+sentinel://h1:26379/MASTER")?;
-                (Topology::Sentinel { master: decode(master)? }, 26379)
+                let master = path.next().ok_or(
+                    "store.url needs the master's name, as in redis+sentinel://h1:26379/MASTER",
+                )?;
+                (
+                    Topology::Sentinel {
+                        master: decode(master)?,
+                    },
+                    26379,
+                )
             }
             _ => return Err(FORMS.into()),
         };
-        let endpoints =
-            hosts.split(',').map(|host| Endpoint::parse(host.trim(), default_port).filter(|at| !at.host.is_empty()));
-        let endpoints: Vec<_> = endpoints.collect::<Option<_>>().ok_or("store.url has a bad host or port")?;
+        let endpoints = hosts.split(',').map(|host| {
+            Endpoint::parse(host.trim(), default_port).filter(|at| !at.host.is_empty())
+        });
+        let endpoints: Vec<_> = endpoints
+            .collect::<Option<_>>()
+            .ok_or("store.url has a bad host or port")?;
         let db = match (path.next().map(str::parse), path.next()) {
             (None, _) => 0,
             (Some(Ok(number)), None) => number,
             _ => return Err("store.url may end only in a database number".into()),
         };
         match topology {
-            Topology::Single if endpoints.len() > 1 => {
-                Err("store.url with several hosts needs redis+sentinel:// or redis+cluster://".into())
+            Topology::Single if endpoints.len() > 1 => Err(
+                "store.url with several hosts needs redis+sentinel:// or redis+cluster://".into(),
+            ),
+            Topology::Cluster if db > 0 => {
+                Err("store.url names a database, but a Cluster has only database 0".into())
             }
-            Topology::Cluster if db > 0 => Err("store.url names a database, but a Cluster has only database 0".into()),
             _ => Ok(Self {
                 topology,
                 tls,
@@ -99,20 +128,35 @@ impl Url {
 /// The whole URL is searched for known parameters, since a password in a query can hold an `@`.
 fn reject_query(whole: &str, place: &str) -> Result<(), String> {
     let whole = whole.to_lowercase();
-    let names = whole.split(['?', '&', ';']).skip(1).filter_map(|parameter| Some(parameter.split_once('=')?.0));
-    let advice_on =
-        |name: &str| PARAMETERS.iter().find(|(starts, _)| starts.iter().any(|start| name.starts_with(start)));
-    let mut advice: Vec<_> = names.filter_map(advice_on).map(|(_, advice)| *advice).collect();
+    let names = whole
+        .split(['?', '&', ';'])
+        .skip(1)
+        .filter_map(|parameter| Some(parameter.split_once('=')?.0));
+    let advice_on = |name: &str| {
+        PARAMETERS
+            .iter()
+            .find(|(starts, _)| starts.iter().any(|start| name.starts_with(start)))
+    };
+    let mut advice: Vec<_> = names
+        .filter_map(advice_on)
+        .map(|(_, advice)| *advice)
+        .collect();
     advice.dedup();
     if advice.is_empty() && !place.contains(['?', '#', '=']) {
         return Ok(());
     }
-    advice.insert(0, "store.url has a query or a fragment (the part from ? or #), which is not read; remove it");
+    advice.insert(
+        0,
+        "store.url has a query or a fragment (the part from ? or #), which is not read; remove it",
+    );
     Err(advice.join("; "))
 }
 
 fn decode(part: &str) -> Result<String, &'static str> {
-    Ok(percent_decode_str(part).decode_utf8().map_err(|_| "store.url has a bad % escape")?.into())
+    Ok(percent_decode_str(part)
+        .decode_utf8()
+        .map_err(|_| "store.url has a bad % escape")?
+        .into())
 }
 
 impl Endpoint {
@@ -123,8 +167,13 @@ impl Endpoint {
             _ => (text, default_port),
         };
         let host = host.trim_matches(['[', ']']);
-        let is_host = host.chars().all(|char| char.is_alphanumeric() || ".-_:".contains(char));
-        is_host.then(|| Self { host: host.into(), port })
+        let is_host = host
+            .chars()
+            .all(|char| char.is_alphanumeric() || ".-_:".contains(char));
+        is_host.then(|| Self {
+            host: host.into(),
+            port,
+        })
     }
 
     /// A Cluster node leaves a host empty to say "the one that you reached me on".

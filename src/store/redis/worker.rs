@@ -30,7 +30,12 @@ pub struct Worker {
 impl Worker {
     pub fn new(primary: Arc<Primary>) -> Self {
         let pool = primary.context.dialer.pool(&primary.endpoint);
-        Self { primary, pool, evictions: Evictions::default(), showed_info: false }
+        Self {
+            primary,
+            pool,
+            evictions: Evictions::default(),
+            showed_info: false,
+        }
     }
 
     async fn inspected(&mut self, link: Option<Link>) -> Result<Link, Failure> {
@@ -44,21 +49,35 @@ impl Worker {
         let shows_info = info.get("master_replid").is_some();
         let link = match link.filter(|_| shows_info == self.showed_info) {
             Some(link) => link,
-            None => Link::new(connection.clone(), greet(&mut connection, &primary).await?, primary.clone()),
+            None => Link::new(
+                connection.clone(),
+                greet(&mut connection, &primary).await?,
+                primary.clone(),
+            ),
         };
         self.showed_info = shows_info;
         let is_first_look = !primary.conditions.was_seen();
-        primary.conditions.saw_primary(&info, self.has_had_replicas(&mut connection, &info).await?);
+        primary
+            .conditions
+            .saw_primary(&info, self.has_had_replicas(&mut connection, &info).await?);
         // Until now, this instance may have written to the former primary.
-        let has_just_followed = is_first_look && primary.is_successor && primary.conditions.may_go_back();
+        let has_just_followed =
+            is_first_look && primary.is_successor && primary.conditions.may_go_back();
         if self.evictions.observe(&info, &primary.context.metrics) || has_just_followed {
-            primary.context.forgotten_before.fetch_max(info.time() + 1, Relaxed);
+            primary
+                .context
+                .forgotten_before
+                .fetch_max(info.time() + 1, Relaxed);
         }
         Ok(link)
     }
 
     /// A primary that has just restarted shows no sign of its replicas, so a key remembers them.
-    async fn has_had_replicas(&self, connection: &mut MultiplexedConnection, info: &Info) -> Result<bool, Failure> {
+    async fn has_had_replicas(
+        &self,
+        connection: &mut MultiplexedConnection,
+        info: &Info,
+    ) -> Result<bool, Failure> {
         let context = &self.primary.context;
         if context.is_cluster {
             return Ok(info.shows_replication() || info.cluster_may_have_replicas());
@@ -82,7 +101,9 @@ impl worker::Worker for Worker {
     const SENDS_BEFORE_ANSWERING: bool = false;
 
     async fn inspect(&mut self, link: Option<Link>) -> Result<Link, Failure> {
-        self.inspected(link).await.map_err(|failure| self.primary.context.dialer.explain(failure))
+        self.inspected(link)
+            .await
+            .map_err(|failure| self.primary.context.dialer.explain(failure))
     }
 
     async fn send(&self, link: &mut Link, jobs: &[Job]) -> Result<Vec<Answer>, Failure> {

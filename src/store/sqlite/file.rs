@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE};
+use rusqlite::{
+    Connection, OpenFlags, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+};
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"idem");
 const VERSION: i32 = 1;
@@ -22,7 +24,11 @@ pub enum Unusable {
 }
 
 pub fn open(path: &Path, is_read_only: bool) -> Result<Connection, Unusable> {
-    let opened = if is_read_only { open_to_read(path) } else { open_checked(path) };
+    let opened = if is_read_only {
+        open_to_read(path)
+    } else {
+        open_checked(path)
+    };
     opened.map_err(|error| match error {
         Unusable::Sqlite(cause) if is_damage(&cause) => Unusable::Damaged,
         other => other,
@@ -34,24 +40,33 @@ fn open_to_read(path: &Path) -> Result<Connection, Unusable> {
         return Err(Unusable::Empty);
     }
     let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    if is_new(&db)? { Err(Unusable::Empty) } else { Ok(db) }
+    if is_new(&db)? {
+        Err(Unusable::Empty)
+    } else {
+        Ok(db)
+    }
 }
 
 fn open_checked(path: &Path) -> Result<Connection, Unusable> {
     let mut db = Connection::open(path)?;
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    if !is_new(&db)? && db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? != "ok" {
+    if !is_new(&db)?
+        && db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? != "ok"
+    {
         return Err(Unusable::Damaged);
     }
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
 
     // A backup is not in WAL mode, and lacks whatever was written after it.
-    let is_backup = db.query_row("PRAGMA journal_mode", [], |row| row.get::<_, String>(0))? != "wal";
+    let is_backup =
+        db.query_row("PRAGMA journal_mode", [], |row| row.get::<_, String>(0))? != "wal";
     if is_backup && db.table_exists(None, "memory")? {
         db.execute("DELETE FROM memory", [])?;
     }
     // macOS reaches the disk only with fullfsync.
-    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
+    db.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON",
+    )?;
     // Wipes the label of a settled grant, where that costs no further write.
     db.execute_batch("PRAGMA secure_delete = FAST")?;
     let setup = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -79,5 +94,8 @@ fn is_new(db: &Connection) -> Result<bool, Unusable> {
 
 fn is_damage(error: &rusqlite::Error) -> bool {
     use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
-    matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase))
+    matches!(
+        error.sqlite_error_code(),
+        Some(DatabaseCorrupt | NotADatabase)
+    )
 }

@@ -8,7 +8,9 @@ use tracing::warn;
 /// file grants every key again. So no file is made under such a name, but one that exists is used.
 pub fn path(location: &str) -> Result<PathBuf, String> {
     let location = location.strip_prefix("//").unwrap_or(location);
-    let path = path::absolute(location).ok().filter(|_| !location.contains(":memory:"));
+    let path = path::absolute(location)
+        .ok()
+        .filter(|_| !location.contains(":memory:"));
     let path = path.ok_or("store.url needs a file, as in sqlite:idemtoken.db")?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let slip = if name.contains(['?', '#', ';']) {
@@ -24,7 +26,9 @@ pub fn path(location: &str) -> Result<PathBuf, String> {
         return Ok(path);
     };
     if !path.exists() {
-        return Err(format!("store.url has {slip}, which would be a part of the file's name; write sqlite:PATH alone"));
+        return Err(format!(
+            "store.url has {slip}, which would be a part of the file's name; write sqlite:PATH alone"
+        ));
     }
     warn!(
         "store.url has {slip}, which is a part of the file's name; to tidy it, stop the service and rename the file too"

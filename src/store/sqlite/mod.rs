@@ -33,15 +33,24 @@ pub struct Sqlite {
 impl Sqlite {
     pub fn open(location: &str, settings: &Settings) -> Result<Self, String> {
         let path = location::path(location)?;
-        let unusable = |why: &dyn Display| format!("cannot use {} as the store: {why}", path.display());
+        let unusable =
+            |why: &dyn Display| format!("cannot use {} as the store: {why}", path.display());
         let is_read_only = settings.store.is_read_only;
         let db = file::open(&path, is_read_only).map_err(|why| unusable(&why))?;
-        let place = (!is_read_only).then(|| Place::of(&path)).transpose().map_err(|why| unusable(&why))?;
+        let place = (!is_read_only)
+            .then(|| Place::of(&path))
+            .transpose()
+            .map_err(|why| unusable(&why))?;
         let reader = Reader::open(&path).map_err(|why| unusable(&why))?;
         let (queue, inbox) = Queue::new(settings.limits.queued);
         let mut worker = Worker { db, place };
         let worker = background::spawn_thread("the SQLite worker", move || worker.work(&inbox));
-        Ok(Self { path, reader, queue, _worker: Joined(Some(worker)) })
+        Ok(Self {
+            path,
+            reader,
+            queue,
+            _worker: Joined(Some(worker)),
+        })
     }
 
     pub fn path(&self) -> &Path {

@@ -30,11 +30,18 @@ impl Place {
         log.push("-wal");
         let with_inode = |path: PathBuf| inode(&path).map(|inode| (path, inode));
         let files = [with_inode(path.into())?, with_inode(log.into())?];
-        Ok(Self { files, database: File::open(path)?, highest_change: 0 })
+        Ok(Self {
+            files,
+            database: File::open(path)?,
+            highest_change: 0,
+        })
     }
 
     pub fn check(&mut self) -> Result<(), StoreError> {
-        let is_in_place = self.files.iter().all(|(path, opened)| inode(path).is_ok_and(|now| now == *opened));
+        let is_in_place = self
+            .files
+            .iter()
+            .all(|(path, opened)| inode(path).is_ok_and(|now| now == *opened));
         if is_in_place && !self.was_overwritten() {
             return Ok(());
         }
@@ -50,7 +57,11 @@ impl Place {
         if self.database.read_exact_at(&mut header, 0).is_err() {
             return true;
         }
-        let change = u32::from_be_bytes(*header.last_chunk().expect("the header ends with the counter"));
+        let change = u32::from_be_bytes(
+            *header
+                .last_chunk()
+                .expect("the header ends with the counter"),
+        );
         self.highest_change = self.highest_change.max(change);
         header[WRITE_VERSION] != WAL_MODE || change < self.highest_change
     }

@@ -21,11 +21,19 @@ impl Reader {
     }
 
     pub async fn count_listed(&self) -> Result<u64, StoreError> {
-        self.read(|db| db.query_row("SELECT count(*) FROM open_grants", [], |row| Ok(row.get::<_, i64>(0)? as u64)))
-            .await
+        self.read(|db| {
+            db.query_row("SELECT count(*) FROM open_grants", [], |row| {
+                Ok(row.get::<_, i64>(0)? as u64)
+            })
+        })
+        .await
     }
 
-    pub async fn listed(&self, after: Option<&Listed>, limit: usize) -> Result<Vec<Listed>, StoreError> {
+    pub async fn listed(
+        &self,
+        after: Option<&Listed>,
+        limit: usize,
+    ) -> Result<Vec<Listed>, StoreError> {
         let Listed { since, label } = after.cloned().unwrap_or_default();
         self.read(move |db| {
             let select =
@@ -48,11 +56,20 @@ impl Reader {
             }
         };
         let after = scan.after.clone();
-        let rows: Vec<(Vec<u8>, Vec<u8>, Option<i64>)> =
-            self.read(move |db| db.prepare_cached(select)?.query_map([after], |row| row.try_into())?.collect()).await?;
+        let rows: Vec<(Vec<u8>, Vec<u8>, Option<i64>)> = self
+            .read(move |db| {
+                db.prepare_cached(select)?
+                    .query_map([after], |row| row.try_into())?
+                    .collect()
+            })
+            .await?;
         scan.advance(rows.last().map(|(key, ..)| key.clone()), 2);
-        let content =
-            |(key, token, bytes): (Vec<u8>, _, _)| Some(Content::of(Address::from_id(&[key, token].concat())?, bytes));
+        let content = |(key, token, bytes): (Vec<u8>, _, _)| {
+            Some(Content::of(
+                Address::from_id(&[key, token].concat())?,
+                bytes,
+            ))
+        };
         Ok(rows.into_iter().filter_map(content).collect())
     }
 

@@ -3,7 +3,8 @@
 use rusqlite::{Connection, OptionalExtension, Params};
 
 use crate::store::{
-    Action, Address, Edit, Entry, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, StoreError, Write,
+    Action, Address, Edit, Entry, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot,
+    StoreError, Write,
 };
 
 /// More than a batch can add, so the sweep keeps up with any load.
@@ -30,17 +31,30 @@ pub struct Tables<'a> {
 
 impl Tables<'_> {
     pub fn apply(&self, op: &Op) -> Result<Reply> {
-        let remembers_since = op.recall.as_ref().map(|recall| self.moment(recall)).transpose()?;
+        let remembers_since = op
+            .recall
+            .as_ref()
+            .map(|recall| self.moment(recall))
+            .transpose()?;
         let may_write = op
             .recall
             .as_ref()
             .zip(remembers_since)
             .is_none_or(|(recall, moment)| recall.allows_write(moment, self.now));
-        let outcome = self.act(&op.address, if may_write { &op.action } else { &Action::Read })?;
+        let outcome = self.act(
+            &op.address,
+            if may_write { &op.action } else { &Action::Read },
+        )?;
         if let Some(listing) = &op.listing {
             self.update_index(listing, &outcome)?;
         }
-        Ok(Reply { now: self.now, outcome, has_other_history: false, remembers_since, source: 0 })
+        Ok(Reply {
+            now: self.now,
+            outcome,
+            has_other_history: false,
+            remembers_since,
+            source: 0,
+        })
     }
 
     fn moment(&self, recall: &Recall) -> Result<Millis> {
@@ -48,35 +62,48 @@ impl Tables<'_> {
         if is_read_only && !self.db.table_exists(None, "memory")? {
             return Ok(recall.moment_from(None, self.now));
         }
-        let kept = self.db.prepare_cached("SELECT since FROM memory")?.query_row([], |row| row.get::<_, i64>(0));
+        let kept = self
+            .db
+            .prepare_cached("SELECT since FROM memory")?
+            .query_row([], |row| row.get::<_, i64>(0));
         let kept = kept.optional()?.map(|since| since as Millis);
         let moment = recall.moment_from(kept, self.now);
         if kept != Some(moment) && !is_read_only {
-            self.execute("REPLACE INTO memory (rowid, since) VALUES (1, ?)", [moment as i64])?;
+            self.execute(
+                "REPLACE INTO memory (rowid, since) VALUES (1, ?)",
+                [moment as i64],
+            )?;
         }
         Ok(moment)
     }
 
     fn update_index(&self, listing: &Listing, outcome: &Outcome) -> Result<usize> {
         match (listing, outcome) {
-            (Listing::Open { label, holder, .. }, Outcome::Found(Snapshot::Record { entry, .. }))
-                if entry.body.starts_with(holder) =>
-            {
-                self.execute("INSERT OR IGNORE INTO open_grants VALUES (?, ?)", (label, entry.written_at as i64))
-            }
+            (
+                Listing::Open { label, holder, .. },
+                Outcome::Found(Snapshot::Record { entry, .. }),
+            ) if entry.body.starts_with(holder) => self.execute(
+                "INSERT OR IGNORE INTO open_grants VALUES (?, ?)",
+                (label, entry.written_at as i64),
+            ),
             (_, Outcome::Found(_)) => Ok(0),
-            (Listing::Open { label, since, .. }, _) => {
-                self.execute("REPLACE INTO open_grants VALUES (?, ?)", (label, since.unwrap_or(self.now) as i64))
+            (Listing::Open { label, since, .. }, _) => self.execute(
+                "REPLACE INTO open_grants VALUES (?, ?)",
+                (label, since.unwrap_or(self.now) as i64),
+            ),
+            (Listing::Closed { label }, _) => {
+                self.execute("DELETE FROM open_grants WHERE label = ?", [label])
             }
-            (Listing::Closed { label }, _) => self.execute("DELETE FROM open_grants WHERE label = ?", [label]),
         }
     }
 
     fn act(&self, address: &Address, action: &Action) -> Result<Outcome> {
         match action {
-            Action::Issue { ttl, at_least_until, max_live } => {
-                self.issue(address, (self.now + ttl).max(*at_least_until), *max_live)
-            }
+            Action::Issue {
+                ttl,
+                at_least_until,
+                max_live,
+            } => self.issue(address, (self.now + ttl).max(*at_least_until), *max_live),
             Action::Read | Action::Peek => self.found(address),
             Action::Insert(write) => self.insert(address, write, None),
             Action::Consume(write) => match self.live_token(address)? {
@@ -84,14 +111,29 @@ impl Tables<'_> {
                 None => self.found(address),
             },
             Action::Replace { over, write } => self.replace(address, write, *over),
-            Action::Edit { edit, revision, keep } => self.edit(address, edit, *revision, *keep),
-            Action::Restore { over, entry, expires_at } => self.restore(address, *over, entry, *expires_at),
+            Action::Edit {
+                edit,
+                revision,
+                keep,
+            } => self.edit(address, edit, *revision, *keep),
+            Action::Restore {
+                over,
+                entry,
+                expires_at,
+            } => self.restore(address, *over, entry, *expires_at),
             Action::Confirm { over } => {
                 let found = self.snapshot(address)?;
-                Ok(if found.revision() == *over { APPLIED } else { Outcome::Found(found) })
+                Ok(if found.revision() == *over {
+                    APPLIED
+                } else {
+                    Outcome::Found(found)
+                })
             }
             Action::Probe => {
-                self.execute("INSERT OR REPLACE INTO ledger VALUES (x'', 0, randomblob(8))", [])?;
+                self.execute(
+                    "INSERT OR REPLACE INTO ledger VALUES (x'', 0, randomblob(8))",
+                    [],
+                )?;
                 Ok(APPLIED)
             }
         }
@@ -101,7 +143,8 @@ impl Tables<'_> {
     pub fn sweep(&self) -> Result<bool> {
         let mut most = 0;
         for table in ["ledger", "live_tokens"] {
-            let expired = format!("SELECT rowid FROM {table} WHERE expires_at <= ? LIMIT {SWEEP_ROWS}");
+            let expired =
+                format!("SELECT rowid FROM {table} WHERE expires_at <= ? LIMIT {SWEEP_ROWS}");
             let delete = format!("DELETE FROM {table} WHERE rowid IN ({expired})");
             most = most.max(self.execute(&delete, [self.now as i64])?);
         }
@@ -110,34 +153,67 @@ impl Tables<'_> {
 
     fn issue(&self, address: &Address, expires_at: Millis, max_live: u32) -> Result<Outcome> {
         // A late second run must not bring a consumed token back.
-        if self.db.prepare_cached("SELECT 1 FROM ledger WHERE id = ?")?.exists([address.id()])? {
+        if self
+            .db
+            .prepare_cached("SELECT 1 FROM ledger WHERE id = ?")?
+            .exists([address.id()])?
+        {
             return self.found(address);
         }
         let (owner, now) = (address.owner, self.now as i64);
-        self.execute("INSERT OR IGNORE INTO live_tokens VALUES (?, ?, ?)", (owner, address.token, expires_at as i64))?;
+        self.execute(
+            "INSERT OR IGNORE INTO live_tokens VALUES (?, ?, ?)",
+            (owner, address.token, expires_at as i64),
+        )?;
         let live = "SELECT count(*) FROM live_tokens WHERE owner = ? AND expires_at > ?";
-        let live: u32 = self.db.prepare_cached(live)?.query_row((owner, now), |row| row.get(0))?;
+        let live: u32 = self
+            .db
+            .prepare_cached(live)?
+            .query_row((owner, now), |row| row.get(0))?;
         let pushed_out = live.saturating_sub(max_live);
         if pushed_out > 0 {
             let oldest = "DELETE FROM live_tokens WHERE rowid IN
                 (SELECT rowid FROM live_tokens WHERE owner = ? AND expires_at > ? ORDER BY rowid LIMIT ?)";
             self.execute(oldest, (owner, now, pushed_out))?;
         }
-        Ok(Outcome::Applied { pushed_out: pushed_out.into() })
+        Ok(Outcome::Applied {
+            pushed_out: pushed_out.into(),
+        })
     }
 
     /// Insert first: only an expired row that the sweep has not reached gives way.
-    fn insert(&self, address: &Address, write: &Write, token_expires_at: Option<Millis>) -> Result<Outcome> {
-        let entry =
-            Entry { revision: write.revision, written_at: self.now, token_expires_at, body: write.body.clone() };
+    fn insert(
+        &self,
+        address: &Address,
+        write: &Write,
+        token_expires_at: Option<Millis>,
+    ) -> Result<Outcome> {
+        let entry = Entry {
+            revision: write.revision,
+            written_at: self.now,
+            token_expires_at,
+            body: write.body.clone(),
+        };
         let expires_at = (self.now + write.keep).max(token_expires_at.unwrap_or(0));
         let insert = "INSERT INTO ledger VALUES (?1, ?2, ?3)
             ON CONFLICT (id) DO UPDATE SET expires_at = ?2, entry = ?3 WHERE expires_at <= ?4";
-        if self.execute(insert, (address.id(), expires_at as i64, entry.encode(), self.now as i64))? == 0 {
+        if self.execute(
+            insert,
+            (
+                address.id(),
+                expires_at as i64,
+                entry.encode(),
+                self.now as i64,
+            ),
+        )? == 0
+        {
             return self.found(address);
         }
         if let Some(token) = address.token {
-            self.execute("DELETE FROM live_tokens WHERE owner = ? AND token = ?", (address.owner, token))?;
+            self.execute(
+                "DELETE FROM live_tokens WHERE owner = ? AND token = ?",
+                (address.owner, token),
+            )?;
         }
         Ok(APPLIED)
     }
@@ -147,33 +223,71 @@ impl Tables<'_> {
             Snapshot::Record { entry, .. } if entry.revision == expected => entry,
             other => return Ok(Outcome::Found(other)),
         };
-        let new = Entry { revision: write.revision, written_at: self.now, body: write.body.clone(), ..old };
+        let new = Entry {
+            revision: write.revision,
+            written_at: self.now,
+            body: write.body.clone(),
+            ..old
+        };
         self.update(address, &new, write.keep)?;
         Ok(APPLIED)
     }
 
-    fn edit(&self, address: &Address, edit: &Edit, revision: Revision, keep: Millis) -> Result<Outcome> {
+    fn edit(
+        &self,
+        address: &Address,
+        edit: &Edit,
+        revision: Revision,
+        keep: Millis,
+    ) -> Result<Outcome> {
         let (before, expires_at) = match self.snapshot(address)? {
-            Snapshot::Record { entry, expires_at } if entry.body.starts_with(&edit.prefix) => (entry, expires_at),
+            Snapshot::Record { entry, expires_at } if entry.body.starts_with(&edit.prefix) => {
+                (entry, expires_at)
+            }
             other => return Ok(Outcome::Found(other)),
         };
-        let body = [&edit.replacement, &before.body[edit.prefix.len()..], &edit.suffix].concat();
-        self.update(address, &Entry { revision, body, ..before }, keep)?;
+        let body = [
+            &edit.replacement,
+            &before.body[edit.prefix.len()..],
+            &edit.suffix,
+        ]
+        .concat();
+        self.update(
+            address,
+            &Entry {
+                revision,
+                body,
+                ..before
+            },
+            keep,
+        )?;
         Ok(Outcome::Edited { before, expires_at })
     }
 
-    fn restore(&self, address: &Address, over: Option<Revision>, entry: &Entry, expires_at: Millis) -> Result<Outcome> {
+    fn restore(
+        &self,
+        address: &Address,
+        over: Option<Revision>,
+        entry: &Entry,
+        expires_at: Millis,
+    ) -> Result<Outcome> {
         let found = self.snapshot(address)?;
         if found.revision() != over {
             return Ok(Outcome::Found(found));
         }
-        self.execute("REPLACE INTO ledger VALUES (?, ?, ?)", (address.id(), expires_at as i64, entry.encode()))?;
+        self.execute(
+            "REPLACE INTO ledger VALUES (?, ?, ?)",
+            (address.id(), expires_at as i64, entry.encode()),
+        )?;
         Ok(APPLIED)
     }
 
     fn update(&self, address: &Address, entry: &Entry, keep: Millis) -> Result<usize> {
         let update = "UPDATE ledger SET expires_at = max(expires_at, ?), entry = ? WHERE id = ?";
-        self.execute(update, ((self.now + keep) as i64, entry.encode(), address.id()))
+        self.execute(
+            update,
+            ((self.now + keep) as i64, entry.encode(), address.id()),
+        )
     }
 
     fn found(&self, address: &Address) -> Result<Outcome> {
@@ -181,11 +295,17 @@ impl Tables<'_> {
     }
 
     fn snapshot(&self, address: &Address) -> Result<Snapshot> {
-        let mut select =
-            self.db.prepare_cached("SELECT expires_at, entry FROM ledger WHERE id = ? AND expires_at > ?")?;
-        let row = select.query_row((address.id(), self.now as i64), |row| <(i64, Vec<u8>)>::try_from(row));
+        let mut select = self.db.prepare_cached(
+            "SELECT expires_at, entry FROM ledger WHERE id = ? AND expires_at > ?",
+        )?;
+        let row = select.query_row((address.id(), self.now as i64), |row| {
+            <(i64, Vec<u8>)>::try_from(row)
+        });
         if let Some((expires_at, bytes)) = row.optional()? {
-            return Ok(Snapshot::Record { entry: Entry::decode(bytes)?, expires_at: expires_at as Millis });
+            return Ok(Snapshot::Record {
+                entry: Entry::decode(bytes)?,
+                expires_at: expires_at as Millis,
+            });
         }
         Ok(match self.live_token(address)? {
             Some(expires_at) => Snapshot::LiveToken { expires_at },
@@ -194,9 +314,14 @@ impl Tables<'_> {
     }
 
     fn live_token(&self, address: &Address) -> Result<Option<Millis>> {
-        let select = "SELECT expires_at FROM live_tokens WHERE owner = ? AND token = ? AND expires_at > ?";
+        let select =
+            "SELECT expires_at FROM live_tokens WHERE owner = ? AND token = ? AND expires_at > ?";
         let values = (address.owner, address.token, self.now as i64);
-        let expires_at = self.db.prepare_cached(select)?.query_row(values, |row| row.get::<_, i64>(0)).optional()?;
+        let expires_at = self
+            .db
+            .prepare_cached(select)?
+            .query_row(values, |row| row.get::<_, i64>(0))
+            .optional()?;
         Ok(expires_at.map(|time| time as Millis))
     }
 

@@ -77,10 +77,14 @@ impl Worker {
         while !jobs.is_empty() {
             let committed = self.commit_in_place(&jobs);
             let answers = committed.unwrap_or_else(|error| queue::all_failed(&jobs, &error));
-            let is_large = answers.iter().flatten().map(Reply::size).sum::<usize>() > MAX_UNTAKEN_BYTES;
+            let is_large =
+                answers.iter().flatten().map(Reply::size).sum::<usize>() > MAX_UNTAKEN_BYTES;
             let (receipt, receipts) = Receipts::new();
             for (job, answer) in jobs.drain(..answers.len()).zip(answers) {
-                job.answer(Delivery { answer, _receipt: receipt.clone() });
+                job.answer(Delivery {
+                    answer,
+                    _receipt: receipt.clone(),
+                });
             }
             drop(receipt);
             if is_large {
@@ -98,10 +102,16 @@ impl Worker {
     }
 
     fn commit(&mut self, jobs: &[Job]) -> rusqlite::Result<Vec<Answer>> {
-        let behavior =
-            if self.place.is_some() { TransactionBehavior::Immediate } else { TransactionBehavior::Deferred };
+        let behavior = if self.place.is_some() {
+            TransactionBehavior::Immediate
+        } else {
+            TransactionBehavior::Deferred
+        };
         let transaction = self.db.transaction_with_behavior(behavior)?;
-        let tables = Tables { db: &transaction, now: now() };
+        let tables = Tables {
+            db: &transaction,
+            now: now(),
+        };
         let mut answers = Vec::with_capacity(jobs.len());
         let mut bytes_read = 0;
         for job in jobs {
@@ -122,11 +132,21 @@ impl Worker {
 
     /// Says whether expired rows may be left. A sweep that fails can wait, as every read filters by expiry.
     fn sweep(&mut self) -> bool {
-        self.place.as_mut().is_some_and(|place| place.check().is_ok())
-            && Tables { db: &self.db, now: now() }.sweep().unwrap_or(false)
+        self.place
+            .as_mut()
+            .is_some_and(|place| place.check().is_ok())
+            && Tables {
+                db: &self.db,
+                now: now(),
+            }
+            .sweep()
+            .unwrap_or(false)
     }
 }
 
 fn now() -> Millis {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as Millis
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis() as Millis
 }

@@ -11,7 +11,10 @@ fn with_clients(setup: Setup) -> Setup {
          [auth.clients.other]\nkey = \"{OTHER}\"\ntenant = \"other\"\n\
          [auth.clients.pages]\nkey = \"{PAGES}\"\nrole = \"issuer\""
     );
-    setup.config(&file).file("new.key", format!("\u{feff}{NEW}\r\n")).set("auth.clients.old_app.key", OLD)
+    setup
+        .config(&file)
+        .file("new.key", format!("\u{feff}{NEW}\r\n"))
+        .set("auth.clients.old_app.key", OLD)
 }
 
 on_every_store! {
@@ -36,13 +39,39 @@ on_every_store! {
 #[tokio::test]
 async fn every_post_needs_a_key_before_its_body_is_read() {
     let service = with_clients(Setup::new()).start();
-    for wrong in [service.api.clone(), service.with_key(&OLD[2..]), service.with_key(&NEW[..20]), service.with_key("")]
-    {
-        assert_eq!(wrong.post("/tokens", "{").await.is(401, "unauthorized").headers["www-authenticate"], "Bearer");
+    for wrong in [
+        service.api.clone(),
+        service.with_key(&OLD[2..]),
+        service.with_key(&NEW[..20]),
+        service.with_key(""),
+    ] {
+        assert_eq!(
+            wrong
+                .post("/tokens", "{")
+                .await
+                .is(401, "unauthorized")
+                .headers["www-authenticate"],
+            "Bearer"
+        );
     }
-    Reply::of(service.request("/tokens").header("authorization", format!("Basic {NEW}"))).await.is(401, "unauthorized");
-    Reply::of(service.request("/tokens").header("authorization", format!("bearer  {NEW}"))).await.is(201, "");
-    Raw::open(service.port).send(Raw::head("/keys/claim", 1000)).reply().is(401, "unauthorized");
+    Reply::of(
+        service
+            .request("/tokens")
+            .header("authorization", format!("Basic {NEW}")),
+    )
+    .await
+    .is(401, "unauthorized");
+    Reply::of(
+        service
+            .request("/tokens")
+            .header("authorization", format!("bearer  {NEW}")),
+    )
+    .await
+    .is(201, "");
+    Raw::open(service.port)
+        .send(Raw::head("/keys/claim", 1000))
+        .reply()
+        .is(401, "unauthorized");
     for open in ["/healthz", "/readyz", "/metrics", "/openapi.yaml", "/docs"] {
         assert_eq!(service.get(open).await.status, 200, "{open}");
     }
@@ -55,7 +84,11 @@ async fn an_issuer_can_only_issue() {
         for verb in ["grant", "complete", "release", "cancel", "status"] {
             operation.call(verb, json!({})).await.is(403, "forbidden");
         }
-        operation.via(&service.with_key(NEW)).grant("a").await.is(200, "granted");
+        operation
+            .via(&service.with_key(NEW))
+            .grant("a")
+            .await
+            .is(200, "granted");
     }
 }
 
@@ -63,21 +96,51 @@ async fn an_issuer_can_only_issue() {
 fn listening_beyond_loopback_takes_keys_or_a_decision() {
     let exposed = Setup::new().set("server.listen", "0.0.0.0:8080");
     assert_has(&exposed.refusal(), "auth.allow_anonymous");
-    assert!(exposed.clone().set("auth.allow_anonymous", true).arg("check").finish().0);
-    assert!(exposed.set("auth.clients.a.key", NEW).arg("check").finish().0);
+    assert!(
+        exposed
+            .clone()
+            .set("auth.allow_anonymous", true)
+            .arg("check")
+            .finish()
+            .0
+    );
+    assert!(
+        exposed
+            .set("auth.clients.a.key", NEW)
+            .arg("check")
+            .finish()
+            .0
+    );
 }
 
 #[test]
 fn an_unsafe_client_stops_the_start_without_showing_its_key() {
     let client = || Setup::new().set("auth.clients.a.key", NEW);
     for (setup, cause) in [
-        (Setup::new().set("auth.clients.a.key", &NEW[..15]), "auth.clients.a has a key that is too short"),
-        (Setup::new().set("auth.clients.a.key_file", "empty").file("empty", "\n"), "too short"),
-        (Setup::new().set("auth.clients.a.key_file", NEW), "key_file that cannot be read"),
-        (Setup::new().set("auth.clients.a.tenant", "t"), "needs either key or key_file"),
+        (
+            Setup::new().set("auth.clients.a.key", &NEW[..15]),
+            "auth.clients.a has a key that is too short",
+        ),
+        (
+            Setup::new()
+                .set("auth.clients.a.key_file", "empty")
+                .file("empty", "\n"),
+            "too short",
+        ),
+        (
+            Setup::new().set("auth.clients.a.key_file", NEW),
+            "key_file that cannot be read",
+        ),
+        (
+            Setup::new().set("auth.clients.a.tenant", "t"),
+            "needs either key or key_file",
+        ),
         (client().set("auth.clients.a.key_file", "f"), "not both"),
         (client().set("auth.clients.b.key", NEW), "same key"),
-        (client().set("auth.clients.a.role", NEW), "expected issuer, full or admin"),
+        (
+            client().set("auth.clients.a.role", NEW),
+            "expected issuer, full or admin",
+        ),
         (client().set("auth.allow_anonymous", true), "both set"),
     ] {
         let refusal = setup.refusal();

@@ -10,21 +10,35 @@ async fn openapi_yaml_is_what_the_service_serves() {
     if std::env::var_os("UPDATE_OPENAPI").is_some() {
         fs::write("openapi.yaml", &served).unwrap();
     }
-    assert!(fs::read_to_string("openapi.yaml").unwrap() == served, "stale: run UPDATE_OPENAPI=1 scripts/test openapi");
+    assert!(
+        fs::read_to_string("openapi.yaml").unwrap() == served,
+        "stale: run UPDATE_OPENAPI=1 scripts/test openapi"
+    );
 }
 
 /// Every setting that has a default, by its dotted name.
 fn defaults(name: &str, value: &Value) -> Vec<(String, Value)> {
-    let Value::Object(table) = value else { return vec![(name.into(), value.clone())] };
+    let Value::Object(table) = value else {
+        return vec![(name.into(), value.clone())];
+    };
     let child = |key| format!("{name}.{key}").trim_start_matches('.').to_owned();
-    table.iter().flat_map(|(key, value)| defaults(&child(key), value)).collect()
+    table
+        .iter()
+        .flat_map(|(key, value)| defaults(&child(key), value))
+        .collect()
 }
 
 #[test]
 fn the_reference_has_every_setting_with_its_default() {
     let reference = fs::read_to_string("docs/settings.md").unwrap();
-    let rows: Vec<Vec<_>> = reference.lines().map(|line| line.split('|').skip(1).map(str::trim).collect()).collect();
-    let file = Config::builder().add_source(File::with_name("config/default.toml")).build().unwrap();
+    let rows: Vec<Vec<_>> = reference
+        .lines()
+        .map(|line| line.split('|').skip(1).map(str::trim).collect())
+        .collect();
+    let file = Config::builder()
+        .add_source(File::with_name("config/default.toml"))
+        .build()
+        .unwrap();
     let settings = defaults("", &file.try_deserialize().unwrap());
     assert!(settings.len() > 40);
     for (name, value) in settings {
@@ -33,37 +47,69 @@ fn the_reference_has_every_setting_with_its_default() {
             Some(field) => (field, 2),
             None => (name.trim_end_matches(".default"), 1),
         };
-        let is_its_row = |row: &&Vec<&str>| row.first().is_some_and(|names| names.contains(&format!("`{row_name}`")));
-        let row = rows.iter().find(is_its_row).unwrap_or_else(|| panic!("{name} has no row"));
+        let is_its_row = |row: &&Vec<&str>| {
+            row.first()
+                .is_some_and(|names| names.contains(&format!("`{row_name}`")))
+        };
+        let row = rows
+            .iter()
+            .find(is_its_row)
+            .unwrap_or_else(|| panic!("{name} has no row"));
         let expected = match value {
             Value::String(text) if text.is_empty() => "none".into(),
             Value::String(text) => format!("`{text}`"),
             other => other.to_string(),
         };
-        assert_eq!(row[column].trim_end_matches(" characters"), expected, "{name}");
+        assert_eq!(
+            row[column].trim_end_matches(" characters"),
+            expected,
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn every_link_in_the_docs_leads_somewhere() {
-    let pages = ["docs", "."].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
-    for page in pages.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("md".as_ref())) {
+    let pages = ["docs", "."]
+        .into_iter()
+        .flat_map(|folder| fs::read_dir(folder).unwrap());
+    for page in pages
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension() == Some("md".as_ref()))
+    {
         let text = fs::read_to_string(&page).unwrap();
-        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        let links = text
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split(')').next().unwrap());
         for link in links.filter(|link| !link.starts_with("http")) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let target = if file.is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(file)
+            };
             assert!(target.exists(), "{link} in {page:?}");
-            assert!(anchor.is_empty() || anchors(&target).contains(&anchor.into()), "{link} in {page:?}");
+            assert!(
+                anchor.is_empty() || anchors(&target).contains(&anchor.into()),
+                "{link} in {page:?}"
+            );
         }
     }
 }
 
 fn anchors(page: &Path) -> Vec<String> {
     let text = fs::read_to_string(page).unwrap().to_lowercase();
-    let headings = text.lines().filter(|line| line.starts_with('#')).map(|line| line.trim_start_matches(['#', ' ']));
+    let headings = text
+        .lines()
+        .filter(|line| line.starts_with('#'))
+        .map(|line| line.trim_start_matches(['#', ' ']));
     headings
-        .map(|heading| heading.replace(' ', "-").replace(|sign: char| sign != '-' && !sign.is_alphanumeric(), ""))
+        .map(|heading| {
+            heading
+                .replace(' ', "-")
+                .replace(|sign: char| sign != '-' && !sign.is_alphanumeric(), "")
+        })
         .collect()
 }
 

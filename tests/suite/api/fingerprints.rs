@@ -1,7 +1,11 @@
 use crate::harness::*;
 
 async fn claim(api: &Api, key: usize, fingerprint: &str) -> Reply {
-    api.post("/keys/claim", format!(r#"{{"scope":"s","subject":1,"key":{key},"fingerprint":{fingerprint}}}"#)).await
+    api.post(
+        "/keys/claim",
+        format!(r#"{{"scope":"s","subject":1,"key":{key},"fingerprint":{fingerprint}}}"#),
+    )
+    .await
 }
 
 fn asking(attempt: &str, fingerprint: impl Into<Value>) -> Value {

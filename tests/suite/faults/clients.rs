@@ -59,11 +59,14 @@ impl Story {
     }
 
     pub fn confirmed(&self, verb: &str) -> impl Iterator<Item = &Event> {
-        self.events.iter().filter(move |event| event.verb == verb && event.status == 200)
+        self.events
+            .iter()
+            .filter(move |event| event.verb == verb && event.status == 200)
     }
 
     pub fn was_granted(&self, attempt: &str) -> bool {
-        self.confirmed("grant").any(|grant| grant.attempt == attempt)
+        self.confirmed("grant")
+            .any(|grant| grant.attempt == attempt)
     }
 
     pub fn was_cancelled(&self) -> bool {
@@ -74,12 +77,18 @@ impl Story {
     pub fn last_holder(&self) -> Option<&str> {
         match self.end() {
             _ if self.was_granted("audit") => Some("audit"),
-            status => status.holder.as_deref().filter(|_| status.outcome == "granted"),
+            status => status
+                .holder
+                .as_deref()
+                .filter(|_| status.outcome == "granted"),
         }
     }
 
     pub fn end(&self) -> &Event {
-        self.events.iter().rfind(|event| event.verb == "status").expect("a story ends with a status")
+        self.events
+            .iter()
+            .rfind(|event| event.verb == "status")
+            .expect("a story ends with a status")
     }
 }
 
@@ -122,22 +131,36 @@ pub struct Clients {
 
 impl Clients {
     pub fn start(apis: Vec<Api>, seed: u64, wanted_calls: u64) -> Self {
-        let shared =
-            Arc::new(Shared { apis, wanted_calls, calls: 0.into(), served: 0.into(), faults_are_over: false.into() });
-        let lanes = (0..LANES).map(|lane| tokio::spawn(shared.clone().lane(seed * LANES + lane))).collect();
+        let shared = Arc::new(Shared {
+            apis,
+            wanted_calls,
+            calls: 0.into(),
+            served: 0.into(),
+            faults_are_over: false.into(),
+        });
+        let lanes = (0..LANES)
+            .map(|lane| tokio::spawn(shared.clone().lane(seed * LANES + lane)))
+            .collect();
         Self { shared, lanes }
     }
 
     pub async fn until_more_are_served(&self) {
         let before = self.shared.served.load(Relaxed);
-        eventually("operations are served", async || self.shared.served.load(Relaxed) > before + 2 * LANES).await;
+        eventually("operations are served", async || {
+            self.shared.served.load(Relaxed) > before + 2 * LANES
+        })
+        .await;
     }
 
     /// Returns the history, and the number of HTTP calls in it.
     pub async fn finish(self) -> (Vec<Story>, u64) {
         self.until_more_are_served().await;
         self.shared.faults_are_over.store(true, Relaxed);
-        let history = join_all(self.lanes).await.into_iter().flat_map(Result::unwrap).collect();
+        let history = join_all(self.lanes)
+            .await
+            .into_iter()
+            .flat_map(Result::unwrap)
+            .collect();
         (history, self.shared.calls.load(Relaxed))
     }
 }
@@ -151,19 +174,36 @@ impl Shared {
         while !self.faults_are_over.load(Relaxed) || self.calls.load(Relaxed) < self.wanted_calls {
             assert!(started.elapsed() < LONGEST_RUN);
             while open_pages.len() < OPEN_PAGES {
-                open_pages.push_back(self.new_operation(seed, stories.len() + open_pages.len(), random.random()).await);
+                open_pages.push_back(
+                    self.new_operation(seed, stories.len() + open_pages.len(), random.random())
+                        .await,
+                );
             }
-            let order = Order { operation: open_pages.pop_front().unwrap(), is_leased: random.random_bool(0.3) };
+            let order = Order {
+                operation: open_pages.pop_front().unwrap(),
+                is_leased: random.random_bool(0.3),
+            };
             // Each rival has an ending of its own, since the same one can win nearly every race.
             let (ending_a, ending_b) = (Ending::draw(&mut random), Ending::draw(&mut random));
             let cancels = random.random_bool(0.15);
-            let cancel = async { if cancels { vec![self.call(&order, "cancel", "").await] } else { Vec::new() } };
-            let (first, second, cancel) =
-                join!(self.work(&order, "a", ending_a), self.work(&order, "b", ending_b), cancel);
+            let cancel = async {
+                if cancels {
+                    vec![self.call(&order, "cancel", "").await]
+                } else {
+                    Vec::new()
+                }
+            };
+            let (first, second, cancel) = join!(
+                self.work(&order, "a", ending_a),
+                self.work(&order, "b", ending_b),
+                cancel
+            );
             stories.push((order, [first, second, cancel].concat()));
 
-            let (late_attempt, back) =
-                (format!("late{}", stories.len()), random.random_range(0..stories.len().min(50)));
+            let (late_attempt, back) = (
+                format!("late{}", stories.len()),
+                random.random_range(0..stories.len().min(50)),
+            );
             let (earlier, events) = stories.iter_mut().nth_back(back).unwrap();
             events.extend(self.work(earlier, &late_attempt, Ending::Completes).await);
             self.served.fetch_add(1, Relaxed);
@@ -177,7 +217,13 @@ impl Shared {
             events.push(self.call(order, "status", "").await);
             events.push(self.call(order, "grant", "audit").await);
         }
-        stories.into_iter().map(|(order, events)| Story { identity: order.operation.identity, events }).collect()
+        stories
+            .into_iter()
+            .map(|(order, events)| Story {
+                identity: order.operation.identity,
+                events,
+            })
+            .collect()
     }
 
     async fn new_operation(&self, lane: u64, number: usize, is_token: bool) -> Operation {
@@ -185,7 +231,11 @@ impl Shared {
         if is_token {
             let subject = format!("{lane}-{}", number % 500);
             let issue = json!({"subject": subject, "ttl_seconds": 2 * LONGEST_RUN.as_secs()});
-            let issued = self.answered(|api| api.json_request("/tokens", &issue)).await.0.is(201, "");
+            let issued = self
+                .answered(|api| api.json_request("/tokens", &issue))
+                .await
+                .0
+                .is(201, "");
             operation.identity = json!({"subject": subject, "token": issued.json["token"]});
         } else if number.is_multiple_of(2) {
             operation = operation.first_sent_at(&now().await);
@@ -196,8 +246,12 @@ impl Shared {
     async fn work(&self, order: &Order, attempt: &str, ending: Ending) -> Vec<Event> {
         let mut events = vec![self.call(order, "grant", attempt).await];
         match ending {
-            Ending::Completes if events[0].status == 200 => events.push(self.call(order, "complete", attempt).await),
-            Ending::Releases if events[0].status == 200 => events.push(self.call(order, "release", attempt).await),
+            Ending::Completes if events[0].status == 200 => {
+                events.push(self.call(order, "complete", attempt).await)
+            }
+            Ending::Releases if events[0].status == 200 => {
+                events.push(self.call(order, "release", attempt).await)
+            }
             _ => {}
         }
         events
@@ -205,15 +259,19 @@ impl Shared {
 
     async fn call(&self, order: &Order, verb: &'static str, attempt: &str) -> Event {
         let fields = match verb {
-            "grant" => json!({"attempt": attempt, "lease_seconds": order.is_leased.then_some(LEASE_MILLIS / 1000)}),
+            "grant" => {
+                json!({"attempt": attempt, "lease_seconds": order.is_leased.then_some(LEASE_MILLIS / 1000)})
+            }
             "release" => json!({"attempt": attempt}),
             "complete" => json!({"attempt": attempt, "result": attempt}),
             _ => json!({}),
         };
         let sent_at = Instant::now();
-        let (reply, was_repeated) = self.answered(|api| order.operation.via(api).request(verb, fields.clone())).await;
-        let is_unknown_holder =
-            reply.outcome() == "already_granted" && order.operation.identity.get("first_sent_at").is_some();
+        let (reply, was_repeated) = self
+            .answered(|api| order.operation.via(api).request(verb, fields.clone()))
+            .await;
+        let is_unknown_holder = reply.outcome() == "already_granted"
+            && order.operation.identity.get("first_sent_at").is_some();
         let text = |field: &str| reply.json[field].as_str().map(String::from);
         Event {
             verb,
@@ -225,7 +283,9 @@ impl Shared {
             fence: reply.json["fence"].as_u64().unwrap_or(0),
             takeover: reply.json["takeover"] == true,
             lease_end: reply.json.get("lease_expires_at").map(millis),
-            is_in_doubt: reply.json["reason"] == "void" || reply.outcome().contains("forgotten") || is_unknown_holder,
+            is_in_doubt: reply.json["reason"] == "void"
+                || reply.outcome().contains("forgotten")
+                || is_unknown_holder,
             was_repeated,
             span: Some((sent_at, Instant::now())),
         }
@@ -238,7 +298,10 @@ impl Shared {
             let turn = self.calls.fetch_add(1, Relaxed) as usize;
             match Reply::try_of(request(&self.apis[turn % self.apis.len()])).await {
                 Ok(reply) if reply.status != 503 => return (reply, was_repeated),
-                unanswered => assert!(started.elapsed() < 2 * PATIENCE, "a retry never got through: {unanswered:?}"),
+                unanswered => assert!(
+                    started.elapsed() < 2 * PATIENCE,
+                    "a retry never got through: {unanswered:?}"
+                ),
             }
             was_repeated = true;
             pause(100).await;

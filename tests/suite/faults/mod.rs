@@ -19,12 +19,17 @@ use self::{
     checker::Violation,
     clients::{Clients, Story},
     on_postgres::PostgresFaults,
-    scenarios::{Care, ClusterFaults, OneRedis, Scenario, SentinelFaults, SnapshotsOnly, SqliteFaults},
+    scenarios::{
+        Care, ClusterFaults, OneRedis, Scenario, SentinelFaults, SnapshotsOnly, SqliteFaults,
+    },
 };
 use crate::harness::*;
 
 fn number(name: &str) -> Option<u64> {
-    env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+    env::var(name).ok().map(|text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} must be a number"))
+    })
 }
 
 struct Run {
@@ -36,25 +41,44 @@ struct Run {
 
 impl Run {
     fn finds(&self, kind: Violation, of_token: bool) -> usize {
-        self.violations.iter().filter(|(found, story)| *found == kind && story.is_token() == of_token).count()
+        self.violations
+            .iter()
+            .filter(|(found, story)| *found == kind && story.is_token() == of_token)
+            .count()
     }
 }
 
-async fn run(name: &str, mut scenario: impl Scenario, faults: Option<u64>, calls: Option<u64>) -> Run {
+async fn run(
+    name: &str,
+    mut scenario: impl Scenario,
+    faults: Option<u64>,
+    calls: Option<u64>,
+) -> Run {
     let seed = number("SEED").unwrap_or(1);
     let mut random = StdRng::seed_from_u64(seed);
     let mut instances = scenario.instances();
-    let clients =
-        Clients::start(instances.iter().map(|instance| instance.api.clone()).collect(), seed, calls.unwrap_or(2000));
+    let clients = Clients::start(
+        instances
+            .iter()
+            .map(|instance| instance.api.clone())
+            .collect(),
+        seed,
+        calls.unwrap_or(2000),
+    );
     let kinds = scenario.faults();
     let faults = faults.unwrap_or(kinds.len() as u64);
-    let tells_of_a_loss = |instances: &[Service]| instances.iter().any(|one| one.process.log().contains("has lost"));
+    let tells_of_a_loss = |instances: &[Service]| {
+        instances
+            .iter()
+            .any(|one| one.process.log().contains("has lost"))
+    };
     let (mut was_told_of_a_loss, mut slowest_order, mut overlapping) = (false, Duration::ZERO, 0);
     for fault in kinds.iter().cycle().take(faults as usize) {
         clients.until_more_are_served().await;
         // A restart begins a new log.
         was_told_of_a_loss |= tells_of_a_loss(&instances);
-        overlapping += tokio::task::block_in_place(|| scenario.strike(*fault, &mut instances, &mut random));
+        overlapping +=
+            tokio::task::block_in_place(|| scenario.strike(*fault, &mut instances, &mut random));
         if scenario.care() != Care::Full {
             slowest_order = slowest_order.max(time_to_an_order(&instances).await);
         }
@@ -67,19 +91,35 @@ async fn run(name: &str, mut scenario: impl Scenario, faults: Option<u64>, calls
     was_told_of_a_loss |= tells_of_a_loss(&instances);
 
     let judged = |story: &Story| {
-        Vec::from_iter(checker::check(story, scenario.may_void()).into_iter().map(|kind| (kind, story.clone())))
+        Vec::from_iter(
+            checker::check(story, scenario.may_void())
+                .into_iter()
+                .map(|kind| (kind, story.clone())),
+        )
     };
-    let silently_doubled = history.iter().filter(|story| !story.is_token() && checker::is_doubled_in_silence(story));
+    let silently_doubled = history
+        .iter()
+        .filter(|story| !story.is_token() && checker::is_doubled_in_silence(story));
     let run = Run {
         violations: history.iter().flat_map(judged).collect(),
         was_told_of_a_loss,
         silently_doubled: silently_doubled.cloned().collect(),
     };
     let timed = history.iter().filter_map(Story::first_sent_at).count();
-    let timed_twice = run.silently_doubled.iter().filter_map(Story::first_sent_at).count();
+    let timed_twice = run
+        .silently_doubled
+        .iter()
+        .filter_map(Story::first_sent_at)
+        .count();
     let tokens = history.iter().filter(|story| story.is_token()).count();
-    let takeovers = history.iter().filter(|story| story.events.iter().any(|event| event.takeover)).count();
-    assert!(takeovers > 0, "no lease was taken over, so that was not checked");
+    let takeovers = history
+        .iter()
+        .filter(|story| story.events.iter().any(|event| event.takeover))
+        .count();
+    assert!(
+        takeovers > 0,
+        "no lease was taken over, so that was not checked"
+    );
     println!(
         "RESULT {name}: seed={seed} calls={calls} faults={faults} overlapping={overlapping} takeovers={takeovers} \
          violations={} tokens_twice={}/{tokens} plain_keys_twice={}/{} timed_keys_twice={timed_twice}/{timed} \
@@ -93,15 +133,32 @@ async fn run(name: &str, mut scenario: impl Scenario, faults: Option<u64>, calls
 }
 
 async fn assert_lists_the_open_grants(instance: &Service, history: &[Story]) {
-    let name = |identity: &Value| identity.get("token").unwrap_or(&identity["key"]).to_string();
-    let open =
-        history.iter().filter_map(|story| Some((name(&story.identity), json!(story.last_holder()?).to_string())));
+    let name = |identity: &Value| {
+        identity
+            .get("token")
+            .unwrap_or(&identity["key"])
+            .to_string()
+    };
+    let open = history.iter().filter_map(|story| {
+        Some((
+            name(&story.identity),
+            json!(story.last_holder()?).to_string(),
+        ))
+    });
     let listed = instance.open_grants(json!({"limit": 1000})).await;
-    let mut listed: Vec<_> = listed.iter().map(|grant| (name(grant), grant["attempt"].to_string())).collect();
+    let mut listed: Vec<_> = listed
+        .iter()
+        .map(|grant| (name(grant), grant["attempt"].to_string()))
+        .collect();
     let mut open: Vec<_> = open.collect();
     listed.sort();
     open.sort();
-    assert!(!open.is_empty() && listed == open, "{} are listed, and {} are open", listed.len(), open.len());
+    assert!(
+        !open.is_empty() && listed == open,
+        "{} are listed, and {} are open",
+        listed.len(),
+        open.len()
+    );
 }
 
 /// Places orders on every instance, enough to reach every shard, while any dead node is still dead.
@@ -120,13 +177,20 @@ async fn time_to_an_order(instances: &[Service]) -> Duration {
 
 async fn holds(name: &str, scenario: impl Scenario) {
     let run = run(name, scenario, number("FAULTS"), number("CALLS")).await;
-    assert!(run.violations.is_empty(), "{:#?}", &run.violations[..run.violations.len().min(3)]);
+    assert!(
+        run.violations.is_empty(),
+        "{:#?}",
+        &run.violations[..run.violations.len().min(3)]
+    );
     assert!(!run.was_told_of_a_loss, "a false alarm");
 }
 
 async fn holds_for_tokens(name: &str, scenario: impl Scenario) -> Run {
     let run = run(name, scenario, number("FAULTS"), number("CALLS")).await;
-    let repeated = run.violations.iter().find(|(kind, story)| story.is_token() && kind.repeats_work());
+    let repeated = run
+        .violations
+        .iter()
+        .find(|(kind, story)| story.is_token() && kind.repeats_work());
     assert!(repeated.is_none(), "{repeated:#?}");
     run
 }
@@ -134,7 +198,10 @@ async fn holds_for_tokens(name: &str, scenario: impl Scenario) -> Run {
 /// Such a store does lose records, so keys without `first_sent_at` are granted twice. That shows that the faults bite.
 async fn holds_for_tokens_and_timed_keys(name: &str, scenario: impl Scenario) {
     let run = holds_for_tokens(name, scenario).await;
-    let timed = run.silently_doubled.iter().find(|story| story.first_sent_at().is_some());
+    let timed = run
+        .silently_doubled
+        .iter()
+        .find(|story| story.first_sent_at().is_some());
     assert!(timed.is_none(), "{timed:#?}");
     assert!(!run.silently_doubled.is_empty() && run.was_told_of_a_loss);
 }
@@ -174,22 +241,29 @@ async fn the_promise_holds_on_postgres() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
 async fn nothing_is_doubled_in_silence_when_an_asynchronous_standby_of_postgres_is_promoted() {
-    holds_for_tokens_and_timed_keys("ordinary, postgres", PostgresFaults::start(Care::Ordinary)).await;
+    holds_for_tokens_and_timed_keys("ordinary, postgres", PostgresFaults::start(Care::Ordinary))
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_is_doubled_in_silence_on_one_ordinary_redis() {
-    holds_for_tokens_and_timed_keys("ordinary, one redis", SnapshotsOnly(Redis::start(""), Care::Ordinary)).await;
+    holds_for_tokens_and_timed_keys(
+        "ordinary, one redis",
+        SnapshotsOnly(Redis::start(""), Care::Ordinary),
+    )
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_is_doubled_in_silence_under_an_ordinary_sentinel() {
-    holds_for_tokens_and_timed_keys("ordinary, sentinel", SentinelFaults::start(Care::Ordinary)).await;
+    holds_for_tokens_and_timed_keys("ordinary, sentinel", SentinelFaults::start(Care::Ordinary))
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_is_doubled_in_silence_on_an_ordinary_cluster() {
-    holds_for_tokens_and_timed_keys("ordinary, cluster", ClusterFaults::start(Care::Ordinary)).await;
+    holds_for_tokens_and_timed_keys("ordinary, cluster", ClusterFaults::start(Care::Ordinary))
+        .await;
 }
 
 /// For a moment there are two primaries. What that costs the keys is measured, and not promised.
@@ -200,9 +274,20 @@ async fn no_token_is_granted_twice_in_a_planned_failover() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_checker_finds_unbound_tokens_granted_twice_after_a_restart() {
-    let run = is_caught("unbound, one redis", SnapshotsOnly(Redis::start(""), Care::Unbound)).await;
-    for kind in [Violation::FenceReused, Violation::ResultLost, Violation::OrderLost] {
-        assert!(run.finds(kind, true) + run.finds(kind, false) > 0, "no {kind:?}");
+    let run = is_caught(
+        "unbound, one redis",
+        SnapshotsOnly(Redis::start(""), Care::Unbound),
+    )
+    .await;
+    for kind in [
+        Violation::FenceReused,
+        Violation::ResultLost,
+        Violation::OrderLost,
+    ] {
+        assert!(
+            run.finds(kind, true) + run.finds(kind, false) > 0,
+            "no {kind:?}"
+        );
     }
 }
 

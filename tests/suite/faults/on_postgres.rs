@@ -26,11 +26,20 @@ impl PostgresFaults {
         let primary = Postgres::start("");
         let standby = primary.standby();
         // The standby has this too, so once promoted it confirms nothing until it has a standby of its own.
-        for server in [&primary, &standby].into_iter().filter(|_| care == Care::Full) {
+        for server in [&primary, &standby]
+            .into_iter()
+            .filter(|_| care == Care::Full)
+        {
             server.set("synchronous_standby_names", "*");
         }
         let proxy = Proxy::start(primary.port);
-        Self { pooler: Pooler::start(proxy.port, 4), proxy, primary, standby, care }
+        Self {
+            pooler: Pooler::start(proxy.port, 4),
+            proxy,
+            primary,
+            standby,
+            care,
+        }
     }
 
     fn with_proxy(&self, mode: Mode, millis: u64) {
@@ -42,7 +51,10 @@ impl PostgresFaults {
 
 impl Scenario for PostgresFaults {
     fn reach(&self) -> Reach {
-        Reach { postgres: vec![self.primary.port, self.standby.port], ..Reach::default() }
+        Reach {
+            postgres: vec![self.primary.port, self.standby.port],
+            ..Reach::default()
+        }
     }
 
     fn setup(&self) -> Setup {
@@ -50,7 +62,12 @@ impl Scenario for PostgresFaults {
     }
 
     fn instances(&self) -> Vec<Service> {
-        vec![self.setup().start(), self.setup().set("store.url", self.primary.url_via(self.pooler.port)).start()]
+        vec![
+            self.setup().start(),
+            self.setup()
+                .set("store.url", self.primary.url_via(self.pooler.port))
+                .start(),
+        ]
     }
 
     fn care(&self) -> Care {
@@ -95,7 +112,10 @@ impl Scenario for PostgresFaults {
                     // Long enough for waiting commits to be cancelled, to show on the primary, and to be retried.
                     Care::Full => sleep(Duration::from_secs(5)),
                     _ => until_more_are_stored(|| {
-                        self.primary.query("SELECT count(*) FROM idemtoken.ledger").parse().unwrap()
+                        self.primary
+                            .query("SELECT count(*) FROM idemtoken.ledger")
+                            .parse()
+                            .unwrap()
                     }),
                 }
                 self.primary.kill();
@@ -109,6 +129,10 @@ impl Scenario for PostgresFaults {
     }
 
     fn mend(&mut self) {
-        assert!(!self.pooler.process.has_ended(), "{}", self.pooler.process.log());
+        assert!(
+            !self.pooler.process.has_ended(),
+            "{}",
+            self.pooler.process.log()
+        );
     }
 }

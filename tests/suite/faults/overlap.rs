@@ -19,11 +19,19 @@ pub struct Reach {
 
 impl Reach {
     pub fn of(nodes: &[Redis]) -> Self {
-        Self { redis: nodes.iter().map(|node| node.port).collect(), ..Self::default() }
+        Self {
+            redis: nodes.iter().map(|node| node.port).collect(),
+            ..Self::default()
+        }
     }
 
     /// Returns how many faults it made. Only the first instance is ever killed, so the other can tell of a loss.
-    pub fn harass(&self, instances: &mut [Service], is_over: &AtomicBool, random: &mut StdRng) -> u64 {
+    pub fn harass(
+        &self,
+        instances: &mut [Service],
+        is_over: &AtomicBool,
+        random: &mut StdRng,
+    ) -> u64 {
         let mut count = 0;
         while count == 0 || !is_over.load(Relaxed) {
             sleep(Duration::from_millis(random.random_range(50..500)));
@@ -54,9 +62,12 @@ impl Reach {
     }
 
     fn stall_a_replica_and_lose_replies(&self, random: &mut StdRng) {
-        let Some(&port) = self.redis.choose(random) else { return self.lose_replies() };
+        let Some(&port) = self.redis.choose(random) else {
+            return self.lose_replies();
+        };
         let seconds = random.random_range(0.3..0.8_f64).to_string();
-        let is_replica = ask::<String>(port, &["INFO", "replication"]).is_ok_and(|info| info.contains("role:slave"));
+        let is_replica = ask::<String>(port, &["INFO", "replication"])
+            .is_ok_and(|info| info.contains("role:slave"));
         std::thread::scope(|threads| {
             if is_replica {
                 threads.spawn(|| ask::<()>(port, &["DEBUG", "SLEEP", &seconds]).ok());

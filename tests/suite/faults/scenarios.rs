@@ -80,7 +80,11 @@ pub trait Scenario {
 
     /// Returns how many small faults overlapped with this one.
     fn strike(&mut self, fault: Fault, instances: &mut [Service], random: &mut StdRng) -> u64 {
-        let (reach, is_over, mut own) = (self.reach(), AtomicBool::new(false), StdRng::from_rng(random));
+        let (reach, is_over, mut own) = (
+            self.reach(),
+            AtomicBool::new(false),
+            StdRng::from_rng(random),
+        );
         thread::scope(|threads| {
             let overlapping = threads.spawn(|| {
                 let count = reach.harass(instances, &is_over, &mut own);
@@ -90,8 +94,9 @@ pub trait Scenario {
                 count
             });
             linger(random);
-            let struck =
-                catch_unwind(AssertUnwindSafe(|| (fault != KillInstance).then(|| self.strike_store(fault, random))));
+            let struck = catch_unwind(AssertUnwindSafe(|| {
+                (fault != KillInstance).then(|| self.strike_store(fault, random))
+            }));
             is_over.store(true, Relaxed);
             struck.unwrap();
             overlapping.join().unwrap()
@@ -120,15 +125,27 @@ pub fn until_more_are_stored(count: impl Fn() -> u64) {
     wait_until("more records are stored", || count() > before + 150);
 }
 
-fn kill_ahead(nodes: &mut [Redis], primary: usize, replicas: &[usize], care: Care, random: &mut StdRng) {
+fn kill_ahead(
+    nodes: &mut [Redis],
+    primary: usize,
+    replicas: &[usize],
+    care: Care,
+    random: &mut StdRng,
+) {
     nodes[primary].stall(replicas.iter().map(|index| &nodes[*index]));
     match care {
         Care::Full => linger(random),
         _ => until_more_are_stored(|| nodes[primary].query("DBSIZE")),
     }
     nodes[primary].process.kill();
-    replicas.iter().for_each(|index| nodes[*index].process.signal("CONT"));
-    wait_until("a replica is promoted", || replicas.iter().any(|index| nodes[*index].info("role") == "master"));
+    replicas
+        .iter()
+        .for_each(|index| nodes[*index].process.signal("CONT"));
+    wait_until("a replica is promoted", || {
+        replicas
+            .iter()
+            .any(|index| nodes[*index].info("role") == "master")
+    });
 }
 
 pub struct SqliteFaults;
@@ -279,14 +296,20 @@ impl Scenario for SentinelFaults {
         let primary = group.settle();
         let replicas = [(primary + 1) % 3, (primary + 2) % 3];
         match fault {
-            StallReplica => return stall_for_a_while(&group.nodes[*replicas.choose(random).unwrap()], random),
+            StallReplica => {
+                return stall_for_a_while(&group.nodes[*replicas.choose(random).unwrap()], random);
+            }
             KillServer => return go_back_to_a_snapshot(&mut group.nodes[primary]),
             KillPrimaryAhead => kill_ahead(&mut group.nodes, primary, &replicas, self.1, random),
             _ => wait_until("a failover starts", || {
-                group.sentinels[0].try_query::<()>(&["SENTINEL", "FAILOVER", "shop"]).is_ok()
+                group.sentinels[0]
+                    .try_query::<()>(&["SENTINEL", "FAILOVER", "shop"])
+                    .is_ok()
             }),
         }
-        wait_until("the Sentinels name another primary", || group.primary().is_some_and(|now| now != primary));
+        wait_until("the Sentinels name another primary", || {
+            group.primary().is_some_and(|now| now != primary)
+        });
     }
 
     fn mend(&mut self) {
@@ -322,8 +345,20 @@ impl Scenario for ClusterFaults {
 
     fn faults(&self) -> &'static [Fault] {
         match self.1 {
-            Care::Full => &[KillPrimaryAhead, Reshard, ManualFailover, StallReplica, KillInstance],
-            _ => &[KillPrimaryAhead, Reshard, ManualFailover, KillServer, KillInstance],
+            Care::Full => &[
+                KillPrimaryAhead,
+                Reshard,
+                ManualFailover,
+                StallReplica,
+                KillInstance,
+            ],
+            _ => &[
+                KillPrimaryAhead,
+                Reshard,
+                ManualFailover,
+                KillServer,
+                KillInstance,
+            ],
         }
     }
 
@@ -341,7 +376,9 @@ impl Scenario for ClusterFaults {
                 cluster.reshard(first..first + 60, || sleep(Duration::from_millis(20)));
             }
             _ => wait_until("the replica takes over", || {
-                cluster.nodes[replica].try_query::<()>(&["CLUSTER", "FAILOVER"]).ok();
+                cluster.nodes[replica]
+                    .try_query::<()>(&["CLUSTER", "FAILOVER"])
+                    .ok();
                 sleep(Duration::from_secs(1));
                 cluster.nodes[primary].info("role") == "slave"
             }),

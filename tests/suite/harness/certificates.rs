@@ -16,12 +16,20 @@ impl Certificates {
     }
 
     pub fn self_signed(&self, name: &str, options: &str) {
-        self.openssl(&format!("req -x509 {NEW_KEY} -keyout {name}.key -out {name}.crt -subj /CN={name} {options}"));
+        self.openssl(&format!(
+            "req -x509 {NEW_KEY} -keyout {name}.key -out {name}.crt -subj /CN={name} {options}"
+        ));
     }
 
     pub fn signed(&self, name: &str, alt_name: &str, days: u32) {
-        fs::write(self.path("extensions"), format!("subjectAltName={alt_name}")).unwrap();
-        self.openssl(&format!("req {NEW_KEY} -keyout {name}.key -out request -subj /CN={name}"));
+        fs::write(
+            self.path("extensions"),
+            format!("subjectAltName={alt_name}"),
+        )
+        .unwrap();
+        self.openssl(&format!(
+            "req {NEW_KEY} -keyout {name}.key -out request -subj /CN={name}"
+        ));
         self.openssl(&format!(
             "x509 -req -in request -CA ca.crt -CAkey ca.key -days {days} -extfile extensions -out {name}.crt"
         ));
@@ -32,13 +40,19 @@ impl Certificates {
     }
 
     pub fn redis_config(&self, server: &str, port: u16) -> String {
-        let [ca, certificate, key] =
-            ["ca.crt", &format!("{server}.crt"), &format!("{server}.key")].map(|name| self.path(name));
-        format!("tls-port {port}\ntls-ca-cert-file {ca}\ntls-cert-file {certificate}\ntls-key-file {key}\n")
+        let [ca, certificate, key] = ["ca.crt", &format!("{server}.crt"), &format!("{server}.key")]
+            .map(|name| self.path(name));
+        format!(
+            "tls-port {port}\ntls-ca-cert-file {ca}\ntls-cert-file {certificate}\ntls-key-file {key}\n"
+        )
     }
 
     fn openssl(&self, line: &str) {
-        let run = Command::new("openssl").args(line.split_whitespace()).current_dir(self.0.path()).output().unwrap();
+        let run = Command::new("openssl")
+            .args(line.split_whitespace())
+            .current_dir(self.0.path())
+            .output()
+            .unwrap();
         assert!(run.status.success(), "{run:?}");
     }
 }

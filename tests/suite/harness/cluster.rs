@@ -15,21 +15,28 @@ impl Cluster {
         let buses: Vec<_> = (0..3 + 3 * replicas).map(|_| free_port()).collect();
         let config = "cluster-enabled yes\ncluster-node-timeout 1500\ncluster-allow-replica-migration no\n\
                       cluster-replica-validity-factor 0";
-        let nodes: Vec<_> =
-            buses.iter().map(|bus| Redis::start(&format!("{persistence}\n{config}\ncluster-port {bus}"))).collect();
+        let nodes: Vec<_> = buses
+            .iter()
+            .map(|bus| Redis::start(&format!("{persistence}\n{config}\ncluster-port {bus}")))
+            .collect();
         for (index, slots) in ["0 5460", "5461 10922", "10923 16383"].iter().enumerate() {
             nodes[index].run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
             nodes[index].run(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
         }
         for (index, node) in nodes.iter().enumerate() {
             for other in 0..index {
-                node.run(&format!("CLUSTER MEET 127.0.0.1 {} {}", nodes[other].port, buses[other]));
+                node.run(&format!(
+                    "CLUSTER MEET 127.0.0.1 {} {}",
+                    nodes[other].port, buses[other]
+                ));
             }
         }
         for (index, replica) in nodes.iter().enumerate().skip(3) {
             let primary = id(&nodes[index % 3]);
             wait_until("the replica knows its primary", || {
-                replica.try_query::<()>(&["CLUSTER", "REPLICATE", &primary]).is_ok()
+                replica
+                    .try_query::<()>(&["CLUSTER", "REPLICATE", &primary])
+                    .is_ok()
             });
         }
         let cluster = Self { nodes, replicas };
@@ -38,13 +45,19 @@ impl Cluster {
     }
 
     pub fn url(&self) -> String {
-        format!("redis+cluster://127.0.0.1:{},127.0.0.1:{}", self.nodes[0].port, self.nodes[1].port)
+        format!(
+            "redis+cluster://127.0.0.1:{},127.0.0.1:{}",
+            self.nodes[0].port, self.nodes[1].port
+        )
     }
 
     pub fn settle(&self) {
         wait_until("the Cluster settles", || {
             self.nodes.iter().all(|node| {
-                let ask = |what| node.try_query::<String>(&["CLUSTER", what]).unwrap_or_default();
+                let ask = |what| {
+                    node.try_query::<String>(&["CLUSTER", what])
+                        .unwrap_or_default()
+                };
                 let view = ask("NODES");
                 node.is_settled(self.replicas)
                     && ask("INFO").contains("cluster_state:ok")
@@ -55,21 +68,31 @@ impl Cluster {
     }
 
     pub fn primaries(&self) -> Vec<usize> {
-        (0..self.nodes.len()).filter(|index| self.nodes[*index].info("role") == "master").collect()
+        (0..self.nodes.len())
+            .filter(|index| self.nodes[*index].info("role") == "master")
+            .collect()
     }
 
     pub fn replica_of(&self, primary: usize) -> usize {
         let port = self.nodes[primary].port.to_string();
-        self.nodes.iter().position(|node| node.info("master_port") == port).expect("a replica")
+        self.nodes
+            .iter()
+            .position(|node| node.info("master_port") == port)
+            .expect("a replica")
     }
 
     pub fn owner(&self, slot: u16) -> &Redis {
         let owns = |node: &&Redis| {
             let view: String = node.query("CLUSTER NODES");
-            let mine = view.lines().find(|line| line.contains("myself,master")).unwrap_or_default();
+            let mine = view
+                .lines()
+                .find(|line| line.contains("myself,master"))
+                .unwrap_or_default();
             mine.split(' ').skip(8).any(|range| {
                 let (first, last) = range.split_once('-').unwrap_or((range, range));
-                first.parse().is_ok_and(|first| (first..=last.parse().unwrap()).contains(&slot))
+                first
+                    .parse()
+                    .is_ok_and(|first| (first..=last.parse().unwrap()).contains(&slot))
             })
         };
         self.nodes.iter().find(owns).expect("an owner")
@@ -86,12 +109,24 @@ impl Cluster {
     }
 
     pub fn start_moving(&self, slot: u16) -> MovingSlot<'_> {
-        let primaries: Vec<_> = self.primaries().into_iter().map(|index| &self.nodes[index]).collect();
+        let primaries: Vec<_> = self
+            .primaries()
+            .into_iter()
+            .map(|index| &self.nodes[index])
+            .collect();
         let from = self.owner(slot);
-        let to = primaries.iter().find(|node| node.port != from.port).unwrap();
+        let to = primaries
+            .iter()
+            .find(|node| node.port != from.port)
+            .unwrap();
         to.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
         from.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
-        MovingSlot { slot, from, to, primaries }
+        MovingSlot {
+            slot,
+            from,
+            to,
+            primaries,
+        }
     }
 }
 
@@ -104,11 +139,16 @@ pub struct MovingSlot<'a> {
 
 impl MovingSlot<'_> {
     pub fn keys_left(&self) -> Vec<String> {
-        self.from.query(&format!("CLUSTER GETKEYSINSLOT {} 100", self.slot))
+        self.from
+            .query(&format!("CLUSTER GETKEYSINSLOT {} 100", self.slot))
     }
 
     pub fn move_keys(&self, keys: &[String]) {
-        self.from.query::<Value>(&format!("MIGRATE 127.0.0.1 {}  0 10000 KEYS {}", self.to.port, keys.join(" ")));
+        self.from.query::<Value>(&format!(
+            "MIGRATE 127.0.0.1 {}  0 10000 KEYS {}",
+            self.to.port,
+            keys.join(" ")
+        ));
     }
 
     pub fn move_every_key(&self) {
@@ -119,7 +159,11 @@ impl MovingSlot<'_> {
 
     pub fn finish(self) {
         for node in [self.to, self.from].into_iter().chain(self.primaries) {
-            node.run(&format!("CLUSTER SETSLOT {} NODE {}", self.slot, id(self.to)));
+            node.run(&format!(
+                "CLUSTER SETSLOT {} NODE {}",
+                self.slot,
+                id(self.to)
+            ));
         }
     }
 }

@@ -69,7 +69,11 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 pub fn millis(time: &Value) -> i64 {
     let text = time.as_str().expect("a time");
     assert_eq!(text.len(), "2027-01-15T08:00:00.000Z".len(), "{text}");
-    humantime::parse_rfc3339(text).unwrap().duration_since(std::time::UNIX_EPOCH).unwrap().as_millis() as i64
+    humantime::parse_rfc3339(text)
+        .unwrap()
+        .duration_since(std::time::UNIX_EPOCH)
+        .unwrap()
+        .as_millis() as i64
 }
 
 #[track_caller]
@@ -80,7 +84,12 @@ pub fn assert_has(text: &str, part: &str) {
 /// The block of code in a page that has this text.
 pub fn documented(page: &str, text: &str) -> String {
     let page = std::fs::read_to_string(page).unwrap();
-    let block = page.split("```").skip(1).step_by(2).find(|block| block.contains(text)).expect("such a block");
+    let block = page
+        .split("```")
+        .skip(1)
+        .step_by(2)
+        .find(|block| block.contains(text))
+        .expect("such a block");
     block.split_once('\n').unwrap().1.to_owned()
 }
 

@@ -14,7 +14,8 @@ use super::process::{Process, free_port, wait_until};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
-const HBA: &str = "host all,replication postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
+const HBA: &str =
+    "host all,replication postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
 
 /// A server with the database `shop`, owned by the user `shop`, who is no superuser.
 /// `POSTGRES_BIN` names the folder with its programs.
@@ -36,30 +37,58 @@ impl Postgres {
         ]));
         fs::write(dir.path().join("data/pg_hba.conf"), HBA).unwrap();
         let server = Self::start_in(dir, config);
-        server.psql("postgres", &["CREATE USER shop PASSWORD 'p@ss/w?rd'", "CREATE DATABASE shop OWNER shop"]).unwrap();
+        server
+            .psql(
+                "postgres",
+                &[
+                    "CREATE USER shop PASSWORD 'p@ss/w?rd'",
+                    "CREATE DATABASE shop OWNER shop",
+                ],
+            )
+            .unwrap();
         server
     }
 
     pub fn standby(&self) -> Self {
         let dir = folder();
-        let options =
-            ["--no-sync", "--checkpoint=fast", "--write-recovery-conf", "--pgdata=data", "--username=postgres"];
+        let options = [
+            "--no-sync",
+            "--checkpoint=fast",
+            "--write-recovery-conf",
+            "--pgdata=data",
+            "--username=postgres",
+        ];
         succeeds(
             program("pg_basebackup", dir.path())
                 .args(options)
                 .args(["--host=127.0.0.1", &format!("--port={}", self.port)]),
         );
         let standby = Self::start_in(dir, "");
-        wait_until("it streams", || standby.query("SELECT status FROM pg_stat_wal_receiver") == "streaming");
+        wait_until("it streams", || {
+            standby.query("SELECT status FROM pg_stat_wal_receiver") == "streaming"
+        });
         standby
     }
 
     fn start_in(dir: TempDir, config: &str) -> Self {
         let (port, file) = (free_port(), dir.path().join("data/postgresql.conf"));
-        let place = format!("listen_addresses = '127.0.0.1'\nport = {port}\nunix_socket_directories = ''");
-        let small = "shared_buffers = 16MB\ndynamic_shared_memory_type = mmap\nwal_keep_size = 256MB";
-        fs::write(&file, format!("{}\n{place}\n{small}\n{config}\n", fs::read_to_string(&file).unwrap())).unwrap();
-        Self { port, process: Self::spawn(dir.path(), port), dir }
+        let place =
+            format!("listen_addresses = '127.0.0.1'\nport = {port}\nunix_socket_directories = ''");
+        let small =
+            "shared_buffers = 16MB\ndynamic_shared_memory_type = mmap\nwal_keep_size = 256MB";
+        fs::write(
+            &file,
+            format!(
+                "{}\n{place}\n{small}\n{config}\n",
+                fs::read_to_string(&file).unwrap()
+            ),
+        )
+        .unwrap();
+        Self {
+            port,
+            process: Self::spawn(dir.path(), port),
+            dir,
+        }
     }
 
     /// After a kill -9, a start fails until the old server's children have noticed.
@@ -76,7 +105,15 @@ impl Postgres {
                 process = start();
             }
             program("pg_isready", dir)
-                .args(["-q", "-h", "127.0.0.1", "-p", &port.to_string(), "-U", "postgres"])
+                .args([
+                    "-q",
+                    "-h",
+                    "127.0.0.1",
+                    "-p",
+                    &port.to_string(),
+                    "-U",
+                    "postgres",
+                ])
                 .status()
                 .unwrap()
                 .success()
@@ -85,23 +122,35 @@ impl Postgres {
     }
 
     pub fn url(&self) -> String {
-        format!("postgres://shop:p%40ss%2Fw%3Frd@127.0.0.1:{}/shop", self.port)
+        format!(
+            "postgres://shop:p%40ss%2Fw%3Frd@127.0.0.1:{}/shop",
+            self.port
+        )
     }
 
     /// As a user of the database, with one of PostgreSQL's programs.
     pub fn tool(&self, name: &str, user: &str, arguments: &[&str]) -> Command {
         let mut command = program(name, self.dir.path());
-        command.env("PGHOST", "127.0.0.1").env("PGPORT", self.port.to_string()).env("PGUSER", user);
-        command.env("PGPASSWORD", "p@ss/w?rd").env("PGDATABASE", "shop").args(arguments);
+        command
+            .env("PGHOST", "127.0.0.1")
+            .env("PGPORT", self.port.to_string())
+            .env("PGUSER", user);
+        command
+            .env("PGPASSWORD", "p@ss/w?rd")
+            .env("PGDATABASE", "shop")
+            .args(arguments);
         command
     }
 
     pub fn url_via(&self, port: u16) -> String {
-        self.url().replace(&format!(":{}/", self.port), &format!(":{port}/"))
+        self.url()
+            .replace(&format!(":{}/", self.port), &format!(":{port}/"))
     }
 
     pub fn backends(&self) -> u32 {
-        self.query("SELECT count(*) FROM pg_stat_activity WHERE usename = 'shop'").parse().unwrap()
+        self.query("SELECT count(*) FROM pg_stat_activity WHERE usename = 'shop'")
+            .parse()
+            .unwrap()
     }
 
     pub fn restart_cleanly(&mut self) {
@@ -125,7 +174,8 @@ impl Postgres {
     /// As the superuser, in the database `shop`.
     #[track_caller]
     pub fn query(&self, sql: &str) -> String {
-        self.psql("shop", &[sql]).unwrap_or_else(|why| panic!("{sql}: {why}"))
+        self.psql("shop", &[sql])
+            .unwrap_or_else(|why| panic!("{sql}: {why}"))
     }
 
     pub fn psql(&self, database: &str, statements: &[&str]) -> Result<String, String> {
@@ -142,21 +192,44 @@ impl Postgres {
             "postgres",
             database,
         ]);
-        let run = psql.args(statements.iter().flat_map(|sql| ["-c", sql])).output().unwrap();
+        let run = psql
+            .args(statements.iter().flat_map(|sql| ["-c", sql]))
+            .output()
+            .unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
-        if run.status.success() { Ok(text(&run.stdout)) } else { Err(text(&run.stderr)) }
+        if run.status.success() {
+            Ok(text(&run.stdout))
+        } else {
+            Err(text(&run.stderr))
+        }
     }
 
     pub fn set(&self, setting: &str, value: &str) {
-        self.psql("shop", &[&format!("ALTER SYSTEM SET {setting} = '{value}'"), "SELECT pg_reload_conf()"]).unwrap();
-        wait_until("it is reloaded", || self.query(&format!("SHOW {setting}")) == value);
+        self.psql(
+            "shop",
+            &[
+                &format!("ALTER SYSTEM SET {setting} = '{value}'"),
+                "SELECT pg_reload_conf()",
+            ],
+        )
+        .unwrap();
+        wait_until("it is reloaded", || {
+            self.query(&format!("SHOW {setting}")) == value
+        });
     }
 
     /// Signals the server and each of its children.
     pub fn signal(&self, name: &str) {
         let id = self.process.id();
-        let children = Command::new("pgrep").args(["-P", &id.to_string()]).output().unwrap().stdout;
-        let line = format!("kill -{name} {id} {}", String::from_utf8_lossy(&children).replace('\n', " "));
+        let children = Command::new("pgrep")
+            .args(["-P", &id.to_string()])
+            .output()
+            .unwrap()
+            .stdout;
+        let line = format!(
+            "kill -{name} {id} {}",
+            String::from_utf8_lossy(&children).replace('\n', " ")
+        );
         Command::new("sh").args(["-c", &line]).output().unwrap();
     }
 
@@ -216,7 +289,11 @@ impl Pooler {
         command.arg("pgbouncer.ini");
         let process = Process::start(command, &dir.path().join("pgbouncer.log"));
         process.logs("process up");
-        Self { port, process, _dir: dir }
+        Self {
+            port,
+            process,
+            _dir: dir,
+        }
     }
 }
 
@@ -227,7 +304,11 @@ fn as_owner_of(dir: &Path, program: impl AsRef<Path>) -> Command {
 }
 
 fn program(name: &str, dir: &Path) -> Command {
-    as_owner_of(dir, Path::new(&env::var("POSTGRES_BIN").expect("scripts/test --all sets POSTGRES_BIN")).join(name))
+    as_owner_of(
+        dir,
+        Path::new(&env::var("POSTGRES_BIN").expect("scripts/test --all sets POSTGRES_BIN"))
+            .join(name),
+    )
 }
 
 #[track_caller]
@@ -240,5 +321,8 @@ pub fn succeeds(command: &mut Command) {
 pub fn end_backends(port: u16) {
     let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'idemtoken'";
     let place = format!("host=127.0.0.1 port={port} user=postgres connect_timeout=5");
-    program("psql", Path::new("/")).args(["-X", &place, "-c", end]).output().unwrap();
+    program("psql", Path::new("/"))
+        .args(["-X", &place, "-c", end])
+        .output()
+        .unwrap();
 }

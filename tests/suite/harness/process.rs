@@ -28,9 +28,18 @@ pub struct Process {
 impl Process {
     pub fn start(mut command: Command, log: &Path) -> Self {
         let output = File::create(log).unwrap();
-        let child = command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).spawn();
-        let child = child.unwrap_or_else(|why| panic!("cannot run {command:?}: {why}; scripts/test installs Redis"));
-        Self { child, log: log.into() }
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(output.try_clone().unwrap())
+            .stderr(output)
+            .spawn();
+        let child = child.unwrap_or_else(|why| {
+            panic!("cannot run {command:?}: {why}; scripts/test installs Redis")
+        });
+        Self {
+            child,
+            log: log.into(),
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -44,12 +53,20 @@ impl Process {
     /// Waits for the text, since a line is written a moment after its cause. Returns the whole log.
     #[track_caller]
     pub fn logs(&self, part: &str) -> String {
-        wait_until(&format!("the log has {part:?}"), || self.log().contains(part));
+        wait_until(&format!("the log has {part:?}"), || {
+            self.log().contains(part)
+        });
         self.log()
     }
 
     pub fn signal(&self, name: &str) {
-        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())]).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -{name} {}", self.id())])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     pub fn kill(&mut self) {
@@ -85,7 +102,9 @@ pub fn free_port() -> u16 {
             return port;
         }
         let mut blocks = (21_000..32_000).step_by(BLOCK.into());
-        let claim = blocks.find_map(|first| TcpListener::bind(("127.0.0.1", first)).ok()).expect("a free block");
+        let claim = blocks
+            .find_map(|first| TcpListener::bind(("127.0.0.1", first)).ok())
+            .expect("a free block");
         let first = claim.local_addr().unwrap().port();
         *ports = first + 1..first + BLOCK;
         claims.push(claim);

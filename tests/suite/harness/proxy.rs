@@ -44,12 +44,18 @@ impl Proxy {
     pub fn start(server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let state = Arc::new(Mutex::new(State { mode: Mode::Pass, server_port, script_trips: Vec::new() }));
+        let state = Arc::new(Mutex::new(State {
+            mode: Mode::Pass,
+            server_port,
+            script_trips: Vec::new(),
+        }));
         let alive = Arc::downgrade(&state);
         thread::spawn(move || {
             for service in listener.incoming().flatten() {
                 let Some(state) = alive.upgrade() else { return };
-                while state.lock().unwrap().mode == Mode::HoldConnections && Arc::strong_count(&state) > 1 {
+                while state.lock().unwrap().mode == Mode::HoldConnections
+                    && Arc::strong_count(&state) > 1
+                {
                     thread::sleep(Duration::from_millis(20));
                 }
                 let server_port = state.lock().unwrap().server_port;
@@ -82,53 +88,71 @@ fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
     let doomed = Arc::new(Mutex::new(false));
     let (sent_state, sent_doom) = (state.clone(), doomed.clone());
     let (mut has_batch, mut to_server) = (false, server.try_clone().unwrap());
-    pump(service.try_clone().unwrap(), server.try_clone().unwrap(), move |sent| {
-        let is_held = |state: &State| state.mode == Mode::HoldCommits;
-        has_batch |= is_held(&sent_state.lock().unwrap()) && position(sent, b"idemtoken.run(").is_some();
-        if let (true, Some(at)) = (has_batch, position(sent, b"COMMIT /*")) {
-            // The message's type and length come before its text.
-            to_server.write_all(&sent[..at - 5]).ok();
-            while is_held(&sent_state.lock().unwrap()) {
-                thread::sleep(Duration::from_millis(20));
+    pump(
+        service.try_clone().unwrap(),
+        server.try_clone().unwrap(),
+        move |sent| {
+            let is_held = |state: &State| state.mode == Mode::HoldCommits;
+            has_batch |=
+                is_held(&sent_state.lock().unwrap()) && position(sent, b"idemtoken.run(").is_some();
+            if let (true, Some(at)) = (has_batch, position(sent, b"COMMIT /*")) {
+                // The message's type and length come before its text.
+                to_server.write_all(&sent[..at - 5]).ok();
+                while is_held(&sent_state.lock().unwrap()) {
+                    thread::sleep(Duration::from_millis(20));
+                }
+                return false;
             }
-            return false;
-        }
-        let mut state = sent_state.lock().unwrap();
-        if let (Mode::RefuseCrossSlotFlag, Some(at)) = (state.mode, position(sent, b"allow-cross-slot-keys")) {
-            sent[at] = b'?';
-        }
-        if let (Mode::RefuseInfoInScripts, mut rest) = (state.mode, &mut sent[..]) {
-            while let Some(at) = position(rest, b"'INFO'") {
-                rest[at + 1] = b'?';
-                rest = &mut rest[at..];
+            let mut state = sent_state.lock().unwrap();
+            if let (Mode::RefuseCrossSlotFlag, Some(at)) =
+                (state.mode, position(sent, b"allow-cross-slot-keys"))
+            {
+                sent[at] = b'?';
             }
-        }
-        // The hash stands between the command's name and its count of keys.
-        let keyless = position(sent, b"EVALSHA\r\n$40\r\n").filter(|at| sent[at + 56..].starts_with(b"$1\r\n0\r\n"));
-        if let (Mode::RefuseKeylessScripts, Some(at)) = (state.mode, keyless) {
-            sent[at] = b'?';
-        }
-        if position(sent, b"EVALSHA").or(position(sent, b"idemtoken.run(")).is_some() {
-            *sent_doom.lock().unwrap() |= state.mode == Mode::DropReplies;
-            if matches!(state.mode, Mode::DropReplyTo(text) if position(sent, text.as_bytes()).is_some()) {
-                (*sent_doom.lock().unwrap(), state.mode) = (true, Mode::HoldConnections);
+            if let (Mode::RefuseInfoInScripts, mut rest) = (state.mode, &mut sent[..]) {
+                while let Some(at) = position(rest, b"'INFO'") {
+                    rest[at + 1] = b'?';
+                    rest = &mut rest[at..];
+                }
             }
-            if state.script_trips.len() < 1000 {
-                state.script_trips.push(sent.to_vec());
+            // The hash stands between the command's name and its count of keys.
+            let keyless = position(sent, b"EVALSHA\r\n$40\r\n")
+                .filter(|at| sent[at + 56..].starts_with(b"$1\r\n0\r\n"));
+            if let (Mode::RefuseKeylessScripts, Some(at)) = (state.mode, keyless) {
+                sent[at] = b'?';
             }
-        }
-        true
-    });
+            if position(sent, b"EVALSHA")
+                .or(position(sent, b"idemtoken.run("))
+                .is_some()
+            {
+                *sent_doom.lock().unwrap() |= state.mode == Mode::DropReplies;
+                if matches!(state.mode, Mode::DropReplyTo(text) if position(sent, text.as_bytes()).is_some())
+                {
+                    (*sent_doom.lock().unwrap(), state.mode) = (true, Mode::HoldConnections);
+                }
+                if state.script_trips.len() < 1000 {
+                    state.script_trips.push(sent.to_vec());
+                }
+            }
+            true
+        },
+    );
     pump(server, service, move |reply| {
         let label = b"redis_version:";
-        if let Some(at) = position(reply, label).filter(|_| state.lock().unwrap().mode == Mode::FeignRedis6) {
+        if let Some(at) =
+            position(reply, label).filter(|_| state.lock().unwrap().mode == Mode::FeignRedis6)
+        {
             reply[at + label.len()] = b'6';
         }
         !*doomed.lock().unwrap()
     });
 }
 
-fn pump(mut from: TcpStream, mut to: TcpStream, mut passes: impl FnMut(&mut [u8]) -> bool + Send + 'static) {
+fn pump(
+    mut from: TcpStream,
+    mut to: TcpStream,
+    mut passes: impl FnMut(&mut [u8]) -> bool + Send + 'static,
+) {
     to.set_nodelay(true).ok();
     thread::spawn(move || {
         let mut buffer = vec![0; 64 * 1024];

@@ -23,15 +23,30 @@ impl Redis {
     pub fn start_on(port: u16, config: &str) -> Self {
         let dir = TempDir::new().unwrap();
         let is_sentinel = config.contains("sentinel monitor");
-        let data = if is_sentinel { "" } else { "save \"\"\nrepl-diskless-sync-delay 0\nenable-debug-command yes" };
+        let data = if is_sentinel {
+            ""
+        } else {
+            "save \"\"\nrepl-diskless-sync-delay 0\nenable-debug-command yes"
+        };
         let place = format!("bind 127.0.0.1\nport {port}\ndir {:?}", dir.path());
-        fs::write(dir.path().join("redis.conf"), format!("{place}\n{data}\n{config}\n")).unwrap();
-        Self { port, process: Self::spawn(&dir, port, is_sentinel), is_sentinel, dir }
+        fs::write(
+            dir.path().join("redis.conf"),
+            format!("{place}\n{data}\n{config}\n"),
+        )
+        .unwrap();
+        Self {
+            port,
+            process: Self::spawn(&dir, port, is_sentinel),
+            is_sentinel,
+            dir,
+        }
     }
 
     fn spawn(dir: &TempDir, port: u16, is_sentinel: bool) -> Process {
         let mut command = Command::new(env::var("REDIS_SERVER").unwrap_or("redis-server".into()));
-        command.arg(dir.path().join("redis.conf")).args(is_sentinel.then_some("--sentinel"));
+        command
+            .arg(dir.path().join("redis.conf"))
+            .args(is_sentinel.then_some("--sentinel"));
         let mut process = Process::start(command, &dir.path().join("log"));
         wait_until("Redis listens", || {
             assert!(!process.has_ended(), "{}", process.log());
@@ -48,9 +63,13 @@ impl Redis {
 
     pub fn replica(&self, config: &str) -> Self {
         let replica = Self::start(&format!("{config}\nreplicaof 127.0.0.1 {}", self.port));
-        wait_until("the replica is in step", || replica.info("master_link_status") == "up");
+        wait_until("the replica is in step", || {
+            replica.info("master_link_status") == "up"
+        });
         // The primary notices a little later that its snapshot has ended. Until then it refuses SAVE.
-        wait_until("the snapshot has ended", || self.info("rdb_bgsave_in_progress") != "1");
+        wait_until("the snapshot has ended", || {
+            self.info("rdb_bgsave_in_progress") != "1"
+        });
         replica
     }
 
@@ -77,7 +96,8 @@ impl Redis {
 
     #[track_caller]
     pub fn query<T: FromRedisValue>(&self, line: &str) -> T {
-        self.try_query(line.split(' ').collect::<Vec<_>>()).unwrap_or_else(|why| panic!("{line}: {why}"))
+        self.try_query(line.split(' ').collect::<Vec<_>>())
+            .unwrap_or_else(|why| panic!("{line}: {why}"))
     }
 
     #[track_caller]
@@ -88,7 +108,10 @@ impl Redis {
     /// Empty where the server does not answer or has no such line.
     pub fn info(&self, name: &str) -> String {
         let info: String = self.try_query(&["INFO", "everything"]).unwrap_or_default();
-        info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default().into()
+        info.lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+            .unwrap_or_default()
+            .into()
     }
 
     /// Whether it is a primary with this many replicas online, or a replica in step; and no
@@ -97,12 +120,16 @@ impl Redis {
         let info: String = self.try_query("INFO").unwrap_or_default();
         let linked = info.contains("master_link_status:up")
             || info.contains("role:master") && info.matches("state=online").count() == replicas;
-        linked && info.contains("aof_rewrite_in_progress:0") && info.contains("aof_rewrite_scheduled:0")
+        linked
+            && info.contains("aof_rewrite_in_progress:0")
+            && info.contains("aof_rewrite_scheduled:0")
     }
 
     /// Freezes the replicas, and cuts their links so that nothing waits in a socket for them.
     pub fn stall<'a>(&self, replicas: impl IntoIterator<Item = &'a Redis>) {
-        replicas.into_iter().for_each(|replica| replica.process.signal("STOP"));
+        replicas
+            .into_iter()
+            .for_each(|replica| replica.process.signal("STOP"));
         self.run("CLIENT KILL TYPE replica");
     }
 }
@@ -117,7 +144,12 @@ pub fn ask<T: FromRedisValue>(port: u16, words: impl ToRedisArgs) -> RedisResult
 /// Closes the connections whose last command was one of these. A reply that they wait for is lost.
 pub fn cut_connections(port: u16, commands: &[&str]) -> usize {
     let clients: String = ask(port, &["CLIENT", "LIST"]).unwrap_or_default();
-    let chosen = clients.lines().filter(|line| commands.iter().any(|name| line.contains(&format!(" cmd={name} "))));
+    let chosen = clients.lines().filter(|line| {
+        commands
+            .iter()
+            .any(|name| line.contains(&format!(" cmd={name} ")))
+    });
     let ids = chosen.filter_map(|line| line.split(' ').next()?.strip_prefix("id="));
-    ids.filter(|id| ask(port, &["CLIENT", "KILL", "ID", id]) == Ok(1)).count()
+    ids.filter(|id| ask(port, &["CLIENT", "KILL", "ID", id]) == Ok(1))
+        .count()
 }

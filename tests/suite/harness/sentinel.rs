@@ -16,26 +16,43 @@ impl Sentinels {
             primary.port
         );
         let sentinels = (0..3).map(|_| Redis::start(&config)).collect();
-        let group = Self { nodes: [primary].into_iter().chain(replicas).collect(), sentinels };
+        let group = Self {
+            nodes: [primary].into_iter().chain(replicas).collect(),
+            sentinels,
+        };
         group.settle();
         group
     }
 
     pub fn url(&self) -> String {
-        let addresses: Vec<_> = self.sentinels.iter().map(|sentinel| format!("127.0.0.1:{}", sentinel.port)).collect();
+        let addresses: Vec<_> = self
+            .sentinels
+            .iter()
+            .map(|sentinel| format!("127.0.0.1:{}", sentinel.port))
+            .collect();
         format!("redis+sentinel://{}/shop", addresses.join(","))
     }
 
     /// The index of the node that all Sentinels name, if they agree.
     pub fn primary(&self) -> Option<usize> {
-        let named = |sentinel: &Redis| sentinel.query::<(String, u16)>("SENTINEL GET-MASTER-ADDR-BY-NAME shop").1;
-        self.nodes.iter().position(|node| self.sentinels.iter().all(|sentinel| named(sentinel) == node.port))
+        let named = |sentinel: &Redis| {
+            sentinel
+                .query::<(String, u16)>("SENTINEL GET-MASTER-ADDR-BY-NAME shop")
+                .1
+        };
+        self.nodes.iter().position(|node| {
+            self.sentinels
+                .iter()
+                .all(|sentinel| named(sentinel) == node.port)
+        })
     }
 
     pub fn settle(&self) -> usize {
         let mut primary = None;
         wait_until("the Sentinels and their nodes settle", || {
-            primary = self.primary().filter(|index| self.nodes[*index].info("role") == "master");
+            primary = self
+                .primary()
+                .filter(|index| self.nodes[*index].info("role") == "master");
             primary.is_some()
                 && self.nodes.iter().all(|node| node.is_settled(2))
                 && self.sentinels.iter().all(|sentinel| {

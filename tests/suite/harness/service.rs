@@ -29,7 +29,9 @@ impl Store {
     }
 
     pub fn file(&self) -> PathBuf {
-        let Self::Sqlite(dir) = self else { panic!("a server has no SQLite file") };
+        let Self::Sqlite(dir) = self else {
+            panic!("a server has no SQLite file")
+        };
         dir.path().join("test.db")
     }
 
@@ -38,10 +40,14 @@ impl Store {
         match self {
             Self::Sqlite(_) => {
                 let db = rusqlite::Connection::open(self.file()).unwrap();
-                db.query_row("SELECT count(*) FROM open_grants", [], |row| row.get(0)).unwrap()
+                db.query_row("SELECT count(*) FROM open_grants", [], |row| row.get(0))
+                    .unwrap()
             }
             Self::Redis(redis) => redis.query("ZCARD idem:open"),
-            Self::Postgres(server) => server.query("SELECT count(label) FROM idemtoken.ledger").parse().unwrap(),
+            Self::Postgres(server) => server
+                .query("SELECT count(label) FROM idemtoken.ledger")
+                .parse()
+                .unwrap(),
         }
     }
 
@@ -89,11 +95,16 @@ impl Setup {
 
     pub fn on(store_url: &str) -> Self {
         // Tests share their cores, and a slow moment must not pass for an outage.
-        Self::new().set("store.url", store_url).set("store.timeout", "20s")
+        Self::new()
+            .set("store.url", store_url)
+            .set("store.timeout", "20s")
     }
 
     pub fn set(self, setting: &str, value: impl ToString) -> Self {
-        self.env(&format!("IDEMTOKEN__{}", setting.to_uppercase().replace('.', "__")), value)
+        self.env(
+            &format!("IDEMTOKEN__{}", setting.to_uppercase().replace('.', "__")),
+            value,
+        )
     }
 
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
@@ -112,17 +123,25 @@ impl Setup {
     }
 
     pub fn config(self, content: &str) -> Self {
-        self.file("settings.toml", content).arg("--config").arg("settings.toml")
+        self.file("settings.toml", content)
+            .arg("--config")
+            .arg("settings.toml")
     }
 
     /// Runs the binary of an earlier commit: `FIRST_RELEASE` or `LAST_RELEASE`.
     pub fn released(self, commit: &str) -> Self {
         let folder = std::env::var("RELEASES").expect("scripts/test --all sets RELEASES");
-        Self { binary: format!("{folder}/{commit}/bin/idemtoken"), ..self }
+        Self {
+            binary: format!("{folder}/{commit}/bin/idemtoken"),
+            ..self
+        }
     }
 
     pub fn after_shell(self, prelude: &str) -> Self {
-        Self { shell_prelude: prelude.into(), ..self }
+        Self {
+            shell_prelude: prelude.into(),
+            ..self
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -131,8 +150,16 @@ impl Setup {
 
     fn spawn(&self, log: &str) -> Process {
         let mut command = Command::new("/bin/sh");
-        command.args(["-ec", &format!("{}\nexec \"$0\" \"$@\"", self.shell_prelude), &self.binary]);
-        command.args(&self.args).current_dir(self.dir.path()).env_clear().envs(self.env.clone());
+        command.args([
+            "-ec",
+            &format!("{}\nexec \"$0\" \"$@\"", self.shell_prelude),
+            &self.binary,
+        ]);
+        command
+            .args(&self.args)
+            .current_dir(self.dir.path())
+            .env_clear()
+            .envs(self.env.clone());
         Process::start(command, &self.path(log))
     }
 
@@ -142,7 +169,11 @@ impl Setup {
             assert!(!process.has_ended(), "{}", process.log());
             process.log().contains("listening")
         });
-        Service { api: Api::new(self.port), process, setup: self }
+        Service {
+            api: Api::new(self.port),
+            process,
+            setup: self,
+        }
     }
 
     /// Runs to its end, and returns whether it succeeded, with its output.
@@ -156,7 +187,10 @@ impl Setup {
     pub fn refusal(&self) -> String {
         let (succeeded, output) = self.finish();
         let sentence = output.lines().last().unwrap_or_default();
-        assert!(!succeeded && sentence.starts_with("idemtoken: "), "{output}");
+        assert!(
+            !succeeded && sentence.starts_with("idemtoken: "),
+            "{output}"
+        );
         output
     }
 }

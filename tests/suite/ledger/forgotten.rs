@@ -98,9 +98,12 @@ on_every_store! {
 async fn a_restart_or_a_flush_is_seen_by_the_very_next_call_of_any_instance() {
     for is_flush in [false, true] {
         let mut redis = Redis::start("");
-        let mut service = Setup::on(&redis.url()).set("store.bind_tokens", "never").start();
+        let mut service = Setup::on(&redis.url())
+            .set("store.bind_tokens", "never")
+            .start();
         let time = now().await;
-        let [lost, released, done] = ["lost", "released", "done"].map(|key| service.key(key).first_sent_at(&time));
+        let [lost, released, done] =
+            ["lost", "released", "done"].map(|key| service.key(key).first_sent_at(&time));
         released.grant("a").await.is(200, "granted");
         released.release("a").await.is(200, "released");
         done.cancel().await.is(200, "cancelled");
@@ -139,7 +142,10 @@ async fn sqlite_remembers_through_a_restart_but_not_in_a_restored_backup() {
     service.restart();
     assert_eq!(moment(&service).await, before);
     let backup = service.setup.path("backup.db");
-    rusqlite::Connection::open(store.file()).unwrap().execute("VACUUM INTO ?", [backup.to_str()]).unwrap();
+    rusqlite::Connection::open(store.file())
+        .unwrap()
+        .execute("VACUUM INTO ?", [backup.to_str()])
+        .unwrap();
     assert!(moment(&Setup::on(&format!("sqlite:{}", backup.display())).start()).await > before);
 }
 
@@ -164,7 +170,9 @@ async fn a_cluster_remembers_since_the_latest_of_its_shards() {
     let cluster = Cluster::start(0, "");
     let service = Setup::on(&cluster.url()).start();
     let time = now().await;
-    let keys: Vec<_> = (0..30).map(|key| service.key(key).first_sent_at(&time)).collect();
+    let keys: Vec<_> = (0..30)
+        .map(|key| service.key(key).first_sent_at(&time))
+        .collect();
     for key in &keys {
         key.status().await.is(200, "unknown");
     }

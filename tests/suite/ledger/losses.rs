@@ -6,9 +6,13 @@ use crate::harness::*;
 
 /// Returns the start and the end of the window in the log line.
 async fn told(service: &Service) -> (Value, i64) {
-    eventually("the loss is counted", async || service.metric("store_losses_total").await > 0.0).await;
+    eventually("the loss is counted", async || {
+        service.metric("store_losses_total").await > 0.0
+    })
+    .await;
     let log = service.process.logs("has lost");
-    let line: Value = serde_json::from_str(log.lines().find(|line| line.contains("has lost")).unwrap()).unwrap();
+    let line: Value =
+        serde_json::from_str(log.lines().find(|line| line.contains("has lost")).unwrap()).unwrap();
     assert_eq!(line["level"], "ERROR");
     (line["from"].clone(), millis(&line["until"]))
 }
@@ -51,12 +55,19 @@ async fn an_older_snapshot_is_told_with_the_last_write_that_survived() {
 #[tokio::test]
 async fn a_newest_record_that_has_expired_hides_no_loss() {
     let mut redis = Redis::start("");
-    let service = Setup::on(&redis.url()).set("log.format", "json").set("records.scopes.brief.retention", "2s").start();
+    let service = Setup::on(&redis.url())
+        .set("log.format", "json")
+        .set("records.scopes.brief.retention", "2s")
+        .start();
     let kept_at = granted_at(&service.key("kept")).await;
     redis.run("SAVE");
     granted_at(&service.key("lost")).await;
     for key in 0..200 {
-        service.key(key).call("grant", json!({"scope": "brief"})).await.is(200, "granted");
+        service
+            .key(key)
+            .call("grant", json!({"scope": "brief"}))
+            .await
+            .is(200, "granted");
     }
     pause(4000).await;
     redis.restart();
@@ -68,9 +79,20 @@ async fn a_newest_record_that_is_written_again_hides_no_loss() {
     for verb in ["grant", "complete", "cancel"] {
         let mut redis = Redis::start("");
         let (service, other) = (watching(&redis), watching(&redis));
-        let (newest, fields) =
-            (service.key("newest"), if verb == "cancel" { json!({}) } else { json!({"attempt": "a"}) });
-        granted_at(&if verb == "complete" { newest.clone() } else { service.key("kept") }).await;
+        let (newest, fields) = (
+            service.key("newest"),
+            if verb == "cancel" {
+                json!({})
+            } else {
+                json!({"attempt": "a"})
+            },
+        );
+        granted_at(&if verb == "complete" {
+            newest.clone()
+        } else {
+            service.key("kept")
+        })
+        .await;
         redis.run("SAVE");
         granted_at(&service.key("lost")).await;
         assert_eq!(newest.call(verb, fields.clone()).await.status, 200);
@@ -89,7 +111,10 @@ async fn a_newest_record_that_is_written_again_hides_no_loss() {
 async fn an_empty_primary_is_told_while_its_replica_is_still_away() {
     let mut redis = Redis::start("");
     let replica = redis.replica("");
-    let setup = Setup::new().set("store.url", redis.url()).set("store.min_replicas", 1).set("log.format", "json");
+    let setup = Setup::new()
+        .set("store.url", redis.url())
+        .set("store.min_replicas", 1)
+        .set("log.format", "json");
     let service = setup.start();
     service.until_ready().await;
     granted_at(&service.key("k")).await;
@@ -104,10 +129,16 @@ async fn evictions_are_told() {
     let service = watching(&redis);
     for key in 0..60 {
         service.key(key).grant("a").await.is(200, "granted");
-        service.key(key).complete("a", json!("x".repeat(100_000))).await;
+        service
+            .key(key)
+            .complete("a", json!("x".repeat(100_000)))
+            .await;
     }
     told(&service).await;
-    eventually("the cause is named", async || service.process.log().contains("evicted")).await;
+    eventually("the cause is named", async || {
+        service.process.log().contains("evicted")
+    })
+    .await;
 }
 
 on_every_store! {
@@ -134,11 +165,16 @@ async fn a_sqlite_file_that_is_deleted_or_replaced_means_503() {
     for harm in harms {
         let service = Setup::new().start();
         let db = rusqlite::Connection::open(service.setup.path("idemtoken.db")).unwrap();
-        db.execute("VACUUM INTO ?", [service.setup.path("backup.db").to_str()]).unwrap();
+        db.execute("VACUUM INTO ?", [service.setup.path("backup.db").to_str()])
+            .unwrap();
         drop(db);
         service.key("before").grant("a").await.is(200, "granted");
         harm(&service.setup).unwrap();
-        service.key("after").grant("a").await.is(503, "store_unavailable");
+        service
+            .key("after")
+            .grant("a")
+            .await
+            .is(503, "store_unavailable");
         service.get("/readyz").await.is(503, "store_unavailable");
         service.process.logs("deleted or replaced");
     }

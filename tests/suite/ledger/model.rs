@@ -57,7 +57,9 @@ impl Model {
     }
 
     fn grant(&mut self, call: &Call) -> (u16, &'static str) {
-        let differs = call.fingerprint.is_some() && self.fingerprint.is_some() && call.fingerprint != self.fingerprint;
+        let differs = call.fingerprint.is_some()
+            && self.fingerprint.is_some()
+            && call.fingerprint != self.fingerprint;
         match self.state {
             "granted" | "completed" if differs => return (422, "fingerprint_mismatch"),
             "completed" => return (409, "already_completed"),
@@ -81,9 +83,23 @@ fn sequences() -> impl Strategy<Value = Vec<Call>> {
     let verb = prop_oneof![10 => Just("grant"), 2 => Just("complete"), 8 => Just("release"), 1 => Just("cancel"), 2 => Just("status")];
     let lease = prop_oneof![3 => Just(None), 2 => Just(Some(LAPSING)), 1 => Just(Some(3600))];
     let attempt = prop::sample::select(&["a", "b", "c", "d"][..]);
-    let call = (verb, attempt, prop::option::of(0..2_u8), lease, any::<u8>())
-        .prop_map(|(verb, attempt, fingerprint, lease, result)| Call { verb, attempt, fingerprint, lease, result });
-    prop::collection::vec((call, prop::option::weighted(0.3, any::<prop::sample::Index>())), 5..25).prop_map(|steps| {
+    let call = (verb, attempt, prop::option::of(0..2_u8), lease, any::<u8>()).prop_map(
+        |(verb, attempt, fingerprint, lease, result)| Call {
+            verb,
+            attempt,
+            fingerprint,
+            lease,
+            result,
+        },
+    );
+    prop::collection::vec(
+        (
+            call,
+            prop::option::weighted(0.3, any::<prop::sample::Index>()),
+        ),
+        5..25,
+    )
+    .prop_map(|steps| {
         let mut calls = Vec::new();
         for (call, copy) in steps {
             calls.push(call);
@@ -95,11 +111,20 @@ fn sequences() -> impl Strategy<Value = Vec<Call>> {
 
 /// Returns where the model ended, or the first reply that differs from it.
 async fn follow(calls: &[Call], store: Operation) -> Result<Model, String> {
-    let mut model = Model { state: if store.is_token() { "issued" } else { "unknown" }, ..Model::default() };
+    let mut model = Model {
+        state: if store.is_token() {
+            "issued"
+        } else {
+            "unknown"
+        },
+        ..Model::default()
+    };
     for (step, call) in calls.iter().enumerate() {
         let expected = model.apply(call);
         let fields = match call.verb {
-            "grant" => json!({"attempt": call.attempt, "fingerprint": call.fingerprint, "lease_seconds": call.lease}),
+            "grant" => {
+                json!({"attempt": call.attempt, "fingerprint": call.fingerprint, "lease_seconds": call.lease})
+            }
             "complete" => json!({"attempt": call.attempt, "result": call.result}),
             "release" => json!({"attempt": call.attempt}),
             _ => json!({}),
@@ -108,14 +133,31 @@ async fn follow(calls: &[Call], store: Operation) -> Result<Model, String> {
         let (seen, wanted) = match (call.verb, expected.1) {
             ("grant" | "status", "granted") => {
                 let has_lease = reply.json["lease_expires_at"].is_string();
-                let seen = json!([reply.json["attempt"], reply.json["fence"], reply.json["takeover"], has_lease]);
-                (seen, json!([model.holder, model.fence, model.takeover, model.lease.is_some()]))
+                let seen = json!([
+                    reply.json["attempt"],
+                    reply.json["fence"],
+                    reply.json["takeover"],
+                    has_lease
+                ]);
+                (
+                    seen,
+                    json!([
+                        model.holder,
+                        model.fence,
+                        model.takeover,
+                        model.lease.is_some()
+                    ]),
+                )
             }
             (_, "already_completed") => (reply.json["result"].clone(), json!(model.result)),
             _ => (Value::Null, Value::Null),
         };
         if (reply.status, reply.outcome()) != expected || seen != wanted {
-            return Err(format!("{}, and not {expected:?} {wanted}, after {:#?}", reply.text, &calls[..=step]));
+            return Err(format!(
+                "{}, and not {expected:?} {wanted}, after {:#?}",
+                reply.text,
+                &calls[..=step]
+            ));
         }
         if call.verb == "grant" && expected.0 == 200 && model.lease == Some(LAPSING) {
             pause(1050).await;
@@ -126,7 +168,11 @@ async fn follow(calls: &[Call], store: Operation) -> Result<Model, String> {
 
 async fn fresh_operation(service: &Service, is_token: bool) -> Operation {
     let name = rand::random::<u64>();
-    if is_token { service.token(json!({"subject": name})).await } else { service.key(name) }
+    if is_token {
+        service.token(json!({"subject": name})).await
+    } else {
+        service.key(name)
+    }
 }
 
 /// Makes a failing sequence smaller for as long as it goes on failing.

@@ -9,7 +9,11 @@ const OTHER_ADMIN: &str = "other-admin-key-0123456789";
 const FULL: &str = "full-key-0123456789";
 
 async fn keys(api: &Api, filter: Value) -> Vec<String> {
-    api.open_grants(filter).await.iter().map(|grant| grant["key"].as_str().unwrap().into()).collect()
+    api.open_grants(filter)
+        .await
+        .iter()
+        .map(|grant| grant["key"].as_str().unwrap().into())
+        .collect()
 }
 
 on_every_store! {
@@ -111,10 +115,16 @@ on_every_store! {
 async fn pages_and_filters(service: &Service) {
     // Sent together, many share a millisecond.
     let claim = |key: usize| {
-        let fields = json!({"attempt": "a", "subject": key % 3, "scope": format!("scope {}", key % 2)});
+        let fields =
+            json!({"attempt": "a", "subject": key % 3, "scope": format!("scope {}", key % 2)});
         Reply::of(service.key(key).request("grant", fields))
     };
-    assert!(join_all((0..240).map(claim)).await.iter().all(|reply| reply.status == 200));
+    assert!(
+        join_all((0..240).map(claim))
+            .await
+            .iter()
+            .all(|reply| reply.status == 200)
+    );
     for (filter, step) in [
         (json!({"limit": 70}), 1),
         (json!({"subject": 0}), 3),
@@ -122,15 +132,37 @@ async fn pages_and_filters(service: &Service) {
     ] {
         let grants = service.open_grants(filter).await;
         assert!(grants.is_sorted_by_key(|grant| millis(&grant["granted_at"])));
-        let mut listed: Vec<usize> =
-            grants.iter().map(|grant| grant["key"].as_str().unwrap().parse().unwrap()).collect();
+        let mut listed: Vec<usize> = grants
+            .iter()
+            .map(|grant| grant["key"].as_str().unwrap().parse().unwrap())
+            .collect();
         listed.sort();
         assert_eq!(listed, Vec::from_iter((0..240).step_by(step)));
     }
-    assert_eq!(service.post("/grants/list", "{}").await.json["grants"].as_array().unwrap().len(), 100);
-    assert!(service.post("/grants/list", json!({"limit": 240})).await.json.get("next_cursor").is_none());
-    for wrong in [json!({"limit": 0}), json!({"limit": 1001}), json!({"cursor": "abc"})] {
-        service.post("/grants/list", wrong).await.is(400, "invalid_request");
+    assert_eq!(
+        service.post("/grants/list", "{}").await.json["grants"]
+            .as_array()
+            .unwrap()
+            .len(),
+        100
+    );
+    assert!(
+        service
+            .post("/grants/list", json!({"limit": 240}))
+            .await
+            .json
+            .get("next_cursor")
+            .is_none()
+    );
+    for wrong in [
+        json!({"limit": 0}),
+        json!({"limit": 1001}),
+        json!({"cursor": "abc"}),
+    ] {
+        service
+            .post("/grants/list", wrong)
+            .await
+            .is(400, "invalid_request");
     }
 }
 
@@ -140,16 +172,24 @@ async fn a_cluster_lists_every_shard_and_follows_a_slot_that_moves() {
     let service = Setup::on(&cluster.url()).start();
     pages_and_filters(&service).await;
 
-    let index: String = cluster.nodes[0].query::<Vec<String>>("KEYS idem:open*").pop().unwrap();
+    let index: String = cluster.nodes[0]
+        .query::<Vec<String>>("KEYS idem:open*")
+        .pop()
+        .unwrap();
     let slot: u16 = cluster.nodes[0].query(&format!("CLUSTER KEYSLOT {index}"));
     let runtime = tokio::runtime::Handle::current();
     let lists_all = || {
-        let listed = tokio::task::block_in_place(|| runtime.block_on(service.open_grants(json!({"limit": 1000}))));
+        let listed = tokio::task::block_in_place(|| {
+            runtime.block_on(service.open_grants(json!({"limit": 1000})))
+        });
         assert_eq!(listed.len(), 240);
     };
     cluster.reshard(slot..slot + 1, lists_all);
     lists_all();
-    eventually("the gauge follows", async || service.metric("open_grants").await == 240.0).await;
+    eventually("the gauge follows", async || {
+        service.metric("open_grants").await == 240.0
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -158,22 +198,54 @@ async fn only_an_admin_lists_and_overrides_and_only_within_its_tenant() {
         "auth.clients.oncall = {{ key = '{ADMIN}', role = 'admin' }}\nauth.clients.orders.key = '{FULL}'\n\
          auth.clients.other = {{ key = '{OTHER_ADMIN}', role = 'admin', tenant = 'other' }}"
     );
-    let service = Setup::new().config(&clients).set("auth.anonymous_admin", true).start();
-    let (admin, other, full) = (service.with_key(ADMIN), service.with_key(OTHER_ADMIN), service.with_key(FULL));
+    let service = Setup::new()
+        .config(&clients)
+        .set("auth.anonymous_admin", true)
+        .start();
+    let (admin, other, full) = (
+        service.with_key(ADMIN),
+        service.with_key(OTHER_ADMIN),
+        service.with_key(FULL),
+    );
     full.key("k").grant("a").await.is(200, "granted");
     for path in ["/grants/list", "/keys/override", "/tokens/override"] {
         service.post(path, "{}").await.is(401, "unauthorized");
         full.post(path, "{}").await.is(403, "forbidden");
     }
-    assert_eq!((keys(&admin, json!({})).await.len(), keys(&other, json!({})).await.len()), (1, 0));
+    assert_eq!(
+        (
+            keys(&admin, json!({})).await.len(),
+            keys(&other, json!({})).await.len()
+        ),
+        (1, 0)
+    );
 
-    admin.key("k").complete("a", json!(1)).await.is(200, "completed");
-    service.process.logs("client=\"oncall\" route=\"/keys/complete\" outcome=\"completed\"");
-    full.key("k").release("a").await.is(409, "already_completed");
+    admin
+        .key("k")
+        .complete("a", json!(1))
+        .await
+        .is(200, "completed");
+    service
+        .process
+        .logs("client=\"oncall\" route=\"/keys/complete\" outcome=\"completed\"");
+    full.key("k")
+        .release("a")
+        .await
+        .is(409, "already_completed");
     let correction = json!({"attempt": "a", "state": "released"});
-    other.key("k").call("override", correction.clone()).await.is(409, "not_holder");
-    admin.key("k").call("override", correction).await.is(200, "released");
-    let log = service.process.logs("client=\"oncall\" route=\"/keys/override\" outcome=\"released\"");
+    other
+        .key("k")
+        .call("override", correction.clone())
+        .await
+        .is(409, "not_holder");
+    admin
+        .key("k")
+        .call("override", correction)
+        .await
+        .is(200, "released");
+    let log = service
+        .process
+        .logs("client=\"oncall\" route=\"/keys/override\" outcome=\"released\"");
     assert!(!log.contains("client=\"orders\""), "{log}");
 }
 
@@ -182,8 +254,23 @@ async fn beyond_loopback_the_admin_routes_are_closed_to_anonymous_callers_unless
     let exposed = || {
         let setup = Setup::new();
         let address = format!("0.0.0.0:{}", setup.port);
-        setup.set("server.listen", address).set("auth.allow_anonymous", true)
+        setup
+            .set("server.listen", address)
+            .set("auth.allow_anonymous", true)
     };
-    assert_has(&exposed().start().post("/grants/list", "{}").await.is(403, "forbidden").text, "auth.anonymous_admin");
-    exposed().set("auth.anonymous_admin", true).start().post("/grants/list", "{}").await.is(200, "");
+    assert_has(
+        &exposed()
+            .start()
+            .post("/grants/list", "{}")
+            .await
+            .is(403, "forbidden")
+            .text,
+        "auth.anonymous_admin",
+    );
+    exposed()
+        .set("auth.anonymous_admin", true)
+        .start()
+        .post("/grants/list", "{}")
+        .await
+        .is(200, "");
 }

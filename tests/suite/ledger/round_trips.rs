@@ -22,13 +22,19 @@ async fn the_common_calls_take_one_script_call_in_one_round_trip() {
                 ("complete", "a", 200, "completed"),
                 ("grant", "b", 409, "already_completed"),
             ] {
-                operation.call(verb, json!({"attempt": attempt})).await.is(status, outcome);
+                operation
+                    .call(verb, json!({"attempt": attempt}))
+                    .await
+                    .is(status, outcome);
                 trips.push(proxy.take_script_trips().len());
             }
         }
         tries.push(trips);
     }
-    assert!((0..13).all(|call| tries.iter().map(|trips| trips[call]).min() == Some(1)), "{tries:?}");
+    assert!(
+        (0..13).all(|call| tries.iter().map(|trips| trips[call]).min() == Some(1)),
+        "{tries:?}"
+    );
 }
 
 #[tokio::test]
@@ -43,7 +49,13 @@ async fn a_late_second_run_of_any_script_changes_nothing() {
         operation.lease("b", 60).await.is(200, "granted");
         operation.complete("b", json!(1)).await.is(200, "completed");
     }
-    let dump = || redis.record_keys().iter().map(|key| redis.query(&format!("GET {key}"))).collect::<Vec<Vec<u8>>>();
+    let dump = || {
+        redis
+            .record_keys()
+            .iter()
+            .map(|key| redis.query(&format!("GET {key}")))
+            .collect::<Vec<Vec<u8>>>()
+    };
     let before = dump();
     assert_eq!(before.len(), 2, "the consumed token is deleted");
     for trip in proxy.take_script_trips() {
@@ -62,11 +74,25 @@ async fn after_a_lost_reply_the_503_carries_the_attempt_that_holds_the_grant() {
     let service = Setup::on(&proxy.url()).start();
     for operation in service.token_and_key().await {
         proxy.set(Mode::DropReplies);
-        let doubt = operation.call("grant", json!({})).await.is(503, "store_unavailable");
-        assert_eq!(operation.grant("own").await.is(503, "store_unavailable").json.get("attempt"), None);
+        let doubt = operation
+            .call("grant", json!({}))
+            .await
+            .is(503, "store_unavailable");
+        assert_eq!(
+            operation
+                .grant("own")
+                .await
+                .is(503, "store_unavailable")
+                .json
+                .get("attempt"),
+            None
+        );
         proxy.set(Mode::Pass);
         operation.grant("other").await.is(409, "already_granted");
-        operation.grant(doubt.json["attempt"].as_str().unwrap()).await.is(200, "granted");
+        operation
+            .grant(doubt.json["attempt"].as_str().unwrap())
+            .await
+            .is(200, "granted");
     }
 }
 
@@ -75,14 +101,19 @@ async fn a_release_that_took_effect_is_never_refused(store_url: &str, store_port
     let proxy = Proxy::start(store_port);
     let through_proxy = store_url.replace(&format!(":{store_port}"), &format!(":{}", proxy.port));
     let other = Setup::on(store_url).start();
-    let service = Setup::on(&through_proxy).set("store.timeout", "20s").start();
+    let service = Setup::on(&through_proxy)
+        .set("store.timeout", "20s")
+        .start();
     for next_verb in ["grant", "cancel"] {
         let operation = service.key(next_verb);
         operation.grant("the-holder").await.is(200, "granted");
         proxy.set(Mode::DropReplyTo("the-holder"));
         let moves_on = async {
             let elsewhere = operation.via(&other);
-            eventually("it is released", async || elsewhere.status().await.outcome() == "released").await;
+            eventually("it is released", async || {
+                elsewhere.status().await.outcome() == "released"
+            })
+            .await;
             assert_eq!(elsewhere.call(next_verb, json!({})).await.status, 200);
             proxy.set(Mode::Pass);
         };

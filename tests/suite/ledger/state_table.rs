@@ -9,15 +9,39 @@ const INVALID: &str = "410 token_invalid";
 /// Attempt `a` made each record.
 const TABLE: [(&str, &str, [&str; 4]); 10] = [
     ("no token", "a", [INVALID, NOT_HOLDER, NOT_HOLDER, INVALID]),
-    ("unused", "a", ["200 granted", NOT_HOLDER, NOT_HOLDER, "200 cancelled"]),
-    ("granted", "a", ["200 granted", "200 completed", "200 released", HELD]),
+    (
+        "unused",
+        "a",
+        ["200 granted", NOT_HOLDER, NOT_HOLDER, "200 cancelled"],
+    ),
+    (
+        "granted",
+        "a",
+        ["200 granted", "200 completed", "200 released", HELD],
+    ),
     ("granted", "b", [HELD, NOT_HOLDER, NOT_HOLDER, HELD]),
-    ("released", "a", [NOT_HOLDER, NOT_HOLDER, "200 released", "200 cancelled"]),
-    ("released", "b", ["200 granted", NOT_HOLDER, NOT_HOLDER, "200 cancelled"]),
+    (
+        "released",
+        "a",
+        [NOT_HOLDER, NOT_HOLDER, "200 released", "200 cancelled"],
+    ),
+    (
+        "released",
+        "b",
+        ["200 granted", NOT_HOLDER, NOT_HOLDER, "200 cancelled"],
+    ),
     ("completed", "a", [DONE, "200 completed", DONE, DONE]),
     ("completed", "b", [DONE, NOT_HOLDER, NOT_HOLDER, DONE]),
-    ("cancelled", "a", ["409 cancelled", NOT_HOLDER, NOT_HOLDER, "200 cancelled"]),
-    ("cancelled", "b", ["409 cancelled", NOT_HOLDER, NOT_HOLDER, "200 cancelled"]),
+    (
+        "cancelled",
+        "a",
+        ["409 cancelled", NOT_HOLDER, NOT_HOLDER, "200 cancelled"],
+    ),
+    (
+        "cancelled",
+        "b",
+        ["409 cancelled", NOT_HOLDER, NOT_HOLDER, "200 cancelled"],
+    ),
 ];
 
 async fn bring_to(state: &str, operation: &mut Operation) {

@@ -7,7 +7,10 @@ fn patient(attempt: &str) -> Value {
 }
 
 pub async fn until_waiting(api: &Api, count: u32) {
-    eventually("the callers wait", async || api.metric("waiters").await == f64::from(count)).await;
+    eventually("the callers wait", async || {
+        api.metric("waiters").await == f64::from(count)
+    })
+    .await;
 }
 
 on_every_store! {

@@ -8,17 +8,29 @@ use crate::harness::*;
 fn follow_the_docs(server: &Postgres, step: &str) {
     let path = format!("{}:/usr/bin:/bin", env::var("POSTGRES_BIN").unwrap());
     let steps = documented("docs/postgresql.md", step);
-    succeeds(server.tool("/bin/sh", "shop", &["-ec", &steps]).env("PATH", path));
+    succeeds(
+        server
+            .tool("/bin/sh", "shop", &["-ec", &steps])
+            .env("PATH", path),
+    );
 }
 
 fn pg_restore(server: &Postgres, options: &[&str]) -> Command {
-    server.tool("pg_restore", "shop", &[options, &["--exit-on-error", "--dbname=shop", "shop.dump"]].concat())
+    server.tool(
+        "pg_restore",
+        "shop",
+        &[options, &["--exit-on-error", "--dbname=shop", "shop.dump"]].concat(),
+    )
 }
 
 /// Its user does not own the database.
 fn start_as_a_guest(server: &Postgres) -> Service {
     server.query("CREATE USER guest PASSWORD 'secret'; GRANT CREATE ON DATABASE shop TO guest");
-    Setup::on(&format!("postgres://guest:secret@127.0.0.1:{}/shop", server.port)).start()
+    Setup::on(&format!(
+        "postgres://guest:secret@127.0.0.1:{}/shop",
+        server.port
+    ))
+    .start()
 }
 
 /// A restore builds this index after all keys and before any rights, and waits there while lock 7 is held.
@@ -29,12 +41,18 @@ const SLOW_INDEX: &str = "
     CREATE TABLE orders AS SELECT 1 AS n; CREATE INDEX ON orders (slowly(n))";
 
 async fn during_a_restore<T>(server: &Postgres, look: impl AsyncFnOnce() -> T) -> T {
-    server.query("DROP SCHEMA IF EXISTS idemtoken CASCADE; DROP FUNCTION slowly CASCADE; DROP TABLE orders");
+    server.query(
+        "DROP SCHEMA IF EXISTS idemtoken CASCADE; DROP FUNCTION slowly CASCADE; DROP TABLE orders",
+    );
     let gate = as_the_shop(server).await;
-    gate.batch_execute("SELECT pg_advisory_lock(7)").await.unwrap();
+    gate.batch_execute("SELECT pg_advisory_lock(7)")
+        .await
+        .unwrap();
     let mut command = pg_restore(server, &[]);
     let restoring = tokio::task::spawn_blocking(move || succeeds(&mut command));
-    wait_until("the restore waits", || server.query("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1");
+    wait_until("the restore waits", || {
+        server.query("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1"
+    });
     let seen = look().await;
     drop(gate);
     restoring.await.unwrap();
@@ -55,7 +73,8 @@ async fn a_running_instance_leaves_the_rights_to_the_restore() {
         // Long enough for the instance to look at the schema twice.
         pause(2500).await;
         key.grant("b").await.is(503, "store_unavailable");
-        let rights = "SELECT count(proacl) FROM pg_proc WHERE pronamespace = 'idemtoken'::regnamespace";
+        let rights =
+            "SELECT count(proacl) FROM pg_proc WHERE pronamespace = 'idemtoken'::regnamespace";
         assert_eq!(server.query(rights), "0");
     })
     .await;
@@ -71,9 +90,16 @@ async fn a_new_instance_makes_no_schema_until_the_restore_ends() {
     follow_the_docs(&server, "pg_dump");
     let service = during_a_restore(&server, async || {
         let service = Setup::on(&server.url()).start();
-        service.key("k").grant("a").await.is(503, "store_unavailable");
+        service
+            .key("k")
+            .grant("a")
+            .await
+            .is(503, "store_unavailable");
         service.process.logs("pg_restore is running");
-        assert_eq!(server.query("SELECT to_regnamespace('idemtoken') IS NULL"), "t");
+        assert_eq!(
+            server.query("SELECT to_regnamespace('idemtoken') IS NULL"),
+            "t"
+        );
         service
     })
     .await;
@@ -94,7 +120,10 @@ async fn the_owner_backs_up_and_restores_and_no_used_token_comes_back() {
     server.query("GRANT guest TO shop");
     follow_the_docs(&server, "pg_restore");
     service.until_ready().await;
-    assert_has(&token.grant("b").await.is(410, "token_invalid").text, "is void");
+    assert_has(
+        &token.grant("b").await.is(410, "token_invalid").text,
+        "is void",
+    );
     key.grant("b").await.is(409, "already_granted");
 }
 
@@ -104,21 +133,34 @@ async fn a_running_instance_answers_503_until_the_restore_ends_and_then_closes_t
     let server = Postgres::start("");
     let service = Setup::on(&server.url()).start();
     let key = service.key("k");
-    let handle = key.grant("a").await.json["handle"].as_str().unwrap().to_owned();
+    let handle = key.grant("a").await.json["handle"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     follow_the_docs(&server, "pg_dump");
     server.query("DROP SCHEMA idemtoken CASCADE; CREATE USER orders PASSWORD 'secret'");
     for section in ["pre-data", "data", "post-data"] {
         key.grant("b").await.is(503, "store_unavailable");
         pause(1200).await;
-        succeeds(&mut pg_restore(&server, &["--no-acl", "--section", section]));
+        succeeds(&mut pg_restore(
+            &server,
+            &["--no-acl", "--section", section],
+        ));
     }
     service.until_ready().await;
     key.grant("b").await.is(409, "already_granted");
-    let refused = caller(&server).await.execute("SELECT idemtoken.complete($1, '7')", &[&handle]).await.unwrap_err();
+    let refused = caller(&server)
+        .await
+        .execute("SELECT idemtoken.complete($1, '7')", &[&handle])
+        .await
+        .unwrap_err();
     assert_eq!(refused.code().unwrap().code(), "42501");
 
     drop(service);
     server.query("DROP SCHEMA idemtoken CASCADE");
     succeeds(&mut pg_restore(&server, &["--schema-only"]));
-    assert_has(&Setup::on(&server.url()).refusal(), "finish the restore with its data");
+    assert_has(
+        &Setup::on(&server.url()).refusal(),
+        "finish the restore with its data",
+    );
 }

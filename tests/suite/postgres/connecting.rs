@@ -10,10 +10,16 @@ use crate::{harness::*, redis::topologies::serves};
 #[ignore = "needs PostgreSQL"]
 async fn instances_that_start_together_make_the_schema_once() {
     let server = Postgres::start("default_transaction_isolation = serializable");
-    let starts = (0..8).map(|_| Setup::on(&server.url())).map(|setup| tokio::task::spawn_blocking(|| setup.start()));
+    let starts = (0..8)
+        .map(|_| Setup::on(&server.url()))
+        .map(|setup| tokio::task::spawn_blocking(|| setup.start()));
     for service in join_all(starts).await {
         let service = service.unwrap();
-        assert!(!service.process.log().contains("WARN"), "{}", service.process.log());
+        assert!(
+            !service.process.log().contains("WARN"),
+            "{}",
+            service.process.log()
+        );
         serves(&service).await;
     }
 }
@@ -23,8 +29,15 @@ async fn instances_that_start_together_make_the_schema_once() {
 async fn a_user_needs_only_an_empty_schema_and_a_newer_one_is_left_untouched() {
     let server = Postgres::start("");
     server.query("CREATE USER guest PASSWORD 'secret'");
-    let guest = || Setup::on(&format!("postgresql://guest@127.0.0.1:{}/shop", server.port));
-    let setup = guest().set("store.password_file", "secret").file("secret", "secret\n");
+    let guest = || {
+        Setup::on(&format!(
+            "postgresql://guest@127.0.0.1:{}/shop",
+            server.port
+        ))
+    };
+    let setup = guest()
+        .set("store.password_file", "secret")
+        .file("secret", "secret\n");
     assert_has(&guest().refusal(), "wants a password");
     assert_has(&setup.refusal(), "CREATE on the database");
     server.query("CREATE SCHEMA idemtoken AUTHORIZATION guest");
@@ -32,11 +45,17 @@ async fn a_user_needs_only_an_empty_schema_and_a_newer_one_is_left_untouched() {
     serves(&service).await;
 
     server.query("UPDATE idemtoken.version SET version = 2");
-    eventually("it stops", async || service.get("/readyz").await.status == 503).await;
+    eventually("it stops", async || {
+        service.get("/readyz").await.status == 503
+    })
+    .await;
     drop(service);
     let before = server.query("SELECT * FROM idemtoken.ledger, idemtoken.version");
     assert_has(&setup.refusal(), "newer release");
-    assert_eq!(server.query("SELECT * FROM idemtoken.ledger, idemtoken.version"), before);
+    assert_eq!(
+        server.query("SELECT * FROM idemtoken.ledger, idemtoken.version"),
+        before
+    );
 }
 
 #[tokio::test]
@@ -45,21 +64,38 @@ async fn urls_as_providers_write_them_work_and_no_refusal_shows_the_password() {
     let server = Postgres::start("");
     let place = format!("127.0.0.1:{}", server.port);
     for url in [
-        format!("postgres://shop:p@ss/w?rd@{place}/shop?sslmode=disable&pgbouncer=true&schema=public"),
+        format!(
+            "postgres://shop:p@ss/w?rd@{place}/shop?sslmode=disable&pgbouncer=true&schema=public"
+        ),
         format!(
             "postgresql://{place}/shop?user=shop&password=p%40ss/w?rd&connect_timeout=5&options=-c%20work_mem%3D8MB"
         ),
-        format!("postgres://shop:p%40ss%2Fw%3Frd@127.0.0.1:{},{place}/shop", free_port()),
+        format!(
+            "postgres://shop:p%40ss%2Fw%3Frd@127.0.0.1:{},{place}/shop",
+            free_port()
+        ),
     ] {
         let service = Setup::on(&url).start();
         serves(&service).await;
         assert!(!service.process.log().contains("ss/w"));
     }
     for (url, cause) in [
-        (format!("postgres://shop:hunter2@{place}/shop"), "user name or password"),
-        (format!("postgres://shop@{place}/shop?pwd=hunter2"), "parameter that is not known"),
-        (format!("postgres://shop:hunter2@{place}/shop?sslmode=on"), "verify-full"),
-        (format!("postgres://shop:hunter2@{place}/shop?sslmode=require"), "has no TLS"),
+        (
+            format!("postgres://shop:hunter2@{place}/shop"),
+            "user name or password",
+        ),
+        (
+            format!("postgres://shop@{place}/shop?pwd=hunter2"),
+            "parameter that is not known",
+        ),
+        (
+            format!("postgres://shop:hunter2@{place}/shop?sslmode=on"),
+            "verify-full",
+        ),
+        (
+            format!("postgres://shop:hunter2@{place}/shop?sslmode=require"),
+            "has no TLS",
+        ),
         ("postgres://shop:hunter2".into(), "bad host"),
         (server.url() + "_typo", "does not exist"),
     ] {
@@ -75,36 +111,87 @@ fn a_url_goes_where_psql_goes_and_never_in_clear_if_it_asks_for_tls() {
     let server = Postgres::start("");
     let (port, dead) = (server.port, free_port());
     let odd = r#"CREATE USER "a b@c'\" PASSWORD 'x''\ y#+'; GRANT shop TO "a b@c'\""#;
-    server.psql("shop", &[odd, r#"CREATE DATABASE "d@ é#'=" OWNER shop"#]).unwrap();
+    server
+        .psql("shop", &[odd, r#"CREATE DATABASE "d@ é#'=" OWNER shop"#])
+        .unwrap();
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let login = "shop:p%40ss%2Fw%3Frd";
-    let check = |url: &str| Setup::new().set("store.url", url).set("store.timeout", "6s").arg("check");
+    let check = |url: &str| {
+        Setup::new()
+            .set("store.url", url)
+            .set("store.timeout", "6s")
+            .arg("check")
+    };
     for url in [
         format!("postgres://{login}@127.0.0.2:{dead}/other?host=127.0.0.1&port={port}&dbname=shop"),
         format!("postgres://{login}@/shop?hostaddr=127.0.0.1&p%6Frt={port}"),
         format!("postgresql+psycopg2://{login}@127.0.0.1:{port}/shop"),
         format!(r"postgres://a%20b%40c'\:x'\%20y#+@127.0.0.1:{port}/d%40%20%C3%A9#'="),
-        format!("postgres://{login}@{},127.0.0.1:{port}/shop", silent.local_addr().unwrap()),
+        format!(
+            "postgres://{login}@{},127.0.0.1:{port}/shop",
+            silent.local_addr().unwrap()
+        ),
     ] {
         assert_has(&check(&url).finish().1, "\nok:");
     }
-    assert_eq!(server.psql(r"dbname='d@ é#\'='", &["TABLE idemtoken.version"]).unwrap(), "1");
-    assert_has(&check(&format!("{}?schema=public", server.url())).finish().1, "?schema= is not used");
+    assert_eq!(
+        server
+            .psql(r"dbname='d@ é#\'='", &["TABLE idemtoken.version"])
+            .unwrap(),
+        "1"
+    );
+    assert_has(
+        &check(&format!("{}?schema=public", server.url())).finish().1,
+        "?schema= is not used",
+    );
 
-    for query in ["ssl=require", "ssl=true", "ssl=1", "ssl=True", "ssl=verify-full", "ssl=true&sslmode=disable"] {
-        assert_has(&check(&format!("{}?{query}", server.url())).refusal(), "has no TLS");
+    for query in [
+        "ssl=require",
+        "ssl=true",
+        "ssl=1",
+        "ssl=True",
+        "ssl=verify-full",
+        "ssl=true&sslmode=disable",
+    ] {
+        assert_has(
+            &check(&format!("{}?{query}", server.url())).refusal(),
+            "has no TLS",
+        );
     }
-    for (query, cause) in [("ssl", "no value"), ("ssl=maybe", "use sslmode"), ("gssencmode=require", "GSSAPI")] {
-        assert_has(&check(&format!("{}?{query}", server.url())).refusal(), cause);
+    for (query, cause) in [
+        ("ssl", "no value"),
+        ("ssl=maybe", "use sslmode"),
+        ("gssencmode=require", "GSSAPI"),
+    ] {
+        assert_has(
+            &check(&format!("{}?{query}", server.url())).refusal(),
+            cause,
+        );
     }
-    for (variable, value, cause) in
-        [("PGSSLMODE", "require", "has no TLS"), ("PGREQUIRESSL", "1", "has no TLS"), ("PGSERVICE", "a", "PGSERVICE")]
-    {
+    for (variable, value, cause) in [
+        ("PGSSLMODE", "require", "has no TLS"),
+        ("PGREQUIRESSL", "1", "has no TLS"),
+        ("PGSERVICE", "a", "PGSERVICE"),
+    ] {
         assert_has(&check(&server.url()).env(variable, value).refusal(), cause);
     }
-    assert_has(&check(&format!("{}?sslmode=disable", server.url())).env("PGSSLMODE", "require").finish().1, "\nok:");
-    assert_has(&check(&format!("postgres://{login}@127.0.0.1/shop")).env("PGPORT", port).refusal(), "PGPORT");
-    assert_has(&check(&format!("{}@127.0.0.1:{dead}", server.url())).refusal(), "two ways");
+    assert_has(
+        &check(&format!("{}?sslmode=disable", server.url()))
+            .env("PGSSLMODE", "require")
+            .finish()
+            .1,
+        "\nok:",
+    );
+    assert_has(
+        &check(&format!("postgres://{login}@127.0.0.1/shop"))
+            .env("PGPORT", port)
+            .refusal(),
+        "PGPORT",
+    );
+    assert_has(
+        &check(&format!("{}@127.0.0.1:{dead}", server.url())).refusal(),
+        "two ways",
+    );
 }
 
 #[test]
@@ -115,8 +202,11 @@ fn each_sslmode_checks_what_libpq_checks() {
     files.self_signed("plain", "");
     let [ca, plain] = ["ca.crt", "plain.crt"].map(|name| files.path(name));
     server.adopt(&ca, "ca.crt");
-    fs::write(server.path("data/pg_hba.conf"), "host all postgres all trust\nhostssl all all all scram-sha-256\n")
-        .unwrap();
+    fs::write(
+        server.path("data/pg_hba.conf"),
+        "host all postgres all trust\nhostssl all all all scram-sha-256\n",
+    )
+    .unwrap();
     for (certificate, cases) in [
         (
             "server",
@@ -124,7 +214,10 @@ fn each_sslmode_checks_what_libpq_checks() {
                 (String::new(), "\nok:"),
                 ("sslmode=disable".into(), "refused the connection"),
                 ("sslmode=require&channel_binding=require".into(), "\nok:"),
-                (format!("sslmode=require&sslrootcert={plain}"), "store.ca_file"),
+                (
+                    format!("sslmode=require&sslrootcert={plain}"),
+                    "store.ca_file",
+                ),
                 ("sslmode=verify-full".into(), "store.ca_file"),
                 (format!("sslmode=verify-full&sslrootcert={ca}"), "\nok:"),
             ],
@@ -133,12 +226,18 @@ fn each_sslmode_checks_what_libpq_checks() {
             "misnamed",
             vec![
                 (format!("sslmode=verify-ca&sslrootcert={ca}"), "\nok:"),
-                (format!("sslmode=verify-full&sslrootcert={ca}"), "subjectAltName"),
+                (
+                    format!("sslmode=verify-full&sslrootcert={ca}"),
+                    "subjectAltName",
+                ),
             ],
         ),
         (
             "plain",
-            vec![("sslmode=require".into(), "\nok:"), (format!("sslmode=verify-ca&sslrootcert={plain}"), "\nok:")],
+            vec![
+                ("sslmode=require".into(), "\nok:"),
+                (format!("sslmode=verify-ca&sslrootcert={plain}"), "\nok:"),
+            ],
         ),
     ] {
         server.adopt(&files.path(&format!("{certificate}.crt")), "server.crt");
@@ -146,7 +245,13 @@ fn each_sslmode_checks_what_libpq_checks() {
         server.set("ssl", "on");
         server.restart();
         for (query, expected) in cases {
-            assert_has(&Setup::on(&format!("{}?{query}", server.url())).arg("check").finish().1, expected);
+            assert_has(
+                &Setup::on(&format!("{}?{query}", server.url()))
+                    .arg("check")
+                    .finish()
+                    .1,
+                expected,
+            );
         }
     }
 }
@@ -159,13 +264,22 @@ async fn it_works_through_pgbouncer_in_transaction_mode() {
     let url = server.url_via(pooler.port);
     let instances = [(); 3].map(|()| Setup::on(&url).start());
     for key in 0..50 {
-        let copies = instances
+        let copies = instances.iter().cycle().take(12).map(|instance| {
+            Reply::of(
+                instance
+                    .key(key)
+                    .request("grant", json!({"lease_seconds": 99})),
+            )
+        });
+        let statuses: Vec<_> = join_all(copies)
+            .await
             .iter()
-            .cycle()
-            .take(12)
-            .map(|instance| Reply::of(instance.key(key).request("grant", json!({"lease_seconds": 99}))));
-        let statuses: Vec<_> = join_all(copies).await.iter().map(|reply| reply.status).collect();
-        assert_eq!([200, 409].map(|status| statuses.iter().filter(|seen| **seen == status).count()), [1, 11]);
+            .map(|reply| reply.status)
+            .collect();
+        assert_eq!(
+            [200, 409].map(|status| statuses.iter().filter(|seen| **seen == status).count()),
+            [1, 11]
+        );
     }
     assert_eq!(instances[0].open_grants(json!({})).await.len(), 50);
     serves(&instances[1]).await;
@@ -184,5 +298,9 @@ async fn the_sweep_removes_more_than_a_batch_of_expired_rows_and_a_restart_costs
     let rows = "SELECT (SELECT count(*) FROM idemtoken.ledger) + (SELECT count(*) FROM idemtoken.live_tokens)";
     wait_until("they are swept", || server.query(rows) == "1");
     server.restart();
-    service.key("kept").grant("b").await.is(409, "already_granted");
+    service
+        .key("kept")
+        .grant("b")
+        .await
+        .is(409, "already_granted");
 }

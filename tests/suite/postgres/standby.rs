@@ -5,10 +5,18 @@ use crate::harness::*;
 async fn no_answer_rests_on_a_row_that_the_synchronous_standby_lacks() {
     let mut primary = Postgres::start("");
     let mut standby = primary.standby();
-    let service = Setup::new().set("store.url", primary.url()).set("store.timeout", "1s").start();
+    let service = Setup::new()
+        .set("store.url", primary.url())
+        .set("store.timeout", "1s")
+        .start();
     service.until_ready().await;
-    eventually("the risk is seen", async || service.metric("store_risk{risk=\"replicas_not_awaited\"}").await == 1.0)
-        .await;
+    eventually("the risk is seen", async || {
+        service
+            .metric("store_risk{risk=\"replicas_not_awaited\"}")
+            .await
+            == 1.0
+    })
+    .await;
     // The service must wait even where the database's default is not to.
     primary.query("ALTER USER shop SET synchronous_commit = local");
     primary.set("synchronous_standby_names", "*");
@@ -18,19 +26,30 @@ async fn no_answer_rests_on_a_row_that_the_synchronous_standby_lacks() {
 
     standby.kill();
     key.grant("a").await.is(503, "store_unavailable");
-    wait_until("the row shows, unreplicated", || primary.query("SELECT count(*) FROM idemtoken.ledger") == "1");
+    wait_until("the row shows, unreplicated", || {
+        primary.query("SELECT count(*) FROM idemtoken.ledger") == "1"
+    });
     for after_a_restart in [false, true] {
         if after_a_restart {
             primary.restart();
         }
-        for read in [key.grant("a").await, key.grant("b").await, key.status().await, service.get("/readyz").await] {
+        for read in [
+            key.grant("a").await,
+            key.grant("b").await,
+            key.status().await,
+            service.get("/readyz").await,
+        ] {
             read.is(503, "store_unavailable");
         }
         wait_until("no connection is left behind", || {
-            primary.query("SELECT count(*) <= 2 FROM pg_stat_activity WHERE usename = 'shop'") == "t"
+            primary.query("SELECT count(*) <= 2 FROM pg_stat_activity WHERE usename = 'shop'")
+                == "t"
         });
     }
-    assert_has(&service.setup.clone().arg("check").refusal(), "fewer standbys");
+    assert_has(
+        &service.setup.clone().arg("check").refusal(),
+        "fewer standbys",
+    );
 
     standby.restart();
     service.until_ready().await;
@@ -45,7 +64,9 @@ async fn a_commit_whose_wait_someone_cancels_is_not_confirmed() {
     primary.set("synchronous_standby_names", "absent");
     let claim = tokio::spawn(Reply::of(service.key("k").request("grant", json!({}))));
     wait_until("it is answered", || {
-        primary.query("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
+        primary.query(
+            "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
+        );
         claim.is_finished()
     });
     claim.await.unwrap().is(503, "store_unavailable");
@@ -60,7 +81,10 @@ fn fsync_and_synchronous_commit_are_risks_that_require_durable_refuses() {
     for setting in ["fsync", "synchronous_commit"] {
         server.set(setting, "off");
         let (passed, findings) = Setup::on(&server.url()).arg("check").finish();
-        assert!(passed && findings.contains(&format!("set {setting} = on")), "{findings}");
+        assert!(
+            passed && findings.contains(&format!("set {setting} = on")),
+            "{findings}"
+        );
         assert_has(&strict().refusal(), setting);
         server.set(setting, "on");
     }
@@ -70,13 +94,31 @@ fn fsync_and_synchronous_commit_are_risks_that_require_durable_refuses() {
 #[ignore = "needs PostgreSQL"]
 fn check_says_ok_only_for_a_standby_that_is_waited_for_by_its_name() {
     let primary = Postgres::start("wal_level = logical");
-    let findings = || Setup::new().set("store.url", primary.url()).arg("check").finish().1;
+    let findings = || {
+        Setup::new()
+            .set("store.url", primary.url())
+            .arg("check")
+            .finish()
+            .1
+    };
     findings();
     let _standby = primary.standby();
-    let follow =
-        ["-d", "dbname=shop application_name=feed", "--slot=feed", "--create-slot", "--start", "-f", "/dev/null"];
-    let _subscriber = Process::start(primary.tool("pg_recvlogical", "postgres", &follow), &primary.path("feed.log"));
-    wait_until("both stream", || primary.query("SELECT count(*) FROM pg_stat_replication") == "2");
+    let follow = [
+        "-d",
+        "dbname=shop application_name=feed",
+        "--slot=feed",
+        "--create-slot",
+        "--start",
+        "-f",
+        "/dev/null",
+    ];
+    let _subscriber = Process::start(
+        primary.tool("pg_recvlogical", "postgres", &follow),
+        &primary.path("feed.log"),
+    );
+    wait_until("both stream", || {
+        primary.query("SELECT count(*) FROM pg_stat_replication") == "2"
+    });
     for (names, is_ok) in [
         ("walreceiver", true),
         ("FIRST 1 (absent, \"WalReceiver\")", true),
@@ -88,7 +130,10 @@ fn check_says_ok_only_for_a_standby_that_is_waited_for_by_its_name() {
         primary.set("synchronous_standby_names", names);
         let findings = findings();
         assert_eq!(
-            (findings.contains("\nok:"), findings.contains("are not waited for")),
+            (
+                findings.contains("\nok:"),
+                findings.contains("are not waited for")
+            ),
             (is_ok, !is_ok),
             "{names}: {findings}"
         );
@@ -102,11 +147,16 @@ async fn a_promotion_voids_the_tokens_and_a_clean_restart_or_a_vacuum_does_not()
     let mut standby = primary.standby();
     let proxy = Proxy::start(primary.port);
     let service = Setup::on(&primary.url_via(proxy.port)).start();
-    let (kept, used) = (service.token(json!({})).await, service.token(json!({})).await);
+    let (kept, used) = (
+        service.token(json!({})).await,
+        service.token(json!({})).await,
+    );
     primary.restart_cleanly();
     primary.query("VACUUM FULL");
     kept.grant("a").await.is(200, "granted");
-    wait_until("the standby has it", || standby.query("SELECT count(*) FROM idemtoken.ledger") == "1");
+    wait_until("the standby has it", || {
+        standby.query("SELECT count(*) FROM idemtoken.ledger") == "1"
+    });
 
     standby.kill();
     used.grant("a").await.is(200, "granted");
@@ -114,11 +164,21 @@ async fn a_promotion_voids_the_tokens_and_a_clean_restart_or_a_vacuum_does_not()
     standby.restart();
     standby.query("SELECT pg_promote()");
     proxy.point_at(standby.port);
-    assert_has(&used.grant("b").await.is(410, "token_invalid").text, "is void");
+    assert_has(
+        &used.grant("b").await.is(410, "token_invalid").text,
+        "is void",
+    );
     kept.grant("b").await.is(409, "already_granted");
-    service.token(json!({})).await.grant("a").await.is(200, "granted");
+    service
+        .token(json!({}))
+        .await
+        .grant("a")
+        .await
+        .is(200, "granted");
 
-    let vouched = Setup::on(&standby.url()).set("store.assume_durable", true).start();
+    let vouched = Setup::on(&standby.url())
+        .set("store.assume_durable", true)
+        .start();
     let unbound = vouched.token(json!({})).await;
     standby.restart();
     unbound.grant("a").await.is(200, "granted");
@@ -129,11 +189,18 @@ async fn a_promotion_voids_the_tokens_and_a_clean_restart_or_a_vacuum_does_not()
 async fn a_lost_sql_completion_that_an_instance_had_seen_is_told() {
     let primary = Postgres::start("");
     let service = Setup::on(&primary.url()).start();
-    let handle = service.key("k").grant("a").await.json["handle"].as_str().unwrap().to_owned();
+    let handle = service.key("k").grant("a").await.json["handle"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     service.key("newer").grant("a").await.is(200, "granted");
     primary.query("CREATE TABLE earlier AS TABLE idemtoken.ledger");
     primary.query(&format!("SELECT idemtoken.complete('{handle}', '1')"));
-    service.key("k").grant("b").await.is(409, "already_completed");
+    service
+        .key("k")
+        .grant("b")
+        .await
+        .is(409, "already_completed");
     pause(1500).await;
     assert_eq!(service.metric("store_losses_total").await, 0.0);
     primary.query("DELETE FROM idemtoken.ledger; INSERT INTO idemtoken.ledger TABLE earlier");

@@ -4,7 +4,10 @@ use crate::harness::*;
 
 async fn issues_bound_tokens(service: &Service) -> bool {
     let token = service.token(json!({})).await;
-    uuid::Uuid::parse_str(token.identity["token"].as_str().unwrap()).unwrap().get_version_num() == 8
+    uuid::Uuid::parse_str(token.identity["token"].as_str().unwrap())
+        .unwrap()
+        .get_version_num()
+        == 8
 }
 
 async fn is_void(token: &Operation) {
@@ -28,7 +31,9 @@ async fn after_a_restart_from_a_snapshot_nothing_new_starts_and_what_survived_an
     for page in [json!({}), json!({"subject": 42})].iter().cycle().take(7) {
         tokens.push(service.token(page.clone()).await);
     }
-    let [used, unused, released, done, finishing, failing, cancelled] = &tokens[..] else { unreachable!() };
+    let [used, unused, released, done, finishing, failing, cancelled] = &tokens[..] else {
+        unreachable!()
+    };
     for token in [released, done, finishing, failing] {
         token.lease("a", 1).await.is(200, "granted");
     }
@@ -46,7 +51,10 @@ async fn after_a_restart_from_a_snapshot_nothing_new_starts_and_what_survived_an
         is_void(&token.via(&service)).await;
     }
     assert_eq!(service.metric("tokens_voided_total").await, 6.0);
-    assert_eq!(done.grant("b").await.is(409, "already_completed").json["result"], 7);
+    assert_eq!(
+        done.grant("b").await.is(409, "already_completed").json["result"],
+        7
+    );
     cancelled.grant("b").await.is(409, "cancelled");
     pause(1100).await;
     finishing.grant("b").await.is(409, "already_granted");
@@ -54,7 +62,12 @@ async fn after_a_restart_from_a_snapshot_nothing_new_starts_and_what_survived_an
     finishing.complete("a", json!(1)).await.is(200, "completed");
     failing.release("a").await.is(200, "released");
     is_void(failing).await;
-    service.token(json!({})).await.grant("a").await.is(200, "granted");
+    service
+        .token(json!({}))
+        .await
+        .grant("a")
+        .await
+        .is(200, "granted");
 }
 
 #[tokio::test]
@@ -83,11 +96,18 @@ async fn a_node_that_is_demoted_resynced_and_promoted_under_an_open_connection_v
     // Frozen, the service sees nothing of what follows.
     service.process.signal("STOP");
     node.run(&format!("REPLICAOF 127.0.0.1 {}", stale.port));
-    wait_until("it has resynced", || node.info("master_link_status") == "up");
+    wait_until("it has resynced", || {
+        node.info("master_link_status") == "up"
+    });
     node.run("REPLICAOF NO ONE");
     service.process.signal("CONT");
     is_void(&token).await;
-    service.token(json!({})).await.grant("a").await.is(200, "granted");
+    service
+        .token(json!({}))
+        .await
+        .grant("a")
+        .await
+        .is(200, "granted");
 }
 
 #[tokio::test]
@@ -99,7 +119,11 @@ async fn a_new_connection_a_new_instance_and_script_flush_void_nothing() {
     redis.run("SCRIPT FLUSH");
     redis.run("CLIENT KILL TYPE normal");
     token.status().await.is(200, "issued");
-    token.via(&unwaited(&redis).start()).grant("a").await.is(200, "granted");
+    token
+        .via(&unwaited(&redis).start())
+        .grant("a")
+        .await
+        .is(200, "granted");
 }
 
 #[tokio::test]
@@ -115,8 +139,14 @@ async fn the_setting_and_what_is_seen_decide_whether_tokens_are_bound() {
         ("", "assume_durable", "true", false),
     ] {
         let redis = Redis::start(config);
-        let service = unwaited(&redis).set(&format!("store.{setting}"), value).start();
-        assert_eq!(issues_bound_tokens(&service).await, binds, "{config} with {setting}={value}");
+        let service = unwaited(&redis)
+            .set(&format!("store.{setting}"), value)
+            .start();
+        assert_eq!(
+            issues_bound_tokens(&service).await,
+            binds,
+            "{config} with {setting}={value}"
+        );
         assert_eq!(service.metric("tokens_bound").await, f64::from(binds));
     }
 }
@@ -125,9 +155,22 @@ async fn the_setting_and_what_is_seen_decide_whether_tokens_are_bound() {
 async fn hidden_info_is_a_named_risk() {
     let redis = Redis::start("rename-command INFO \"\"");
     let service = unwaited(&redis).start();
-    service.token(json!({})).await.grant("a").await.is(200, "granted");
-    assert_eq!(service.metric("store_risk{risk=\"history_hidden\"}").await, 1.0);
-    assert_has(&unwaited(&redis).set("store.bind_tokens", "always").refusal(), "allow +info");
+    service
+        .token(json!({}))
+        .await
+        .grant("a")
+        .await
+        .is(200, "granted");
+    assert_eq!(
+        service.metric("store_risk{risk=\"history_hidden\"}").await,
+        1.0
+    );
+    assert_has(
+        &unwaited(&redis)
+            .set("store.bind_tokens", "always")
+            .refusal(),
+        "allow +info",
+    );
 }
 
 #[tokio::test]
@@ -137,23 +180,40 @@ async fn info_that_is_refused_only_inside_scripts_is_the_same_risk() {
     proxy.set(Mode::RefuseInfoInScripts);
     let service = Setup::on(&proxy.url()).start();
     assert!(!issues_bound_tokens(&service).await);
-    service.token(json!({})).await.grant("a").await.is(200, "granted");
-    assert_eq!(service.metric("store_risk{risk=\"history_hidden\"}").await, 1.0);
-    assert_has(&Setup::on(&proxy.url()).set("store.bind_tokens", "always").refusal(), "from scripts");
+    service
+        .token(json!({}))
+        .await
+        .grant("a")
+        .await
+        .is(200, "granted");
+    assert_eq!(
+        service.metric("store_risk{risk=\"history_hidden\"}").await,
+        1.0
+    );
+    assert_has(
+        &Setup::on(&proxy.url())
+            .set("store.bind_tokens", "always")
+            .refusal(),
+        "from scripts",
+    );
 }
 
 #[tokio::test]
 async fn a_durable_redis_that_has_had_a_replica_binds_even_after_a_restart_alone() {
     let mut primary = Redis::start(DURABLE);
     let replica = primary.replica(DURABLE);
-    wait_until("both settle", || primary.is_settled(1) && replica.is_settled(0));
+    wait_until("both settle", || {
+        primary.is_settled(1) && replica.is_settled(0)
+    });
     assert!(issues_bound_tokens(&unwaited(&primary).set("store.min_replicas", 1).start()).await);
     drop(replica);
     primary.restart();
     let service = unwaited(&primary).start();
     service.until_ready().await;
     assert!(issues_bound_tokens(&service).await);
-    assert!(!issues_bound_tokens(&unwaited(&primary).set("store.assume_durable", true).start()).await);
+    assert!(
+        !issues_bound_tokens(&unwaited(&primary).set("store.assume_durable", true).start()).await
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

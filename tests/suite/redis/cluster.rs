@@ -8,47 +8,95 @@ async fn a_cluster_spreads_records_and_answers_while_their_slots_move() {
     let service = Setup::on(&cluster.url()).start();
     let key = service.key("moves").first_sent_at(&now().await);
     key.grant("a").await.is(200, "granted");
-    let stored = cluster.nodes.iter().find_map(|node| node.record_keys().pop()).unwrap();
+    let stored = cluster
+        .nodes
+        .iter()
+        .find_map(|node| node.record_keys().pop())
+        .unwrap();
     let slot: u16 = cluster.nodes[0].query(&format!("CLUSTER KEYSLOT {stored}"));
     let (before, runtime) = (cluster.owner(slot).port, tokio::runtime::Handle::current());
-    let halfway = || tokio::task::block_in_place(|| drop(runtime.block_on(key.grant("b")).is(409, "already_granted")));
+    let halfway = || {
+        tokio::task::block_in_place(|| {
+            drop(runtime.block_on(key.grant("b")).is(409, "already_granted"))
+        })
+    };
     cluster.reshard(slot..slot + 1, halfway);
     assert_ne!(cluster.owner(slot).port, before);
     key.grant("b").await.is(409, "already_granted");
 
     for subject in 0..60 {
-        service.token(json!({"subject": subject})).await.grant("a").await.is(200, "granted");
+        service
+            .token(json!({"subject": subject}))
+            .await
+            .grant("a")
+            .await
+            .is(200, "granted");
     }
-    assert!(cluster.nodes.iter().all(|node| node.query::<u32>("DBSIZE") >= 3));
+    assert!(
+        cluster
+            .nodes
+            .iter()
+            .all(|node| node.query::<u32>("DBSIZE") >= 3)
+    );
 }
 
 #[tokio::test]
 async fn a_batch_is_one_script_call_unless_the_server_refuses_that() {
-    for mode in [Mode::Pass, Mode::RefuseCrossSlotFlag, Mode::RefuseKeylessScripts] {
+    for mode in [
+        Mode::Pass,
+        Mode::RefuseCrossSlotFlag,
+        Mode::RefuseKeylessScripts,
+    ] {
         let (port, bus) = (free_port(), free_port());
         let proxy = Proxy::start(port);
         proxy.set(mode);
-        let config = format!("cluster-enabled yes\ncluster-port {bus}\ncluster-announce-port {}", proxy.port);
+        let config = format!(
+            "cluster-enabled yes\ncluster-port {bus}\ncluster-announce-port {}",
+            proxy.port
+        );
         let node = Redis::start_on(port, &config);
         node.run("CLUSTER ADDSLOTSRANGE 0 16383");
-        let service = Setup::on(&proxy.url().replace("redis", "redis+cluster")).set("store.timeout", "20s").start();
+        let service = Setup::on(&proxy.url().replace("redis", "redis+cluster"))
+            .set("store.timeout", "20s")
+            .start();
         service.until_ready().await;
         // Until the Cluster was up, failed ops went again in calls of their own.
         proxy.take_script_trips();
 
         // While Redis pauses, the calls queue up for one batch.
         node.run("CLIENT PAUSE 1000");
-        let keys: Vec<_> = (0..20).map(|number| service.key(format!("key {number}"))).collect();
+        let keys: Vec<_> = (0..20)
+            .map(|number| service.key(format!("key {number}")))
+            .collect();
         for reply in join_all(keys.iter().map(|key| key.grant("a"))).await {
             reply.is(200, "granted");
         }
         let calls_in = |trip: &Vec<u8>| String::from_utf8_lossy(trip).matches("EVALSHA").count();
-        let most_calls_in_a_trip = proxy.take_script_trips().iter().map(calls_in).max().unwrap();
-        assert_eq!(most_calls_in_a_trip == 1, mode == Mode::Pass, "{most_calls_in_a_trip} calls");
+        let most_calls_in_a_trip = proxy
+            .take_script_trips()
+            .iter()
+            .map(calls_in)
+            .max()
+            .unwrap();
+        assert_eq!(
+            most_calls_in_a_trip == 1,
+            mode == Mode::Pass,
+            "{most_calls_in_a_trip} calls"
+        );
         keys[0].grant("b").await.is(409, "already_granted");
         assert_eq!(service.open_grants(json!({})).await.len(), 20);
-        service.key("old").first_sent_at("2001-01-01T00:00:00Z").grant("a").await.is(410, "key_forgotten");
-        service.key("new").first_sent_at(&now().await).grant("a").await.is(200, "granted");
+        service
+            .key("old")
+            .first_sent_at("2001-01-01T00:00:00Z")
+            .grant("a")
+            .await
+            .is(410, "key_forgotten");
+        service
+            .key("new")
+            .first_sent_at(&now().await)
+            .grant("a")
+            .await
+            .is(200, "granted");
     }
 }
 
@@ -56,33 +104,57 @@ async fn a_batch_is_one_script_call_unless_the_server_refuses_that() {
 async fn an_op_whose_keys_are_half_moved_writes_nothing_and_holds_up_no_other() {
     let cluster = Cluster::start(0, "");
     // A moved slot would void a bound token, and hide what this looks for.
-    let service = Setup::on(&cluster.url()).set("store.bind_tokens", "never").set("store.timeout", "1s").start();
+    let service = Setup::on(&cluster.url())
+        .set("store.bind_tokens", "never")
+        .set("store.timeout", "1s")
+        .start();
     // The slot has three keys: the index of open grants, the live tokens and a record.
     for moved in 0..3 {
         cluster.nodes.iter().for_each(|node| node.run("FLUSHALL"));
-        let (used, unused) =
-            (service.token(json!({"subject": moved})).await, service.token(json!({"subject": moved})).await);
+        let (used, unused) = (
+            service.token(json!({"subject": moved})).await,
+            service.token(json!({"subject": moved})).await,
+        );
         used.grant("a").await.is(200, "granted");
-        let stored = cluster.nodes.iter().find_map(|node| node.record_keys().pop()).unwrap();
-        let moving = cluster.start_moving(cluster.nodes[0].query(&format!("CLUSTER KEYSLOT {stored}")));
+        let stored = cluster
+            .nodes
+            .iter()
+            .find_map(|node| node.record_keys().pop())
+            .unwrap();
+        let moving =
+            cluster.start_moving(cluster.nodes[0].query(&format!("CLUSTER KEYSLOT {stored}")));
         let mut keys = moving.keys_left();
         keys.sort();
         assert_eq!(keys.len(), 3);
         moving.move_keys(&keys[moved..=moved]);
 
         let neighbour = service.key("in another slot");
-        let (rival, first_use, completion, other) =
-            tokio::join!(used.grant("b"), unused.grant("a"), used.complete("a", json!(1)), neighbour.grant("a"));
+        let (rival, first_use, completion, other) = tokio::join!(
+            used.grant("b"),
+            unused.grant("a"),
+            used.complete("a", json!(1)),
+            neighbour.grant("a")
+        );
         other.is(200, "granted");
         first_use.is(503, "store_unavailable");
         rival.is(503, "store_unavailable");
         // A complete does not need the live tokens, so it goes through if only they have moved.
         let has_record_and_index = moved == 1;
-        assert_eq!(completion.status, if has_record_and_index { 200 } else { 503 });
+        assert_eq!(
+            completion.status,
+            if has_record_and_index { 200 } else { 503 }
+        );
 
         moving.move_every_key();
         moving.finish();
-        used.status().await.is(200, if has_record_and_index { "completed" } else { "granted" });
+        used.status().await.is(
+            200,
+            if has_record_and_index {
+                "completed"
+            } else {
+                "granted"
+            },
+        );
         let listed = service.open_grants(json!({"subject": moved})).await;
         assert_eq!(listed.len(), usize::from(!has_record_and_index));
         unused.grant("b").await.is(200, "granted");

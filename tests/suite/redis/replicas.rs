@@ -7,19 +7,30 @@ use crate::harness::*;
 async fn no_answer_rests_on_a_record_that_the_replica_lacks() {
     let primary = Redis::start("");
     let replica = primary.replica("");
-    let confirmed =
-        || Setup::new().set("store.url", primary.url()).set("store.min_replicas", 1).set("store.timeout", "1s");
+    let confirmed = || {
+        Setup::new()
+            .set("store.url", primary.url())
+            .set("store.min_replicas", 1)
+            .set("store.timeout", "1s")
+    };
     // A WAIT covers its own connection's writes, so each reader is an instance that wrote nothing since.
     let readers = [(); 6].map(|()| confirmed().start());
     let writer = confirmed().start();
     writer.until_ready().await;
-    let ([token, key], done, cancelled) = (writer.token_and_key().await, writer.key("done"), writer.key("cancelled"));
+    let ([token, key], done, cancelled) = (
+        writer.token_and_key().await,
+        writer.key("done"),
+        writer.key("cancelled"),
+    );
     done.grant("a").await.is(200, "granted");
 
     replica.process.signal("STOP");
-    for write in
-        [token.grant("a").await, key.grant("a").await, done.complete("a", json!(1)).await, cancelled.cancel().await]
-    {
+    for write in [
+        token.grant("a").await,
+        key.grant("a").await,
+        done.complete("a", json!(1)).await,
+        cancelled.cancel().await,
+    ] {
         write.is(503, "store_unavailable");
     }
     for read in [
@@ -48,13 +59,23 @@ async fn no_answer_rests_on_a_record_that_the_replica_lacks() {
 async fn a_batch_shares_one_wait() {
     let primary = Redis::start("");
     let _replica = primary.replica("");
-    let service = Setup::on(&primary.url()).set("store.min_replicas", 1).start();
+    let service = Setup::on(&primary.url())
+        .set("store.min_replicas", 1)
+        .start();
     primary.run("CONFIG RESETSTAT");
     primary.run("CLIENT PAUSE 500");
-    let issues = futures_util::future::join_all((0..100).map(|_| service.post("/tokens", "{}"))).await;
+    let issues =
+        futures_util::future::join_all((0..100).map(|_| service.post("/tokens", "{}"))).await;
     assert!(issues.iter().all(|reply| reply.status == 201));
-    let calls =
-        |command| primary.info(&format!("cmdstat_{command}")).split(['=', ',']).nth(1).unwrap().parse::<u32>().unwrap();
+    let calls = |command| {
+        primary
+            .info(&format!("cmdstat_{command}"))
+            .split(['=', ','])
+            .nth(1)
+            .unwrap()
+            .parse::<u32>()
+            .unwrap()
+    };
     assert!(calls("wait") == calls("evalsha") && calls("wait") < 100);
 }
 
@@ -62,13 +83,22 @@ async fn a_batch_shares_one_wait() {
 async fn a_batch_that_is_sent_again_still_waits_for_the_replica() {
     let primary = Redis::start("");
     let replica = primary.replica("");
-    let service = Setup::on(&primary.url()).set("store.min_replicas", 1).set("store.timeout", "6s").start();
+    let service = Setup::on(&primary.url())
+        .set("store.min_replicas", 1)
+        .set("store.timeout", "6s")
+        .start();
     service.until_ready().await;
     primary.stall([&replica]);
     let issue = tokio::spawn(Reply::of(service.request("/tokens")));
-    wait_until("its first run has written", || primary.record_keys().len() == 1);
+    wait_until("its first run has written", || {
+        primary.record_keys().len() == 1
+    });
     let offset = primary.info("master_repl_offset");
     assert_eq!(cut_connections(primary.port, &["wait"]), 1);
     issue.await.unwrap().is(503, "store_unavailable");
-    assert_ne!(primary.info("master_repl_offset"), offset, "the second run wrote nothing for WAIT to wait for");
+    assert_ne!(
+        primary.info("master_repl_offset"),
+        offset,
+        "the second run wrote nothing for WAIT to wait for"
+    );
 }

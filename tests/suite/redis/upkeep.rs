@@ -38,16 +38,23 @@ async fn on_a_cluster_idling_and_listing_cost_what_the_open_grants_do() {
     let service = Setup::on(&cluster.url()).start();
     service.key("open").grant("a").await.is(200, "granted");
     for wave in 0..8 {
-        let settled = (0..250).map(|key| service.key(wave * 250 + key)).map(async |key| {
-            key.grant("a").await.is(200, "granted");
-            key.complete("a", json!(1)).await.is(200, "completed");
-        });
+        let settled = (0..250)
+            .map(|key| service.key(wave * 250 + key))
+            .map(async |key| {
+                key.grant("a").await.is(200, "granted");
+                key.complete("a", json!(1)).await.is(200, "completed");
+            });
         join_all(settled).await;
     }
     let entries = |node: &Redis| -> u64 {
-        node.query::<Vec<String>>("KEYS idem:slots*").iter().map(|key| node.query::<u64>(&format!("HLEN {key}"))).sum()
+        node.query::<Vec<String>>("KEYS idem:slots*")
+            .iter()
+            .map(|key| node.query::<u64>(&format!("HLEN {key}")))
+            .sum()
     };
-    wait_until("one slot and three layouts are left", || cluster.nodes.iter().map(entries).sum::<u64>() == 4);
+    wait_until("one slot and three layouts are left", || {
+        cluster.nodes.iter().map(entries).sum::<u64>() == 4
+    });
 
     let rate = idle_commands_a_second(&cluster.nodes).await;
     let before = commands_run(&cluster.nodes);
@@ -62,16 +69,36 @@ async fn a_half_moved_slot_does_not_freeze_the_gauges_and_is_logged() {
     let cluster = Cluster::start(0, "");
     let service = Setup::new().set("store.url", cluster.url()).start();
     service.until_ready().await;
-    service.token(json!({"subject": 1})).await.grant("a").await.is(200, "granted");
-    let record = cluster.nodes.iter().find_map(|node| node.record_keys().pop()).unwrap();
+    service
+        .token(json!({"subject": 1}))
+        .await
+        .grant("a")
+        .await
+        .is(200, "granted");
+    let record = cluster
+        .nodes
+        .iter()
+        .find_map(|node| node.record_keys().pop())
+        .unwrap();
     let moving = cluster.start_moving(cluster.nodes[0].query(&format!("CLUSTER KEYSLOT {record}")));
     moving.move_keys(&[record]);
     for key in 0..20 {
-        eventually("it is granted", async || service.key(key).grant("a").await.status == 200).await;
+        eventually("it is granted", async || {
+            service.key(key).grant("a").await.status == 200
+        })
+        .await;
     }
-    eventually("the count follows", async || service.metric("open_grants").await == 21.0).await;
-    eventually("the age follows", async || service.metric("oldest_open_grant_age_seconds").await >= 3.0).await;
-    service.process.logs("the census of open grants keeps failing");
+    eventually("the count follows", async || {
+        service.metric("open_grants").await == 21.0
+    })
+    .await;
+    eventually("the age follows", async || {
+        service.metric("oldest_open_grant_age_seconds").await >= 3.0
+    })
+    .await;
+    service
+        .process
+        .logs("the census of open grants keeps failing");
 }
 
 #[tokio::test]

@@ -10,7 +10,9 @@ async fn sigterm_fails_readiness_and_answers_what_is_in_flight() {
     let mut service = Setup::new().set("server.shutdown_delay", "2s").start();
     let operation = service.key("k");
     operation.grant("a").await.is(200, "granted");
-    let waiter = tokio::spawn(Reply::of(operation.request("grant", json!({"wait_ms": 30_000}))));
+    let waiter = tokio::spawn(Reply::of(
+        operation.request("grant", json!({"wait_ms": 30_000})),
+    ));
     until_waiting(&service, 1).await;
     let half_sent = Raw::open(service.port).send(Raw::head("/tokens", 2) + "{");
     let _idle = Raw::open(service.port);
@@ -18,13 +20,21 @@ async fn sigterm_fails_readiness_and_answers_what_is_in_flight() {
     service.process.signal("TERM");
     waiter.await.unwrap().is(409, "already_granted");
     assert_eq!(service.get("/readyz").await.status, 503);
-    assert_eq!(service.get("/healthz").await.is(200, "alive").headers["connection"], "close");
-    wait_until("it stops accepting", || std::net::TcpStream::connect(("127.0.0.1", service.port)).is_err());
+    assert_eq!(
+        service.get("/healthz").await.is(200, "alive").headers["connection"],
+        "close"
+    );
+    wait_until("it stops accepting", || {
+        std::net::TcpStream::connect(("127.0.0.1", service.port)).is_err()
+    });
     half_sent.send("}").reply().is(201, "");
 
     assert!(service.process.wait().success());
     assert!(!service.process.log().contains("did not finish"));
-    assert!(!service.setup.path("idemtoken.db-wal").exists(), "a closed store leaves one file");
+    assert!(
+        !service.setup.path("idemtoken.db-wal").exists(),
+        "a closed store leaves one file"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -33,7 +43,10 @@ async fn two_instances_restarted_in_turn_lose_no_answered_call() {
     let mut instances = [store.serve(), store.serve()];
     let stop = Arc::new(AtomicBool::new(false));
     let load = |client: usize| {
-        let (apis, stop) = (instances.each_ref().map(|instance| instance.api.clone()), stop.clone());
+        let (apis, stop) = (
+            instances.each_ref().map(|instance| instance.api.clone()),
+            stop.clone(),
+        );
         tokio::spawn(async move {
             let mut granted = Vec::new();
             for number in (0..50_000).take_while(|_| !stop.load(Relaxed)) {
@@ -41,7 +54,13 @@ async fn two_instances_restarted_in_turn_lose_no_answered_call() {
                 match Reply::try_of(operation.request("grant", json!({"attempt": "a"}))).await {
                     Ok(reply) => granted.push((reply.is(200, "granted").status, operation)),
                     // No answer is fine only where nothing was done.
-                    Err(_) => drop(operation.via(&apis[(number + 1) % 2]).status().await.is(200, "unknown")),
+                    Err(_) => drop(
+                        operation
+                            .via(&apis[(number + 1) % 2])
+                            .status()
+                            .await
+                            .is(200, "unknown"),
+                    ),
                 }
                 pause(5).await;
             }
@@ -60,7 +79,11 @@ async fn two_instances_restarted_in_turn_lose_no_answered_call() {
         let granted = client.await.unwrap();
         assert!(!granted.is_empty());
         for (_, operation) in granted {
-            operation.via(&instances[0]).grant("b").await.is(409, "already_granted");
+            operation
+                .via(&instances[0])
+                .grant("b")
+                .await
+                .is(409, "already_granted");
         }
     }
 }

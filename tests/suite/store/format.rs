@@ -33,7 +33,10 @@ fn fingerprinted() -> Value {
 
 fn bytes(hex: &str) -> Vec<u8> {
     let hex = hex.replace(' ', "");
-    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+    (0..hex.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap())
+        .collect()
 }
 
 fn hex(bytes: &[u8]) -> String {
@@ -41,20 +44,29 @@ fn hex(bytes: &[u8]) -> String {
 }
 
 fn redis_key(owner: &str, token: &str) -> String {
-    format!("idem:{{{}}}{}", URL_SAFE_NO_PAD.encode(bytes(owner)), URL_SAFE_NO_PAD.encode(bytes(token)))
+    format!(
+        "idem:{{{}}}{}",
+        URL_SAFE_NO_PAD.encode(bytes(owner)),
+        URL_SAFE_NO_PAD.encode(bytes(token))
+    )
 }
 
 /// A service on a store that was made by hand.
 fn serve(store: &Store) -> Service {
     if let Store::Sqlite(_) = store {
-        Connection::open(store.file()).unwrap().execute_batch(SCHEMA).unwrap();
+        Connection::open(store.file())
+            .unwrap()
+            .execute_batch(SCHEMA)
+            .unwrap();
     }
     store.serve()
 }
 
 fn put(store: &Store, owner: &str, token: &str, entry: &[u8]) {
     match store {
-        Store::Redis(redis) => redis.try_query(("SET", redis_key(owner, token), entry, "PXAT", FAR.0)).unwrap(),
+        Store::Redis(redis) => redis
+            .try_query(("SET", redis_key(owner, token), entry, "PXAT", FAR.0))
+            .unwrap(),
         Store::Postgres(server) => {
             let row = format!("'\\x{owner}{token}', {}, '\\x{}'", FAR.0, hex(entry));
             server.query(&format!(
@@ -63,7 +75,10 @@ fn put(store: &Store, owner: &str, token: &str, entry: &[u8]) {
         }
         Store::Sqlite(_) => {
             let row = (bytes(&format!("{owner}{token}")), FAR.0, entry);
-            Connection::open(store.file()).unwrap().execute("REPLACE INTO ledger VALUES (?, ?, ?)", row).unwrap();
+            Connection::open(store.file())
+                .unwrap()
+                .execute("REPLACE INTO ledger VALUES (?, ?, ?)", row)
+                .unwrap();
         }
     }
 }
@@ -72,11 +87,17 @@ fn put_live_token(store: &Store, owner: &str) {
     match store {
         Store::Redis(_) => put(store, owner, "", &bytes(&format!("01 {TOKEN} {}", FAR.1))),
         Store::Postgres(server) => {
-            server.query(&format!("INSERT INTO idemtoken.live_tokens VALUES ('\\x{owner}', '\\x{TOKEN}', {})", FAR.0));
+            server.query(&format!(
+                "INSERT INTO idemtoken.live_tokens VALUES ('\\x{owner}', '\\x{TOKEN}', {})",
+                FAR.0
+            ));
         }
         Store::Sqlite(_) => {
             let row = (bytes(owner), bytes(TOKEN), FAR.0);
-            Connection::open(store.file()).unwrap().execute("INSERT INTO live_tokens VALUES (?, ?, ?)", row).unwrap();
+            Connection::open(store.file())
+                .unwrap()
+                .execute("INSERT INTO live_tokens VALUES (?, ?, ?)", row)
+                .unwrap();
         }
     }
 }
@@ -84,12 +105,18 @@ fn put_live_token(store: &Store, owner: &str) {
 fn get(store: &Store, owner: &str, token: &str) -> Vec<u8> {
     match store {
         Store::Redis(redis) => redis.query(&format!("GET {}", redis_key(owner, token))),
-        Store::Postgres(server) => bytes(
-            &server.query(&format!("SELECT encode(entry, 'hex') FROM idemtoken.ledger WHERE id = '\\x{owner}{token}'")),
-        ),
+        Store::Postgres(server) => bytes(&server.query(&format!(
+            "SELECT encode(entry, 'hex') FROM idemtoken.ledger WHERE id = '\\x{owner}{token}'"
+        ))),
         Store::Sqlite(_) => {
-            let (db, id) = (Connection::open(store.file()).unwrap(), bytes(&format!("{owner}{token}")));
-            db.query_row("SELECT entry FROM ledger WHERE id = ?", [id], |row| row.get(0)).unwrap()
+            let (db, id) = (
+                Connection::open(store.file()).unwrap(),
+                bytes(&format!("{owner}{token}")),
+            );
+            db.query_row("SELECT entry FROM ledger WHERE id = ?", [id], |row| {
+                row.get(0)
+            })
+            .unwrap()
         }
     }
 }
@@ -163,13 +190,23 @@ async fn live_tokens_in_redis_have_the_frozen_form_and_a_version() {
     let service = store.serve();
     let page = json!({"scope": "pay", "subject": 42});
     let issued = service.post("/tokens", &page).await.json;
-    let expected = format!("01 {} {:012x}", issued["token"].as_str().unwrap(), millis(&issued["expires_at"]));
+    let expected = format!(
+        "01 {} {:012x}",
+        issued["token"].as_str().unwrap(),
+        millis(&issued["expires_at"])
+    );
     assert_eq!(get(&store, TOKEN_OWNER, ""), bytes(&expected));
 
     put(&store, TOKEN_OWNER, "", &[2]);
-    service.post("/tokens", &page).await.is(503, "store_unavailable");
     service
-        .post("/tokens/consume", json!({"scope": "pay", "subject": 42, "token": TOKEN}))
+        .post("/tokens", &page)
+        .await
+        .is(503, "store_unavailable");
+    service
+        .post(
+            "/tokens/consume",
+            json!({"scope": "pay", "subject": 42, "token": TOKEN}),
+        )
         .await
         .is(503, "store_unavailable");
 }
@@ -177,14 +214,25 @@ async fn live_tokens_in_redis_have_the_frozen_form_and_a_version() {
 #[tokio::test]
 async fn the_index_of_open_grants_has_the_frozen_form() {
     let store = Store::redis();
-    let (service, Store::Redis(redis)) = (store.serve(), &store) else { unreachable!() };
+    let (service, Store::Redis(redis)) = (store.serve(), &store) else {
+        unreachable!()
+    };
     put_live_token(&store, LONE_TOKEN_OWNER);
-    service.post("/tokens/consume", json!({"token": TOKEN, "attempt": "a"})).await.is(200, "granted");
+    service
+        .post("/tokens/consume", json!({"token": TOKEN, "attempt": "a"}))
+        .await
+        .is(200, "granted");
     pause(5).await;
     service.key("k").grant("a").await.is(200, "granted");
     let default = "07 64656661756c74";
-    let labels = [format!("00 {default} {default} 00 {TOKEN}"), format!("01 {default} 03 706179 01 02 3432 01 6b")];
-    assert_eq!(redis.query::<Vec<Vec<u8>>>("ZRANGE idem:open 0 -1"), labels.map(|label| bytes(&label)));
+    let labels = [
+        format!("00 {default} {default} 00 {TOKEN}"),
+        format!("01 {default} 03 706179 01 02 3432 01 6b"),
+    ];
+    assert_eq!(
+        redis.query::<Vec<Vec<u8>>>("ZRANGE idem:open 0 -1"),
+        labels.map(|label| bytes(&label))
+    );
 }
 
 /// No request can cause a panic, so this plants a record whose date cannot be printed.
@@ -192,11 +240,28 @@ async fn the_index_of_open_grants_has_the_frozen_form() {
 async fn a_panic_costs_one_request() {
     let store = Store::sqlite();
     let service = serve(&store);
-    put(&store, KEY_OWNER, "", &bytes(&format!("{HEADER} 000000000000 00 0161 01 00 01ffffffffffffff7f 00 00 00")));
+    put(
+        &store,
+        KEY_OWNER,
+        "",
+        &bytes(&format!(
+            "{HEADER} 000000000000 00 0161 01 00 01ffffffffffffff7f 00 00 00"
+        )),
+    );
     let key = service.key("order-1");
-    for request in [key.request("status", json!({})), key.request("grant", json!({}))] {
-        Reply::of(request.header("x-request-id", "unlucky")).await.is(500, "internal");
-        service.token(json!({})).await.grant("a").await.is(200, "granted");
+    for request in [
+        key.request("status", json!({})),
+        key.request("grant", json!({})),
+    ] {
+        Reply::of(request.header("x-request-id", "unlucky"))
+            .await
+            .is(500, "internal");
+        service
+            .token(json!({}))
+            .await
+            .grant("a")
+            .await
+            .is(200, "granted");
     }
     service.process.logs("request_id=\"unlucky\"");
 }

@@ -22,7 +22,12 @@ async fn fill(service: &Service) -> Vec<Operation> {
                 _ => drop(operation.lease("a", 600).await.is(200, "granted")),
             }
             match ending {
-                "complete" => drop(operation.complete("a", json!({"é": [1]})).await.is(200, "completed")),
+                "complete" => drop(
+                    operation
+                        .complete("a", json!({"é": [1]}))
+                        .await
+                        .is(200, "completed"),
+                ),
                 "release" => drop(operation.release("a").await.is(200, "released")),
                 _ => {}
             }
@@ -33,33 +38,71 @@ async fn fill(service: &Service) -> Vec<Operation> {
 }
 
 async fn view(operations: &[Operation], service: &Service) -> (Vec<Value>, Vec<Value>) {
-    let statuses = operations.iter().map(|operation| Reply::of(operation.via(service).request("status", json!({}))));
-    (join_all(statuses).await.into_iter().map(|reply| reply.json).collect(), service.open_grants(json!({})).await)
+    let statuses = operations
+        .iter()
+        .map(|operation| Reply::of(operation.via(service).request("status", json!({}))));
+    (
+        join_all(statuses)
+            .await
+            .into_iter()
+            .map(|reply| reply.json)
+            .collect(),
+        service.open_grants(json!({})).await,
+    )
 }
 
 /// Fills the first store, and carries that through each of the others in turn.
 async fn carries_everything_through(urls: &[String]) {
-    let setup = |url: &str| Setup::on(url).set("store.bind_tokens", "never").set("store.key_prefix", "my[shop]*:");
+    let setup = |url: &str| {
+        Setup::on(url)
+            .set("store.bind_tokens", "never")
+            .set("store.key_prefix", "my[shop]*:")
+    };
     let mut service = setup(&urls[0]).start();
     let operations = fill(&service).await;
     let expected = view(&operations, &service).await;
     for url in &urls[1..] {
         for _run in 0..2 {
             let (succeeded, output) = migration(&service.setup, url).finish();
-            assert!(succeeded && output.contains("verified: 8 records, 4 live tokens, 2 open grants"), "{output}");
+            assert!(
+                succeeded && output.contains("verified: 8 records, 4 live tokens, 2 open grants"),
+                "{output}"
+            );
         }
-        assert_eq!(view(&operations, &service).await, expected, "the source is whole");
+        assert_eq!(
+            view(&operations, &service).await,
+            expected,
+            "the source is whole"
+        );
         service = setup(url).start();
         assert_eq!(view(&operations, &service).await, expected);
     }
-    service.token(json!({"subject": "tabs", "max_live": 3})).await;
-    operations[0].via(&service).grant("a").await.is(410, "token_invalid");
-    operations[1].via(&service).grant("a").await.is(200, "granted");
+    service
+        .token(json!({"subject": "tabs", "max_live": 3}))
+        .await;
+    operations[0]
+        .via(&service)
+        .grant("a")
+        .await
+        .is(410, "token_invalid");
+    operations[1]
+        .via(&service)
+        .grant("a")
+        .await
+        .is(200, "granted");
 }
 
 #[tokio::test]
 async fn everything_goes_between_sqlite_redis_and_a_cluster() {
-    let (stores, cluster) = ([Store::sqlite(), Store::redis(), Store::sqlite(), Store::redis()], Cluster::start(0, ""));
+    let (stores, cluster) = (
+        [
+            Store::sqlite(),
+            Store::redis(),
+            Store::sqlite(),
+            Store::redis(),
+        ],
+        Cluster::start(0, ""),
+    );
     let mut urls = stores.each_ref().map(Store::url).to_vec();
     urls.insert(2, cluster.url());
     carries_everything_through(&urls).await;
@@ -68,7 +111,13 @@ async fn everything_goes_between_sqlite_redis_and_a_cluster() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn everything_goes_to_and_from_postgres() {
-    let stores = [Store::redis(), Store::postgres(), Store::sqlite(), Store::postgres(), Store::redis()];
+    let stores = [
+        Store::redis(),
+        Store::postgres(),
+        Store::sqlite(),
+        Store::postgres(),
+        Store::redis(),
+    ];
     carries_everything_through(&stores.each_ref().map(Store::url)).await;
 }
 
@@ -76,12 +125,18 @@ async fn everything_goes_to_and_from_postgres() {
 #[ignore = "needs PostgreSQL and RELEASES"]
 async fn what_the_first_release_wrote_goes_to_postgres() {
     for source in [Store::redis(), Store::sqlite()] {
-        let (old, target) = (source.setup().released(FIRST_RELEASE).start(), Store::postgres());
+        let (old, target) = (
+            source.setup().released(FIRST_RELEASE).start(),
+            Store::postgres(),
+        );
         let operations = fill(&old).await;
         assert!(migration(&source.setup(), &target.url()).finish().0);
         let new = target.serve();
         for operation in operations {
-            assert_eq!(operation.via(&new).status().await.json, operation.status().await.json);
+            assert_eq!(
+                operation.via(&new).status().await.json,
+                operation.status().await.json
+            );
         }
     }
 }
@@ -89,14 +144,27 @@ async fn what_the_first_release_wrote_goes_to_postgres() {
 #[tokio::test]
 async fn a_record_that_differs_is_left_alone_and_fails_the_run() {
     let (source, target) = (Store::sqlite(), Store::redis());
-    assert_has(&migration(&source.setup(), &target.url()).refusal(), "holds nothing");
+    assert_has(
+        &migration(&source.setup(), &target.url()).refusal(),
+        "holds nothing",
+    );
     let (from, to) = (source.serve(), target.serve());
-    for (service, key, attempt) in [(&from, "both", "a"), (&to, "both", "b"), (&from, "only here", "a")] {
+    for (service, key, attempt) in [
+        (&from, "both", "a"),
+        (&to, "both", "b"),
+        (&from, "only here", "a"),
+    ] {
         service.key(key).grant(attempt).await.is(200, "granted");
     }
-    assert_has(&migration(&from.setup, &target.url()).refusal(), "1 differ in the target");
+    assert_has(
+        &migration(&from.setup, &target.url()).refusal(),
+        "1 differ in the target",
+    );
     assert_eq!(to.key("both").status().await.json["attempt"], "b");
-    to.key("only here").grant("b").await.is(409, "already_granted");
+    to.key("only here")
+        .grant("b")
+        .await
+        .is(409, "already_granted");
 }
 
 #[tokio::test]
@@ -104,21 +172,34 @@ async fn a_run_that_was_cut_short_is_finished_by_the_next() {
     let (source, target) = (Store::sqlite(), Redis::start(""));
     let service = source.serve();
     for wave in 0..10 {
-        join_all((0..300).map(|key| Reply::of(service.key(wave * 300 + key).request("grant", json!({}))))).await;
+        join_all(
+            (0..300)
+                .map(|key| Reply::of(service.key(wave * 300 + key).request("grant", json!({})))),
+        )
+        .await;
     }
     let room: u64 = target.info("used_memory").parse::<u64>().unwrap() + 450_000;
     target.run(&format!("CONFIG SET maxmemory {room}"));
-    assert_has(&migration(&service.setup, &target.url()).refusal(), "can be run again");
+    assert_has(
+        &migration(&service.setup, &target.url()).refusal(),
+        "can be run again",
+    );
     assert!((1..3000).contains(&target.query::<u32>("DBSIZE")));
     target.run("CONFIG SET maxmemory 0");
-    assert_has(&migration(&service.setup, &target.url()).finish().1, "verified: 3000 records");
+    assert_has(
+        &migration(&service.setup, &target.url()).finish().1,
+        "verified: 3000 records",
+    );
 }
 
 #[tokio::test]
 async fn a_good_bound_token_goes_along_and_a_void_one_does_not_come_back() {
     let (mut redis, target) = (Redis::start(""), Store::sqlite());
     let service = Setup::on(&redis.url()).start();
-    let (unused, released) = (service.token(json!({})).await, service.token(json!({})).await);
+    let (unused, released) = (
+        service.token(json!({})).await,
+        service.token(json!({})).await,
+    );
     released.grant("a").await.is(200, "granted");
     released.release("a").await.is(200, "released");
     redis.run("SAVE");
@@ -164,19 +245,40 @@ async fn a_postgres_source_is_left_as_it_is_and_an_open_completion_is_waited_for
     assert_eq!(server.query("SELECT to_regnamespace('idemtoken')"), "");
 
     let old = Setup::on(&server.url()).released(LAST_RELEASE).start();
-    let handle = old.key("k").lease("a", 1).await.json["handle"].as_str().unwrap().to_owned();
+    let handle = old.key("k").lease("a", 1).await.json["handle"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     drop(old);
     server.query("INSERT INTO idemtoken.ledger VALUES ('expired', 1, '')");
-    let (shop, connection) = tokio_postgres::connect(&server.url(), tokio_postgres::NoTls).await.unwrap();
+    let (shop, connection) = tokio_postgres::connect(&server.url(), tokio_postgres::NoTls)
+        .await
+        .unwrap();
     tokio::spawn(connection);
-    shop.batch_execute(&format!("BEGIN; SELECT idemtoken.complete('{handle}', '7')")).await.unwrap();
+    shop.batch_execute(&format!(
+        "BEGIN; SELECT idemtoken.complete('{handle}', '7')"
+    ))
+    .await
+    .unwrap();
     let running = tokio::task::spawn_blocking(move || run.finish());
     pause(2500).await;
     assert!(!running.is_finished());
     shop.batch_execute("COMMIT").await.unwrap();
     assert_has(&running.await.unwrap().1, "\nok:");
-    assert_eq!(target.serve().key("k").grant("b").await.is(409, "already_completed").json["result"], 7);
-    assert_eq!(server.query("SELECT count(*), to_regclass('idemtoken.steps') FROM idemtoken.ledger"), "2|");
+    assert_eq!(
+        target
+            .serve()
+            .key("k")
+            .grant("b")
+            .await
+            .is(409, "already_completed")
+            .json["result"],
+        7
+    );
+    assert_eq!(
+        server.query("SELECT count(*), to_regclass('idemtoken.steps') FROM idemtoken.ledger"),
+        "2|"
+    );
 }
 
 #[tokio::test]
@@ -186,7 +288,10 @@ async fn bound_tokens_go_on_working_from_one_postgres_to_another() {
     let mut tokens = Vec::new();
     for pair in stores.windows(2) {
         tokens.push(pair[0].serve().token(json!({})).await);
-        assert_has(&migration(&pair[0].setup(), &pair[1].url()).finish().1, "\nok:");
+        assert_has(
+            &migration(&pair[0].setup(), &pair[1].url()).finish().1,
+            "\nok:",
+        );
     }
     let last = stores[2].serve();
     for token in tokens {

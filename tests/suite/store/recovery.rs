@@ -4,7 +4,11 @@ use crate::harness::*;
 
 async fn is_out(service: &Service) {
     for key in 0..3 {
-        service.key(key).grant("a").await.is(503, "store_unavailable");
+        service
+            .key(key)
+            .grant("a")
+            .await
+            .is(503, "store_unavailable");
     }
     service.get("/readyz").await.is(503, "store_unavailable");
     service.get("/healthz").await.is(200, "alive");
@@ -23,7 +27,10 @@ async fn recovers_from(trouble: impl FnOnce(&mut Redis), cure: impl FnOnce(&mut 
     key.grant("b").await.is(409, "already_granted");
     token.grant("a").await.is(200, "granted");
     service.key(0).grant("a").await.is(200, "granted");
-    assert!(!service.setup.path("idemtoken.db").exists(), "it never falls back on another store");
+    assert!(
+        !service.setup.path("idemtoken.db").exists(),
+        "it never falls back on another store"
+    );
     service.process.log()
 }
 
@@ -47,22 +54,34 @@ async fn from_a_crash() {
 
 #[tokio::test]
 async fn from_a_freeze() {
-    recovers_from(|redis| redis.process.signal("STOP"), |redis| redis.process.signal("CONT")).await;
+    recovers_from(
+        |redis| redis.process.signal("STOP"),
+        |redis| redis.process.signal("CONT"),
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn from_a_demotion() {
     let demote = |redis: &mut Redis| redis.run(&format!("REPLICAOF 127.0.0.1 {}", free_port()));
-    assert_has(&recovers_from(demote, |redis| redis.run("REPLICAOF NO ONE")).await, "is a replica");
+    assert_has(
+        &recovers_from(demote, |redis| redis.run("REPLICAOF NO ONE")).await,
+        "is a replica",
+    );
 }
 
 #[tokio::test]
 async fn from_loading() {
-    let slow_load = "key-load-delay 20000\nloading-process-events-interval-bytes 1024\nrdbcompression no";
+    let slow_load =
+        "key-load-delay 20000\nloading-process-events-interval-bytes 1024\nrdbcompression no";
     let mut redis = Redis::start(slow_load);
     let service = Setup::on(&redis.url()).start();
     redis
-        .try_query::<()>(&["EVAL", "for n = 1, 2000 do redis.call('SET', n, string.rep('x', 1024)) end", "0"])
+        .try_query::<()>(&[
+            "EVAL",
+            "for n = 1, 2000 do redis.call('SET', n, string.rep('x', 1024)) end",
+            "0",
+        ])
         .unwrap();
     service.key("k").grant("a").await.is(200, "granted");
     redis.run("SAVE");
@@ -78,7 +97,11 @@ async fn from_loading() {
 async fn flushed_scripts_and_closed_connections_cost_no_call() {
     let redis = Redis::start("");
     let service = Setup::on(&redis.url()).start();
-    for (key, trouble) in ["SCRIPT FLUSH", "CLIENT KILL TYPE normal"].repeat(10).into_iter().enumerate() {
+    for (key, trouble) in ["SCRIPT FLUSH", "CLIENT KILL TYPE normal"]
+        .repeat(10)
+        .into_iter()
+        .enumerate()
+    {
         redis.run(trouble);
         service.key(key).grant("a").await.is(200, "granted");
     }

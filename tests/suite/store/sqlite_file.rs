@@ -8,49 +8,87 @@ use crate::harness::*;
 #[tokio::test]
 async fn what_was_answered_survives_kill_9() {
     let mut service = Setup::new().start();
-    let (used, unused) = (service.token(json!({})).await, service.token(json!({})).await);
+    let (used, unused) = (
+        service.token(json!({})).await,
+        service.token(json!({})).await,
+    );
     used.grant("a").await.is(200, "granted");
     service.restart();
-    used.via(&service).grant("b").await.is(409, "already_granted");
+    used.via(&service)
+        .grant("b")
+        .await
+        .is(409, "already_granted");
     unused.via(&service).grant("b").await.is(200, "granted");
 }
 
 #[tokio::test]
 async fn expired_rows_are_swept_so_the_file_stops_growing() {
     let store = Store::sqlite();
-    let service = store.setup().set("records.retention", "1s").set("fields.ttl_seconds.default", 1).start();
-    let number =
-        |sql: &str| Connection::open(store.file()).unwrap().query_row(sql, [], |row| row.get::<_, i64>(0)).unwrap();
+    let service = store
+        .setup()
+        .set("records.retention", "1s")
+        .set("fields.ttl_seconds.default", 1)
+        .start();
+    let number = |sql: &str| {
+        Connection::open(store.file())
+            .unwrap()
+            .query_row(sql, [], |row| row.get::<_, i64>(0))
+            .unwrap()
+    };
     let mut pages = Vec::new();
     for _wave in 0..3 {
         for _ in 0..20 {
-            join_all((0..40).map(|_| async { service.token_and_key().await[1].grant("a").await.is(200, "granted") }))
-                .await;
+            join_all((0..40).map(|_| async {
+                service.token_and_key().await[1]
+                    .grant("a")
+                    .await
+                    .is(200, "granted")
+            }))
+            .await;
         }
         wait_until("the rows are swept", || {
-            number("SELECT (SELECT count(*) FROM ledger) + (SELECT count(*) FROM live_tokens)") + store.index_size()
+            number("SELECT (SELECT count(*) FROM ledger) + (SELECT count(*) FROM live_tokens)")
+                + store.index_size()
                 == 0
         });
         pages.push((number("PRAGMA page_count"), number("PRAGMA freelist_count")));
     }
     let in_use: Vec<_> = pages.iter().map(|(all, free)| all - free).collect();
-    assert!(pages[0].1 > 0 && in_use[2] == in_use[0], "every page is free for reuse: {pages:?}");
+    assert!(
+        pages[0].1 > 0 && in_use[2] == in_use[0],
+        "every page is free for reuse: {pages:?}"
+    );
 }
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_full_disk_is_503_with_nothing_lost() {
-    let mut service = Setup::new().after_shell("trap '' XFSZ; ulimit -S -f 1000").start();
+    let mut service = Setup::new()
+        .after_shell("trap '' XFSZ; ulimit -S -f 1000")
+        .start();
     let mut granted = 0;
     while service.key(granted).grant("a").await.status == 200 {
         granted += 1;
         assert!(granted < 1000, "the disk never filled");
     }
-    service.key(granted).grant("a").await.is(503, "store_unavailable");
-    eventually("it is not ready", async || service.get("/readyz").await.status == 503).await;
+    service
+        .key(granted)
+        .grant("a")
+        .await
+        .is(503, "store_unavailable");
+    eventually("it is not ready", async || {
+        service.get("/readyz").await.status == 503
+    })
+    .await;
 
     let room = Some((rlimit::INFINITY, rlimit::INFINITY));
-    rlimit::prlimit(service.process.id() as i32, rlimit::Resource::FSIZE, room, None).unwrap();
+    rlimit::prlimit(
+        service.process.id() as i32,
+        rlimit::Resource::FSIZE,
+        room,
+        None,
+    )
+    .unwrap();
     service.key(granted).grant("a").await.is(200, "granted");
     service.setup = service.setup.clone().after_shell("");
     service.restart();
@@ -69,7 +107,10 @@ async fn a_damaged_newer_or_foreign_file_is_refused_and_left_untouched() {
     let whole = fs::read(store.file()).unwrap();
     let changed = |sql: &str| {
         fs::write(store.file(), &whole).unwrap();
-        Connection::open(store.file()).unwrap().execute_batch(sql).unwrap();
+        Connection::open(store.file())
+            .unwrap()
+            .execute_batch(sql)
+            .unwrap();
         fs::read(store.file()).unwrap()
     };
     let mut scribbled = whole.clone();
@@ -79,7 +120,10 @@ async fn a_damaged_newer_or_foreign_file_is_refused_and_left_untouched() {
         (whole[..whole.len() - 4096].to_vec(), "damaged"),
         (b"someone's notes ".repeat(100), "damaged"),
         (changed("PRAGMA user_version = 2"), "newer release"),
-        (changed("PRAGMA application_id = 0; PRAGMA user_version = 0"), "another program"),
+        (
+            changed("PRAGMA application_id = 0; PRAGMA user_version = 0"),
+            "another program",
+        ),
     ] {
         fs::write(store.file(), &content).unwrap();
         assert_has(&store.setup().refusal(), cause);
@@ -90,10 +134,16 @@ async fn a_damaged_newer_or_foreign_file_is_refused_and_left_untouched() {
 /// Runs the block of docs/operations.md that has this word.
 fn follow_the_manual(word: &str, service: &Service) {
     let manual = fs::read_to_string("docs/operations.md").unwrap();
-    let mut blocks = manual.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let mut blocks = manual
+        .split("```sh\n")
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap());
     let script = blocks.find(|block| block.contains(word)).unwrap();
-    let run =
-        std::process::Command::new("sh").args(["-ec", script]).current_dir(service.setup.path("")).output().unwrap();
+    let run = std::process::Command::new("sh")
+        .args(["-ec", script])
+        .current_dir(service.setup.path(""))
+        .output()
+        .unwrap();
     assert!(run.status.success(), "{run:?}");
 }
 
@@ -103,7 +153,11 @@ async fn the_documented_backup_ends_under_traffic_and_restores_over_a_crash() {
     let used_later = service.token(json!({})).await;
     for key in 0..20 {
         service.key(key).grant("a").await.is(200, "granted");
-        service.key(key).complete("a", json!("x".repeat(500_000))).await.is(200, "completed");
+        service
+            .key(key)
+            .complete("a", json!("x".repeat(500_000)))
+            .await
+            .is(200, "completed");
     }
     let api = service.api.clone();
     let traffic = tokio::spawn(async move {
@@ -120,7 +174,15 @@ async fn the_documented_backup_ends_under_traffic_and_restores_over_a_crash() {
     follow_the_manual("live_tokens", &service);
     service.restart();
     for key in 0..20 {
-        service.key(key).grant("b").await.is(409, "already_completed");
+        service
+            .key(key)
+            .grant("b")
+            .await
+            .is(409, "already_completed");
     }
-    used_later.via(&service).grant("b").await.is(410, "token_invalid");
+    used_later
+        .via(&service)
+        .grant("b")
+        .await
+        .is(410, "token_invalid");
 }

@@ -3,7 +3,9 @@
 use std::sync::LazyLock;
 
 use axum::{
-    http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS},
+    http::header::{
+        CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+    },
     response::IntoResponse,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -14,7 +16,11 @@ const STYLE: &str = include_str!("console.css");
 const PAGE: &str = concat!(
     include_str!("console.html"),
     concat!("<style>", include_str!("console.css"), "</style>\n"),
-    concat!("<script type=\"module\">", include_str!("console.js"), "</script>\n"),
+    concat!(
+        "<script type=\"module\">",
+        include_str!("console.js"),
+        "</script>\n"
+    ),
 );
 
 static POLICY: LazyLock<String> = LazyLock::new(|| {

@@ -35,9 +35,11 @@ pub fn yaml(limits: &Fields) -> String {
         paths.insert(route.path.into(), json!({ "post": operation(route) }));
         schemas.insert(request_name(route), requests::schema(route, limits));
     }
-    for (path, summary) in
-        [("/healthz", "The process lives"), ("/readyz", "The store takes writes"), ("/metrics", "Prometheus metrics")]
-    {
+    for (path, summary) in [
+        ("/healthz", "The process lives"),
+        ("/readyz", "The store takes writes"),
+        ("/metrics", "Prometheus metrics"),
+    ] {
         let responses = responses::of_probe(path);
         let operation = json!({ "tags": ["operations"], "operationId": path[1..], "summary": summary, "security": [], "responses": responses });
         paths.insert(path.into(), json!({ "get": operation }));
@@ -54,8 +56,7 @@ pub fn yaml(limits: &Fields) -> String {
     }
     let api_key = json!({ "type": "http", "scheme": "bearer", "description": "Needed once auth.clients is set." });
     let description = "The same key, where a proxy's own login takes the Authorization header.";
-    let in_its_own_header =
-        json!({ "type": "apiKey", "in": "header", "name": "X-API-Key", "description": description });
+    let in_its_own_header = json!({ "type": "apiKey", "in": "header", "name": "X-API-Key", "description": description });
     let schemes = json!({ "apiKey": api_key, "apiKeyHeader": in_its_own_header });
     let document = json!({
         "openapi": "3.1.0",
@@ -71,16 +72,22 @@ pub fn yaml(limits: &Fields) -> String {
 
 fn operation(route: &Route) -> Value {
     let (summary, description) = match (route.verb, route.family) {
-        (Verb::Issue, _) => ("Issue a token", "Call it when a page is rendered, and put the token in the form."),
-        (Verb::Grant, Family::Tokens) => {
-            ("Consume a token", "Trades the live token for a grant, in one atomic step. Do the work only on a 200.")
-        }
-        (Verb::Grant, _) => {
-            ("Claim a key", "Grants the key to the first attempt that claims it. Do the work only on a 200.")
-        }
-        (Verb::Complete, _) => {
-            ("The work is done", "Keeps the result for duplicates. On a repeat, the first result stays.")
-        }
+        (Verb::Issue, _) => (
+            "Issue a token",
+            "Call it when a page is rendered, and put the token in the form.",
+        ),
+        (Verb::Grant, Family::Tokens) => (
+            "Consume a token",
+            "Trades the live token for a grant, in one atomic step. Do the work only on a 200.",
+        ),
+        (Verb::Grant, _) => (
+            "Claim a key",
+            "Grants the key to the first attempt that claims it. Do the work only on a 200.",
+        ),
+        (Verb::Complete, _) => (
+            "The work is done",
+            "Keeps the result for duplicates. On a repeat, the first result stays.",
+        ),
         (Verb::Release, _) => (
             "The work failed and left no effect",
             "Allows another attempt. The one that released is not granted again.",
@@ -89,7 +96,10 @@ fn operation(route: &Route) -> Value {
             "Make sure that the work does not start",
             "A 200 means that no effect remains, and that none will start while the record is kept.",
         ),
-        (Verb::Status, _) => ("Ask what happened", "Changes nothing, and is never a grant."),
+        (Verb::Status, _) => (
+            "Ask what happened",
+            "Changes nothing, and is never a grant.",
+        ),
         (Verb::Override, _) => (
             "Correct a completed record",
             "Needs the role `admin`. `attempt` must be the one that completed it. Each use is logged.",
@@ -100,7 +110,8 @@ fn operation(route: &Route) -> Value {
              if their caller sent its own `attempt` or a lease.",
         ),
     };
-    let body = json!({ "schema": reference(&request_name(route)), "example": requests::example(route) });
+    let body =
+        json!({ "schema": reference(&request_name(route)), "example": requests::example(route) });
     json!({
         "tags": [route.path.split('/').nth(1)],
         "operationId": operation_words(route).join("_"),
@@ -112,12 +123,18 @@ fn operation(route: &Route) -> Value {
 }
 
 fn operation_words(route: &Route) -> [&'static str; 2] {
-    let noun = if route.family == Family::Grants { "grants" } else { route.named_by().name };
+    let noun = if route.family == Family::Grants {
+        "grants"
+    } else {
+        route.named_by().name
+    };
     [route.path.split('/').nth(2).unwrap_or("issue"), noun]
 }
 
 fn request_name(route: &Route) -> String {
-    operation_words(route).map(|word| word[..1].to_uppercase() + &word[1..]).concat()
+    operation_words(route)
+        .map(|word| word[..1].to_uppercase() + &word[1..])
+        .concat()
 }
 
 fn reference(schema: &str) -> Value {

@@ -29,7 +29,11 @@ const SAMPLE_TIME: &str = "2027-01-15T08:00:00.000Z";
 const SAMPLE_MILLIS: u64 = 1_800_000_000_000;
 
 pub fn shared() -> Map<String, Value> {
-    ON_EVERY_POST.iter().chain([&&[FORBIDDEN][..]]).map(|codes| (codes[0].name.into(), problems(codes))).collect()
+    ON_EVERY_POST
+        .iter()
+        .chain([&&[FORBIDDEN][..]])
+        .map(|codes| (codes[0].name.into(), problems(codes)))
+        .collect()
 }
 
 pub fn of(route: &Route) -> Map<String, Value> {
@@ -37,23 +41,40 @@ pub fn of(route: &Route) -> Map<String, Value> {
     let attempt = sample(&fields::ATTEMPT);
     let (success, conflicts): (_, &[Code]) = match route.verb {
         Verb::Issue => (
-            success("Issued", "The new token.", json!({ "token": sample(&fields::TOKEN), "expires_at": SAMPLE_TIME })),
+            success(
+                "Issued",
+                "The new token.",
+                json!({ "token": sample(&fields::TOKEN), "expires_at": SAMPLE_TIME }),
+            ),
             &[],
         ),
         Verb::Grant => {
-            let example = json!({ "state": "granted", "attempt": attempt, "fence": 1, "takeover": false });
-            (success("Granted", "Do the work.", example), &[ALREADY_GRANTED, ALREADY_COMPLETED, CANCELLED, NOT_HOLDER])
+            let example =
+                json!({ "state": "granted", "attempt": attempt, "fence": 1, "takeover": false });
+            (
+                success("Granted", "Do the work.", example),
+                &[ALREADY_GRANTED, ALREADY_COMPLETED, CANCELLED, NOT_HOLDER],
+            )
         }
         Verb::Complete => (done("completed", "The result is kept."), &[NOT_HOLDER]),
-        Verb::Release => (done("released", "Another attempt may try."), &[NOT_HOLDER, ALREADY_COMPLETED]),
-        Verb::Cancel => (done("cancelled", "The work will not start."), &[ALREADY_GRANTED, ALREADY_COMPLETED]),
+        Verb::Release => (
+            done("released", "Another attempt may try."),
+            &[NOT_HOLDER, ALREADY_COMPLETED],
+        ),
+        Verb::Cancel => (
+            done("cancelled", "The work will not start."),
+            &[ALREADY_GRANTED, ALREADY_COMPLETED],
+        ),
         Verb::Override => (done("completed", "The record is corrected."), &[NOT_HOLDER]),
         Verb::List => {
             let grant = json!({
                 "scope": "checkout", "subject": "42", "token": sample(&fields::TOKEN), "attempt": attempt, "fence": 1,
                 "takeover": false, "granted_at": SAMPLE_TIME, "lease_expires_at": null,
             });
-            (success("OpenGrants", "One page.", json!({ "grants": [grant] })), &[])
+            (
+                success("OpenGrants", "One page.", json!({ "grants": [grant] })),
+                &[],
+            )
         }
         Verb::Status => {
             let example = json!({
@@ -65,14 +86,26 @@ pub fn of(route: &Route) -> Map<String, Value> {
     };
     let is_issue = route.verb == Verb::Issue;
     let mut responses = Map::from_iter([(if is_issue { "201" } else { "200" }.into(), success)]);
-    for code in ON_EVERY_POST.iter().map(|codes| codes[0]).chain((!is_issue).then_some(FORBIDDEN)) {
+    for code in ON_EVERY_POST
+        .iter()
+        .map(|codes| codes[0])
+        .chain((!is_issue).then_some(FORBIDDEN))
+    {
         responses.insert(code.status.as_str().into(), shared_reference(code));
     }
-    let gone = if route.family == Family::Tokens { TOKEN_INVALID } else { KEY_FORGOTTEN };
+    let gone = if route.family == Family::Tokens {
+        TOKEN_INVALID
+    } else {
+        KEY_FORGOTTEN
+    };
     let own = [
         conflicts,
-        matches!(route.verb, Verb::Grant | Verb::Cancel).then_some(gone).as_slice(),
-        (route.verb == Verb::Grant).then_some(FINGERPRINT_MISMATCH).as_slice(),
+        matches!(route.verb, Verb::Grant | Verb::Cancel)
+            .then_some(gone)
+            .as_slice(),
+        (route.verb == Verb::Grant)
+            .then_some(FINGERPRINT_MISMATCH)
+            .as_slice(),
     ]
     .map(<[Code]>::to_vec);
     for codes in own.iter().filter(|codes| !codes.is_empty()) {
@@ -100,13 +133,18 @@ fn shared_reference(code: Code) -> Value {
 }
 
 fn problems(codes: &[Code]) -> Value {
-    let description: Vec<_> = codes.iter().map(|code| format!("`{}`: {}", code.name, code.advice)).collect();
-    let examples: Map<_, _> = codes.iter().map(|code| (code.name.into(), json!({ "value": example(*code) }))).collect();
+    let description: Vec<_> = codes
+        .iter()
+        .map(|code| format!("`{}`: {}", code.name, code.advice))
+        .collect();
+    let examples: Map<_, _> = codes
+        .iter()
+        .map(|code| (code.name.into(), json!({ "value": example(*code) })))
+        .collect();
     let content = json!({ PROBLEM_JSON: { "schema": reference("Problem"), "examples": examples } });
     let mut response = json!({ "description": description.join("\n\n"), "content": content });
     if codes[0].status.is_server_error() {
-        response["headers"] =
-            json!({ "Retry-After": { "description": "Seconds to wait.", "schema": { "type": "integer" } } });
+        response["headers"] = json!({ "Retry-After": { "description": "Seconds to wait.", "schema": { "type": "integer" } } });
     }
     response
 }
@@ -114,8 +152,15 @@ fn problems(codes: &[Code]) -> Value {
 fn example(code: Code) -> Value {
     let problem: Problem = match code {
         INVALID_REQUEST => Problem::invalid("`token` is required: send a string."),
-        ALREADY_GRANTED => Refusal::AlreadyGranted { granted_at: Some(SAMPLE_MILLIS), lease_expires_at: None }.into(),
-        ALREADY_COMPLETED => Refusal::AlreadyCompleted { result: to_raw_value(&sample(&fields::RESULT)).ok() }.into(),
+        ALREADY_GRANTED => Refusal::AlreadyGranted {
+            granted_at: Some(SAMPLE_MILLIS),
+            lease_expires_at: None,
+        }
+        .into(),
+        ALREADY_COMPLETED => Refusal::AlreadyCompleted {
+            result: to_raw_value(&sample(&fields::RESULT)).ok(),
+        }
+        .into(),
         _ => code.into(),
     };
     serde_json::from_slice(&Reply::from(problem).json).expect("a reply is JSON")
