@@ -3,8 +3,8 @@
 #   docker compose -f docker-compose.ha.yml up
 #
 # By default both replicas confirm each record, so any failover is safe, and calls get 503 while a
-# Redis node is away. MIN_REPLICAS=1 serves on through the loss of one node, and is for tokens only:
-# even a planned failover can then grant a key twice. See docs/redis.md.
+# Redis node is away. MIN_REPLICAS=1 serves on through the loss of one node, and then a key
+# needs first_sent_at. See docs/redis.md.
 
 x-idemtoken: &idemtoken
   image: ${IMAGE:-idemtoken:local}
@@ -14,9 +14,10 @@ x-idemtoken: &idemtoken
     IDEMTOKEN__STORE__URL: redis+sentinel://sentinel-1,sentinel-2,sentinel-3/idemtoken
     IDEMTOKEN__STORE__MIN_REPLICAS: ${MIN_REPLICAS:-2}
     IDEMTOKEN__STORE__REQUIRE_DURABLE: "true"
-    # Safe while the ports are on loopback. To publish them further, set auth.clients in place of these two.
+    # Safe while the ports are on loopback. To publish them further, set auth.clients in place of this.
     IDEMTOKEN__AUTH__ALLOW_ANONYMOUS: "true"
-    IDEMTOKEN__AUTH__ANONYMOUS_ADMIN: "true"
+    # The console is closed unless you start with ANONYMOUS_ADMIN=true, or give an admin a key.
+    IDEMTOKEN__AUTH__ANONYMOUS_ADMIN: ${ANONYMOUS_ADMIN:-false}
   stop_grace_period: 30s
   restart: unless-stopped
 

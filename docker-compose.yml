@@ -11,9 +11,10 @@ services:
     environment:
       IDEMTOKEN__STORE__URL: redis://redis:6379
       IDEMTOKEN__STORE__REQUIRE_DURABLE: "true"
-      # Safe while the port is on loopback. To publish it further, set auth.clients in place of these two.
+      # Safe while the port is on loopback. To publish it further, set auth.clients in place of this.
       IDEMTOKEN__AUTH__ALLOW_ANONYMOUS: "true"
-      IDEMTOKEN__AUTH__ANONYMOUS_ADMIN: "true"
+      # The console is closed unless you start with ANONYMOUS_ADMIN=true, or give an admin a key.
+      IDEMTOKEN__AUTH__ANONYMOUS_ADMIN: ${ANONYMOUS_ADMIN:-false}
     ports:
       - 127.0.0.1:${HOST_PORT:-8080}:8080
     depends_on:

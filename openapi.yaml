@@ -82,7 +82,6 @@ paths:
               scope: checkout
               subject: '42'
               token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
-              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
               fingerprint:
                 sku: mug
                 quantity: 2
@@ -97,7 +96,7 @@ paths:
                 $ref: '#/components/schemas/Granted'
               example:
                 state: granted
-                attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+                attempt: 5d0b…
                 fence: 1
                 takeover: false
         '400':
@@ -204,7 +203,7 @@ paths:
               scope: checkout
               subject: '42'
               token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
-              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+              attempt: 5d0b…
               result:
                 order_id: 1001
       responses:
@@ -266,7 +265,7 @@ paths:
               scope: checkout
               subject: '42'
               token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
-              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+              attempt: 5d0b…
       responses:
         '200':
           description: Another attempt may try.
@@ -430,7 +429,7 @@ paths:
                 $ref: '#/components/schemas/Status'
               example:
                 state: completed
-                attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+                attempt: 5d0b…
                 fence: 1
                 takeover: false
                 granted_at: 2027-01-15T08:00:00.000Z
@@ -474,7 +473,7 @@ paths:
               scope: checkout
               subject: '42'
               token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
-              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+              attempt: 5d0b…
               state: completed
               result:
                 order_id: 1001
@@ -537,7 +536,6 @@ paths:
               scope: checkout
               subject: '42'
               key: order-20417
-              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
               fingerprint:
                 sku: mug
                 quantity: 2
@@ -552,7 +550,7 @@ paths:
                 $ref: '#/components/schemas/Granted'
               example:
                 state: granted
-                attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+                attempt: 5d0b…
                 fence: 1
                 takeover: false
         '400':
@@ -659,7 +657,7 @@ paths:
               scope: checkout
               subject: '42'
               key: order-20417
-              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+              attempt: 5d0b…
               result:
                 order_id: 1001
       responses:
@@ -721,7 +719,7 @@ paths:
               scope: checkout
               subject: '42'
               key: order-20417
-              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+              attempt: 5d0b…
       responses:
         '200':
           description: Another attempt may try.
@@ -885,7 +883,7 @@ paths:
                 $ref: '#/components/schemas/Status'
               example:
                 state: completed
-                attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+                attempt: 5d0b…
                 fence: 1
                 takeover: false
                 granted_at: 2027-01-15T08:00:00.000Z
@@ -929,7 +927,7 @@ paths:
               scope: checkout
               subject: '42'
               key: order-20417
-              attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+              attempt: 5d0b…
               state: completed
               result:
                 order_id: 1001
@@ -1005,7 +1003,7 @@ paths:
                 - scope: checkout
                   subject: '42'
                   token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
-                  attempt: 5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33
+                  attempt: 5d0b…
                   fence: 1
                   takeover: false
                   granted_at: 2027-01-15T08:00:00.000Z
@@ -1087,7 +1085,10 @@ components:
       description: The same key, where a proxy's own login takes the Authorization header.
   responses:
     invalid_request:
-      description: '`invalid_request`: Correct the field that is named here, and send the call again.'
+      description: |-
+        `invalid_request`: Correct the field that is named here, and send the call again.
+
+        `first_sent_at_required`: Send `first_sent_at`, a time no later than this key's first try. Or use a durable store; `idemtoken check` says what this one lacks. Or set store.allow_key_loss = true, and accept that a key can be granted twice.
       content:
         application/problem+json:
           schema:
@@ -1099,6 +1100,12 @@ components:
                 title: Bad Request
                 code: invalid_request
                 detail: '`token` is required: send a string.'
+            first_sent_at_required:
+              value:
+                status: 400
+                title: Bad Request
+                code: first_sent_at_required
+                detail: 'The store can lose writes: it has appendonly off. So it cannot tell a new key from a lost one. Send `first_sent_at`, a time no later than this key''s first try. Or use a durable store; `idemtoken check` says what this one lacks. Or set store.allow_key_loss = true, and accept that a key can be granted twice.'
     unauthorized:
       description: '`unauthorized`: Send a valid API key as `Authorization: Bearer KEY`.'
       content:
@@ -1304,7 +1311,7 @@ components:
           - 'null'
           minLength: 1
           maxLength: 128
-          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+          description: A fresh random id for one run of the work, such as a new UUID, made outside the retry loop. Never a counter, a constant, the token or the key. Resend it when a reply is lost, and the same grant comes back. If it is left out, the service makes one.
         fingerprint:
           description: 'What the request asks for: any JSON, nested at most 128 deep. Only its hash is kept. Key order, spacing and escapes make no difference, and `1.0` equals `1`.'
         lease_seconds:
@@ -1352,7 +1359,7 @@ components:
           type: string
           minLength: 1
           maxLength: 128
-          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+          description: The `attempt` in the grant's reply.
         result:
           description: Any JSON. Duplicates get it back byte for byte.
     ReleaseToken:
@@ -1386,7 +1393,7 @@ components:
           type: string
           minLength: 1
           maxLength: 128
-          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+          description: The `attempt` in the grant's reply.
     CancelToken:
       type: object
       additionalProperties: false
@@ -1471,7 +1478,7 @@ components:
           type: string
           minLength: 1
           maxLength: 128
-          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+          description: The `attempt` in the grant's reply.
         state:
           type: string
           enum:
@@ -1517,7 +1524,7 @@ components:
           - 'null'
           minLength: 1
           maxLength: 128
-          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+          description: A fresh random id for one run of the work, such as a new UUID, made outside the retry loop. Never a counter, a constant, the token or the key. Resend it when a reply is lost, and the same grant comes back. If it is left out, the service makes one.
         fingerprint:
           description: 'What the request asks for: any JSON, nested at most 128 deep. Only its hash is kept. Key order, spacing and escapes make no difference, and `1.0` equals `1`.'
         lease_seconds:
@@ -1539,7 +1546,7 @@ components:
           - string
           - 'null'
           format: date-time
-          description: 'A time no later than the operation''s first try, such as when the cart was made: RFC 3339 with an offset, at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence.'
+          description: 'A time no later than the operation''s first try, such as when the cart was made: RFC 3339 with an offset, at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence. A store that can lose writes takes no new key without it.'
     CompleteKey:
       type: object
       additionalProperties: false
@@ -1576,7 +1583,7 @@ components:
           type: string
           minLength: 1
           maxLength: 128
-          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+          description: The `attempt` in the grant's reply.
         result:
           description: Any JSON. Duplicates get it back byte for byte.
     ReleaseKey:
@@ -1615,7 +1622,7 @@ components:
           type: string
           minLength: 1
           maxLength: 128
-          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+          description: The `attempt` in the grant's reply.
     CancelKey:
       type: object
       additionalProperties: false
@@ -1652,7 +1659,7 @@ components:
           - string
           - 'null'
           format: date-time
-          description: 'A time no later than the operation''s first try, such as when the cart was made: RFC 3339 with an offset, at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence.'
+          description: 'A time no later than the operation''s first try, such as when the cart was made: RFC 3339 with an offset, at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence. A store that can lose writes takes no new key without it.'
     StatusKey:
       type: object
       additionalProperties: false
@@ -1689,7 +1696,7 @@ components:
           - string
           - 'null'
           format: date-time
-          description: 'A time no later than the operation''s first try, such as when the cart was made: RFC 3339 with an offset, at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence.'
+          description: 'A time no later than the operation''s first try, such as when the cart was made: RFC 3339 with an offset, at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence. A store that can lose writes takes no new key without it.'
     OverrideKey:
       type: object
       additionalProperties: false
@@ -1727,7 +1734,7 @@ components:
           type: string
           minLength: 1
           maxLength: 128
-          description: A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.
+          description: The `attempt` in the grant's reply.
         state:
           type: string
           enum:
@@ -1813,6 +1820,9 @@ components:
           type: string
           format: date-time
           description: When another attempt may take over. Absent without a lease.
+        reason:
+          type: string
+          description: 'With `takeover`: `forgotten` if the store may have lost the key''s record, so even completed work may be hidden.'
         state:
           type: string
           description: Always `granted`.
@@ -1941,7 +1951,9 @@ components:
           description: 'With `already_granted`: when the holder''s lease ends, if it has one.'
         reason:
           type: string
-          description: 'With `token_invalid`: `void` if the store may have lost the token''s use, so an order may be on its way.'
+          description: |-
+            With `token_invalid`: `void` if the store may have lost the token's use, so an order may be on its way.
+            With `already_granted`: `forgotten` if no holder is known, but the store may have lost one.
         result:
           description: 'With `already_completed`: the first result, byte for byte.'
         status:

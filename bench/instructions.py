@@ -7,7 +7,7 @@ from pathlib import Path
 
 from figures import Figure
 from load import Plan, wrk
-from servers import CURRENT, FIRST_RELEASE, Server, Servers
+from servers import Server, Servers
 
 SECONDS = 8
 
@@ -21,17 +21,16 @@ def counted_since_last_asked(server: Server, folder: Path) -> int:
 
 
 def instructions(_: Plan, servers: Servers) -> Iterator[Figure]:
-    for release, binary in (("", CURRENT), (", d4acc93", FIRST_RELEASE)):
-        with Servers() as own:
-            folder = servers.folder()
-            own.runner = ["valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={folder}/%p"]
-            redis = own.redis()
-            both = {"the service": own.idemtoken(redis.redis_url, binary, STORE__TIMEOUT="10s"), "Redis": redis}
-            wrk(both["the service"], 2)
-            for load, connections in (("a lone call", 1), ("a call under load", 64)):
-                for server in both.values():
-                    counted_since_last_asked(server, folder)
-                calls = wrk(both["the service"], SECONDS, connections).calls
-                for name, server in both.items():
-                    count = counted_since_last_asked(server, folder)
-                    yield Figure(f"instructions for {load}{release}: {name}", [count / calls], 0)
+    with Servers() as own:
+        folder = servers.folder()
+        own.runner = ["valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={folder}/%p"]
+        redis = own.redis()
+        both = {"the service": own.idemtoken(redis.redis_url, STORE__TIMEOUT="10s"), "Redis": redis}
+        wrk(both["the service"], 2)
+        for load, connections in (("a lone call", 1), ("a call under load", 64)):
+            for server in both.values():
+                counted_since_last_asked(server, folder)
+            calls = wrk(both["the service"], SECONDS, connections).calls
+            for name, server in both.items():
+                count = counted_since_last_asked(server, folder)
+                yield Figure(f"instructions for {load}: {name}", [count / calls], 0)

@@ -12,7 +12,7 @@ import launch
 from figures import Figure, ratio
 from load import Plan, Run, fill, wrk
 from scale import FEW, MANY
-from servers import CURRENT, HERE, Servers
+from servers import BINARY, HERE, Servers
 from throughput import rate
 
 
@@ -58,7 +58,7 @@ def postgres_records(plan: Plan, servers: Servers) -> Iterator[Figure]:
     for count in (FEW, MANY):
         redis = servers.redis()
         fill(servers.idemtoken(redis.redis_url), "keys", count)
-        command = [str(CURRENT), "migrate", "--to", server.database(f"with_{count}")]
+        command = [str(BINARY), "migrate", "--to", server.database(f"with_{count}")]
         started = time.monotonic()
         subprocess.run(command, env={"IDEMTOKEN__STORE__URL": redis.redis_url}, check=True, capture_output=True)
         migrated = int(redis.cli("DBSIZE")) / (time.monotonic() - started)

@@ -15,7 +15,9 @@ import launch
 from launch import TARGET, free_port, wait_until
 
 HERE = Path(__file__).resolve().parent
-CURRENT, FIRST_RELEASE = TARGET / "release/idemtoken", TARGET / "releases/optimized/bin/idemtoken"
+BINARY = TARGET / "release/idemtoken"
+# The loads send keys with no time and a short attempt to a Redis with no disk, and list the open grants.
+LENIENT = {"STORE__ALLOW_KEY_LOSS": "true", "FIELDS__ATTEMPT__MIN": "1", "AUTH__ANONYMOUS_ADMIN": "true"}
 ALWAYS = ("--appendonly", "yes", "--appendfsync", "always")
 
 
@@ -75,10 +77,10 @@ class Servers(ExitStack):
         wait_until(lambda: all("cluster_state:ok" in node.cli("CLUSTER", "INFO") for node in nodes))
         return nodes
 
-    def idemtoken(self, store_url: str, binary: Path = CURRENT, /, **more: str) -> Server:
+    def idemtoken(self, store_url: str, /, **more: str) -> Server:
         port = free_port()
         started = launch.service(
-            [*self.runner, binary], port, {"STORE__URL": store_url, **more}, stderr=subprocess.DEVNULL
+            [*self.runner, BINARY], port, {"STORE__URL": store_url, **LENIENT, **more}, stderr=subprocess.DEVNULL
         )
         return Server(port, self.enter_context(started).pid)
 

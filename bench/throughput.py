@@ -5,7 +5,7 @@ from statistics import median
 
 from figures import Figure, ratio
 from load import Plan, Run, wrk
-from servers import ALWAYS, FIRST_RELEASE, Server, Servers
+from servers import ALWAYS, Server, Servers
 
 ORDERS_A_SECOND = 100_000
 CALLS_AN_ORDER = 3
@@ -45,14 +45,12 @@ def peers(plan: Plan, servers: Servers) -> Iterator[Figure]:
 
     contenders = {
         "idemtoken": on_empty(plan, servers.idemtoken(redis.redis_url), [redis]),
-        "d4acc93": on_empty(plan, servers.idemtoken(redis.redis_url, FIRST_RELEASE), [redis]),
         "nginx+Lua": on_empty(plan, servers.peer("nginx", redis), [redis]),
         "webdis": on_new_webdis,
     }
     runs = plan.interleave(contenders)
     for peer in ("nginx+Lua", "webdis"):
         yield ratio(f"throughput ÷ {peer}", runs["idemtoken"], runs[peer], bar=peer)
-    yield ratio("throughput ÷ the first release, d4acc93", runs["idemtoken"], runs["d4acc93"])
     for name in contenders:
         yield rate(name, runs[name])
     for name in contenders:

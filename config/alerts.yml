@@ -30,7 +30,7 @@ groups:
             or (idemtoken_store_losses_total > 0 and time() - idemtoken_store_remembers_since_seconds < 900)
         labels: { severity: page }
         annotations:
-          summary: The store lost records, so their keys can be granted again. Follow docs/runbook.md.
+          summary: The store restarted, failed over, evicted or was restored, so it may have lost records. Follow docs/runbook.md.
 
       - alert: IdemtokenStoreMayHaveForgotten
         expr: |
@@ -57,15 +57,18 @@ groups:
         annotations:
           summary: More than 1% of calls get a 5xx.
 
-      # Bound tokens are safe on a Redis that loses its newest writes. So those risks count only where
-      # keys are in use, or tokens are not bound.
+      - alert: IdemtokenKeysRefused
+        expr: sum(rate(idemtoken_calls_total{outcome="first_sent_at_required"}[5m])) > 0
+        labels: { severity: page }
+        annotations:
+          summary: The store can lose writes, so keys without first_sent_at get 400. `idemtoken check` names the fix.
+
+      # On a store that only loses its newest writes, a token or a key is safe or is refused. So those risks count
+      # only where tokens are not bound.
       - alert: IdemtokenPromiseAtRisk
         expr: |
           idemtoken_store_risk{risk!~"unknown|no_persistence|lazy_fsync|io_threads|replicas_not_awaited"} > 0
-            or (
-              idemtoken_store_risk{risk!="unknown"} > 0
-                and on (job, instance) (idemtoken_tokens_bound == 0 or rate(idemtoken_calls_total{route="/keys/claim"}[1h]) > 0)
-            )
+            or (idemtoken_store_risk{risk!="unknown"} > 0 and on (job, instance) idemtoken_tokens_bound == 0)
         for: 10m
         labels: { severity: ticket }
         annotations:

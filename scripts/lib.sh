@@ -65,13 +65,6 @@ need_postgres() {
     need pgrep procps
 }
 
-# build_release COMMIT FOLDER [OPTION...]: puts an earlier release into FOLDER/bin, unless it is there.
-build_release() {
-    [ ! -x "$2/bin/idemtoken" ] || return 0
-    say "Building the release $1"
-    cargo install --quiet --locked --git "file://$PWD" --rev "$1" --root "$2" "${@:3}" idemtoken
-}
-
 # wait_until COMMAND...
 wait_until() {
     local deadline=$((SECONDS + 120))
@@ -92,7 +85,7 @@ issue() { curl -fsS --max-time 10 -X POST "http://127.0.0.1:$1/tokens" | cut -d 
 consumes() {
     local status
     status=$(curl -sS --max-time 10 -o /dev/null -w '%{http_code}' "http://127.0.0.1:$1/tokens/consume" \
-        -H 'Content-Type: application/json' -d "{\"token\":\"$2\",\"attempt\":\"$3\"}")
+        -H 'Content-Type: application/json' -d "{\"token\":\"$2\",\"attempt\":\"the-attempt-$3\"}")
     echo "consume by $3: $status, and $4 is right"
     [ "$status" = "$4" ]
 }

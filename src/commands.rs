@@ -11,14 +11,15 @@ use std::{
 
 use tokio::runtime;
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::{
-    api::{Api, Clients},
-    migration,
+    api::{Api, Clients, first_sent_at_required},
+    ledger::Memories,
+    migration::{self, Side},
     server::Server,
     settings::{self, Settings},
-    store::{self, Action, Address, Op, Store, StoreError},
+    store::{self, Action, Address, Op, Recall, Store, StoreError},
     telemetry::{self, Metrics},
 };
 
@@ -31,15 +32,36 @@ pub fn serve(settings: Settings) -> Result<(), String> {
     let log = telemetry::start_logging(&settings.log, &metrics);
     let outcome = run(settings.server.threads, async {
         let server = Server::bind(&settings)?;
-        let store = Store::open(&settings, metrics.clone()).await?;
+        let store = Arc::new(Store::open(&settings, metrics.clone()).await?);
+        let memories = Memories::new(store.clone(), &settings, metrics.clone());
         // A store that is merely away may come back, so only a refusal stops the start.
-        if let Err(StoreError::Refused(reason)) = store.probe_all().await {
-            return Err(reason);
-        }
-        info!(address = %server.address(), store = %store, "listening");
+        let is_new = match store.probe_all().await {
+            Err(StoreError::Refused(reason)) => return Err(reason),
+            Err(_) => None,
+            Ok(()) => {
+                if let Some(refusal) = refusal_of_keys(&store, &settings).await {
+                    warn!("{refusal}");
+                }
+                let shards = memories.refresh().await.ok();
+                shards.map(|shards| shards.iter().all(|shard| shard.is_first))
+            }
+        };
+        let api_keys = if settings.auth.clients.is_empty() {
+            "off"
+        } else {
+            "on"
+        };
+        info!(address = %server.address(), store = %store, store_is_new = is_new, api_keys, "listening");
 
         let draining = CancellationToken::new();
-        let api = Api::new(settings, clients, store, metrics.clone(), draining.clone());
+        let api = Api::new(
+            settings,
+            clients,
+            store,
+            memories,
+            metrics.clone(),
+            draining.clone(),
+        );
         server.run(api, metrics, draining).await;
         Ok(())
     });
@@ -54,7 +76,7 @@ pub fn check(settings: &Settings) -> Result<(), String> {
     Clients::new(settings)?;
     run(1, async {
         let metrics = Arc::new(Metrics::new());
-        let store = Store::open(settings, metrics.clone()).await?;
+        let store = Arc::new(Store::open(settings, metrics.clone()).await?);
         println!("store: {store}");
         let probed = store.probe_all().await;
         let warnings = store.inspect().await;
@@ -62,7 +84,15 @@ pub fn check(settings: &Settings) -> Result<(), String> {
             println!("warning: {}", warning.text);
         }
         probed.map_err(|error| error.to_string())?;
-        if metrics.tokens_bound.get() > 0 {
+        if let Some(refusal) = refusal_of_keys(&store, settings).await {
+            println!("keys: {refusal}");
+        }
+        for address in store.address_on_each_shard() {
+            let recall = Op::new(address, Action::Peek).with(Recall::Look);
+            let refused = |why| format!("a key with first_sent_at would get 503: {why}");
+            store.run_aside(recall).await.map_err(refused)?;
+        }
+        if settings.store.binds_tokens() {
             println!(
                 "tokens: bound, so the unused ones are void once the store may have gone back in time"
             );
@@ -79,6 +109,17 @@ pub fn check(settings: &Settings) -> Result<(), String> {
     })
 }
 
+async fn refusal_of_keys(store: &Store, settings: &Settings) -> Option<String> {
+    let seen = store
+        .loses_writes()
+        .await
+        .filter(|_| !settings.store.allow_key_loss)?;
+    Some(format!(
+        "a new key without first_sent_at gets 400 first_sent_at_required. {}",
+        first_sent_at_required(seen)
+    ))
+}
+
 pub fn schema() -> Result<(), String> {
     std::io::stdout()
         .write_all(store::schema_sql().as_bytes())
@@ -90,7 +131,8 @@ pub fn migrate(mut source: Settings, url: &str, target_file: Option<&Path>) -> R
     source.store.is_read_only = true;
     let open = async |role: &str, mut settings: Settings| {
         settings.store.timeout = MIGRATION_TIMEOUT;
-        let store = Store::open(&settings, Arc::new(Metrics::new()))
+        let metrics = Arc::new(Metrics::new());
+        let store = Store::open(&settings, metrics.clone())
             .await
             .map_err(|why| format!("the {role}: {why}"))?;
         let reached = match settings.store.is_read_only {
@@ -102,7 +144,9 @@ pub fn migrate(mut source: Settings, url: &str, target_file: Option<&Path>) -> R
         };
         reached.map_err(|why| format!("the {role}: {why}"))?;
         println!("{role}: {store}");
-        Ok::<_, String>(store)
+        let store = Arc::new(store);
+        let memories = Memories::new(store.clone(), &settings, metrics);
+        Ok::<_, String>(Side { store, memories })
     };
     run(1, async {
         migration::migrate(

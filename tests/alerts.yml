@@ -15,19 +15,29 @@ tests:
     promql_expr_test:
       - { expr: ALERTS, eval_time: 50m, exp_samples: [] }
 
-  - name: keys or unbound tokens on that Redis do, and eviction always does
+  - name: a new, empty store raises no alert
+    interval: 1m
+    input_series:
+      - { series: 'idemtoken_store_up{instance="a"}', values: 1x60 }
+      - { series: 'idemtoken_store_losses_total{instance="a"}', values: 0x60 }
+      - { series: 'idemtoken_store_remembers_since_seconds{instance="a"}', values: 0 60x59 }
+    promql_expr_test:
+      - { expr: ALERTS, eval_time: 2m, exp_samples: [] }
+      - { expr: ALERTS, eval_time: 16m, exp_samples: [] }
+
+  - name: refused keys or unbound tokens on that Redis do, and eviction always does
     interval: 1m
     input_series:
       - { series: 'idemtoken_store_up{instance="keys"}', values: 1x60 }
       - { series: 'idemtoken_tokens_bound{instance="keys"}', values: 1x60 }
       - { series: 'idemtoken_store_risk{instance="keys",risk="no_persistence"}', values: 1x60 }
-      - { series: 'idemtoken_calls_total{instance="keys",route="/keys/claim",outcome="granted"}', values: 0+100x60 }
+      - { series: 'idemtoken_calls_total{instance="keys",route="/keys/claim",outcome="first_sent_at_required"}', values: 0+100x60 }
       - { series: 'idemtoken_tokens_bound{instance="unbound"}', values: 0x60 }
       - { series: 'idemtoken_store_risk{instance="unbound",risk="no_persistence"}', values: 1x60 }
       - { series: 'idemtoken_tokens_bound{instance="evicts"}', values: 1x60 }
       - { series: 'idemtoken_store_risk{instance="evicts",risk="eviction"}', values: 1x60 }
     promql_expr_test:
-      - expr: count(ALERTS{alertname="IdemtokenPromiseAtRisk", alertstate="firing"})
+      - expr: count(ALERTS{alertname=~"IdemtokenPromiseAtRisk|IdemtokenKeysRefused", alertstate="firing"})
         eval_time: 50m
         exp_samples: [{ labels: "{}", value: 3 }]
 

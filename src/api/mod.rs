@@ -31,7 +31,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio_util::sync::CancellationToken;
 
 pub use incoming::auth::Clients;
-pub use outgoing::response::slow_headers_reply;
+pub use outgoing::{codes::first_sent_at_required, response::slow_headers_reply};
 
 use self::{
     bodies::Bodies,
@@ -44,7 +44,12 @@ use self::{
     routes::ROUTES,
     trace::Trace,
 };
-use crate::{ledger::Ledger, settings::Settings, store::Store, telemetry::Metrics};
+use crate::{
+    ledger::{Ledger, Memories},
+    settings::Settings,
+    store::Store,
+    telemetry::Metrics,
+};
 
 pub struct Api {
     app: Arc<App>,
@@ -70,12 +75,18 @@ impl Api {
     pub fn new(
         settings: Settings,
         clients: Clients,
-        store: Store,
+        store: Arc<Store>,
+        memories: Memories,
         metrics: Arc<Metrics>,
         draining: CancellationToken,
     ) -> Self {
-        let store = Arc::new(store);
-        let ledger = Ledger::new(store.clone(), &settings, metrics.clone(), draining.clone());
+        let ledger = Ledger::new(
+            store.clone(),
+            memories,
+            &settings,
+            metrics.clone(),
+            draining.clone(),
+        );
         let bodies = Bodies::new(settings.limits);
         let app = Arc::new(App {
             settings,

@@ -115,7 +115,7 @@ impl Route {
         use fields::*;
         let own: &[&Field] = match self.verb {
             Verb::Issue => &[&TTL_SECONDS, &MAX_LIVE],
-            Verb::Grant => &[&ATTEMPT, &FINGERPRINT, &LEASE_SECONDS, &WAIT_MS],
+            Verb::Grant => &[&NEW_ATTEMPT, &FINGERPRINT, &LEASE_SECONDS, &WAIT_MS],
             Verb::Complete => &[&ATTEMPT, &RESULT],
             Verb::Release => &[&ATTEMPT],
             Verb::Cancel | Verb::Status => &[],

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::{Fingerprint, Grant, Stored};
+use super::{Cause, Fingerprint, Grant, Stored};
 use crate::store::{Millis, StoreError};
 
 pub enum Call {
@@ -79,11 +79,18 @@ pub enum Refusal {
     TokenInvalid,
     /// The token is from another history of the store, which may have lost its use.
     TokenVoid,
-    KeyForgotten,
+    /// With no cause, the key is older than the retention.
+    KeyForgotten(Option<Cause>),
     FirstSentAhead,
+    /// The store can lose writes, for this reason, so it could not tell a new key from a lost one.
+    FirstSentRequired(&'static str),
+    /// The store could have gone back in time unnoticed.
+    HistoryHidden,
     AlreadyGranted {
         granted_at: Option<Millis>,
         lease_expires_at: Option<Millis>,
+        /// Present if the key is forgotten, so that a holder is only feared.
+        forgotten: Option<Cause>,
     },
     AlreadyCompleted {
         result: Option<Box<RawValue>>,

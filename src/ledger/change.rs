@@ -82,7 +82,7 @@ impl Change<'_> {
     }
 
     /// The retention starts when the lease ends.
-    pub fn keep(&self, retention: Millis) -> Millis {
+    fn keep(&self, retention: Millis) -> Millis {
         match self {
             Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => {
                 grant.lease().unwrap_or(0) + retention
@@ -106,7 +106,7 @@ impl Change<'_> {
     }
 
     /// The record that it leaves. None for a completion, which keeps the rest of the record as it finds it.
-    pub fn record(&self) -> Option<Record> {
+    fn record(&self) -> Option<Record> {
         match self {
             Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => {
                 Some(Record::Granted(grant.clone()))

@@ -1,11 +1,11 @@
-//! Makes new tokens live, bound to the store's history where the store asks for that.
+//! Makes new tokens live, bound to the store's history.
 
 use std::time::Duration;
 
 use tokio::time::sleep;
 
 use super::{Ledger, MAX_ROUNDS, Refusal, Space, Token};
-use crate::store::{Action, Address, Millis, Op, Outcome};
+use crate::store::{Action, Address, History, Millis, Op, Outcome};
 
 /// Over all rounds, this gives a Cluster's routes time to follow a slot that has moved.
 const REROUTING_PAUSE: Duration = Duration::from_millis(50);
@@ -52,14 +52,20 @@ impl Ledger {
             owner: rand::random(),
             token: None,
         };
-        let mut token = Token::bound_to(self.store.binding(&any_shard));
+        let mut token = Token::bound_to(self.binding(&any_shard));
         loop {
             let address = space.address_of(token);
-            let wanted = self.store.binding(&address);
+            let wanted = self.binding(&address);
             if token.history() == wanted {
                 return (token, address);
             }
             token = Token::bound_to(wanted);
         }
+    }
+
+    /// While the history is not known, any mark will do: the store turns it away, and shows the right one.
+    fn binding(&self, address: &Address) -> Option<History> {
+        self.binds_tokens
+            .then(|| self.store.history(address).unwrap_or_default())
     }
 }

@@ -8,16 +8,15 @@ mod forgetting;
 mod identity;
 mod issue;
 mod label;
-mod losses;
+mod memories;
+mod memory;
 mod number;
 mod open_grants;
 mod record;
 mod rules;
-mod series;
 mod settling;
 mod token;
 mod waiting;
-mod witness;
 
 use std::{sync::Arc, time::Duration};
 
@@ -27,12 +26,14 @@ use tokio_util::sync::CancellationToken;
 pub use call::{Answer, Call, Claim, Correction, Found, Refusal};
 pub use fingerprint::Fingerprint;
 pub use identity::{Identity, Name, Space};
+pub use memories::Memories;
+pub use memory::Cause;
 pub use number::Number;
 pub use open_grants::{OpenGrant, Page, Query};
 pub use record::{Grant, Record, Stored};
 pub use token::Token;
 
-use self::{losses::Losses, settling::Settling, waiting::WaitingRoom};
+use self::{settling::Settling, waiting::WaitingRoom};
 use crate::{
     background,
     settings::{Records, Settings},
@@ -49,7 +50,12 @@ pub struct Ledger {
     store: Arc<Store>,
     records: Records,
     waiting_room: WaitingRoom,
-    losses: Arc<Losses>,
+    memories: Arc<Memories>,
+    binds_tokens: bool,
+    /// Whether a key is refused where the store could lose it unnoticed.
+    protects_keys: bool,
+    /// The same, for a store that hides its history.
+    needs_history: bool,
     list_turns: Semaphore,
     metrics: Arc<Metrics>,
 }
@@ -57,16 +63,15 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(
         store: Arc<Store>,
+        memories: Memories,
         settings: &Settings,
         metrics: Arc<Metrics>,
         draining: CancellationToken,
     ) -> Self {
         let waiting_room = WaitingRoom::new(settings.limits.waiters, metrics.clone(), draining);
-        let losses = Arc::new(Losses::default());
-        let (watcher, watched, told) = (losses.clone(), store.clone(), metrics.clone());
-        background::spawn("the watch for losses", move || {
-            watcher.clone().watch(watched.clone(), told.clone())
-        });
+        let memories = Arc::new(memories);
+        let kept = memories.clone();
+        background::spawn(memories::NAME, move || kept.clone().keep_fresh());
         let (counted, gauges) = (store.clone(), metrics.clone());
         background::spawn(census::NAME, move || {
             census::keep(counted.clone(), gauges.clone())
@@ -76,7 +81,10 @@ impl Ledger {
             store,
             records: settings.records.clone(),
             waiting_room,
-            losses,
+            memories,
+            binds_tokens: settings.store.binds_tokens(),
+            protects_keys: !settings.store.allow_key_loss,
+            needs_history: !settings.store.allow_key_loss && !settings.store.assume_durable,
             list_turns,
             metrics,
         }
@@ -126,7 +134,7 @@ impl Ledger {
     }
 
     fn retention(&self, identity: &Identity<'_>) -> Millis {
-        self.records.retention(&identity.space.scope).as_millis() as Millis
+        self.memories.retentions.of_scope(&identity.space.scope)
     }
 
     async fn settle(&self, identity: &Identity<'_>, call: &Call) -> Result<Answer, Refusal> {

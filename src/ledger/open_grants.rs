@@ -1,7 +1,7 @@
 //! Finds the grants that are neither completed nor released.
 //!
 //! The write that makes a grant also puts its label in an index, so no open grant is missing there.
-//! The index can hold too much: a record expires, or an older release settles it. So each entry is
+//! The index can hold too much: a record can expire or be evicted. So each entry is
 //! checked against its record when it is read, and removed if the grant is no longer open.
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};

@@ -30,7 +30,15 @@ pub struct Grant {
     pub retired: Vec<String>,
 }
 
+/// Stands in `retired` for whoever may have held a forgotten key. No caller's attempt is empty.
+pub const UNKNOWN_HOLDER: &str = "";
+
 impl Grant {
+    /// Whether this grant, or one before it, took over a forgotten key.
+    pub fn follows_unknown_holder(&self) -> bool {
+        self.retired.iter().any(|attempt| attempt == UNKNOWN_HOLDER)
+    }
+
     pub fn lease(&self) -> Option<Millis> {
         self.lease_seconds
             .map(|seconds| Millis::from(seconds) * 1000)

@@ -7,8 +7,10 @@ mod tests;
 use serde_json::value::RawValue;
 
 use super::{
-    Answer, Call, Claim, Correction, Found, Grant, Record, Refusal, Stored, change::Change,
-    forgetting::Memory,
+    Answer, Call, Claim, Correction, Found, Grant, Record, Refusal, Stored,
+    change::Change,
+    forgetting::{self, Doubt},
+    record::UNKNOWN_HOLDER,
 };
 use crate::store::{Millis, StoreError};
 
@@ -28,8 +30,11 @@ pub struct Facts {
     pub is_token: bool,
     /// The token is bound to another history than the store's.
     pub is_void: bool,
-    /// Present for a key with `first_sent_at`.
-    pub memory: Option<Memory>,
+    pub first_sent_at: Option<Millis>,
+    /// Present for a key that has `first_sent_at` and looks free.
+    pub doubt: Option<Doubt>,
+    /// Present if the call needs a store that keeps every write, and this one may not.
+    pub loses_writes: Option<&'static str>,
     pub now: Millis,
     /// When this call first reached the store.
     pub called_at: Millis,
@@ -55,12 +60,17 @@ pub fn likely_change(call: &Call) -> Option<Change<'_>> {
 }
 
 pub fn decide(call: &Call, found: Found, facts: Facts) -> Ruling<'_> {
-    match facts.memory {
-        Some(memory) if memory.is_ahead(facts.now) => return Err(Refusal::FirstSentAhead),
-        Some(memory) if memory.has_forgotten(&found, facts.now) => {
-            return forgotten(call, found, memory, facts);
-        }
-        _ => {}
+    if facts
+        .first_sent_at
+        .is_some_and(|time| forgetting::is_ahead(time, facts.now))
+    {
+        return Err(Refusal::FirstSentAhead);
+    }
+    if let Some(doubt) = facts.doubt.filter(|doubt| doubt.is_forgotten(facts.now)) {
+        return forgotten(call, found, doubt, facts);
+    }
+    if let (Found::Nothing, Some(seen)) = (&found, facts.loses_writes) {
+        return Err(Refusal::FirstSentRequired(seen));
     }
     // A void token that looks free may have been used, and that use may be what the store lost.
     let may_be_used = facts.is_void && found.looks_free();
@@ -91,7 +101,7 @@ pub fn without_a_token(call: &Call) -> Result<Answer, Refusal> {
 }
 
 /// A claim with a lease goes on as if an unknown holder had the grant.
-fn forgotten(call: &Call, found: Found, memory: Memory, facts: Facts) -> Ruling<'_> {
+fn forgotten(call: &Call, found: Found, doubt: Doubt, facts: Facts) -> Ruling<'_> {
     let (claim, lease_seconds) = match call {
         Call::Grant(
             claim @ Claim {
@@ -100,16 +110,19 @@ fn forgotten(call: &Call, found: Found, memory: Memory, facts: Facts) -> Ruling<
             },
         ) => (claim, *seconds),
         Call::Status => return Ok(Decision::Answer(Answer::Forgotten)),
-        _ => return Err(Refusal::KeyForgotten),
+        _ => return Err(Refusal::KeyForgotten(doubt.cause())),
     };
-    let unknown_holder = match found {
+    let mut unknown_holder = match found {
         Found::Record(Stored {
             record: Record::Released(last),
             ..
         }) => next_grant(claim, last),
         _ => first_grant(claim),
     };
-    let granted_at = memory.unknown_grant();
+    if !unknown_holder.follows_unknown_holder() {
+        unknown_holder.retired.push(UNKNOWN_HOLDER.into());
+    }
+    let granted_at = doubt.loss().map(|moment| moment.since);
     let lease_expires_at = granted_at.map(|time| time + Millis::from(lease_seconds) * 1000);
     if unknown_holder.retired.contains(&claim.attempt) {
         Err(Refusal::NotHolder)
@@ -117,6 +130,7 @@ fn forgotten(call: &Call, found: Found, memory: Memory, facts: Facts) -> Ruling<
         Err(Refusal::AlreadyGranted {
             granted_at,
             lease_expires_at,
+            forgotten: doubt.cause(),
         })
     } else {
         Ok(Decision::Write(Change::TakeOver(Grant {
@@ -207,6 +221,7 @@ fn cancel(found: Found, facts: Facts) -> Ruling<'static> {
         Record::Released(last) if last.takeover => Err(Refusal::AlreadyGranted {
             granted_at: last.granted_at,
             lease_expires_at: None,
+            forgotten: None,
         }),
         Record::Released(_) => Ok(Decision::Write(Change::Cancel)),
         Record::Completed(_) => Err(Refusal::AlreadyCompleted {
@@ -260,6 +275,7 @@ fn already_granted(held: &Grant, stored: &Stored) -> Refusal {
     Refusal::AlreadyGranted {
         granted_at: held.granted_at,
         lease_expires_at: held.lease_expires_at(stored.written_at),
+        forgotten: None,
     }
 }
 
@@ -305,7 +321,8 @@ fn retire(grant: &Grant) -> Grant {
     let mut retired = grant.clone();
     retired.retired.push(grant.attempt.clone());
     if retired.retired.len() > RETIRED_ATTEMPTS_KEPT {
-        retired.retired.remove(0);
+        let oldest_known = usize::from(retired.retired[0] == UNKNOWN_HOLDER);
+        retired.retired.remove(oldest_known);
     }
     retired
 }

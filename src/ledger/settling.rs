@@ -2,15 +2,18 @@
 //! the store returns what it found, and the rules decide on that. So a first call and a duplicate each take
 //! one round trip.
 
+use std::sync::Arc;
+
 use super::{
-    Answer, Call, Found, Identity, Ledger, MAX_ROUNDS, Record, Refusal, Stored,
+    Answer, Call, Found, Identity, Ledger, MAX_ROUNDS, Refusal, Stored,
     change::{Change, Guard},
-    forgetting::{self, Memory},
+    forgetting::{self, Doubt},
+    memories::Remembered,
     rules::{self, Decision, Facts},
-    witness::{Stage, Witness},
 };
 use crate::store::{
-    Action, Address, Entry, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot, StoreError,
+    Action, Address, Entry, Millis, Op, Outcome, Recall, Recalled, Reply, Revision, Snapshot,
+    StoreError,
 };
 
 pub struct Settling<'a> {
@@ -26,6 +29,8 @@ struct Round<'a> {
     /// With none, the round only reads.
     change: Option<Change<'a>>,
     guard: Guard,
+    /// Present for a key with `first_sent_at`.
+    recall: Option<Recall>,
     /// None in the first round, which is a guess.
     facts: Option<Facts>,
     /// The answer if the holder's own transaction has locked the record.
@@ -34,16 +39,7 @@ struct Round<'a> {
 
 impl<'a> Settling<'a> {
     pub async fn run(&self) -> Result<Answer, Refusal> {
-        let mut round = Round {
-            change: rules::likely_change(self.call),
-            guard: if self.address.token.is_some() {
-                Guard::LiveToken
-            } else {
-                Guard::Absent
-            },
-            facts: None,
-            while_held: Refusal::Store(StoreError::Held),
-        };
+        let mut round = self.first_round();
         for _ in 0..MAX_ROUNDS {
             let revision = rand::random();
             let reply = match self.ledger.store.run(self.op(&round, revision)).await {
@@ -53,14 +49,25 @@ impl<'a> Settling<'a> {
                 }
                 reply => reply?,
             };
-            let facts = self.facts(&reply, round.facts)?;
-            let Outcome::Found(snapshot) = reply.outcome else {
-                return self
-                    .confirm(round.change.ok_or(StoreError::Unreadable)?, revision, reply)
-                    .await;
+            let mut facts = self.facts(&reply, round.facts);
+            let found = match reply.outcome {
+                Outcome::Found(snapshot) => decode(snapshot)?,
+                written => {
+                    let change = round.change.ok_or(StoreError::Unreadable)?;
+                    return self.confirm(change, revision, written, reply.now).await;
+                }
             };
-            let found = decode(snapshot)?;
-            self.note_callers_completion(&found);
+            let mut recall = self.identity.first_sent_at.map(|_| Recall::Look);
+            if let Some(first_sent_at) = self.identity.first_sent_at.filter(|_| found.looks_free())
+            {
+                // Boxed, so that other calls do not carry its state.
+                let remembered = Box::pin(self.remembered(reply.recalled, reply.now)).await?;
+                facts.doubt = Some(self.doubt(
+                    forgetting::last_known_free(first_sent_at, &found),
+                    &remembered,
+                ));
+                recall = facts.doubt.map(|doubt| doubt.guard(&remembered, reply.now));
+            }
             let (guard, while_held) = (guard_of(&found), rules::while_held(&found));
             match rules::decide(self.call, found, facts)? {
                 Decision::Answer(answer) => return Ok(answer),
@@ -68,6 +75,7 @@ impl<'a> Settling<'a> {
                     round = Round {
                         change: Some(change),
                         guard,
+                        recall,
                         facts: Some(facts),
                         while_held,
                     }
@@ -77,19 +85,77 @@ impl<'a> Settling<'a> {
         Err(Refusal::Overloaded)
     }
 
-    fn op(&self, round: &Round<'a>, revision: Revision) -> Op {
-        let mut op = Op {
-            history: self.identity.name.history(),
-            ..Op::new(self.address, Action::Read)
+    /// A key with `first_sent_at` is written at once only if the memory that was last seen leaves no doubt.
+    fn first_round(&self) -> Round<'a> {
+        let mut round = Round {
+            change: rules::likely_change(self.call),
+            guard: if self.address.token.is_some() {
+                Guard::LiveToken
+            } else {
+                Guard::Absent
+            },
+            recall: None,
+            facts: None,
+            while_held: Refusal::Store(StoreError::Held),
         };
         if let Some(first_sent_at) = self.identity.first_sent_at {
-            // A change that the rules decided on stands only while the moment does.
-            let seen = round
-                .facts
-                .and_then(|facts| facts.memory)
-                .map(|memory| Recall::since(memory.remembers_since));
-            op = op.with(seen.unwrap_or_else(|| forgetting::guess(first_sent_at, self.retention)));
+            let last_seen = self
+                .ledger
+                .memories
+                .last_seen(&self.address)
+                .filter(|seen| self.may_rest_on(&seen.shown));
+            let guard = last_seen.and_then(|seen| self.doubt(first_sent_at, &seen).guess(&seen));
+            round.change = round.change.filter(|_| guard.is_some());
+            round.recall = guard.or(Some(Recall::Look));
         }
+        round
+    }
+
+    async fn remembered(
+        &self,
+        shown: Option<Arc<Recalled>>,
+        now: Millis,
+    ) -> Result<Arc<Remembered>, Refusal> {
+        let shown = shown.ok_or(StoreError::Unreadable)?;
+        if !self.may_rest_on(&shown) {
+            return Err(Refusal::HistoryHidden);
+        }
+        Ok(self
+            .ledger
+            .memories
+            .update(self.address, &shown, now)
+            .await?)
+    }
+
+    fn may_rest_on(&self, shown: &Recalled) -> bool {
+        shown.history.is_some() || !self.ledger.needs_history
+    }
+
+    fn doubt(&self, free_at: Millis, remembered: &Remembered) -> Doubt {
+        Doubt::new(
+            free_at,
+            remembered,
+            &self.identity.space.scope,
+            self.retention,
+        )
+    }
+
+    /// Without `first_sent_at`, a key whose record was lost cannot be told from a new one.
+    fn needs_durable(&self) -> bool {
+        self.ledger.protects_keys
+            && self.address.token.is_none()
+            && self.identity.first_sent_at.is_none()
+            && matches!(self.call, Call::Grant(_) | Call::Cancel)
+    }
+
+    fn op(&self, round: &Round<'a>, revision: Revision) -> Op {
+        let mark = self.identity.name.history();
+        let mut op = Op {
+            history: mark.map(|mark| self.ledger.memories.history_for(mark, &self.address)),
+            needs_durable: self.needs_durable() && matches!(round.guard, Guard::Absent),
+            recall: round.recall.clone(),
+            ..Op::new(self.address, Action::Read)
+        };
         let Some(change) = &round.change else {
             return op;
         };
@@ -103,87 +169,45 @@ impl<'a> Settling<'a> {
         op
     }
 
-    fn facts(&self, reply: &Reply, earlier: Option<Facts>) -> Result<Facts, StoreError> {
-        let memory = |first_sent_at| -> Result<_, StoreError> {
-            let remembers_since = reply.remembers_since.ok_or(StoreError::Unreadable)?;
-            Ok(Memory {
-                first_sent_at,
-                remembers_since,
-                retention: self.retention,
-            })
-        };
-        Ok(Facts {
-            memory: self.identity.first_sent_at.map(memory).transpose()?,
+    fn facts(&self, reply: &Reply, earlier: Option<Facts>) -> Facts {
+        Facts {
             is_token: self.address.token.is_some(),
             is_void: reply.has_other_history || earlier.is_some_and(|facts| facts.is_void),
+            first_sent_at: self.identity.first_sent_at,
+            doubt: None,
+            loses_writes: reply.loses_writes.filter(|_| self.needs_durable()),
             now: reply.now,
             called_at: earlier.map_or(reply.now, |facts| facts.called_at),
-        })
-    }
-
-    /// A caller may have completed it in SQL. Then this is all that an instance ever learns of that write.
-    fn note_callers_completion(&self, found: &Found) {
-        if let Found::Record(
-            stored @ Stored {
-                record: Record::Completed(_),
-                revision,
-                written_at,
-                ..
-            },
-        ) = found
-            && self.ledger.store.gives_handles()
-        {
-            self.ledger.losses.note_read(Witness {
-                address: self.address,
-                revision: *revision,
-                stage: Stage::of(&stored.record, *written_at),
-                written_at: *written_at,
-                kept_until: stored.expires_at,
-            });
         }
     }
 
-    /// Takes note of a change that the store has made, and gives the caller's answer.
+    /// Gives the caller's answer after a change that the store has made.
     async fn confirm(
         &self,
         change: Change<'a>,
         revision: Revision,
-        reply: Reply,
+        outcome: Outcome,
+        now: Millis,
     ) -> Result<Answer, Refusal> {
-        let record = match reply.outcome {
+        if let Outcome::Edited { before, expires_at } = outcome {
             // Boxed, so that other calls do not carry its state.
-            Outcome::Edited { before, expires_at } => {
-                Box::pin(self.completed(before, expires_at, revision)).await?
-            }
-            _ => change.record().ok_or(StoreError::Unreadable)?,
-        };
+            Box::pin(self.undo_if_damaged(before, expires_at, revision)).await?;
+        }
         if let Change::TakeOver(_) = change {
             self.ledger.metrics.takeovers.inc();
         }
-        let witness = Witness {
-            address: self.address,
-            revision,
-            stage: Stage::of(&record, reply.now),
-            written_at: reply.now,
-            kept_until: reply.now + change.keep(self.retention),
-        };
-        self.ledger.losses.note(reply.source, witness);
-        Ok(change.answer(reply.now))
+        Ok(change.answer(now))
     }
 
     /// The store checked only the start of the body. A damaged record goes back as it was.
-    async fn completed(
+    async fn undo_if_damaged(
         &self,
         before: Entry,
         expires_at: Millis,
         revision: Revision,
-    ) -> Result<Record, StoreError> {
-        if let Ok(Stored {
-            record: Record::Granted(grant),
-            ..
-        }) = Stored::decode(before.clone(), expires_at)
-        {
-            return Ok(Record::Completed(grant));
+    ) -> Result<(), StoreError> {
+        if Stored::decode(before.clone(), expires_at).is_ok() {
+            return Ok(());
         }
         let undo = Action::Restore {
             over: Some(revision),

@@ -1,6 +1,9 @@
 //! One record, live token or open grant on its way from the source to the target.
 
-use super::tally::{Fate, Kind, Pass};
+use super::{
+    Side,
+    tally::{Fate, Kind, Pass},
+};
 use crate::{
     ledger::{Identity, Record, Stored, Token},
     store::{Action, Address, Content, Listed, Listing, Op, Outcome, Snapshot, Store, StoreError},
@@ -32,7 +35,7 @@ impl Item {
         }
     }
 
-    pub async fn read(self, source: &Store) -> Result<Read, StoreError> {
+    pub async fn read(self, source: &Side) -> Result<Read, StoreError> {
         let (kind, address) = match &self {
             Self::Content(Content::Record { address, .. }) => (Kind::Record, Some(*address)),
             Self::Content(Content::LiveToken(address)) => (Kind::LiveToken, Some(*address)),
@@ -47,8 +50,10 @@ impl Item {
         };
         let history = address
             .token
-            .and_then(|token| Token::from_bytes(token).history());
+            .and_then(|token| Token::from_bytes(token).history())
+            .map(|mark| source.memories.history_for(mark, &address));
         let reply = match source
+            .store
             .run_aside(Op {
                 history,
                 ..Op::new(address, Action::Peek)
@@ -62,7 +67,7 @@ impl Item {
             return left(Fate::Unreadable);
         };
 
-        // A store without histories would take a void token for a good one, so none goes along that looks free.
+        // The target adopts the history of every shard, and could take a void token for a good one.
         let record = record_in(&snapshot);
         if reply.has_other_history && record.as_ref().is_none_or(Record::looks_free) {
             return left(Fate::Gone);

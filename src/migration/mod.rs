@@ -4,6 +4,8 @@
 mod item;
 mod tally;
 
+use std::sync::Arc;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use self::{
@@ -11,10 +13,8 @@ use self::{
     tally::{Pass, Tally},
 };
 use crate::{
-    ledger::Record,
-    store::{
-        Action, Address, Entry, Op, Outcome, Recall, Scan, Snapshot, Store, StoreError, Write,
-    },
+    ledger::{Memories, Record},
+    store::{Action, Address, Entry, Op, Outcome, Scan, Snapshot, Store, StoreError, Write},
 };
 
 /// Enough to fill the stores' batches.
@@ -23,19 +23,28 @@ const AT_ONCE: usize = 256;
 const BYTES_AT_ONCE: usize = 8 << 20;
 const LABELS_IN_A_READ: usize = 4096;
 
-pub async fn migrate(source: &Store, target: &Store) -> Result<(), String> {
+/// The source or the target.
+pub struct Side {
+    pub store: Arc<Store>,
+    pub memories: Memories,
+}
+
+pub async fn migrate(from: &Side, to: &Side) -> Result<(), String> {
+    let (source, target) = (&*from.store, &*to.store);
     let stopped =
         |error: StoreError| format!("the migration stopped, and can be run again: {error}");
     if are_one_store(source, target).await.map_err(stopped)? {
         return Err("the target is the source itself, under another name".into());
     }
+    // The source may have adopted tokens in a migration of its own.
+    from.memories.refresh().await.map_err(stopped)?;
     let granted_before = source.wait_for_callers().await.map_err(stopped)?;
-    let copied = walk(source, target, Pass::Copy).await.map_err(stopped)?;
+    let copied = walk(from, target, Pass::Copy).await.map_err(stopped)?;
     println!("copied: {copied}");
     if copied.is_empty() {
         return Err("the source holds nothing; check store.url and store.key_prefix".into());
     }
-    let verified = walk(source, target, Pass::Verify).await.map_err(stopped)?;
+    let verified = walk(from, target, Pass::Verify).await.map_err(stopped)?;
     println!("verified: {verified}");
     verified.verdict()?;
     if source.wait_for_callers().await.map_err(stopped)? != granted_before {
@@ -53,19 +62,7 @@ pub async fn migrate(source: &Store, target: &Store) -> Result<(), String> {
             "the target lists {listed} open grants, and the source has {open}; run the migration again"
         ));
     }
-    if let Some(moment) = source
-        .remembers_since(Recall::only())
-        .await
-        .map_err(stopped)?
-    {
-        target
-            .remembers_since(Recall {
-                moment: moment..=moment,
-                ..Recall::only()
-            })
-            .await
-            .map_err(stopped)?;
-    }
+    to.memories.inherit(&from.memories).await.map_err(stopped)?;
     println!("ok: the target has all that the source has, and the source is unchanged");
     Ok(())
 }
@@ -110,11 +107,11 @@ async fn are_one_store(source: &Store, target: &Store) -> Result<bool, StoreErro
     Ok(!matches!(found, Outcome::Found(Snapshot::Nothing)))
 }
 
-async fn walk(source: &Store, target: &Store, pass: Pass) -> Result<Tally, StoreError> {
+async fn walk(source: &Side, target: &Store, pass: Pass) -> Result<Tally, StoreError> {
     let mut tally = Tally::new(pass);
     let mut scan = Scan::default();
     while !scan.is_done {
-        let contents = source.scan(&mut scan).await?;
+        let contents = source.store.scan(&mut scan).await?;
         carry(
             contents.into_iter().map(Item::Content),
             source,
@@ -126,7 +123,10 @@ async fn walk(source: &Store, target: &Store, pass: Pass) -> Result<Tally, Store
     // After the records, since a label is listed only beside its record.
     let mut after = None;
     loop {
-        let entries = source.listed(after.as_ref(), LABELS_IN_A_READ).await?;
+        let entries = source
+            .store
+            .listed(after.as_ref(), LABELS_IN_A_READ)
+            .await?;
         let Some(last) = entries.last() else {
             return Ok(tally);
         };
@@ -144,7 +144,7 @@ async fn walk(source: &Store, target: &Store, pass: Pass) -> Result<Tally, Store
 /// Both stages keep their order, so an owner's tokens reach the target oldest first.
 async fn carry(
     items: impl Iterator<Item = Item>,
-    source: &Store,
+    source: &Side,
     target: &Store,
     tally: &mut Tally,
 ) -> Result<(), StoreError> {

@@ -59,8 +59,6 @@ pub fn load_target(url: &str, file: Option<&Path>, key_prefix: &str) -> Result<S
                 file.map(|path| File::from(path).format(Toml)),
             ))
             .set_override("store.url", url)?
-            // A Redis that wants its new tokens bound would turn the copied ones away.
-            .set_override("store.bind_tokens", "never")?
             .build()?
             .try_deserialize()
     };
@@ -85,6 +83,9 @@ fn check_together(Settings { fields, limits, .. }: &Settings) -> Result<(), Stri
                 "fields.{name}.default must be within {least} and fields.{name}.max"
             ));
         }
+    }
+    if fields.attempt.min > fields.attempt.max {
+        return Err("fields.attempt.min must not be above fields.attempt.max".into());
     }
     // A completed result has to fit once as a request and once as a reply.
     if limits.buffered_bytes / 2 < limits.body_bytes {

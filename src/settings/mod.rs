@@ -47,8 +47,9 @@ pub struct Store {
     pub min_replicas: u32,
     pub require_durable: bool,
     pub assume_durable: bool,
+    pub allow_key_loss: bool,
     #[serde(deserialize_with = "choice")]
-    pub bind_tokens: BindTokens,
+    bind_tokens: BindTokens,
     pub key_prefix: String,
     pub password_file: String,
     pub ca_file: String,
@@ -62,8 +63,19 @@ pub struct Store {
     pub is_read_only: bool,
 }
 
+impl Store {
+    /// No server shows whether a backup or a replica will take its place, so `auto` needs the operator's word.
+    pub fn binds_tokens(&self) -> bool {
+        match self.bind_tokens {
+            BindTokens::Auto => !self.assume_durable,
+            BindTokens::Always => true,
+            BindTokens::Never => false,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum BindTokens {
+enum BindTokens {
     Auto,
     Always,
     Never,
@@ -73,18 +85,18 @@ pub enum BindTokens {
 #[serde(deny_unknown_fields)]
 pub struct Records {
     #[serde(deserialize_with = "period")]
-    retention: Duration,
+    pub retention: Duration,
     track_open: bool,
     #[serde(default)]
     scopes: BTreeMap<String, Scope>,
 }
 
 impl Records {
-    pub fn retention(&self, scope: &str) -> Duration {
+    /// The scopes that have a retention of their own.
+    pub fn scope_retentions(&self) -> impl Iterator<Item = (&String, Duration)> {
         self.scopes
-            .get(scope)
-            .and_then(|scope| scope.retention)
-            .unwrap_or(self.retention)
+            .iter()
+            .filter_map(|(name, scope)| Some((name, scope.retention?)))
     }
 
     pub fn tracks_open(&self, scope: &str) -> bool {
@@ -109,7 +121,7 @@ pub struct Fields {
     pub scope: Defaulted<String>,
     pub subject: Bounded,
     pub key: Bounded,
-    pub attempt: Bounded,
+    pub attempt: Length,
     pub ttl_seconds: Defaulted<u32>,
     pub max_live: Defaulted<u32>,
     pub lease_seconds: Bounded,
@@ -119,6 +131,15 @@ pub struct Fields {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Bounded {
+    #[serde(deserialize_with = "positive")]
+    pub max: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Length {
+    #[serde(deserialize_with = "positive")]
+    pub min: u32,
     #[serde(deserialize_with = "positive")]
     pub max: u32,
 }

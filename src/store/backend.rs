@@ -1,9 +1,6 @@
 //! Picks the store that `store.url` names, and passes each call on to it.
 
-use std::{
-    fmt,
-    sync::{Arc, atomic::AtomicU64},
-};
+use std::{fmt, sync::Arc};
 
 use secrecy::ExposeSecret;
 
@@ -11,10 +8,7 @@ use super::{
     Address, Content, History, Listed, Op, Reply, Scan, Store, StoreError, Warning,
     postgres::Postgres, redis::Redis, sqlite::Sqlite,
 };
-use crate::{
-    settings::{BindTokens, Settings},
-    telemetry::Metrics,
-};
+use crate::{settings::Settings, telemetry::Metrics};
 
 pub enum Backend {
     Redis(Arc<Redis>),
@@ -23,11 +17,7 @@ pub enum Backend {
 }
 
 impl Backend {
-    pub async fn open(
-        settings: &Settings,
-        metrics: Arc<Metrics>,
-        forgotten_before: Arc<AtomicU64>,
-    ) -> Result<Self, String> {
+    pub async fn open(settings: &Settings, metrics: Arc<Metrics>) -> Result<Self, String> {
         let url = settings.store.url.expose_secret().trim();
         match url.split_once(':') {
             None if url.is_empty() => Err("no store is set; set IDEMTOKEN__STORE__URL to redis://HOST:6379, to \
@@ -36,12 +26,6 @@ impl Backend {
                 .into()),
             Some(("sqlite", path)) => {
                 reject_min_replicas(settings, "a SQLite file")?;
-                if settings.store.bind_tokens == BindTokens::Always {
-                    return Err(
-                        "store.bind_tokens = always needs Redis or PostgreSQL, but store.url names a SQLite file"
-                            .into(),
-                    );
-                }
                 Ok(Self::Sqlite(Sqlite::open(path, settings)?))
             }
             // SQLAlchemy puts its driver after a plus.
@@ -49,7 +33,7 @@ impl Backend {
                 reject_min_replicas(settings, "PostgreSQL, which waits for its synchronous_standby_names")?;
                 Ok(Self::Postgres(Postgres::open(url, settings, metrics)?))
             }
-            _ => Ok(Self::Redis(Redis::open(url, settings, metrics, forgotten_before).await?)),
+            _ => Ok(Self::Redis(Redis::open(url, settings, metrics).await?)),
         }
     }
 
@@ -125,12 +109,12 @@ impl Store {
         }
     }
 
-    /// The history that a new token at this address must name, if tokens there are bound.
-    pub fn binding(&self, address: &Address) -> Option<History> {
+    /// The history that the store last showed at this address.
+    pub fn history(&self, address: &Address) -> Option<History> {
         match &self.backend {
-            Backend::Redis(redis) => redis.binding(address),
-            Backend::Postgres(postgres) => postgres.binding(),
-            Backend::Sqlite(_) => None,
+            Backend::Redis(redis) => redis.history(address),
+            Backend::Postgres(postgres) => postgres.history(),
+            Backend::Sqlite(sqlite) => sqlite.history(),
         }
     }
 
@@ -142,7 +126,7 @@ impl Store {
         }
     }
 
-    pub(super) fn address_on_each_shard(&self) -> Vec<Address> {
+    pub fn address_on_each_shard(&self) -> Vec<Address> {
         match &self.backend {
             Backend::Redis(redis) => redis.address_on_each_primary(),
             Backend::Postgres(_) | Backend::Sqlite(_) => vec![Address::default()],

@@ -3,21 +3,20 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use tracing::{debug, info, warn};
 
-use super::{Millis, Op, Outcome, Reply, Snapshot, StoreError};
+use super::{Op, Outcome, Reply, Snapshot, StoreError};
 use crate::telemetry::{Metrics, Throttle};
 
 pub struct Health {
     metrics: Arc<Metrics>,
     outages: Throttle,
     recovery_owed: AtomicBool,
-    latest_moment: AtomicU64,
 }
 
 impl Health {
@@ -26,30 +25,11 @@ impl Health {
             metrics,
             outages: Throttle::default(),
             recovery_owed: false.into(),
-            latest_moment: 0.into(),
         }
     }
 
     pub fn is_up(&self) -> bool {
         self.metrics.store_up.get() == 1
-    }
-
-    /// The latest time since which any shard has said that it remembers.
-    pub fn latest_moment(&self) -> Millis {
-        self.latest_moment.load(Relaxed)
-    }
-
-    pub fn record_moment(&self, answer: &Result<Reply, StoreError>) {
-        if let Ok(Reply {
-            remembers_since: Some(moment),
-            ..
-        }) = *answer
-        {
-            let latest = self.latest_moment.fetch_max(moment, Relaxed).max(moment);
-            self.metrics
-                .store_remembers_since
-                .set(latest as f64 / 1000.0);
-        }
     }
 
     pub fn record_shards_down(&self, count: usize) {
@@ -58,7 +38,6 @@ impl Health {
 
     pub fn record(&self, op: &Op, answer: &Result<Reply, StoreError>, took: Duration) {
         log(op.action.name(), answer, took.as_micros() as u64);
-        self.record_moment(answer);
         self.metrics.store_seconds.observe(took.as_secs_f64());
         match answer {
             Ok(_) if !self.is_up() => {

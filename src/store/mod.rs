@@ -18,14 +18,7 @@ mod tls;
 mod warnings;
 mod worker;
 
-use std::{
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout};
@@ -33,31 +26,34 @@ use tokio::time::{Instant, timeout};
 pub use entry::Entry;
 pub use op::{
     Action, Address, Edit, History, Listed, Listing, Millis, Op, Outcome, Reply, Revision,
-    Snapshot, Source, StoreError, Write,
+    Snapshot, StoreError, Write,
 };
 pub use postgres::schema_sql;
-pub use recall::Recall;
+pub use recall::{Recall, Recalled};
 pub use scan::{Content, Scan};
 pub use warnings::Warning;
 
 use self::{backend::Backend, health::Health};
 use crate::{settings::Settings, telemetry::Metrics};
 
+/// A migration changes nothing in its source, not even the format.
+const NOT_UPGRADED: &str =
+    "it is in the format of an earlier release; upgrade it with `idemtoken check` first";
+
 pub struct Store {
     backend: Backend,
     timeout: Duration,
     max_result_bytes: u32,
     health: Health,
-    /// This instance knows that the store may lack records from before this time. Each [`Recall`] passes it on.
-    forgotten_before: Arc<AtomicU64>,
 }
 
 impl Store {
     pub async fn open(settings: &Settings, metrics: Arc<Metrics>) -> Result<Self, String> {
-        let forgotten_before = Arc::<AtomicU64>::default();
+        metrics
+            .tokens_bound
+            .set(settings.store.binds_tokens().into());
         Ok(Self {
-            backend: Backend::open(settings, metrics.clone(), forgotten_before.clone()).await?,
-            forgotten_before,
+            backend: Backend::open(settings, metrics.clone()).await?,
             timeout: settings.store.timeout,
             max_result_bytes: settings.limits.body_bytes,
             health: Health::new(metrics),
@@ -65,7 +61,7 @@ impl Store {
     }
 
     pub async fn run(&self, op: Op) -> Result<Reply, StoreError> {
-        let op = self.prepared(op);
+        let op = Arc::new(op);
         let started = Instant::now();
         let answer = self.within_deadline(pin!(self.backend.run(&op))).await;
         self.health.record(&op, &answer, started.elapsed());
@@ -74,37 +70,17 @@ impl Store {
 
     /// For the service's own upkeep, which is no part of the store's health or timings.
     pub async fn run_aside(&self, op: Op) -> Result<Reply, StoreError> {
-        let answer = self
-            .within_deadline(self.backend.run(&self.prepared(op)))
-            .await;
-        self.health.record_moment(&answer);
-        answer
+        self.within_deadline(self.backend.run(&Arc::new(op))).await
     }
 
-    fn prepared(&self, mut op: Op) -> Arc<Op> {
-        if let Some(recall) = &mut op.recall {
-            recall.moment = self
-                .forgotten_before
-                .load(Relaxed)
-                .max(*recall.moment.start())..=*recall.moment.end();
-        }
-        Arc::new(op)
-    }
-
-    /// Brings each shard's moment up to date, and returns the latest.
-    pub async fn remembers_since(&self, recall: Recall) -> Result<Option<Millis>, StoreError> {
-        let peek = |address| self.run_aside(Op::new(address, Action::Peek).with(recall.clone()));
+    /// Why any shard that answers can lose writes.
+    pub async fn loses_writes(&self) -> Option<&'static str> {
+        let peek = |address| self.run_aside(Op::new(address, Action::Peek));
         let replies = join_all(self.address_on_each_shard().into_iter().map(peek)).await;
         replies
-            .into_iter()
-            .try_fold(None, |latest, reply| Ok(reply?.remembers_since.max(latest)))
-    }
-
-    /// Starts the moment again, unless it already covers the newest write that was lost.
-    pub fn has_lost(&self, written_at: Millis, noticed_at: Millis) {
-        if self.health.latest_moment() <= written_at {
-            self.forgotten_before.fetch_max(noticed_at + 1, Relaxed);
-        }
+            .iter()
+            .flatten()
+            .find_map(|reply| reply.loses_writes)
     }
 
     /// False while calls fail because of the store, which is logged where it happens.
@@ -153,10 +129,7 @@ impl Store {
     }
 
     async fn probe(&self, address: Address) -> Result<(), StoreError> {
-        match self
-            .run(Op::new(address, Action::Probe).with(Recall::only()))
-            .await
-        {
+        match self.run(Op::new(address, Action::Probe)).await {
             // Taking a busy instance out of service would only overload the others.
             Err(StoreError::Overloaded) if self.health.is_up() => Ok(()),
             probed => probed.map(drop),

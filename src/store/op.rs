@@ -1,6 +1,8 @@
 //! The store interface: what can be asked, and what comes back. Bodies are opaque here.
 
-use super::{Entry, Recall};
+use std::sync::Arc;
+
+use super::{Entry, Recall, Recalled};
 
 /// Milliseconds: a length of time, or a time on the store's clock counted from 1970.
 pub type Millis = u64;
@@ -37,19 +39,22 @@ impl Address {
 }
 
 /// Names an unbroken run of a store's data. A store that may have gone back in time has another one.
-/// SQLite has none, and ignores an op's.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct History(pub [u8; 5]);
 
-/// Names one connection to a store. The store keeps that connection's writes in their order.
-pub type Source = u64;
+impl History {
+    pub fn to_text(self) -> String {
+        hex::encode(self.0)
+    }
+}
 
 pub struct Op {
     pub address: Address,
     /// If this is set and the store has another history, the op only reads.
     pub history: Option<History>,
-    /// Boxed, since most ops have none.
-    pub recall: Option<Box<Recall>>,
+    /// If this is set and the store can lose writes, the op only reads.
+    pub needs_durable: bool,
+    pub recall: Option<Recall>,
     pub listing: Option<Listing>,
     pub action: Action,
 }
@@ -111,6 +116,11 @@ pub enum Action {
     Confirm {
         over: Option<Revision>,
     },
+    /// Replaces the shard's memory, if it is `over`. The op must have a [`Recall`].
+    Remember {
+        over: Vec<u8>,
+        memory: Vec<u8>,
+    },
     /// A write that leaves nothing behind.
     Probe,
 }
@@ -147,6 +157,7 @@ impl Action {
             Self::Edit { .. } => "edit",
             Self::Restore { .. } => "restore",
             Self::Confirm { .. } => "confirm",
+            Self::Remember { .. } => "remember",
             Self::Probe => "probe",
         }
     }
@@ -157,6 +168,7 @@ impl Op {
         Self {
             address,
             history: None,
+            needs_durable: false,
             recall: None,
             listing: None,
             action,
@@ -165,7 +177,7 @@ impl Op {
 
     pub fn with(self, recall: Recall) -> Self {
         Self {
-            recall: Some(Box::new(recall)),
+            recall: Some(recall),
             ..self
         }
     }
@@ -191,6 +203,7 @@ impl Op {
             }
             Action::Edit { edit, .. } => edit.suffix.len(),
             Action::Restore { entry, .. } => entry.body.len(),
+            Action::Remember { memory, .. } => memory.len(),
             Action::Read | Action::Peek | Action::Confirm { .. } | Action::Probe => 0,
         }
     }
@@ -201,9 +214,10 @@ pub struct Reply {
     pub outcome: Outcome,
     /// The op named a history, and the store has another.
     pub has_other_history: bool,
-    /// Present if the op had a [`Recall`], or shared its batch with one that had.
-    pub remembers_since: Option<Millis>,
-    pub source: Source,
+    /// Present if the op had a [`Recall`].
+    pub recalled: Option<Arc<Recalled>>,
+    /// Present if the store can lose writes: what was seen, as a clause that starts with "it".
+    pub loses_writes: Option<&'static str>,
 }
 
 impl Reply {
@@ -270,4 +284,7 @@ pub enum StoreError {
     Panicked,
     #[error("a caller's open transaction holds the record")]
     Held,
+    /// Only an op with a [`Recall`] gets this. The text has the cause and the cure.
+    #[error("{0}")]
+    NoMajority(&'static str),
 }

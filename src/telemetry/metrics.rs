@@ -84,7 +84,7 @@ impl Metrics {
             store_losses: add(
                 all,
                 "store_losses",
-                "Times that the store lost confirmed records",
+                "Times that the store may have lost records",
                 Counter::default(),
             ),
             store_remembers_since: add(
@@ -96,7 +96,7 @@ impl Metrics {
             tokens_bound: add(
                 all,
                 "tokens_bound",
-                "Primaries whose new tokens are bound",
+                "1 if new tokens are bound",
                 Gauge::default(),
             ),
             tokens_voided: add(

@@ -1,7 +1,6 @@
 //! Logs and metrics. Neither ever holds a secret, a token, a key, a subject or a result.
 
 mod log_queue;
-mod loss;
 mod metrics;
 mod throttle;
 
@@ -12,7 +11,6 @@ use tracing_subscriber::{
 };
 
 pub use log_queue::LogQueue;
-pub use loss::Loss;
 pub use metrics::{Counted, Metrics};
 pub use throttle::Throttle;
 

@@ -258,6 +258,31 @@ contract! {
         assert_eq!((listed().await, store.count_listed().await.unwrap()), (vec![(5, b'z')], 1));
     }
 
+    async fn a_guard_holds_only_while_the_memory_and_the_history_are_as_seen(store: &Store) {
+        let run = async |action, recall| store.run(Op::new(key(1), action).with(recall)).await.unwrap();
+        let is_applied = |reply: &Reply| matches!(reply.outcome, Outcome::Applied { .. });
+        let remember = |over: &str, memory: &str| Action::Remember { over: over.into(), memory: memory.into() };
+        let empty = run(Action::Read, Recall::Look).await.recalled.unwrap();
+        assert!(empty.memory.is_empty() && empty.history.is_some());
+        assert!(is_applied(&run(remember("", "one"), Recall::Look).await));
+        let late = run(remember("", "two"), Recall::Look).await;
+        assert!(!is_applied(&late));
+
+        let seen = late.recalled.unwrap();
+        let elsewhere = Arc::new(Recalled { history: Some(History([1; 5])), ..Recalled::clone(&seen) });
+        let always = 0..=late.now + HOUR;
+        for (seen, clock, holds) in [
+            (empty, always.clone(), false),
+            (elsewhere, always.clone(), false),
+            (seen.clone(), 0..=late.now - 1, false),
+            (seen.clone(), late.now + HOUR..=late.now + HOUR, false),
+            (seen, always, true),
+        ] {
+            let reply = run(write(Action::Insert, 1, "a", HOUR), Recall::Guard { seen, clock }).await;
+            assert_eq!(is_applied(&reply), holds);
+        }
+    }
+
     async fn a_walk_finds_every_record_and_an_owners_tokens_in_order(store: &Store) {
         let keys = (0..2500_u128).map(|number| Address { owner: number.to_be_bytes(), token: None });
         join_all(keys.map(|address| wrote(store, address, write(Action::Insert, 1, "a", HOUR)))).await;

@@ -18,7 +18,14 @@ from playwright.sync_api import expect, sync_playwright
 @contextmanager
 def idemtoken(folder, env=None, **settings):
     port = free_port()
-    with launch.service([TARGET / "debug/idemtoken"], port, {"STORE__URL": f"sqlite:{folder}/test.db"} | settings, env):
+    # The last three keep tests short: attempts like "a", keys with no time, and no admin's key.
+    usual = {
+        "STORE__URL": f"sqlite:{folder}/test.db",
+        "FIELDS__ATTEMPT__MIN": "1",
+        "STORE__ALLOW_KEY_LOSS": "true",
+        "AUTH__ANONYMOUS_ADMIN": "true",
+    }
+    with launch.service([TARGET / "debug/idemtoken"], port, usual | settings, env):
         yield f"http://127.0.0.1:{port}"
 
 

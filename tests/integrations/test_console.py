@@ -140,17 +140,26 @@ def test_a_blank_result_is_warned_of_and_a_completed_record_is_corrected(watched
     expect(watched.get_by_role("status")).to_have_text("k is released.")
 
 
-def test_on_a_phone_it_shows_a_loss_and_nothing_sticks_out(watched, service, tmp_path):
-    claim(service, "lost")
+def test_on_a_phone_it_shows_a_loss_but_not_a_new_store_and_nothing_sticks_out(watched, service, tmp_path):
+    watched.goto(f"{service}/console")
+    expect(watched.locator("#none")).to_be_visible()
+    watched.wait_for_load_state("networkidle")
+    expect(watched.get_by_role("note")).to_be_hidden()
     with closing(sqlite3.connect(tmp_path / "test.db")) as db, db:
-        db.execute("DELETE FROM ledger")
+        db.execute("UPDATE history SET mark = randomblob(5)")
     wait_until(lambda: metric(service, "store_losses_total"))
     claim(service, "payout-2027-0142-" + "x" * 60, lease_seconds=600)
     watched.set_viewport_size({"width": 360, "height": 740})
     watched.goto(f"{service}/console")
-    expect(watched.get_by_role("note")).to_contain_text("The store has lost records")
+    expect(watched.get_by_role("note")).to_contain_text("The store may have lost records")
     release = watched.get_by_role("button", name="Release…").bounding_box()
     assert watched.evaluate("document.documentElement.scrollWidth") == 360 > release["x"] + release["width"]
+
+
+def test_while_the_admin_routes_are_closed_it_says_how_to_open_them(page, tmp_path):
+    with idemtoken(tmp_path, AUTH__ANONYMOUS_ADMIN="false") as service:
+        page.goto(f"{service}/console")
+        expect(page.locator("#problem")).to_contain_text("IDEMTOKEN__AUTH__ANONYMOUS_ADMIN=true")
 
 
 class Gate(BaseHTTPRequestHandler):

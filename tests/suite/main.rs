@@ -4,6 +4,7 @@
 mod harness;
 
 mod faults;
+mod guarantees;
 mod postgres;
 
 mod api {
@@ -15,6 +16,7 @@ mod api {
 
 mod ledger {
     mod forgotten;
+    mod key_loss;
     mod leases;
     mod losses;
     mod model;
@@ -30,6 +32,7 @@ mod redis {
     mod bound_tokens;
     mod cluster;
     mod durability;
+    mod majority;
     mod replicas;
     pub mod topologies;
     mod upkeep;

@@ -67,7 +67,8 @@ impl Clients {
             }
             clients.push(client);
         }
-        let role = if is_loopback || auth.anonymous_admin {
+        // A proxy on this host, or a web page under another name, reaches loopback too.
+        let role = if auth.anonymous_admin {
             Role::Admin
         } else {
             Role::Full

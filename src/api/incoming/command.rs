@@ -14,6 +14,9 @@ use crate::{
     store::Millis,
 };
 
+const FRESH_ATTEMPT: &str =
+    "Make a fresh random id for each run of the work: duplicates that share one are all granted.";
+
 pub enum Command<'a> {
     Issue {
         space: Space<'a>,
@@ -128,7 +131,12 @@ impl<'a> Command<'a> {
 
 fn name_and_attempt(json: &JsonBody<'_>, route: &Route) -> Result<(Name, Option<String>), Problem> {
     let spelling = json.text(route.named_by())?.unwrap_or_default();
-    let attempt = json.text(&fields::ATTEMPT)?;
+    let attempt = match route.verb {
+        Verb::Grant => json
+            .text(&fields::NEW_ATTEMPT)
+            .map_err(|problem| problem.adding(FRESH_ATTEMPT))?,
+        _ => json.text(&fields::ATTEMPT)?,
+    };
     let repeats_spelling = attempt.as_ref() == Some(&spelling);
     let name = if route.family == Family::Keys {
         Name::Key(spelling)
@@ -143,7 +151,7 @@ fn name_and_attempt(json: &JsonBody<'_>, route: &Route) -> Result<(Name, Option<
     {
         let named_by = route.named_by().name;
         return Err(Problem::invalid(format!(
-            "`attempt` must not equal the {named_by}. Make a fresh random id for each run of the work."
+            "`attempt` must not equal the {named_by}. {FRESH_ATTEMPT}"
         )));
     }
     Ok((name, attempt))

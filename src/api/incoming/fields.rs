@@ -13,6 +13,7 @@ pub struct Field {
 
 pub enum Shape {
     Text {
+        min: u32,
         max: u32,
     },
     TextOrInteger {
@@ -32,6 +33,7 @@ pub enum Shape {
 pub const SCOPE: Field = Field {
     name: "scope",
     shape: |limits| Shape::Text {
+        min: 1,
         max: limits.scope.max,
     },
     meaning: "The operation, such as `checkout`.",
@@ -79,14 +81,27 @@ pub const MAX_LIVE: Field = Field {
     meaning: "Unused tokens kept for this scope and subject; the oldest go first. No cap without a subject.",
     sample: "32",
 };
+/// In a consume or a claim. It has no sample: all who copied one would share their grants.
+pub const NEW_ATTEMPT: Field = Field {
+    name: "attempt",
+    shape: |limits| Shape::Text {
+        min: limits.attempt.min,
+        max: limits.attempt.max,
+    },
+    meaning: "A fresh random id for one run of the work, such as a new UUID, made outside the retry loop. Never a \
+              counter, a constant, the token or the key. Resend it when a reply is lost, and the same grant comes back. \
+              If it is left out, the service makes one.",
+    sample: "null",
+};
+/// The sample is too short to be taken for a new attempt.
 pub const ATTEMPT: Field = Field {
     name: "attempt",
     shape: |limits| Shape::Text {
+        min: 1,
         max: limits.attempt.max,
     },
-    meaning: "A fresh random id for one run of the work, made outside the retry loop, and not equal to the token or key. \
-              Resend it when a reply is lost, and the same grant comes back. Consume and claim make one if it is left out.",
-    sample: r#""5d0b7c1e-3a52-4f0e-9c47-2b8e6f1a9d33""#,
+    meaning: "The `attempt` in the grant's reply.",
+    sample: r#""5d0b…""#,
 };
 pub const FINGERPRINT: Field = Field {
     name: "fingerprint",
@@ -120,7 +135,8 @@ pub const FIRST_SENT_AT: Field = Field {
     name: "first_sent_at",
     shape: |_| Shape::Time,
     meaning: "A time no later than the operation's first try, such as when the cart was made: RFC 3339 with an offset, \
-              at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence.",
+              at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence. \
+              A store that can lose writes takes no new key without it.",
     sample: "null",
 };
 pub const RESULT: Field = Field {
@@ -165,7 +181,7 @@ pub const CURSOR: Field = Field {
 impl Shape {
     pub fn describe(&self) -> String {
         match self {
-            Self::Text { max } => format!("a string of 1 to {max} characters"),
+            Self::Text { min, max } => format!("a string of {min} to {max} characters"),
             Self::TextOrInteger { max } => {
                 format!("a string of 1 to {max} characters, or a 64-bit integer")
             }

@@ -79,11 +79,12 @@ impl<'a> JsonBody<'a> {
     pub fn text(&self, field: &Field) -> Result<Option<String>, Problem> {
         self.read(field, |json| {
             let text = || serde_json::from_str::<String>(json).ok();
-            let within =
-                |max: u32| text().filter(|text| (1..=max as usize).contains(&text.chars().count()));
+            let within = |min: u32, max: u32| {
+                text().filter(|text| (min as usize..=max as usize).contains(&text.chars().count()))
+            };
             match (field.shape)(self.limits) {
-                Shape::Text { max } => within(max),
-                Shape::TextOrInteger { max } if json.starts_with('"') => within(max),
+                Shape::Text { min, max } => within(min, max),
+                Shape::TextOrInteger { max } if json.starts_with('"') => within(1, max),
                 Shape::TextOrInteger { .. } => Some(Number::parse(json)?.integer()?.to_string()),
                 Shape::OneOf(words) => text().filter(|text| words.contains(&text.as_str())),
                 _ => json.starts_with('"').then(|| text().unwrap_or_default()),

@@ -25,6 +25,20 @@ pub const INVALID_REQUEST: Code = code(
     "invalid_request",
     "Correct the field that is named here, and send the call again.",
 );
+pub const FIRST_SENT_AT_REQUIRED: Code = code(
+    400,
+    "first_sent_at_required",
+    "Send `first_sent_at`, a time no later than this key's first try. Or use a durable store; `idemtoken check` says \
+     what this one lacks. Or set store.allow_key_loss = true, and accept that a key can be granted twice.",
+);
+
+pub fn first_sent_at_required(seen: &str) -> String {
+    let cures = FIRST_SENT_AT_REQUIRED.advice;
+    format!(
+        "The store can lose writes: {seen}. So it cannot tell a new key from a lost one. {cures}"
+    )
+}
+
 pub const UNAUTHORIZED: Code = code(
     401,
     "unauthorized",
@@ -40,7 +54,10 @@ pub const NOT_ADMIN: Code = Code {
     ..FORBIDDEN
 };
 pub const ADMIN_IS_CLOSED: Code = Code {
-    advice: "Beyond loopback, this route needs an API key with the role `admin`, or auth.anonymous_admin.",
+    advice: "The admin routes are closed. To open them, give the service an admin's API key: set \
+             IDEMTOKEN__AUTH__CLIENTS__OPS__KEY and IDEMTOKEN__AUTH__CLIENTS__OPS__ROLE=admin, after which every caller \
+             needs a key. Or set auth.anonymous_admin (IDEMTOKEN__AUTH__ANONYMOUS_ADMIN=true), which opens them to \
+             whoever reaches the port.",
     ..FORBIDDEN
 };
 pub const NOT_FOUND: Code = code(
@@ -63,6 +80,11 @@ pub const ALREADY_GRANTED: Code = code(
     "already_granted",
     "An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.",
 );
+pub const MAY_BE_GRANTED: Code = Code {
+    advice: "The store does not remember back to `first_sent_at`, so an attempt may be at work. Do not do it now. \
+             Claim again after `lease_expires_at`, and then look for the order first.",
+    ..ALREADY_GRANTED
+};
 pub const ALREADY_COMPLETED: Code = code(
     409,
     "already_completed",
@@ -84,7 +106,7 @@ pub const TOKEN_INVALID: Code = code(
     "The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.",
 );
 pub const TOKEN_VOID: Code = Code {
-    advice: "The token is void: the store has crashed, failed over or been restored since it was issued, and may have lost its use. \
+    advice: "The token is void: the store has restarted, failed over or been restored since it was issued, and may have lost its use. \
              Do not do the work. Look for the order in your own table; if there is none, show the form with a new token.",
     ..TOKEN_INVALID
 };
@@ -125,6 +147,11 @@ pub const STORE_UNAVAILABLE: Code = code(
 );
 pub const STORE_FULL: Code = Code {
     advice: "The store is full, and takes no new tokens or records. Do not do the work yet; repeat the call with the same attempt.",
+    ..STORE_UNAVAILABLE
+};
+pub const HISTORY_HIDDEN: Code = Code {
+    advice: "Redis hides INFO replication from scripts, so it could lose this key unnoticed. Do not do the work. \
+             Allow +info, or set store.assume_durable or store.allow_key_loss.",
     ..STORE_UNAVAILABLE
 };
 pub const RECORD_HELD: Code = Code {

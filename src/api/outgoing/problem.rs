@@ -10,7 +10,10 @@ use super::{
     codes::{self, Code},
     reply::{Reply, Time},
 };
-use crate::{ledger::Refusal, store::StoreError};
+use crate::{
+    ledger::{Cause, Refusal},
+    store::StoreError,
+};
 
 /// Boxed, as it travels up through every `?`.
 pub struct Problem(Box<Details>);
@@ -27,6 +30,7 @@ pub struct Details {
     #[schema(value_type = String)]
     detail: Cow<'static, str>,
     /// With `token_invalid`: `void` if the store may have lost the token's use, so an order may be on its way.
+    /// With `already_granted`: `forgotten` if no holder is known, but the store may have lost one.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     reason: Option<&'static str>,
@@ -69,6 +73,15 @@ impl Problem {
         self
     }
 
+    pub fn adding(self, sentence: &str) -> Self {
+        let detail = format!("{} {sentence}", self.0.detail);
+        self.saying(detail)
+    }
+
+    fn because(self, cause: &str) -> Self {
+        self.adding(&format!("The cause: {cause}."))
+    }
+
     /// Adds the attempt only where the outcome is unknown.
     pub fn with_attempt(mut self, attempt: Option<&str>) -> Self {
         if self.0.kind.status.is_server_error() {
@@ -109,8 +122,13 @@ impl From<Refusal> for Problem {
         let mut problem = Self::from(match refusal {
             Refusal::TokenInvalid => codes::TOKEN_INVALID,
             Refusal::TokenVoid => codes::TOKEN_VOID,
-            Refusal::KeyForgotten => codes::KEY_FORGOTTEN,
+            Refusal::KeyForgotten(_) => codes::KEY_FORGOTTEN,
             Refusal::FirstSentAhead => codes::FIRST_SENT_AHEAD,
+            Refusal::FirstSentRequired(_) => codes::FIRST_SENT_AT_REQUIRED,
+            Refusal::HistoryHidden => codes::HISTORY_HIDDEN,
+            Refusal::AlreadyGranted {
+                forgotten: Some(_), ..
+            } => codes::MAY_BE_GRANTED,
             Refusal::AlreadyGranted { .. } => codes::ALREADY_GRANTED,
             Refusal::AlreadyCompleted { .. } => codes::ALREADY_COMPLETED,
             Refusal::Cancelled => codes::CANCELLED,
@@ -126,10 +144,23 @@ impl From<Refusal> for Problem {
             Refusal::AlreadyGranted {
                 granted_at,
                 lease_expires_at,
+                forgotten,
             } => {
+                if let Some(cause) = forgotten {
+                    problem.0.reason = Some("forgotten");
+                    problem = problem.because(cause.describe());
+                }
                 problem.0.granted_at = granted_at.map(Time);
                 problem.0.lease_expires_at = lease_expires_at.map(Time);
             }
+            Refusal::KeyForgotten(cause) => {
+                problem = problem
+                    .because(cause.map_or("the key is older than the retention", Cause::describe));
+            }
+            Refusal::FirstSentRequired(seen) => {
+                problem.0.detail = codes::first_sent_at_required(seen).into()
+            }
+            Refusal::Store(StoreError::NoMajority(why)) => problem = problem.because(why),
             Refusal::TokenVoid => problem.0.reason = Some("void"),
             Refusal::AlreadyCompleted { result } => problem.0.result = result,
             Refusal::Store(error @ (StoreError::Unreadable | StoreError::Panicked)) => {

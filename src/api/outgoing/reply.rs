@@ -57,6 +57,7 @@ impl From<Answer> for Reply {
                 handle,
             } => {
                 let lease_expires_at = grant.lease_expires_at(written_at).map(Time);
+                let reason = grant.follows_unknown_holder().then_some("forgotten");
                 let (attempt, fence, takeover) = (grant.attempt, grant.fence, grant.takeover);
                 Self::new(
                     StatusCode::OK,
@@ -66,6 +67,7 @@ impl From<Answer> for Reply {
                         attempt,
                         fence,
                         takeover,
+                        reason,
                         lease_expires_at,
                         handle,
                     },
@@ -112,6 +114,10 @@ pub struct Granted {
     fence: u64,
     /// An earlier holder's lease lapsed, or the key was forgotten. The work may have been done: look before you act.
     takeover: bool,
+    /// With `takeover`: `forgotten` if the store may have lost the key's record, so even completed work may be hidden.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    reason: Option<&'static str>,
     /// When another attempt may take over. Absent without a lease.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = String, format = DateTime, required = false)]

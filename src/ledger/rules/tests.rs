@@ -1,6 +1,7 @@
 //! The rules that follow the clock, at the last millisecond before and the first one after.
 
 use super::*;
+use crate::ledger::memory::Moment;
 
 const WRITTEN_AT: Millis = 1_000_000;
 const LEASE_END: Millis = WRITTEN_AT + 60_000;
@@ -45,7 +46,9 @@ fn at(now: Millis) -> Facts {
     Facts {
         is_token: true,
         is_void: false,
-        memory: None,
+        first_sent_at: None,
+        doubt: None,
+        loses_writes: None,
         now,
         called_at: now,
     }
@@ -65,7 +68,7 @@ fn ruling(call: Call, found: Found, facts: Facts) -> &'static str {
         Err(Refusal::AlreadyCompleted { .. }) => "already completed",
         Err(Refusal::TokenInvalid) => "token invalid",
         Err(Refusal::TokenVoid) => "void",
-        Err(Refusal::KeyForgotten) => "forgotten",
+        Err(Refusal::KeyForgotten(_)) => "forgotten",
         Err(Refusal::FirstSentAhead) => "ahead",
         Err(Refusal::NotHolder) => "not holder",
         _ => "something else",
@@ -195,10 +198,13 @@ fn a_void_token_starts_nothing_but_its_surviving_record_answers() {
 #[test]
 fn a_key_is_forgotten_up_to_the_millisecond_before_the_moment() {
     const RETENTION: Millis = 100_000;
-    let key = |call, found, first_sent_at, remembers_since, now| {
-        let memory = Some(Memory {
-            first_sent_at,
-            remembers_since,
+    let key = |call, found, first_sent_at, since, now| {
+        let doubt = Some(Doubt {
+            free_at: forgetting::last_known_free(first_sent_at, &found),
+            moment: Moment {
+                since,
+                ..Moment::default()
+            },
             retention: RETENTION,
         });
         ruling(
@@ -206,7 +212,8 @@ fn a_key_is_forgotten_up_to_the_millisecond_before_the_moment() {
             found,
             Facts {
                 is_token: false,
-                memory,
+                first_sent_at: Some(first_sent_at),
+                doubt,
                 ..at(now)
             },
         )

@@ -1,5 +1,7 @@
 //! The Rust side of sql/run.sql: its arguments and its rows.
 
+use std::sync::Arc;
+
 use tokio_postgres::{
     Row,
     types::{ToSql, Type},
@@ -7,19 +9,14 @@ use tokio_postgres::{
 
 use super::{Database, link::Link};
 use crate::store::{
-    Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot,
-    Source, StoreError, Write, queue::MAX_BATCH_BYTES,
+    Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Recalled, Reply, Revision,
+    Snapshot, StoreError, Write, queue::MAX_BATCH_BYTES,
 };
 
 /// Each op can take a lock, and PostgreSQL's default allows for this many in a transaction.
 const MAX_OPS: usize = 64;
-const RUN: &str = "
-    SELECT run.*, history, voids[ordinality] AS is_void, moment
-    FROM idemtoken.guard($1, $15, $16, $17, $18, $19, $20, $21, $22),
-        idemtoken.run(allowed, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) WITH ORDINALITY run";
-const RUN_WITHOUT_GUARD: &str = "
-    SELECT *, NULL::bytea AS history, false AS is_void, NULL::bigint AS moment
-    FROM idemtoken.run($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+const RUN: &str = "SELECT * FROM idemtoken.run(
+    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)";
 
 /// None if the op did nothing and should be sent again.
 pub type Answer = Result<Option<Reply>, StoreError>;
@@ -29,10 +26,10 @@ struct Arguments<'a> {
     action: &'static str,
     owner: &'a [u8],
     token: Option<&'a [u8]>,
-    /// What the guard expects: a revision, or the start of the body.
+    /// What the guard expects: a revision, the start of the body, or the memory.
     expected: Option<&'a [u8]>,
     revision: Option<&'a [u8]>,
-    /// The new body, an edit's replacement, or a whole entry to restore.
+    /// The new body, an edit's replacement, a whole entry to restore, or the new memory.
     body: Option<Vec<u8>>,
     suffix: Option<&'a [u8]>,
     /// A length of time from now.
@@ -44,18 +41,25 @@ struct Arguments<'a> {
     since: Option<Millis>,
     /// Set only if the op lists its label. A label without it is taken off the list.
     holder: Option<&'a [u8]>,
+    // The op only reads unless the store has this history and this memory, and its clock is in this range.
     history: Option<&'a [u8]>,
-    recall: Option<&'a Recall>,
+    memory: Option<&'a [u8]>,
+    earliest: Option<Millis>,
+    latest: Option<Millis>,
 }
 
 /// Answers the first ops: at least one.
 pub async fn run<'a>(
     link: &Link,
     database: &Database,
-    has_guard: bool,
+    loses_writes: Option<&'static str>,
     ops: impl Iterator<Item = &'a Op>,
 ) -> Result<Vec<Answer>, StoreError> {
-    let ops: Vec<_> = ops.take(MAX_OPS).map(Arguments::of).collect();
+    let sent: Vec<_> = ops.take(MAX_OPS).collect();
+    let ops: Vec<_> = sent
+        .iter()
+        .map(|op| Arguments::of(op, loses_writes.is_some()))
+        .collect();
     let bytes = |field: for<'b> fn(&'b Arguments<'a>) -> Option<&'b [u8]>| {
         ops.iter().map(field).collect::<Vec<_>>()
     };
@@ -64,8 +68,8 @@ pub async fn run<'a>(
             .map(|op| field(op).map(|number| number as i64))
             .collect()
     };
-    let moments = || ops.iter().filter_map(|op| Some(&op.recall?.moment));
-    let parameters: [(&(dyn ToSql + Sync), Type); 22] = [
+    let recalls = sent.iter().any(|op| op.recall.is_some());
+    let parameters: [(&(dyn ToSql + Sync), Type); 19] = [
         (
             &ops.iter().map(|op| op.action).collect::<Vec<_>>(),
             Type::TEXT_ARRAY,
@@ -82,43 +86,31 @@ pub async fn run<'a>(
         (&bytes(|op| op.label), Type::BYTEA_ARRAY),
         (&numbers(|op| op.since), Type::INT8_ARRAY),
         (&bytes(|op| op.holder), Type::BYTEA_ARRAY),
-        (&(MAX_BATCH_BYTES as i64), Type::INT8),
         (&bytes(|op| op.history), Type::BYTEA_ARRAY),
-        (&database.binds_tokens(), Type::BOOL),
-        (&numbers(|op| Some(op.recall?.since)), Type::INT8_ARRAY),
-        (
-            &numbers(|op| Some(*op.recall?.clock.start())),
-            Type::INT8_ARRAY,
-        ),
-        (
-            &numbers(|op| Some(*op.recall?.clock.end())),
-            Type::INT8_ARRAY,
-        ),
-        (&!database.settings.assume_durable, Type::BOOL),
-        (
-            &moments().map(|range| *range.start() as i64).max(),
-            Type::INT8,
-        ),
-        (
-            &moments().map(|range| *range.end() as i64).min(),
-            Type::INT8,
-        ),
+        (&bytes(|op| op.memory), Type::BYTEA_ARRAY),
+        (&numbers(|op| op.earliest), Type::INT8_ARRAY),
+        (&numbers(|op| op.latest), Type::INT8_ARRAY),
+        (&recalls, Type::BOOL),
+        (&(MAX_BATCH_BYTES as i64), Type::INT8),
     ];
-    let rows = link
-        .commit(if has_guard { RUN } else { RUN_WITHOUT_GUARD }, &parameters)
-        .await?;
-    let history = rows[0].get::<_, Option<&[u8]>>("history");
-    *database.history.lock() = history.and_then(|mark| mark.try_into().ok()).map(History);
-    let names_another = |op: &Arguments<'_>| op.history.is_some() && op.history != history;
+    let rows = link.commit(RUN, &parameters).await?;
+    *database.history.lock() = history(&rows[0]);
     Ok(rows
         .iter()
-        .zip(&ops)
-        .map(|(row, op)| answer(row, names_another(op), link.source))
+        .zip(sent)
+        .map(|(row, op)| answer(row, op, loses_writes))
         .collect())
 }
 
+fn history(row: &Row) -> Option<History> {
+    row.get::<_, Option<&[u8]>>("history")?
+        .try_into()
+        .ok()
+        .map(History)
+}
+
 impl<'a> Arguments<'a> {
-    fn of(op: &'a Op) -> Self {
+    fn of(op: &'a Op, store_loses_writes: bool) -> Self {
         let (label, since, holder) = match &op.listing {
             Some(Listing::Open {
                 label,
@@ -129,17 +121,28 @@ impl<'a> Arguments<'a> {
             None => (None, None, None),
         };
         let token = op.address.token.as_ref().map(|token| &token[..]);
-        let history = op.history.as_ref().map(|History(mark)| &mark[..]);
+        let (seen, clock) = match &op.recall {
+            Some(Recall::Guard { seen, clock }) => (Some(seen), Some(clock)),
+            Some(Recall::Look) | None => (None, None),
+        };
+        let history = seen.map_or(&op.history, |seen| &seen.history);
+        let action = if op.needs_durable && store_loses_writes {
+            &Action::Read
+        } else {
+            &op.action
+        };
         Self {
-            action: op.action.name(),
+            action: action.name(),
             owner: &op.address.owner,
             token,
             label,
             since,
             holder,
-            history,
-            recall: op.recall.as_deref(),
-            ..Self::of_action(&op.action)
+            history: history.as_ref().map(|History(mark)| &mark[..]),
+            memory: seen.map(|seen| &seen.memory[..]),
+            earliest: clock.map(|clock| *clock.start()),
+            latest: clock.map(|clock| *clock.end()),
+            ..Self::of_action(action)
         }
     }
 
@@ -190,6 +193,11 @@ impl<'a> Arguments<'a> {
                 until: Some(*expires_at),
                 ..Self::default()
             },
+            Action::Remember { over, memory } => Self {
+                expected: Some(over),
+                body: Some(memory.clone()),
+                ..Self::default()
+            },
             Action::Confirm { over } => Self {
                 expected: revision(over),
                 ..Self::default()
@@ -198,7 +206,7 @@ impl<'a> Arguments<'a> {
     }
 }
 
-fn answer(row: &Row, names_another_history: bool, source: Source) -> Answer {
+fn answer(row: &Row, op: &Op, loses_writes: Option<&'static str>) -> Answer {
     let number = row
         .get::<_, Option<i64>>("number")
         .map(|number| number as u64);
@@ -218,17 +226,17 @@ fn answer(row: &Row, names_another_history: bool, source: Source) -> Answer {
         ("found", None, None) => Outcome::Found(Snapshot::Nothing),
         _ => return Err(StoreError::Unreadable),
     };
-    // A restore can take away a whole history, together with every trace of its tokens.
-    let is_gone = names_another_history && matches!(outcome, Outcome::Found(Snapshot::Nothing));
-    let has_other_history = row.get("is_void") || is_gone;
-    let remembers_since = row
-        .get::<_, Option<i64>>("moment")
-        .map(|moment| moment as Millis);
+    let history = history(row);
+    let recalled = op.recall.as_ref().map(|_| Recalled {
+        history,
+        memory: row.get("recalled"),
+        ..Recalled::default()
+    });
     Ok(Some(Reply {
         now: row.get::<_, i64>("now") as Millis,
         outcome,
-        has_other_history,
-        remembers_since,
-        source,
+        has_other_history: op.history.is_some() && op.history != history,
+        recalled: recalled.map(Arc::new),
+        loses_writes,
     }))
 }

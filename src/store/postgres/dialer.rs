@@ -1,10 +1,8 @@
-//! Connects to the first of the URL's hosts that takes writes.
+//! Connects to the one of the URL's hosts that takes writes.
 
-use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    time::Duration,
-};
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::time::timeout;
 use tokio_postgres::{Config, config::TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -22,13 +20,14 @@ use crate::{
 /// The longest that one of several hosts may take, unless `connect_timeout` says less.
 const HOST_PATIENCE: Duration = Duration::from_secs(2);
 
+const TWO_PRIMARIES: &str = "two of the hosts in store.url take writes, so each could grant the same key; \
+    stop the former primary, or make it a standby";
+
 pub struct Dialer {
     /// The store, without its credentials.
     pub name: String,
     /// One for each host, since the library would wait for ever on a host that accepts and stays silent.
     hosts: Vec<Config>,
-    /// The host to try first: the last one that worked.
-    first: AtomicUsize,
     tls: MakeRustlsConnect,
     host_patience: Duration,
     is_read_only: bool,
@@ -63,37 +62,50 @@ impl Dialer {
             name: name(&parameters, &places),
             host_patience: asked.min(store.timeout / hosts.len() as u32),
             hosts,
-            first: AtomicUsize::new(0),
             tls,
             is_read_only: store.is_read_only,
         })
     }
 
+    pub fn has_several_hosts(&self) -> bool {
+        self.hosts.len() > 1
+    }
+
     pub async fn connect(&self, patience: Duration) -> Result<Link, StoreError> {
-        let open = |index: usize| {
-            Link::open(
-                &self.hosts[index],
-                self.tls.clone(),
-                patience,
-                self.is_read_only,
-            )
-        };
-        if self.hosts.len() == 1 {
-            return open(0).await;
+        let open = |host| Link::open(host, self.tls.clone(), patience, self.is_read_only);
+        if !self.has_several_hosts() {
+            return open(&self.hosts[0]).await;
         }
+        // The time of its start tells whether two addresses lead to one server.
+        let identify = |host| async move {
+            let link = open(host).await?;
+            let rows = link
+                .commit(
+                    "SELECT extract(epoch FROM pg_postmaster_start_time())::text",
+                    &[],
+                )
+                .await?;
+            Ok::<(Link, String), _>((link, rows[0].get(0)))
+        };
+        let tries = self
+            .hosts
+            .iter()
+            .map(|host| timeout(self.host_patience, identify(host)));
+
+        let mut primary = None;
         let mut failure =
             StoreError::Unavailable("no host in store.url gave an answer in time".into());
-        let first = self.first.load(Relaxed);
-        for index in (first..self.hosts.len()).chain(0..first) {
-            self.first.store(index, Relaxed);
-            match timeout(self.host_patience, open(index)).await {
-                Ok(Ok(link)) => return Ok(link),
-                Ok(Err(error)) if !matches!(failure, StoreError::Refused(_)) => failure = error,
+        for answer in join_all(tries).await.into_iter().flatten() {
+            match (answer, &primary) {
+                (Ok(found), None) => primary = Some(found),
+                (Ok((_, started)), Some((_, first_started))) if started != *first_started => {
+                    return Err(StoreError::Unavailable(TWO_PRIMARIES.into()));
+                }
+                (Err(error), _) if !matches!(failure, StoreError::Refused(_)) => failure = error,
                 _ => {}
             }
         }
-        self.first.store(first, Relaxed);
-        Err(failure)
+        primary.map(|(link, _)| link).ok_or(failure)
     }
 }
 

@@ -18,7 +18,7 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::store::{Source, StoreError};
+use crate::store::StoreError;
 
 /// Under PostgreSQL's default deadlock_timeout, so that in a deadlock it is we who give way.
 const LOCK_PATIENCE: Duration = Duration::from_millis(800);
@@ -37,7 +37,8 @@ pub type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
 pub struct Link {
     client: Client,
-    pub source: Source,
+    /// Tells one connection from the next. It is never zero.
+    pub id: u64,
     begin: String,
     commit: String,
     was_warned: Arc<AtomicBool>,
@@ -65,7 +66,7 @@ impl Link {
         });
         Ok(Self {
             client,
-            source: rand::random_range(1..=Source::MAX),
+            id: rand::random_range(1..=u64::MAX),
             begin: begin(patience, is_read_only),
             commit: format!("COMMIT /* idemtoken waits {} ms */", millis(patience / 2)),
             was_warned,

@@ -33,7 +33,7 @@ use super::{
 };
 use crate::{
     background,
-    settings::{self, BindTokens, Settings},
+    settings::{self, Settings},
     telemetry::Metrics,
 };
 
@@ -57,17 +57,6 @@ pub struct Database {
     history: Mutex<Option<History>>,
 }
 
-impl Database {
-    /// No server shows whether it will be replaced by a standby or by a backup, so `auto` always binds.
-    fn binds_tokens(&self) -> bool {
-        match self.settings.bind_tokens {
-            BindTokens::Always => true,
-            BindTokens::Never => false,
-            BindTokens::Auto => !self.settings.assume_durable,
-        }
-    }
-}
-
 impl Postgres {
     pub fn open(url: &str, settings: &Settings, metrics: Arc<Metrics>) -> Result<Self, String> {
         for risk in risks::ALL {
@@ -81,7 +70,6 @@ impl Postgres {
             serving: 0.into(),
             history: None.into(),
         });
-        metrics.tokens_bound.set(database.binds_tokens().into());
         let (queue, inbox) = Queue::new(settings.limits.queued);
         let (shared, patience) = (database.clone(), settings.store.timeout);
         background::spawn("the PostgreSQL worker", move || {
@@ -108,11 +96,8 @@ impl Postgres {
         }
     }
 
-    pub fn binding(&self) -> Option<History> {
-        self.database
-            .history
-            .lock()
-            .filter(|_| self.database.binds_tokens())
+    pub fn history(&self) -> Option<History> {
+        *self.database.history.lock()
     }
 
     pub async fn inspect(&self) -> Vec<Warning> {
@@ -129,14 +114,7 @@ impl Postgres {
 pub fn handle(address: &Address, granted: &[u8], keep: Millis, max_result_bytes: u32) -> String {
     format!(
         "h1_{}_{}_{keep}_{max_result_bytes}",
-        hex(&address.id()),
-        hex(granted)
+        hex::encode(address.id()),
+        hex::encode(granted)
     )
-}
-
-fn hex(bytes: &[u8]) -> String {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
 }

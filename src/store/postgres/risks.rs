@@ -1,10 +1,16 @@
 //! What on a PostgreSQL server would break the promise, and the fix. Any user may read all of this.
 
+use std::time::{Duration, Instant};
+
 use super::link::Link;
 use crate::store::{StoreError, Warning};
 
+/// As long as Redis shows that it has had a replica.
+const STANDBY_LINGERS: Duration = Duration::from_secs(3600);
+
 /// The setting is empty, a list of names, or `[FIRST | ANY] N (names)`. A plain list waits for one.
 /// Only a superuser sees which standby is waited for, so this matches the names as the server does.
+/// A backup streams the log too, and is known by its program's name.
 const SETTINGS: &str = r#"
     WITH setting AS (SELECT current_setting('synchronous_standby_names') AS text),
     names AS (
@@ -12,7 +18,8 @@ const SETTINGS: &str = r#"
         FROM setting, regexp_matches(regexp_replace(text, '^\s*(any|first)?\s*\d+\s*\(', '', 'i'), '"((?:[^"]|"")*)"|([^\s,()"]+)', 'g') name),
     senders AS (
         SELECT EXISTS (SELECT FROM names WHERE name IN ('*', lower(application_name))) AS is_named,
-               pid NOT IN (SELECT coalesce(active_pid, 0) FROM pg_replication_slots WHERE slot_type = 'logical') AS is_standby
+               pid NOT IN (SELECT coalesce(active_pid, 0) FROM pg_replication_slots WHERE slot_type = 'logical')
+                   AND application_name !~ '^(pg_basebackup|pg_receivewal|barman_)' AS is_standby
         FROM pg_stat_replication)
     SELECT current_setting('fsync'), (SELECT reset_val FROM pg_settings WHERE name = 'synchronous_commit'),
            (SELECT coalesce(substring(lower(text) FROM '^\s*(?:any|first)?\s*(\d+)\s*\(')::bigint, (SELECT least(count(*), 1) FROM names)) FROM setting),
@@ -23,8 +30,9 @@ pub struct Risk {
     /// That of the same risk on Redis.
     pub label: &'static str,
     advice: &'static str,
-    /// Whether `store.require_durable` refuses it.
-    pub is_loss_of_durability: bool,
+    /// If it can lose our confirmed writes: what a caller is told that was seen.
+    pub loses_writes: Option<&'static str>,
+    pub fails_require_durable: bool,
     shows_in: fn(&Seen) -> bool,
 }
 
@@ -37,20 +45,49 @@ struct Seen {
     standbys: i64,
     named: i64,
     named_standbys: i64,
+    may_have_standby: bool,
+}
+
+/// A standby that is away can be promoted too, so any sign of one counts.
+pub struct Standbys {
+    are_in_url: bool,
+    seen_at: Option<Instant>,
+}
+
+impl Standbys {
+    pub fn new(are_in_url: bool) -> Self {
+        Self {
+            are_in_url,
+            seen_at: None,
+        }
+    }
+
+    fn may_exist(&mut self, attached: i64) -> bool {
+        if attached > 0 {
+            self.seen_at = Some(Instant::now());
+        }
+        self.are_in_url
+            || self
+                .seen_at
+                .is_some_and(|at| at.elapsed() < STANDBY_LINGERS)
+    }
 }
 
 pub const ALL: [&Risk; 4] = [
     &Risk {
         label: "no_persistence",
         advice: "loses records when its machine crashes; set fsync = on",
-        is_loss_of_durability: true,
+        loses_writes: Some("it has fsync off"),
+        fails_require_durable: true,
         shows_in: |seen| !seen.is_vouched_for && seen.fsync == "off",
     },
     &Risk {
         label: "lazy_fsync",
         advice: "confirms commits early, so an order that calls idemtoken.complete can be lost with its completion; \
                  set synchronous_commit = on",
-        is_loss_of_durability: true,
+        // Our own transactions set it.
+        loses_writes: None,
+        fails_require_durable: true,
         shows_in: |seen| {
             !seen.is_vouched_for
                 && (seen.commit == "off" || seen.commit == "local" && seen.awaited > 0)
@@ -58,12 +95,14 @@ pub const ALL: [&Risk; 4] = [
     },
     &Risk {
         label: "replicas_not_awaited",
-        advice: "has standbys that are not waited for, and promoting one can grant keys again; \
-                 wait for each of them by name in synchronous_standby_names, or never promote them",
-        is_loss_of_durability: false,
+        advice: "has standbys that are not waited for, and promoting one can lose records; \
+                 wait for each of them by name in synchronous_standby_names",
+        loses_writes: Some("it has standbys that are not waited for"),
+        fails_require_durable: false,
         shows_in: |seen| {
             let can_be_left_out = seen.standbys > seen.named_standbys
-                || seen.standbys > 0 && seen.named > seen.awaited;
+                || seen.standbys > 0 && seen.named > seen.awaited
+                || seen.may_have_standby && seen.awaited == 0;
             !seen.is_vouched_for && can_be_left_out
         },
     },
@@ -71,7 +110,8 @@ pub const ALL: [&Risk; 4] = [
         label: "replicas_missing",
         advice: "has fewer standbys than synchronous_standby_names asks for, by those names; calls get 503 until \
                  they are back, and a logical subscriber does not count",
-        is_loss_of_durability: false,
+        loses_writes: None,
+        fails_require_durable: false,
         shows_in: |seen| seen.named_standbys < seen.awaited,
     },
 ];
@@ -85,7 +125,11 @@ impl Risk {
     }
 }
 
-pub async fn of(link: &Link, is_vouched_for: bool) -> Result<Vec<&'static Risk>, StoreError> {
+pub async fn of(
+    link: &Link,
+    is_vouched_for: bool,
+    standbys: &mut Standbys,
+) -> Result<Vec<&'static Risk>, StoreError> {
     let row = link.commit(SETTINGS, &[]).await?.remove(0);
     let seen = Seen {
         is_vouched_for,
@@ -95,6 +139,7 @@ pub async fn of(link: &Link, is_vouched_for: bool) -> Result<Vec<&'static Risk>,
         standbys: row.get(3),
         named: row.get(4),
         named_standbys: row.get(5),
+        may_have_standby: standbys.may_exist(row.get(3)),
     };
     Ok(ALL
         .into_iter()

@@ -1,7 +1,7 @@
 //! Makes the schema or brings it up to date, and uses none that is from a newer release or half restored.
 //!
 //! Tables change in numbered steps, each applied once. The functions are replaced with every step.
-//! A step must leave the schema usable for earlier releases, which go on serving beside this one.
+//! An instance refuses calls once the schema has gone past its own last step.
 
 use std::{
     sync::atomic::Ordering::Relaxed,
@@ -9,17 +9,20 @@ use std::{
 };
 
 use super::{Database, link::Link};
-use crate::store::StoreError::{self, Refused, Unavailable};
+use crate::store::{
+    NOT_UPGRADED,
+    StoreError::{self, Refused, Unavailable},
+};
 
-const VERSION: i32 = 1;
 const OLDEST_SERVER: i32 = 140_000;
-const STEPS: [&str; 2] = [
+const STEPS: [&str; 3] = [
     include_str!("sql/step_1.sql"),
     include_str!("sql/step_2.sql"),
+    include_str!("sql/step_3.sql"),
 ];
 const FUNCTIONS: [&str; 4] = [
     include_str!("sql/functions.sql"),
-    include_str!("sql/guard.sql"),
+    include_str!("sql/history.sql"),
     include_str!("sql/run.sql"),
     include_str!("sql/complete.sql"),
 ];
@@ -31,7 +34,7 @@ const UPGRADE_PAUSE: Duration = Duration::from_secs(2);
 const CATALOG: &str = "
     SELECT current_setting('server_version_num')::integer, coalesce(array_agg(relname::text), '{}'),
            coalesce(bool_and(EXISTS (SELECT FROM pg_constraint WHERE conrelid = class.oid AND contype = 'p'))
-                    FILTER (WHERE relname IN ('ledger', 'live_tokens', 'steps', 'histories', 'memory')), false)
+                    FILTER (WHERE relname IN ('ledger', 'live_tokens', 'memory')), false)
     FROM pg_class class WHERE relnamespace = to_regnamespace('idemtoken') AND relkind = 'r'";
 const IS_BEING_RESTORED: &str = "
     SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore')";
@@ -54,8 +57,6 @@ pub fn sql() -> String {
 #[derive(Default)]
 pub struct Schema {
     last_upgrade: Option<(Instant, StoreError)>,
-    /// False only for a migration's source, which is left as release 0.1.0 made it.
-    pub has_guard: bool,
 }
 
 #[derive(Default)]
@@ -67,7 +68,7 @@ struct State {
 
 impl Schema {
     pub async fn prepare(&mut self, link: &Link, database: &Database) -> Result<(), StoreError> {
-        let mut state = State::on(link).await?;
+        let state = State::on(link).await?;
         let was_seen = database.has_seen_schema.fetch_or(state.step > 0, Relaxed);
         match state.step {
             0 if database.settings.is_read_only => {
@@ -81,8 +82,11 @@ impl Schema {
                 let why = "PostgreSQL has lost the schema idemtoken; restore it, or restart the service to start empty";
                 return Err(Unavailable(why.into()));
             }
+            step if database.settings.is_read_only && step < STEPS.len() => {
+                return Err(Refused(NOT_UPGRADED.into()));
+            }
             _ if database.settings.is_read_only => {}
-            step if step >= STEPS.len() && !state.is_open_to_all => {}
+            step if step == STEPS.len() && !state.is_open_to_all => {}
             // A restore sets the rights last. Any change of ours before that can make it fail.
             _ if link.commit(IS_BEING_RESTORED, &[]).await?[0].get(0) => {
                 return Err(Unavailable(
@@ -92,11 +96,9 @@ impl Schema {
             step if step < STEPS.len() => {
                 self.upgrade(link).await?;
                 database.has_seen_schema.store(true, Relaxed);
-                state = State::on(link).await?;
             }
             _ => close_to_all(link).await?,
         }
-        self.has_guard = state.step > 1;
         Ok(())
     }
 
@@ -136,21 +138,14 @@ impl State {
         if !tables.contains(&"version") {
             return Ok(Self::default());
         }
-        let step = if tables.contains(&"steps") {
-            "(SELECT max(step) FROM idemtoken.steps)"
-        } else {
-            "1"
-        };
-        let marks = format!(
-            "SELECT (SELECT max(version) FROM idemtoken.version), {step}, {IS_OPEN_TO_ALL}"
-        );
+        let marks = format!("SELECT max(version), {IS_OPEN_TO_ALL} FROM idemtoken.version");
         let marks = link.commit(&marks, &[]).await?.remove(0);
-        match (marks.try_get(0), marks.get::<_, Option<i32>>(1)) {
-            (Ok(Some(VERSION)), Some(step)) if has_keys => Ok(Self {
+        match marks.try_get::<_, Option<i32>>(0) {
+            Ok(Some(step)) if (1..=STEPS.len() as i32).contains(&step) && has_keys => Ok(Self {
                 step: step as usize,
-                is_open_to_all: marks.get(2),
+                is_open_to_all: marks.get(1),
             }),
-            (Ok(Some(VERSION) | None), _) => Err(Refused(HALF_RESTORED.into())),
+            Ok(step) if step <= Some(STEPS.len() as i32) => Err(Refused(HALF_RESTORED.into())),
             _ => Err(Refused(
                 "PostgreSQL has a schema idemtoken from a newer release, which was left untouched"
                     .into(),

@@ -7,7 +7,7 @@ use super::{
     batch::{self, Answer},
     failure,
     link::Link,
-    risks,
+    risks::{self, Standbys},
     schema::Schema,
 };
 use crate::store::{
@@ -21,14 +21,18 @@ pub struct Worker {
     schema: Schema,
     /// What the last inspection found to stand against using the server.
     refusal: Option<StoreError>,
+    loses_writes: Option<&'static str>,
+    standbys: Standbys,
 }
 
 impl Worker {
     pub fn new(database: Arc<Database>) -> Self {
         Self {
-            database,
             schema: Schema::default(),
             refusal: None,
+            loses_writes: None,
+            standbys: Standbys::new(database.dialer.has_several_hosts()),
+            database,
         }
     }
 }
@@ -59,11 +63,12 @@ impl worker::Worker for Worker {
         if !settings.is_read_only {
             link.end_stuck_commits().await?;
         }
-        let risks = risks::of(&link, settings.assume_durable).await?;
+        let risks = risks::of(&link, settings.assume_durable, &mut self.standbys).await?;
+        self.loses_writes = risks.iter().find_map(|risk| risk.loses_writes);
         warnings.replace(risks.iter().map(|risk| risk.warning()).collect());
         let refused = risks
             .iter()
-            .find(|risk| settings.require_durable && risk.is_loss_of_durability);
+            .find(|risk| settings.require_durable && risk.fails_require_durable);
         self.refusal = refused.map(|risk| {
             StoreError::Refused(format!(
                 "store.require_durable is set, and {}",
@@ -71,7 +76,7 @@ impl worker::Worker for Worker {
             ))
         });
         self.schema.prepare(&link, &self.database).await?;
-        serving.store(link.source, Relaxed);
+        serving.store(link.id, Relaxed);
         Ok(link)
     }
 
@@ -82,7 +87,7 @@ impl worker::Worker for Worker {
     ) -> Result<Vec<Answer>, StoreError> {
         match &self.refusal {
             Some(refusal) => Ok(all_failed(jobs, refusal)),
-            None => batch::run(link, &self.database, self.schema.has_guard, ops(jobs)).await,
+            None => batch::run(link, &self.database, self.loses_writes, ops(jobs)).await,
         }
     }
 

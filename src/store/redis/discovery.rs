@@ -1,35 +1,63 @@
-//! Finds the primaries. A view can be stale. A node refuses slots that are not its own, but a deposed
-//! primary goes on confirming writes unless `store.min_replicas` counts every replica.
+//! Finds the primaries of a Sentinel group or a Cluster, and keeps two of them from granting the same key.
+//!
+//! A former primary goes on confirming writes for a while. So a primary is used for a recall only while a majority
+//! has named it within [`MAJORITY_LASTS`]. Any two majorities share a voter. So once the new primary has been used,
+//! the former one is done within that time, and the new one's moment starts [`OVERLAP`] ahead.
 
-use std::{collections::HashMap, ops::RangeInclusive, time::Duration};
-
-use deadpool_redis::{
-    Connection, Pool, PoolError,
-    redis::{self, RedisResult, Value, from_redis_value_ref},
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::{Duration, Instant},
 };
-use futures_util::future::join_all;
-use tokio::time::timeout;
+
+use deadpool_redis::{Connection, PoolError, redis::aio::MultiplexedConnection};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio::time::{sleep, timeout};
 
 use super::{
     dialer::Dialer,
     failure::Failure,
-    keys::SLOTS,
     url::{Endpoint, Topology},
+    view::{Shards, View, ask_cluster, ask_sentinel},
 };
-use crate::store::StoreError;
+use crate::store::{Millis, StoreError};
 
+pub const MAJORITY_LASTS: Duration = Duration::from_secs(2);
+/// A second longer, for clocks that differ.
+pub const OVERLAP: Millis = MAJORITY_LASTS.as_millis() as Millis + 1000;
+
+const PAUSE_BETWEEN_QUESTIONS: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(1);
-const ALL_SLOTS: RangeInclusive<u16> = 0..=SLOTS - 1;
 
-pub type Shards<Primary = Endpoint> = Vec<(RangeInclusive<u16>, Primary)>;
-
+#[derive(Default)]
 pub struct Layout {
     pub shards: Shards,
-    pub epoch: u64,
-    pub is_failing_over: bool,
+    /// When a majority last named each primary.
+    pub named_at: HashMap<Endpoint, Instant>,
+    pub sentinels_replicas: u64,
 }
 
-/// Which source's reply to believe, from the worst to the best.
+pub struct Discovery {
+    topology: Topology,
+    dialer: Dialer,
+    seeds: Vec<Endpoint>,
+    /// Each source that is being asked, with its last answer.
+    sources: BTreeMap<Endpoint, Option<Answer>>,
+    /// One for each source, so that a frozen one holds up no other.
+    questions: FuturesUnordered<BoxFuture<'static, (Source, Answer)>>,
+}
+
+struct Source {
+    endpoint: Endpoint,
+    connection: Option<MultiplexedConnection>,
+}
+
+struct Answer {
+    /// The answer is no older than this, however late it arrives.
+    asked_at: Instant,
+    view: Result<View, Failure>,
+}
+
+/// Which answer to believe, from the worst to the best.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Worth {
     NoAnswer,
@@ -40,194 +68,159 @@ enum Worth {
     },
 }
 
-pub struct Discovery {
-    topology: Topology,
-    dialer: Dialer,
-    /// Whom to ask: the URL's addresses, then any Cluster nodes that they named.
-    sources: Vec<(Endpoint, Pool)>,
-    seed_count: usize,
-}
-
 impl Discovery {
     pub fn new(topology: Topology, seeds: Vec<Endpoint>, dialer: Dialer) -> Self {
-        let sources: Vec<_> = seeds
-            .into_iter()
-            .map(|seed| (seed.clone(), dialer.pool(&seed)))
-            .collect();
-        Self {
+        let mut discovery = Self {
             topology,
             dialer,
-            seed_count: sources.len(),
-            sources,
+            seeds: seeds.clone(),
+            sources: BTreeMap::new(),
+            questions: FuturesUnordered::new(),
+        };
+        discovery.add_sources(seeds);
+        discovery
+    }
+
+    /// Returns once each source has answered or failed.
+    pub async fn first_layout(&mut self) -> Result<Layout, StoreError> {
+        loop {
+            let layout = self.next_layout().await;
+            if self.sources.values().all(Option::is_some) {
+                return layout;
+            }
         }
     }
 
-    /// Asks all sources at once, so that a dead one hides nothing, and believes the newest epoch.
-    pub async fn layout(&mut self) -> Result<Layout, StoreError> {
-        let views = join_all(self.sources.iter().map(|(endpoint, pool)| async {
-            timeout(PATIENCE, self.ask(endpoint, pool))
-                .await
-                .unwrap_or_else(|_| {
-                    Err(self
-                        .dialer
-                        .explain(Failure::HungUp("Redis gave no answer in time".into())))
-                })
-        }));
-        let views = views.await;
-        let is_failing_over = views.iter().flatten().any(|view| view.is_failing_over);
-        let newest = views.into_iter().max_by_key(|view| match view {
+    /// Returns as soon as any one source has answered or failed.
+    pub async fn next_layout(&mut self) -> Result<Layout, StoreError> {
+        let (source, answer) = self
+            .questions
+            .next()
+            .await
+            .expect("the seeds are always being asked");
+        self.sources.insert(source.endpoint.clone(), Some(answer));
+        let newest = self.newest_view();
+        let layout = newest.clone().map(|view| self.layout(view));
+        let wanted = newest.ok().map(|view| self.wanted_sources(view));
+
+        if wanted
+            .as_ref()
+            .is_none_or(|wanted| wanted.contains(&source.endpoint))
+        {
+            self.ask(source, PAUSE_BETWEEN_QUESTIONS);
+        } else {
+            self.sources.remove(&source.endpoint);
+        }
+        self.add_sources(wanted.unwrap_or_default());
+        layout
+    }
+
+    fn newest_view(&self) -> Result<&View, StoreError> {
+        let views = self.sources.values().flatten().map(|answer| &answer.view);
+        let best = views.max_by_key(|view| match view {
             Ok(view) => Worth::View { epoch: view.epoch },
             Err(Failure::Final(_)) => Worth::Refusal,
             Err(_) => Worth::NoAnswer,
         });
-        let View {
-            epoch,
-            shards,
-            nodes,
-            ..
-        } = newest.expect("a URL has at least one address")?;
-        let mut learnt: HashMap<_, _> = self.sources.drain(self.seed_count..).collect();
-        for node in nodes {
-            if self.sources.iter().all(|(known, _)| *known != node) {
-                let pool = learnt
-                    .remove(&node)
-                    .unwrap_or_else(|| self.dialer.pool(&node));
-                self.sources.push((node, pool));
-            }
+        let best = best.expect("one source has just answered");
+        best.as_ref().map_err(|failure| failure.clone().into())
+    }
+
+    fn layout(&self, view: &View) -> Layout {
+        let voters = self.voters(view);
+        // A Sentinel that the URL leaves out still has a vote.
+        let majority = voters.len().max(view.sentinels) / 2 + 1;
+        let named_at = primaries(view).into_iter().filter_map(|primary| {
+            let mut votes: Vec<_> = voters
+                .iter()
+                .filter_map(|voter| self.vote(voter, &primary))
+                .collect();
+            votes.sort();
+            Some((primary, votes.into_iter().nth_back(majority - 1)?))
+        });
+        Layout {
+            shards: view.shards.clone(),
+            named_at: named_at.collect(),
+            sentinels_replicas: view.sentinels_replicas,
         }
-        Ok(Layout {
-            shards,
-            epoch,
-            is_failing_over,
-        })
     }
 
-    async fn ask(&self, endpoint: &Endpoint, pool: &Pool) -> Result<View, Failure> {
-        if self.topology == Topology::Single {
-            return Ok(View {
-                shards: vec![(ALL_SLOTS, endpoint.clone())],
-                ..View::default()
-            });
+    fn voters(&self, view: &View) -> BTreeSet<Endpoint> {
+        match self.topology {
+            Topology::Cluster => primaries(view),
+            _ => self.seeds.iter().cloned().collect(),
         }
-        let view = match (&self.topology, pool.get().await) {
-            (Topology::Sentinel { master }, Ok(mut sentinel)) => {
-                ask_sentinel(&mut sentinel, master).await
-            }
-            (Topology::Sentinel { .. }, Err(PoolError::Backend(error))) => {
-                Err(Failure::of_sentinel(error))
-            }
-            (_, Ok(mut node)) => ask_cluster(&mut node, endpoint).await,
-            (_, Err(error)) => Err(error.into()),
-        };
-        view.map_err(|failure| self.dialer.explain(failure))
     }
-}
 
-#[derive(Default)]
-struct View {
-    epoch: u64,
-    shards: Shards,
-    is_failing_over: bool,
-    /// Others that can be asked next time.
-    nodes: Vec<Endpoint>,
-}
-
-async fn ask_sentinel(sentinel: &mut Connection, master: &str) -> Result<View, Failure> {
-    let mut questions = redis::pipe();
-    questions.ignore_errors();
-    questions.cmd("SENTINEL").arg("MASTER").arg(master);
-    questions
-        .cmd("SENTINEL")
-        .arg("GET-MASTER-ADDR-BY-NAME")
-        .arg(master);
-    let (state, address): (RedisResult<HashMap<String, String>>, RedisResult<Option<_>>) =
-        questions
-            .query_async(sentinel)
-            .await
-            .map_err(Failure::of_sentinel)?;
-    let unknown = || {
-        StoreError::Refused(format!(
-            "no Sentinel knows a master named {master}; check store.url"
-        ))
-    };
-    let (host, port) = address.map_err(Failure::of_sentinel)?.ok_or_else(unknown)?;
-    let state = state.unwrap_or_default();
-    Ok(View {
-        epoch: state
-            .get("config-epoch")
-            .and_then(|epoch| epoch.parse().ok())
-            .unwrap_or(0),
-        shards: vec![(ALL_SLOTS, Endpoint { host, port })],
-        is_failing_over: state
-            .get("flags")
-            .is_some_and(|flags| flags.contains("failover_in_progress")),
-        nodes: Vec::new(),
-    })
-}
-
-/// Enough to find the Cluster when the URL's addresses are gone, and few to ask in a large one.
-const MAX_LEARNT_NODES: usize = 6;
-
-async fn ask_cluster(node: &mut Connection, asked: &Endpoint) -> Result<View, Failure> {
-    let mut questions = redis::pipe();
-    questions
-        .ignore_errors()
-        .cmd("CLUSTER")
-        .arg("INFO")
-        .cmd("CLUSTER")
-        .arg("SLOTS");
-    let (info, ranges): (RedisResult<String>, RedisResult<Vec<Vec<Value>>>) =
-        questions.query_async(node).await?;
-    if info
-        .as_ref()
-        .is_err_and(|error| error.to_string().contains("cluster support disabled"))
-    {
-        return Err(StoreError::Refused(
-            "this Redis is not a Cluster; use redis:// in store.url".into(),
-        )
-        .into());
-    }
-    let epoch = info?
-        .lines()
-        .find_map(|line| line.strip_prefix("cluster_current_epoch:")?.parse().ok());
-    let mut view = View {
-        epoch: epoch.unwrap_or(0),
-        ..View::default()
-    };
-    for range in ranges? {
-        let [Value::Int(first), Value::Int(last), nodes @ ..] = &range[..] else {
-            continue;
-        };
-        let nodes: Vec<_> = nodes
+    /// When the voter was last asked, if it then named this primary.
+    fn vote(&self, voter: &Endpoint, primary: &Endpoint) -> Option<Instant> {
+        let answer = self.sources.get(voter)?.as_ref()?;
+        let shards = &answer.view.as_ref().ok()?.shards;
+        shards
             .iter()
-            .map_while(|node| cluster_endpoint(node, asked))
-            .collect();
-        view.shards.extend(
-            nodes
-                .first()
-                .map(|primary| (*first as u16..=*last as u16, primary.clone())),
-        );
-        view.nodes.extend(nodes);
+            .any(|(_, named)| named == primary)
+            .then_some(answer.asked_at)
     }
-    view.nodes.truncate(MAX_LEARNT_NODES);
-    if view.shards.is_empty() {
-        return Err(StoreError::Unavailable("Redis Cluster has no slots assigned".into()).into());
+
+    fn wanted_sources(&self, view: &View) -> Vec<Endpoint> {
+        let voters = Vec::from_iter(self.voters(view));
+        [&self.seeds[..], &voters, &view.nodes].concat()
     }
-    Ok(view)
+
+    fn add_sources(&mut self, endpoints: Vec<Endpoint>) {
+        for endpoint in endpoints {
+            if !self.sources.contains_key(&endpoint) {
+                self.sources.insert(endpoint.clone(), None);
+                self.ask(
+                    Source {
+                        endpoint,
+                        connection: None,
+                    },
+                    Duration::ZERO,
+                );
+            }
+        }
+    }
+
+    fn ask(&mut self, mut source: Source, pause: Duration) {
+        let (topology, dialer) = (self.topology.clone(), self.dialer.clone());
+        let question = async move {
+            sleep(pause).await;
+            let asked_at = Instant::now();
+            let view = timeout(PATIENCE, source.view(&topology, &dialer)).await;
+            let view = view
+                .unwrap_or_else(|_| Err(Failure::HungUp("Redis gave no answer in time".into())));
+            let view = view.map_err(|failure| dialer.explain(failure));
+            (source, Answer { asked_at, view })
+        };
+        self.questions.push(question.boxed());
+    }
 }
 
-fn cluster_endpoint(node: &Value, asked: &Endpoint) -> Option<Endpoint> {
-    let [host, Value::Int(port), ..] = node.as_sequence()? else {
-        return None;
-    };
-    let host = from_redis_value_ref::<Option<String>>(host)
-        .ok()?
-        .unwrap_or_default();
-    Some(
-        Endpoint {
-            host,
-            port: *port as u16,
-        }
-        .or_host_of(asked),
-    )
+impl Source {
+    /// The connection is kept only after a success.
+    async fn view(&mut self, topology: &Topology, dialer: &Dialer) -> Result<View, Failure> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => match dialer.pool(&self.endpoint).get().await {
+                Err(PoolError::Backend(error)) if *topology != Topology::Cluster => {
+                    return Err(Failure::of_sentinel(error));
+                }
+                opened => Connection::take(opened?),
+            },
+        };
+        let view = match topology {
+            Topology::Sentinel { master } => ask_sentinel(&mut connection, master).await?,
+            _ => ask_cluster(&mut connection, &self.endpoint).await?,
+        };
+        self.connection = Some(connection);
+        Ok(view)
+    }
+}
+
+fn primaries(view: &View) -> BTreeSet<Endpoint> {
+    view.shards
+        .iter()
+        .map(|(_, primary)| primary.clone())
+        .collect()
 }

@@ -12,6 +12,8 @@ pub struct Info {
     fields: HashMap<String, String>,
     /// CLUSTER NODES: a line for each node, with `id address flags primary ping pong epoch link slots…`.
     cluster_nodes: String,
+    /// How many replicas the Sentinels know, attached or not.
+    pub sentinels_replicas: u64,
 }
 
 pub struct Replica {
@@ -25,14 +27,14 @@ impl Info {
         is_cluster: bool,
     ) -> Result<Self, Failure> {
         let mut questions = redis::pipe();
-        questions
-            .ignore_errors()
-            .cmd("INFO")
-            .cmd("CONFIG")
-            .arg("GET")
-            .arg("*appendfsync*");
-        let (info, config): (RedisResult<String>, RedisResult<HashMap<String, String>>) =
-            questions.query_async(connection).await?;
+        questions.ignore_errors().cmd("INFO");
+        questions.cmd("INFO").arg("commandstats");
+        questions.cmd("CONFIG").arg("GET").arg("*appendfsync*");
+        let (info, commands, config): (
+            RedisResult<String>,
+            RedisResult<String>,
+            RedisResult<HashMap<_, _>>,
+        ) = questions.query_async(connection).await?;
         let cluster_nodes = match is_cluster {
             true => redis::cmd("CLUSTER")
                 .arg("NODES")
@@ -41,7 +43,7 @@ impl Info {
                 .unwrap_or_default(),
             false => String::new(),
         };
-        let info = info.unwrap_or_default();
+        let info = info.unwrap_or_default() + &commands.unwrap_or_default();
         let shown = info
             .lines()
             .filter_map(|line| line.split_once(':'))
@@ -49,6 +51,7 @@ impl Info {
         let node = Self {
             fields: shown.chain(config.unwrap_or_default()).collect(),
             cluster_nodes,
+            sentinels_replicas: 0,
         };
         // Redis turns its log off while it loads, so what it shows then is not how it is set up.
         if node.is("loading", "1") || node.is("async_loading", "1") {
@@ -75,10 +78,6 @@ impl Info {
         self.get(name)?.split('.').next()?.parse().ok()
     }
 
-    pub fn time(&self) -> u64 {
-        self.number("server_time_usec").unwrap_or(0) / 1000
-    }
-
     /// The replicas that are attached now, from lines like `slave0:ip=…,port=…,state=online,…`.
     pub fn replicas(&self) -> Vec<Replica> {
         let replica = |index| {
@@ -95,6 +94,8 @@ impl Info {
         };
         (0..self.number("connected_slaves").unwrap_or(0))
             .filter_map(replica)
+            // A backup with `redis-cli --rdb` is listed too, with no port.
+            .filter(|replica| replica.endpoint.port != 0)
             .collect()
     }
 
@@ -108,10 +109,25 @@ impl Info {
         self.cluster_nodes.contains("->-") || self.cluster_nodes.contains("-<-")
     }
 
-    /// A node with no slots is a replica, or a former primary that will come back as one.
-    pub fn cluster_may_have_replicas(&self) -> bool {
-        const FIELDS_BEFORE_SLOTS: usize = 8;
-        let has_slots = |line: &str| line.split_whitespace().count() > FIELDS_BEFORE_SLOTS;
-        self.cluster_nodes.is_empty() || !self.cluster_nodes.lines().all(has_slots)
+    /// A replica that is away can be promoted too, so this counts all that there is any sign of.
+    pub fn known_replicas(&self) -> u64 {
+        // Unlike a backup, a replica attaches with PSYNC.
+        let had_one_lately = self.is("role", "master")
+            && self.shows_replication()
+            && self.get("cmdstat_psync").is_some();
+        (self.replicas().len() as u64)
+            .max(had_one_lately.into())
+            .max(self.sentinels_replicas)
+            .max(self.replicas_in_cluster())
+    }
+
+    fn replicas_in_cluster(&self) -> u64 {
+        let nodes = || self.cluster_nodes.lines();
+        let own_id = nodes()
+            .find(|line| line.contains("myself"))
+            .and_then(|line| line.split(' ').next());
+        nodes()
+            .filter(|line| own_id.is_some() && line.split(' ').nth(3) == own_id)
+            .count() as u64
     }
 }

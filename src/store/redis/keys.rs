@@ -6,8 +6,7 @@
 //! - `PREFIXopen`: the index of open grants
 //! - `PREFIXopen{tag}`: the same on a Cluster, for one slot. The tag is the lowest number in that slot.
 //! - `PREFIXslots{tag}`: on a Cluster, the slots of one shard that have such an index
-//! - `PREFIXsince`, or `PREFIXsince{tag}` on a Cluster: the moment since which a primary remembers
-//! - `PREFIXreplicated`: is there once the Redis has had a replica
+//! - `PREFIXsince`, or `PREFIXsince{tag}` on a Cluster: a primary's memory
 
 use std::sync::LazyLock;
 
@@ -62,20 +61,11 @@ pub fn index_key(prefix: &str, slot: Option<u16>) -> String {
     in_slot(prefix, "open", slot)
 }
 
-pub fn slot_of_index(key: &str, prefix: &str) -> Option<u16> {
-    Some(slot_of_tag(
-        key.strip_prefix(prefix)?
-            .strip_prefix("open{")?
-            .strip_suffix('}')?
-            .as_bytes(),
-    ))
-}
-
 pub fn directory_key(prefix: &str, home_slot: u16) -> String {
     in_slot(prefix, "slots", Some(home_slot))
 }
 
-pub fn moment_key(prefix: &str, home_slot: Option<u16>) -> String {
+pub fn memory_key(prefix: &str, home_slot: Option<u16>) -> String {
     in_slot(prefix, "since", home_slot)
 }
 
@@ -88,10 +78,6 @@ pub fn address_in(slot: u16) -> Address {
     addresses
         .find(|address| self::slot(address) == slot)
         .expect("every slot has an address")
-}
-
-pub fn replicated_key(prefix: &str) -> String {
-    format!("{prefix}replicated")
 }
 
 fn in_slot(prefix: &str, name: &str, slot: Option<u16>) -> String {

@@ -1,19 +1,18 @@
 //! The one connection to a primary. It is taken out of its pool: a checkout costs a round trip, and
 //! WAIT speaks only for the connection that wrote.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use deadpool_redis::redis::{self, Pipeline, Value, aio::MultiplexedConnection};
 
 use super::{
     directory,
     failure::{Failure, Routing},
-    greeting::Scripts,
     primary::Primary,
     script::{self, Options, Script},
 };
 use crate::store::{
-    Action, Reply, Source, StoreError,
+    Action, Reply, StoreError,
     queue::{self, ops},
 };
 
@@ -25,27 +24,32 @@ pub type Job = queue::Job<Routing, Answer>;
 
 pub struct Link {
     pub connection: MultiplexedConnection,
-    pub scripts: Scripts,
-    source: Source,
+    /// In the order of [`Script::ALL`].
+    hashes: Vec<String>,
     primary: Arc<Primary>,
     /// Readers can use the connection for as long as this lives.
     _lent: Arc<MultiplexedConnection>,
 }
 
 impl Link {
-    pub fn new(connection: MultiplexedConnection, scripts: Scripts, primary: Arc<Primary>) -> Self {
+    pub fn new(
+        connection: MultiplexedConnection,
+        hashes: Vec<String>,
+        primary: Arc<Primary>,
+    ) -> Self {
+        // The last link may have broken between a batch and its note in the directory.
+        primary.directory_doubts.fetch_add(1, Relaxed);
         Self {
             _lent: primary.lend(&connection),
             connection,
-            scripts,
-            source: rand::random(),
+            hashes,
             primary,
         }
     }
 
     /// Answers at least the first job. After an error, the link is of no more use.
     pub async fn send(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, Failure> {
-        if let Err(refusal) = self.primary.conditions.verdict() {
+        if let Err(refusal) = self.primary.seen.verdict() {
             return Ok(queue::all_failed(jobs, &refusal.into()));
         }
         let answers = self.exchange(jobs, false).await?;
@@ -54,7 +58,7 @@ impl Link {
             return Ok(answers);
         }
         // Work that has begun must be able to end, or its lease lapses and it runs again.
-        self.primary.conditions.saw_it_full();
+        self.primary.seen.saw_it_full();
         let both = answers.into_iter().zip(self.exchange(jobs, true).await?);
         Ok(both
             .map(|(first, second)| if did_not_run(&first) { second } else { first })
@@ -71,10 +75,9 @@ impl Link {
             Script::cheapest_for(ops(jobs), wait_follows)
         };
         let options = Options {
-            hash: &self.scripts.hashes[script as usize],
-            may_cross_slots: self.scripts.cross_slots,
-            is_cross_slot: self.scripts.cross_slots
-                && jobs.iter().all(|job| job.note == Routing::Direct),
+            hash: &self.hashes[script as usize],
+            loses_writes: self.primary.seen.loses_writes(),
+            is_cross_slot: context.is_cluster && jobs.iter().all(|job| job.note == Routing::Direct),
             wait_follows,
         };
         let ops_in_a_call = if !context.is_cluster || options.is_cross_slot {
@@ -94,7 +97,7 @@ impl Link {
         } else {
             None
         };
-        let mut answers = self.decode(&calls, replies);
+        let mut answers = self.decode(&calls, replies, options);
 
         if options.is_cross_slot {
             for answer in &mut answers {
@@ -148,7 +151,7 @@ impl Link {
         pipeline
     }
 
-    fn decode(&self, calls: &[&[Job]], replies: Vec<Value>) -> Vec<Answer> {
+    fn decode(&self, calls: &[&[Job]], replies: Vec<Value>, options: Options<'_>) -> Vec<Answer> {
         let mut replies = replies.into_iter();
         let mut answers = Vec::new();
         for call in calls {
@@ -158,12 +161,16 @@ impl Link {
             match script::Returned::parse(replies.next().unwrap_or_default()) {
                 Ok(returned) => {
                     if returned.has_read_history {
-                        self.primary.conditions.saw_history(returned.history);
+                        *self.primary.history.lock() = returned.history;
                     }
-                    answers.extend(returned.answers(ops(call), self.source));
+                    answers.extend(returned.answers(ops(call), &self.primary, options));
                 }
                 Err(failure) => answers.extend(queue::all_failed(call, &failure)),
             }
+        }
+        // What is left is the reply to the note in the directory.
+        if let Some(Value::ServerError(_)) = replies.next() {
+            self.primary.directory_doubts.fetch_add(1, Relaxed);
         }
         answers
     }

@@ -3,11 +3,9 @@
 //! The routing is ours, not the client library's, so that a batch and its WAIT share a connection,
 //! each primary is inspected, and a dead shard holds up only its own calls.
 
-mod conditions;
 mod dialer;
 mod directory;
 mod discovery;
-mod evictions;
 mod failure;
 mod greeting;
 mod index;
@@ -20,15 +18,14 @@ mod risks;
 mod routes;
 mod scan;
 mod script;
+mod seen;
 mod url;
+mod view;
 mod worker;
 
 use std::{
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
+    sync::{Arc, Weak, atomic::AtomicU64},
+    time::{Duration, Instant},
 };
 
 use deadpool_redis::Connection;
@@ -38,12 +35,13 @@ use tracing::debug;
 
 use self::{
     dialer::Dialer,
-    discovery::Discovery,
+    discovery::{Discovery, Layout},
     failure::{Failure, Routing},
     info::Info,
     node::Node,
     routes::Routes,
     url::{Endpoint, Topology, Url},
+    view::ALL_SLOTS,
 };
 use super::{Address, History, Op, Reply, StoreError, Warning};
 use crate::{
@@ -52,10 +50,14 @@ use crate::{
     telemetry::Metrics,
 };
 
-const DISCOVERY_INTERVAL: Duration = Duration::from_millis(500);
-/// Until every instance has followed a planned failover, there are two primaries.
-const DISCOVERY_INTERVAL_IN_A_FAILOVER: Duration = Duration::from_millis(20);
 const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
+/// Long enough for each voter to be asked again.
+const MAJORITY_PATIENCE: Duration = Duration::from_secs(1);
+
+const NO_SENTINEL_MAJORITY: &str = "no majority of the Sentinels has just named this Redis as the primary, so there \
+    may be two; store.url must list every Sentinel, and most of them must answer";
+const NO_CLUSTER_MAJORITY: &str = "no majority of the Cluster's primaries has just named this Redis as a primary, so \
+    there may be two; most of them must answer";
 
 pub struct Redis {
     name: String,
@@ -68,11 +70,10 @@ pub struct Context {
     settings: settings::Store,
     queue_capacity: u32,
     is_cluster: bool,
-    /// The settings themselves speak of replicas, whatever a primary shows.
-    expects_replicas: bool,
+    /// Present where a primary needs a majority: what to say while it has none.
+    no_majority: Option<&'static str>,
+    sentinels_replicas: AtomicU64,
     dialer: Dialer,
-    /// See [`crate::store::Store`].
-    forgotten_before: Arc<AtomicU64>,
     metrics: Arc<Metrics>,
 }
 
@@ -81,7 +82,6 @@ impl Redis {
         url: &str,
         settings: &Settings,
         metrics: Arc<Metrics>,
-        forgotten_before: Arc<AtomicU64>,
     ) -> Result<Arc<Self>, String> {
         let Settings { store, limits, .. } = settings;
         let url = Url::parse(url)?;
@@ -101,28 +101,40 @@ impl Redis {
             settings: store.clone(),
             queue_capacity: limits.queued,
             is_cluster: url.topology == Topology::Cluster,
-            expects_replicas: store.min_replicas > 0
-                || matches!(url.topology, Topology::Sentinel { .. }),
+            no_majority: match url.topology {
+                Topology::Single => None,
+                Topology::Sentinel { .. } => Some(NO_SENTINEL_MAJORITY),
+                Topology::Cluster => Some(NO_CLUSTER_MAJORITY),
+            },
+            sentinels_replicas: 0.into(),
             dialer,
-            forgotten_before,
             metrics,
         });
-        let (topology, seeds) = (url.topology.clone(), url.endpoints);
-        let discovery =
-            move || Discovery::new(topology.clone(), seeds.clone(), source_dialer.clone());
-        let mut first = discovery();
         let redis = Arc::new(Self {
             name: url.without_credentials,
             routes: Routes::new(context.clone()),
             context,
         });
-        redis.routes.update(first.layout().await);
-        if url.topology != Topology::Single {
-            let (weak, mut first) = (Arc::downgrade(&redis), Some(first));
-            background::spawn("discovery", move || {
-                follow(weak.clone(), first.take().unwrap_or_else(&discovery))
-            });
+        if url.topology == Topology::Single {
+            redis.routes.update(Ok(Layout {
+                shards: vec![(ALL_SLOTS, url.endpoints[0].clone())],
+                ..Layout::default()
+            }));
+            return Ok(redis);
         }
+        let discovery = move || {
+            Discovery::new(
+                url.topology.clone(),
+                url.endpoints.clone(),
+                source_dialer.clone(),
+            )
+        };
+        let mut first = discovery();
+        redis.routes.update(first.first_layout().await);
+        let (weak, mut first) = (Arc::downgrade(&redis), Some(first));
+        background::spawn("discovery", move || {
+            follow(weak.clone(), first.take().unwrap_or_else(&discovery))
+        });
         Ok(redis)
     }
 
@@ -141,24 +153,27 @@ impl Redis {
             .primaries()
             .unwrap_or_default()
             .iter()
-            .any(|node| node.primary.conditions.was_seen());
+            .any(|node| node.primary.seen.has_answered());
         (!has_answered).then_some(self.context.dialer.likely_mismatch())
     }
 
     /// Follows a Cluster's redirects. The caller's deadline ends the loop.
     pub async fn run(&self, op: &Arc<Op>) -> Result<Reply, StoreError> {
         let (mut node, mut routing) = (self.node_for(&op.address)?, Routing::Direct);
-        let mut was_redirected = false;
+        let (mut was_redirected, mut waiting_since) = (false, None);
+        let patience = MAJORITY_PATIENCE.min(self.context.settings.timeout / 2);
         loop {
-            match node.run(op, routing).await {
-                Ok(reply) => {
-                    // A slot can bring its losses to any shard, so each takes the latest moment of them all.
-                    if let Some(moment) = reply.remembers_since.filter(|_| self.context.is_cluster)
-                    {
-                        self.context.forgotten_before.fetch_max(moment, Relaxed);
-                    }
-                    return Ok(reply);
+            if let Err(no_majority) = self.check_majority(op, &node) {
+                if waiting_since.get_or_insert_with(Instant::now).elapsed() > patience {
+                    return Err(no_majority);
                 }
+                sleep(MIGRATION_PAUSE).await;
+                (node, routing) = (self.node_for(&op.address)?, Routing::Direct);
+                continue;
+            }
+            match node.run(op, routing).await {
+                // The op may have been held up on its way, so only this second check is sure.
+                Ok(reply) => return self.check_majority(op, &node).map(|()| reply),
                 Err(Failure::InSharedCall) => routing = Routing::Alone,
                 Err(Failure::Redirected { to, routing: next }) => {
                     debug!(from = %node.primary.endpoint, to, "Redis Cluster redirected the call");
@@ -179,13 +194,23 @@ impl Redis {
         }
     }
 
+    /// See [`discovery`].
+    fn check_majority(&self, op: &Op, node: &Node) -> Result<(), StoreError> {
+        match self.context.no_majority {
+            Some(why) if op.recall.is_some() && !node.primary.has_majority() => {
+                Err(StoreError::NoMajority(why))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn redirected(&self, from: &Node, to: &str) -> Result<Arc<Node>, StoreError> {
         let to = Endpoint::parse(to, 0).ok_or(Failure::Migrating)?;
         Ok(self.routes.at(&to.or_host_of(&from.primary.endpoint)))
     }
 
-    pub fn binding(&self, address: &Address) -> Option<History> {
-        self.node_for(address).ok()?.primary.conditions.binding()
+    pub fn history(&self, address: &Address) -> Option<History> {
+        *self.node_for(address).ok()?.primary.history.lock()
     }
 
     pub fn shard_of(&self, address: &Address) -> Option<u16> {
@@ -214,12 +239,12 @@ impl Redis {
     /// The primaries' risks, and those of their replicas, since any of them may be the next primary.
     pub async fn inspect(&self) -> Vec<Warning> {
         let primaries = self.routes.primaries().unwrap_or_default();
-        let conditions = || primaries.iter().map(|node| &node.primary.conditions);
-        let replicas = conditions()
+        let seen = || primaries.iter().map(|node| &node.primary.seen);
+        let replicas = seen()
             .flat_map(|seen| seen.replicas())
             .filter(|_| !self.context.settings.assume_durable);
         let of_replicas = join_all(replicas.map(|replica| self.inspect_replica(replica))).await;
-        conditions()
+        seen()
             .map(|seen| seen.warnings())
             .chain(of_replicas)
             .flatten()
@@ -245,16 +270,8 @@ impl Redis {
 }
 
 async fn follow(redis: Weak<Redis>, mut discovery: Discovery) {
-    let mut is_failing_over = false;
     loop {
-        sleep(if is_failing_over {
-            DISCOVERY_INTERVAL_IN_A_FAILOVER
-        } else {
-            DISCOVERY_INTERVAL
-        })
-        .await;
-        let layout = discovery.layout().await;
-        is_failing_over = layout.as_ref().is_ok_and(|layout| layout.is_failing_over);
+        let layout = discovery.next_layout().await;
         let Some(redis) = redis.upgrade() else { return };
         redis.routes.update(layout);
     }

@@ -1,6 +1,6 @@
 //! One primary, as its callers reach it: ops go through its worker's queue, and other commands go beside them.
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::sync::Arc;
 
 use deadpool_redis::redis::{self, Cmd, Value};
 
@@ -18,8 +18,6 @@ use crate::{
 /// It has one worker, since a second only halves the batches. The worker ends when this is dropped.
 pub struct Node {
     pub primary: Arc<Primary>,
-    /// The SCAN cursor of the search for indexes that the directory lacks.
-    pub search_cursor: AtomicU64,
     queue: Queue<Routing, Answer>,
 }
 
@@ -31,11 +29,7 @@ impl Node {
         background::spawn("a Redis worker", move || {
             work(Worker::new(shared.clone()), inbox.clone(), patience)
         });
-        Self {
-            primary,
-            search_cursor: AtomicU64::new(0),
-            queue,
-        }
+        Self { primary, queue }
     }
 
     pub async fn run(&self, op: &Arc<Op>, routing: Routing) -> Answer {

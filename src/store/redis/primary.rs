@@ -2,23 +2,31 @@
 
 use std::{
     ops::RangeInclusive,
-    sync::{Arc, OnceLock, Weak},
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Instant,
 };
 
 use deadpool_redis::redis::aio::MultiplexedConnection;
 use parking_lot::Mutex;
 
-use super::{Context, conditions::Conditions, keys, url::Endpoint};
-use crate::store::Address;
+use super::{Context, discovery::MAJORITY_LASTS, keys, seen::Seen, url::Endpoint};
+use crate::store::{Address, History};
 
 pub struct Primary {
     pub endpoint: Endpoint,
     pub context: Arc<Context>,
-    pub conditions: Conditions,
-    /// Whether it took over from another primary while this instance ran.
-    pub is_successor: bool,
+    pub seen: Seen,
+    /// As the script last showed it. None while it is hidden.
+    pub history: Mutex<Option<History>>,
+    /// How many things have happened that could leave a slot out of the shard's directory of open grants.
+    pub directory_doubts: AtomicU64,
     /// None for a node that only a redirect has named.
     shard: Mutex<Option<Arc<Shard>>>,
+    /// When a majority of the Sentinels, or of the Cluster's primaries, last named it as a primary.
+    named_at: Mutex<Option<Instant>>,
     connection: Mutex<Weak<MultiplexedConnection>>,
 }
 
@@ -26,8 +34,6 @@ pub struct Primary {
 pub struct Shard {
     /// In order, and never empty.
     pub slots: Vec<RangeInclusive<u16>>,
-    /// The Cluster's count of its failovers and slot moves.
-    pub epoch: u64,
     home_address: OnceLock<Address>,
 }
 
@@ -45,14 +51,15 @@ impl Shard {
 }
 
 impl Primary {
-    pub fn new(endpoint: Endpoint, context: Arc<Context>, is_successor: bool) -> Self {
-        let conditions = Conditions::new(endpoint.clone(), context.clone());
+    pub fn new(endpoint: Endpoint, context: Arc<Context>) -> Self {
         Self {
+            seen: Seen::new(endpoint.clone(), context.clone()),
             endpoint,
             context,
-            conditions,
-            is_successor,
+            history: Mutex::default(),
+            directory_doubts: 0.into(),
             shard: Mutex::default(),
+            named_at: Mutex::default(),
             connection: Mutex::default(),
         }
     }
@@ -65,19 +72,26 @@ impl Primary {
         self.shard().map(|shard| shard.home_slot())
     }
 
-    pub fn serves(&self, slots: Vec<RangeInclusive<u16>>, epoch: u64) {
+    pub fn serves(&self, slots: Vec<RangeInclusive<u16>>) {
         let mut shard = self.shard.lock();
-        let same_home = shard
-            .as_ref()
-            .filter(|old| old.home_slot() == *slots[0].start());
-        let home_address = same_home
-            .map(|old| old.home_address.clone())
-            .unwrap_or_default();
-        *shard = Some(Arc::new(Shard {
-            slots,
-            epoch,
-            home_address,
-        }));
+        if shard.as_ref().is_none_or(|old| old.slots != slots) {
+            *shard = Some(Arc::new(Shard {
+                slots,
+                home_address: OnceLock::new(),
+            }));
+            self.directory_doubts.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub fn was_named_at(&self, at: Option<Instant>) {
+        let mut named_at = self.named_at.lock();
+        *named_at = at.max(*named_at);
+    }
+
+    pub fn has_majority(&self) -> bool {
+        self.named_at
+            .lock()
+            .is_some_and(|at| at.elapsed() < MAJORITY_LASTS)
     }
 
     /// The worker's own connection, if it has one. A second one could still lead to a former primary.

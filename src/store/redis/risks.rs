@@ -11,8 +11,9 @@ pub const TOO_OLD: &str = "idemtoken needs Redis 7.0 or later, or Valkey";
 pub struct Risk {
     pub label: &'static str,
     advice: &'static str,
-    /// Whether `store.require_durable` refuses it.
-    pub is_loss_of_durability: bool,
+    /// If it can lose confirmed writes: what a caller is told that was seen.
+    pub loses_writes: Option<&'static str>,
+    pub fails_require_durable: bool,
     /// Whether `store.assume_durable` leaves it standing. No log makes up for these.
     outlasts_vouching: bool,
     /// Takes the node and `store.min_replicas`.
@@ -22,7 +23,8 @@ pub struct Risk {
 const PLAIN: Risk = Risk {
     label: "",
     advice: "",
-    is_loss_of_durability: false,
+    loses_writes: None,
+    fails_require_durable: false,
     outlasts_vouching: false,
     shows_in: |_, _| false,
 };
@@ -30,8 +32,9 @@ const PLAIN: Risk = Risk {
 pub const ALL: [&Risk; 12] = [
     &Risk {
         label: "eviction",
-        advice: "may evict records, whose keys are then granted again; set maxmemory-policy noeviction",
-        is_loss_of_durability: true,
+        advice: "may evict records; set maxmemory-policy noeviction",
+        loses_writes: Some("it has an eviction policy"),
+        fails_require_durable: true,
         outlasts_vouching: true,
         shows_in: |node, _| node.differs("maxmemory_policy", "noeviction"),
     },
@@ -40,14 +43,16 @@ pub const ALL: [&Risk; 12] = [
         advice: "loses records when it restarts; run CONFIG SET appendonly yes and CONFIG SET appendfsync always, \
                  wait until INFO shows aof_rewrite_in_progress:0, and only then save the config: \
                  a restart with appendonly newly in the file starts empty",
-        is_loss_of_durability: true,
+        loses_writes: Some("it has appendonly off"),
+        fails_require_durable: true,
         shows_in: |node, _| node.differs("aof_enabled", "1"),
         ..PLAIN
     },
     &Risk {
         label: "lazy_fsync",
         advice: "loses its latest records in a crash; set appendfsync always and no-appendfsync-on-rewrite no",
-        is_loss_of_durability: true,
+        loses_writes: Some("it does not fsync each write"),
+        fails_require_durable: true,
         shows_in: |node, _| {
             let is_lazy = node.differs("appendfsync", "always")
                 || node.differs("no-appendfsync-on-rewrite", "no");
@@ -58,6 +63,7 @@ pub const ALL: [&Risk; 12] = [
     &Risk {
         label: "io_threads",
         advice: "can reply before a write is on its disk; set io-threads 1",
+        loses_writes: Some("it has io-threads, which can reply before the fsync"),
         // Valkey gives its redis_version as 7, and its threads keep the order.
         shows_in: |node, _| {
             node.is("io_threads_active", "1") && node.number("redis_version") >= Some(8)
@@ -80,10 +86,8 @@ pub const ALL: [&Risk; 12] = [
         label: "replicas_not_awaited",
         advice: "has replicas that are not waited for, so a failover can lose keys; attach every replica to \
                  the primary itself, and set store.min_replicas to their number, even if some cannot be promoted",
-        shows_in: |node, awaited| {
-            node.number("connected_slaves")
-                .is_some_and(|count| count > awaited)
-        },
+        loses_writes: Some("it has replicas that are not waited for"),
+        shows_in: |node, awaited| node.known_replicas() > awaited,
         ..PLAIN
     },
     &Risk {
@@ -119,7 +123,9 @@ pub const ALL: [&Risk; 12] = [
 pub const UNKNOWN: Risk = Risk {
     label: "unknown",
     advice: "does not show all its settings; make sure of maxmemory-policy noeviction, appendonly yes \
-             and appendfsync always",
+             and appendfsync always, and then set store.assume_durable",
+    loses_writes: Some("it hides its settings"),
+    fails_require_durable: true,
     shows_in: |node, _| {
         ["maxmemory_policy", "aof_enabled", "appendfsync"]
             .iter()
@@ -131,8 +137,10 @@ pub const UNKNOWN: Risk = Risk {
 // Only the script can tell these two.
 pub const HISTORY_HIDDEN: Risk = Risk {
     label: "history_hidden",
-    advice: "hides INFO replication from scripts, so tokens cannot be bound and a used one can come back \
-             after a restart or a failover; allow +info, or set store.assume_durable if the store is durable",
+    advice: "hides INFO replication from scripts, so a used token or key could come back unnoticed after a restart \
+             or a failover; allow +info, or set store.assume_durable if the store never loses a write, or \
+             store.bind_tokens = never to accept that for tokens",
+    loses_writes: Some("it hides its history"),
     ..PLAIN
 };
 

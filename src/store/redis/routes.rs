@@ -1,16 +1,15 @@
 //! Which primary serves which slot, as last discovered.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use parking_lot::Mutex;
 use tracing::info;
 
 use super::{
-    Context,
-    discovery::{Layout, Shards},
-    node::Node,
-    primary::Primary,
-    url::Endpoint,
+    Context, discovery::Layout, node::Node, primary::Primary, url::Endpoint, view::Shards,
 };
 use crate::store::StoreError;
 
@@ -51,13 +50,10 @@ impl Routes {
     /// Starts a worker for the node, if it has none yet.
     pub fn at(&self, endpoint: &Endpoint) -> Arc<Node> {
         let mut table = self.table.lock();
-        // A Cluster's primary stops its clients before it hands over. One under Sentinel goes on for a while.
-        let is_successor = !self.context.is_cluster && !table.nodes.is_empty();
         let start = || {
             Arc::new(Node::start(Primary::new(
                 endpoint.clone(),
                 self.context.clone(),
-                is_successor,
             )))
         };
         table
@@ -85,7 +81,7 @@ impl Routes {
         match discovered {
             Ok(layout) => self.follow(layout),
             Err(error) => {
-                // A failed discovery keeps the last view: the primaries may well outlive the Sentinels.
+                // A failed discovery keeps the last view: tokens need no majority, and go on without the Sentinels.
                 let mut table = self.table.lock();
                 if table.shards.is_err() {
                     table.shards = Err(error);
@@ -94,12 +90,15 @@ impl Routes {
         }
     }
 
-    fn follow(
-        &self,
-        Layout {
-            mut shards, epoch, ..
-        }: Layout,
-    ) {
+    fn follow(&self, layout: Layout) {
+        let Layout {
+            mut shards,
+            named_at,
+            sentinels_replicas,
+        } = layout;
+        self.context
+            .sentinels_replicas
+            .store(sentinels_replicas, Relaxed);
         let old_primaries = self.primaries().unwrap_or_default();
         shards.sort_by_key(|(slots, _)| *slots.start());
         let routed = shards
@@ -117,7 +116,8 @@ impl Routes {
         for (primary, node) in &table.nodes {
             let own = shards.iter().filter(|(_, endpoint)| endpoint == primary);
             node.primary
-                .serves(own.map(|(slots, _)| slots.clone()).collect(), epoch);
+                .serves(own.map(|(slots, _)| slots.clone()).collect());
+            node.primary.was_named_at(named_at.get(primary).copied());
             let is_new = old_primaries
                 .iter()
                 .all(|old| old.primary.endpoint != *primary);

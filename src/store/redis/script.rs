@@ -1,13 +1,13 @@
 //! The Rust side of lua/batch.lua, which describes the arguments and the reply.
 
-use std::vec;
+use std::{sync::Arc, vec};
 
-use deadpool_redis::redis::{Cmd, Value};
+use deadpool_redis::redis::{Cmd, Value, from_redis_value};
 
-use super::{failure::Failure, keys, primary::Primary};
+use super::{discovery::OVERLAP, failure::Failure, keys, primary::Primary};
 use crate::store::{
-    Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot,
-    Source, StoreError, Write, entry::six_bytes, queue::MAX_BATCH_BYTES,
+    Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Recalled, Reply, Revision,
+    Snapshot, StoreError, Write, entry::six_bytes, queue::MAX_BATCH_BYTES,
 };
 
 const START: &str = concat!(
@@ -21,7 +21,7 @@ const THE_REST: &str = concat!(
     include_str!("lua/extras.lua")
 );
 const WITHOUT_THE_REST: &str =
-    "local insert, replace, edit, restore, touch, run_with_extras, moment";
+    "local insert, replace, edit, restore, touch, remember, run_with_extras, recalled";
 
 /// No history has this name, so an op that carries it only reads.
 const NO_SUCH_HISTORY: &[u8] = b"?";
@@ -85,14 +85,14 @@ enum Opcode {
     Edit,
     Restore,
     Touch,
+    Remember,
 }
 
 /// How the script is called.
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
     pub hash: &'a str,
-    /// Whether a script may read a key of one slot while it serves another.
-    pub may_cross_slots: bool,
+    pub loses_writes: Option<&'static str>,
     /// The ops are in many slots of one Cluster node, so the call cannot declare their keys.
     pub is_cross_slot: bool,
     pub wait_follows: bool,
@@ -114,8 +114,9 @@ pub fn call<'a>(
         .filter(|op| op.listing.is_some())
         .map(index_key)
         .collect();
+    let memory_key = || keys::memory_key(prefix, primary.home_slot().filter(|_| is_cluster));
     // A Cluster would refuse this one among the keys of another slot.
-    extra_keys.extend((has_recall && !is_cluster).then(|| keys::moment_key(prefix, None)));
+    extra_keys.extend((has_recall && !is_cluster).then(memory_key));
     extra_keys.dedup();
 
     let key_count = ops
@@ -139,18 +140,18 @@ pub fn call<'a>(
     }
     command.arg(extra_keys);
 
-    let (binds_tokens, mut needs_history) = (primary.conditions.binding().is_some(), has_recall);
+    let mut needs_history = has_recall;
     for op in ops.clone() {
-        let history = match (&op.history, &op.action) {
-            (Some(History(mark)), _) => &mark[..],
-            (None, Action::Issue { .. }) if binds_tokens => NO_SUCH_HISTORY,
-            (None, _) => &[],
+        let history = match &op.history {
+            _ if op.needs_durable && options.loses_writes.is_some() => NO_SUCH_HISTORY,
+            Some(History(mark)) => &mark[..],
+            None => &[],
         };
-        needs_history |= !history.is_empty();
+        needs_history |= op.history.is_some();
         let recall = op
             .recall
             .as_ref()
-            .map(|recall| packed_recall(recall, op, primary, options));
+            .map(|recall| packed_recall(recall, &memory_key()));
         let listing = op
             .listing
             .as_ref()
@@ -232,6 +233,11 @@ fn pack_action(action: &Action, out: &mut Vec<u8>) {
             expires_at,
         } => pack_restore(over.as_ref(), *expires_at, &entry.encode(), out),
         Action::Confirm { over } => pack_restore(over.as_ref(), 0, &[], out),
+        Action::Remember { over, memory } => {
+            out.push(Opcode::Remember as u8);
+            pack_long(over, out);
+            pack_long(memory, out);
+        }
         Action::Probe => out.push(Opcode::Touch as u8),
     }
 }
@@ -250,29 +256,18 @@ fn pack_restore(over: Option<&Revision>, expires_at: Millis, record: &[u8], out:
     pack_long(record, out);
 }
 
-fn packed_recall(recall: &Recall, op: &Op, primary: &Primary, options: Options<'_>) -> Vec<u8> {
-    let settings = &primary.context.settings;
-    let key = match primary.home_slot() {
-        _ if !primary.context.is_cluster => keys::moment_key(&settings.key_prefix, None),
-        Some(home) if options.may_cross_slots || home == keys::slot(&op.address) => {
-            keys::moment_key(&settings.key_prefix, Some(home))
-        }
-        _ => String::new(),
-    };
+fn packed_recall(recall: &Recall, memory_key: &str) -> Vec<u8> {
     let mut packed = Vec::new();
-    pack_long(key.as_bytes(), &mut packed);
-    packed.extend([
-        u8::from(primary.conditions.may_go_back()),
-        u8::from(!settings.is_read_only),
-    ]);
-    for time in [
-        recall.moment.start(),
-        recall.moment.end(),
-        &recall.since,
-        recall.clock.start(),
-        recall.clock.end(),
-    ] {
-        packed.extend(six_bytes(*time));
+    pack_long(memory_key.as_bytes(), &mut packed);
+    if let Recall::Guard { seen, clock } = recall {
+        pack_short(
+            seen.history.as_ref().map_or(&[], |History(mark)| mark),
+            &mut packed,
+        );
+        packed.extend(six_bytes(seen.evictions));
+        pack_long(&seen.memory, &mut packed);
+        packed.extend(six_bytes(*clock.start()));
+        packed.extend(six_bytes(*clock.end()));
     }
     packed
 }
@@ -312,7 +307,8 @@ pub struct Returned {
     pub has_read_history: bool,
     /// None if it is hidden, or was not read.
     pub history: Option<History>,
-    remembers_since: Option<Millis>,
+    /// The count of evictions, whether the primary was promoted, and its memory.
+    recalled: Option<(u64, bool, Vec<u8>)>,
     outcomes: vec::IntoIter<Value>,
 }
 
@@ -330,11 +326,7 @@ impl Returned {
         } else {
             None
         };
-        let remembers_since = if let Some(Value::Int(moment)) = parts.next() {
-            Some(moment as Millis)
-        } else {
-            None
-        };
+        let recalled = from_redis_value(parts.next().unwrap_or_default()).ok();
         let (has_read_history, history) = (
             mark.is_some(),
             mark.and_then(|mark| mark.try_into().ok()).map(History),
@@ -343,7 +335,7 @@ impl Returned {
             now: now as Millis,
             has_read_history,
             history,
-            remembers_since,
+            recalled,
             outcomes: parts,
         })
     }
@@ -352,23 +344,27 @@ impl Returned {
     pub fn answers<'a>(
         self,
         ops: impl Iterator<Item = &'a Op>,
-        source: Source,
+        primary: &Primary,
+        options: Options<'_>,
     ) -> impl Iterator<Item = Result<Reply, Failure>> {
-        let Self {
-            now,
-            history,
-            remembers_since,
-            outcomes,
-            ..
-        } = self;
-        ops.zip(outcomes).map(move |(op, reply)| {
-            let has_other_history = op.history.is_some() && op.history != history;
+        let Self { now, history, .. } = self;
+        let recalled = self.recalled.map(|(evictions, was_promoted, memory)| {
+            let overlaps = was_promoted && primary.context.no_majority.is_some();
+            let overlap = if overlaps { OVERLAP } else { 0 };
+            Arc::new(Recalled {
+                history,
+                evictions,
+                overlap,
+                memory,
+            })
+        });
+        ops.zip(self.outcomes).map(move |(op, reply)| {
             Ok(Reply {
                 now,
                 outcome: outcome(reply)?,
-                has_other_history,
-                remembers_since,
-                source,
+                has_other_history: op.history.is_some() && op.history != history,
+                recalled: recalled.clone(),
+                loses_writes: options.loses_writes,
             })
         })
     }

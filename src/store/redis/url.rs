@@ -57,7 +57,7 @@ pub enum Topology {
     Cluster,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Endpoint {
     pub host: String,
     pub port: u16,

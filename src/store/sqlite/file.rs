@@ -1,18 +1,34 @@
-//! Opens the file, and writes nothing to it until it is known to be ours, whole and of this version.
+//! Opens the file and brings it up to date. It writes nothing until the file is known to be ours, whole and not newer.
 
-use std::path::Path;
+use std::{
+    fs::{self, OpenOptions, Permissions},
+    io,
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
 
 use rusqlite::{
     Connection, OpenFlags, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
 };
 
+use super::history::Counter;
+use crate::store::NOT_UPGRADED;
+
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"idem");
-const VERSION: i32 = 1;
+/// Each is applied once. `user_version` counts them.
+const STEPS: [&str; 2] = [include_str!("step_1.sql"), include_str!("step_2.sql")];
+const VERSION: i32 = STEPS.len() as i32;
+/// The files hold live tokens and results.
+pub const PRIVATE: u32 = 0o600;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
     #[error("{0}")]
     Sqlite(#[from] rusqlite::Error),
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("{NOT_UPGRADED}")]
+    Older,
     #[error("it is damaged, and was left untouched; restore it from a backup")]
     Damaged,
     #[error("it belongs to another program, and was left untouched")]
@@ -40,17 +56,25 @@ fn open_to_read(path: &Path) -> Result<Connection, Unusable> {
         return Err(Unusable::Empty);
     }
     let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    if is_new(&db)? {
-        Err(Unusable::Empty)
-    } else {
-        Ok(db)
+    match version(&db)? {
+        0 => Err(Unusable::Empty),
+        VERSION => Ok(db),
+        _ => Err(Unusable::Older),
     }
 }
 
 fn open_checked(path: &Path) -> Result<Connection, Unusable> {
+    if !path.exists() {
+        // SQLite gives its other files the mode of this one.
+        OpenOptions::new()
+            .append(true)
+            .create(true)
+            .mode(PRIVATE)
+            .open(path)?;
+    }
     let mut db = Connection::open(path)?;
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    if !is_new(&db)?
+    if version(&db)? > 0
         && db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? != "ok"
     {
         return Err(Unusable::Damaged);
@@ -60,9 +84,6 @@ fn open_checked(path: &Path) -> Result<Connection, Unusable> {
     // A backup is not in WAL mode, and lacks whatever was written after it.
     let is_backup =
         db.query_row("PRAGMA journal_mode", [], |row| row.get::<_, String>(0))? != "wal";
-    if is_backup && db.table_exists(None, "memory")? {
-        db.execute("DELETE FROM memory", [])?;
-    }
     // macOS reaches the disk only with fullfsync.
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON",
@@ -70,23 +91,39 @@ fn open_checked(path: &Path) -> Result<Connection, Unusable> {
     // Wipes the label of a settled grant, where that costs no further write.
     db.execute_batch("PRAGMA secure_delete = FAST")?;
     let setup = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    if is_new(&setup)? {
-        setup.execute_batch(include_str!("schema.sql"))?;
-        setup.pragma_update(None, "application_id", APPLICATION_ID)?;
-    }
-    setup.execute_batch(include_str!("additions.sql"))?;
+    let done = version(&setup)?;
     // Written every time, so that a read-only file stops the start.
     setup.pragma_update(None, "user_version", VERSION)?;
+    setup.pragma_update(None, "application_id", APPLICATION_ID)?;
+    for step in &STEPS[done as usize..] {
+        setup.execute_batch(step)?;
+    }
+    if done == 0 {
+        setup.execute("UPDATE history SET memory = x''", [])?;
+    }
+    Counter::of(path)?.start(&setup, is_backup)?;
     setup.commit()?;
+    for suffix in ["", "-wal", "-shm"] {
+        // Only a file's owner can do this. Whoever gave it to another user has chosen its mode.
+        fs::set_permissions(beside(path, suffix)?, Permissions::from_mode(PRIVATE)).ok();
+    }
     Ok(db)
 }
 
-fn is_new(db: &Connection) -> Result<bool, Unusable> {
+/// SQLite follows links, and keeps its other files beside the real one.
+pub fn beside(database: &Path, suffix: &str) -> io::Result<PathBuf> {
+    let mut name = database.canonicalize()?.into_os_string();
+    name.push(suffix);
+    Ok(name.into())
+}
+
+/// Zero for a new file.
+fn version(db: &Connection) -> Result<i32, Unusable> {
     let marks = "SELECT application_id, user_version, EXISTS (SELECT 1 FROM sqlite_schema)
                  FROM pragma_application_id, pragma_user_version";
     match db.query_row(marks, [], |row| <(i32, i32, bool)>::try_from(row))? {
-        (0, 0, false) => Ok(true),
-        (APPLICATION_ID, VERSION, _) => Ok(false),
+        (0, 0, false) => Ok(0),
+        (APPLICATION_ID, version @ 1..=VERSION, _) => Ok(version),
         (APPLICATION_ID, version, _) if version > VERSION => Err(Unusable::Newer(version)),
         _ => Err(Unusable::Foreign),
     }

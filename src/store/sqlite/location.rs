@@ -2,10 +2,8 @@
 
 use std::path::{self, PathBuf};
 
-use tracing::warn;
-
 /// It is a plain path. A query, an escape or a quote would become a part of the file's name, and a new
-/// file grants every key again. So no file is made under such a name, but one that exists is used.
+/// file grants every key again. So such a name is refused.
 pub fn path(location: &str) -> Result<PathBuf, String> {
     let location = location.strip_prefix("//").unwrap_or(location);
     let path = path::absolute(location)
@@ -25,13 +23,8 @@ pub fn path(location: &str) -> Result<PathBuf, String> {
     } else {
         return Ok(path);
     };
-    if !path.exists() {
-        return Err(format!(
-            "store.url has {slip}, which would be a part of the file's name; write sqlite:PATH alone"
-        ));
-    }
-    warn!(
-        "store.url has {slip}, which is a part of the file's name; to tidy it, stop the service and rename the file too"
-    );
-    Ok(path)
+    Err(format!(
+        "store.url has {slip}, which would be a part of the file's name; write sqlite:PATH alone, \
+         and rename the file if it has such a name"
+    ))
 }

@@ -1,6 +1,7 @@
 //! The embedded store: one file, and one thread that owns it.
 
 mod file;
+mod history;
 mod location;
 mod place;
 mod reader;
@@ -14,16 +15,18 @@ use std::{
     thread::JoinHandle,
 };
 
+use parking_lot::Mutex;
+
 use self::{
-    place::Place,
     reader::Reader,
     worker::{Delivery, Worker},
 };
-use super::{Op, Reply, StoreError, queue::Queue};
+use super::{History, Op, Reply, StoreError, queue::Queue};
 use crate::{background, settings::Settings};
 
 pub struct Sqlite {
     path: PathBuf,
+    history: Arc<Mutex<Option<History>>>,
     // Dropped in this order: the queue's end stops the worker, which closes the file last and is waited for.
     pub reader: Reader,
     queue: Queue<(), Delivery>,
@@ -37,16 +40,14 @@ impl Sqlite {
             |why: &dyn Display| format!("cannot use {} as the store: {why}", path.display());
         let is_read_only = settings.store.is_read_only;
         let db = file::open(&path, is_read_only).map_err(|why| unusable(&why))?;
-        let place = (!is_read_only)
-            .then(|| Place::of(&path))
-            .transpose()
-            .map_err(|why| unusable(&why))?;
+        let mut worker = Worker::new(db, &path, is_read_only).map_err(|why| unusable(&why))?;
+        let history = worker.history.clone();
         let reader = Reader::open(&path).map_err(|why| unusable(&why))?;
         let (queue, inbox) = Queue::new(settings.limits.queued);
-        let mut worker = Worker { db, place };
         let worker = background::spawn_thread("the SQLite worker", move || worker.work(&inbox));
         Ok(Self {
             path,
+            history,
             reader,
             queue,
             _worker: Joined(Some(worker)),
@@ -55,6 +56,10 @@ impl Sqlite {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn history(&self) -> Option<History> {
+        *self.history.lock()
     }
 
     pub async fn run(&self, op: &Arc<Op>) -> Result<Reply, StoreError> {

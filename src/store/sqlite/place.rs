@@ -8,6 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::file::beside;
 use crate::store::StoreError;
 
 /// Offsets in the header of a SQLite file.
@@ -25,11 +26,8 @@ pub struct Place {
 
 impl Place {
     pub fn of(path: &Path) -> io::Result<Self> {
-        // SQLite follows links, and keeps its log beside the real file.
-        let mut log = path.canonicalize()?.into_os_string();
-        log.push("-wal");
         let with_inode = |path: PathBuf| inode(&path).map(|inode| (path, inode));
-        let files = [with_inode(path.into())?, with_inode(log.into())?];
+        let files = [with_inode(path.into())?, with_inode(beside(path, "-wal")?)?];
         Ok(Self {
             files,
             database: File::open(path)?,

@@ -13,10 +13,6 @@ pub struct Reader(Arc<Mutex<Connection>>);
 impl Reader {
     pub fn open(path: &Path) -> rusqlite::Result<Self> {
         let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        // A migration leaves its source as it is, and the oldest files have no index.
-        if !db.table_exists(None, "open_grants")? {
-            db.execute_batch("CREATE TEMP TABLE open_grants (label, since)")?;
-        }
         Ok(Self(Arc::new(Mutex::new(db))))
     }
 

@@ -1,10 +1,12 @@
 //! Each store action as SQL, inside the batch's transaction.
 
+use std::sync::Arc;
+
 use rusqlite::{Connection, OptionalExtension, Params};
 
 use crate::store::{
-    Action, Address, Edit, Entry, Listing, Millis, Op, Outcome, Recall, Reply, Revision, Snapshot,
-    StoreError, Write,
+    Action, Address, Edit, Entry, History, Listing, Millis, Op, Outcome, Recall, Recalled, Reply,
+    Revision, Snapshot, StoreError, Write,
 };
 
 /// More than a batch can add, so the sweep keeps up with any load.
@@ -30,51 +32,50 @@ pub struct Tables<'a> {
 }
 
 impl Tables<'_> {
-    pub fn apply(&self, op: &Op) -> Result<Reply> {
-        let remembers_since = op
+    pub fn history(&self) -> rusqlite::Result<History> {
+        let mut select = self.db.prepare_cached("SELECT mark FROM history")?;
+        select.query_row([], |row| row.get(0)).map(History)
+    }
+
+    pub fn apply(&self, op: &Op, history: Option<History>) -> Result<Reply> {
+        let has_other_history = op.history.is_some() && op.history != history;
+        let recalled = op
             .recall
             .as_ref()
-            .map(|recall| self.moment(recall))
+            .map(|_| self.recall(history))
             .transpose()?;
-        let may_write = op
-            .recall
-            .as_ref()
-            .zip(remembers_since)
-            .is_none_or(|(recall, moment)| recall.allows_write(moment, self.now));
-        let outcome = self.act(
-            &op.address,
-            if may_write { &op.action } else { &Action::Read },
-        )?;
+        let is_as_seen = match &op.recall {
+            Some(Recall::Guard { seen, clock }) => {
+                recalled.as_ref() == Some(seen) && clock.contains(&self.now)
+            }
+            Some(Recall::Look) | None => true,
+        };
+        let action = if is_as_seen && !has_other_history {
+            &op.action
+        } else {
+            &Action::Read
+        };
+        let outcome = self.act(&op.address, action)?;
         if let Some(listing) = &op.listing {
             self.update_index(listing, &outcome)?;
         }
         Ok(Reply {
             now: self.now,
             outcome,
-            has_other_history: false,
-            remembers_since,
-            source: 0,
+            has_other_history,
+            recalled,
+            loses_writes: None,
         })
     }
 
-    fn moment(&self, recall: &Recall) -> Result<Millis> {
-        let is_read_only = self.db.is_readonly("main")?;
-        if is_read_only && !self.db.table_exists(None, "memory")? {
-            return Ok(recall.moment_from(None, self.now));
-        }
-        let kept = self
-            .db
-            .prepare_cached("SELECT since FROM memory")?
-            .query_row([], |row| row.get::<_, i64>(0));
-        let kept = kept.optional()?.map(|since| since as Millis);
-        let moment = recall.moment_from(kept, self.now);
-        if kept != Some(moment) && !is_read_only {
-            self.execute(
-                "REPLACE INTO memory (rowid, since) VALUES (1, ?)",
-                [moment as i64],
-            )?;
-        }
-        Ok(moment)
+    fn recall(&self, history: Option<History>) -> Result<Arc<Recalled>> {
+        let mut select = self.db.prepare_cached("SELECT memory FROM history")?;
+        let memory = select.query_row([], |row| row.get(0))?;
+        Ok(Arc::new(Recalled {
+            history,
+            memory,
+            ..Recalled::default()
+        }))
     }
 
     fn update_index(&self, listing: &Listing, outcome: &Outcome) -> Result<usize> {
@@ -128,6 +129,15 @@ impl Tables<'_> {
                 } else {
                     Outcome::Found(found)
                 })
+            }
+            Action::Remember { over, memory } => {
+                match self.execute(
+                    "UPDATE history SET memory = ? WHERE memory = ?",
+                    (memory, over),
+                )? {
+                    0 => Ok(Outcome::Found(Snapshot::Nothing)),
+                    _ => Ok(APPLIED),
+                }
             }
             Action::Probe => {
                 self.execute(

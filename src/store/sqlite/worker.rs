@@ -2,18 +2,23 @@
 
 use std::{
     convert::Infallible,
+    path::Path,
+    sync::Arc,
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use flume::RecvTimeoutError;
+use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::{
+    file::Unusable,
+    history::Counter,
     place::Place,
     tables::{Failure, Tables},
 };
 use crate::store::{
-    Millis, Reply, StoreError,
+    History, Millis, Reply, StoreError,
     queue::{self, Inbox, MAX_BATCH_BYTES},
 };
 
@@ -51,12 +56,28 @@ impl Receipts {
 
 pub struct Worker {
     // Dropped in this order.
-    pub db: Connection,
+    db: Connection,
     /// None if the file is only read.
-    pub place: Option<Place>,
+    place: Option<Place>,
+    counter: Counter,
+    /// A restored file that is only read cannot be given its new history, so it shows none.
+    shows_history: bool,
+    /// As of the last batch.
+    pub history: Arc<Mutex<Option<History>>>,
 }
 
 impl Worker {
+    pub fn new(db: Connection, path: &Path, is_read_only: bool) -> Result<Self, Unusable> {
+        let counter = Counter::of(path)?;
+        Ok(Self {
+            shows_history: !is_read_only || counter.agrees_with(&db)?,
+            db,
+            place: (!is_read_only).then(|| Place::of(path)).transpose()?,
+            counter,
+            history: Arc::default(),
+        })
+    }
+
     /// Ends when the queue is dropped. A panic drops the batch in hand, which tells its callers.
     pub fn work(&mut self, inbox: &Inbox<(), Delivery>) {
         let mut next_sweep = Instant::now();
@@ -101,24 +122,26 @@ impl Worker {
         Ok(answers)
     }
 
-    fn commit(&mut self, jobs: &[Job]) -> rusqlite::Result<Vec<Answer>> {
+    fn commit(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, StoreError> {
         let behavior = if self.place.is_some() {
             TransactionBehavior::Immediate
         } else {
             TransactionBehavior::Deferred
         };
         let transaction = self.db.transaction_with_behavior(behavior)?;
+        let changes_before = transaction.total_changes();
         let tables = Tables {
             db: &transaction,
             now: now(),
         };
+        let history = Some(tables.history()?).filter(|_| self.shows_history);
         let mut answers = Vec::with_capacity(jobs.len());
         let mut bytes_read = 0;
         for job in jobs {
-            let answer = match tables.apply(&job.op) {
+            let answer = match tables.apply(&job.op, history) {
                 Ok(reply) => Ok(reply),
                 Err(Failure::Op(error)) => Err(error),
-                Err(Failure::Sql(error)) => return Err(error),
+                Err(Failure::Sql(error)) => return Err(error.into()),
             };
             bytes_read += answer.as_ref().map_or(0, Reply::size);
             answers.push(answer);
@@ -126,7 +149,18 @@ impl Worker {
                 break;
             }
         }
+        let has_written = transaction.total_changes() > changes_before;
+        let commits = has_written
+            .then(|| Counter::next(&transaction))
+            .transpose()?;
         transaction.commit()?;
+        if let Some(commits) = commits {
+            let unwritable = |why| {
+                StoreError::Unavailable(format!("cannot write SQLite's -commits file: {why}"))
+            };
+            self.counter.write(commits).map_err(unwritable)?;
+        }
+        *self.history.lock() = history;
         Ok(answers)
     }
 

@@ -159,3 +159,28 @@ on_every_store! {
         assert!(statuses.is_superset(&[200, 201, 400, 409, 410].into()), "{statuses:?}");
     }
 }
+
+#[tokio::test]
+async fn an_attempt_too_short_to_be_random_gets_no_grant_but_can_settle_one() {
+    let store = Store::sqlite();
+    let service = Setup::with_only(&store.url()).start();
+    for operation in service.token_and_key().await {
+        for attempt in ["1", "elevenchars"] {
+            assert_has(
+                &operation
+                    .grant(attempt)
+                    .await
+                    .is(400, "invalid_request")
+                    .text,
+                "12 to 128 characters",
+            );
+        }
+        operation
+            .via(&store.serve())
+            .grant("1")
+            .await
+            .is(200, "granted");
+        operation.release("1").await.is(200, "released");
+        operation.grant("twelve chars").await.is(200, "granted");
+    }
+}

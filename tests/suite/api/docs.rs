@@ -16,6 +16,22 @@ async fn openapi_yaml_is_what_the_service_serves() {
     );
 }
 
+#[test]
+fn no_example_has_an_attempt_that_a_consume_would_take() {
+    let pages = fs::read_dir("docs")
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    for page in pages.chain(["README.md".into(), "openapi.yaml".into()]) {
+        let text = String::from_utf8_lossy(&fs::read(&page).unwrap())
+            .replace('"', "")
+            .replace(": ", ":");
+        for after in text.split("attempt:").skip(1) {
+            let value = after.split([',', '}', '\n', ' ']).next().unwrap();
+            assert!(value.chars().count() < 12, "{value} in {page:?}");
+        }
+    }
+}
+
 /// Every setting that has a default, by its dotted name.
 fn defaults(name: &str, value: &Value) -> Vec<(String, Value)> {
     let Value::Object(table) = value else {
@@ -43,9 +59,11 @@ fn the_reference_has_every_setting_with_its_default() {
     assert!(settings.len() > 40);
     for (name, value) in settings {
         // A request field has one row, with its default and its maximum.
-        let (row_name, column) = match name.strip_suffix(".max") {
-            Some(field) => (field, 2),
-            None => (name.trim_end_matches(".default"), 1),
+        let (row_name, column) = match name.rsplit_once('.') {
+            Some((field, "default")) => (field, 1),
+            Some((field, "max")) => (field, 2),
+            Some((field, "min")) => (field, 3),
+            _ => (&name[..], 1),
         };
         let is_its_row = |row: &&Vec<&str>| {
             row.first()

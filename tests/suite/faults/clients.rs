@@ -270,8 +270,6 @@ impl Shared {
         let (reply, was_repeated) = self
             .answered(|api| order.operation.via(api).request(verb, fields.clone()))
             .await;
-        let is_unknown_holder = reply.outcome() == "already_granted"
-            && order.operation.identity.get("first_sent_at").is_some();
         let text = |field: &str| reply.json[field].as_str().map(String::from);
         Event {
             verb,
@@ -283,9 +281,7 @@ impl Shared {
             fence: reply.json["fence"].as_u64().unwrap_or(0),
             takeover: reply.json["takeover"] == true,
             lease_end: reply.json.get("lease_expires_at").map(millis),
-            is_in_doubt: reply.json["reason"] == "void"
-                || reply.outcome().contains("forgotten")
-                || is_unknown_holder,
+            is_in_doubt: reply.json["reason"].is_string() || reply.outcome().contains("forgotten"),
             was_repeated,
             span: Some((sent_at, Instant::now())),
         }

@@ -34,7 +34,7 @@ fn number(name: &str) -> Option<u64> {
 
 struct Run {
     violations: Vec<(Violation, Story)>,
-    was_told_of_a_loss: bool,
+    has_moved_the_moment: bool,
     /// Keys that were granted twice with no `takeover`.
     silently_doubled: Vec<Story>,
 }
@@ -57,6 +57,8 @@ async fn run(
     let seed = number("SEED").unwrap_or(1);
     let mut random = StdRng::seed_from_u64(seed);
     let mut instances = scenario.instances();
+    instances[0].until_ready().await;
+    let first_moment = instances[0].metric("store_remembers_since_seconds").await;
     let clients = Clients::start(
         instances
             .iter()
@@ -67,16 +69,9 @@ async fn run(
     );
     let kinds = scenario.faults();
     let faults = faults.unwrap_or(kinds.len() as u64);
-    let tells_of_a_loss = |instances: &[Service]| {
-        instances
-            .iter()
-            .any(|one| one.process.log().contains("has lost"))
-    };
-    let (mut was_told_of_a_loss, mut slowest_order, mut overlapping) = (false, Duration::ZERO, 0);
+    let (mut slowest_order, mut overlapping) = (Duration::ZERO, 0);
     for fault in kinds.iter().cycle().take(faults as usize) {
         clients.until_more_are_served().await;
-        // A restart begins a new log.
-        was_told_of_a_loss |= tells_of_a_loss(&instances);
         overlapping +=
             tokio::task::block_in_place(|| scenario.strike(*fault, &mut instances, &mut random));
         if scenario.care() != Care::Full {
@@ -86,9 +81,10 @@ async fn run(
     }
     let (history, calls) = clients.finish().await;
     assert_lists_the_open_grants(&instances[0], &history).await;
-    // The last check for losses is at most a second away.
-    pause(1500).await;
-    was_told_of_a_loss |= tells_of_a_loss(&instances);
+    let has_moved_the_moment = instances[instances.len() - 1]
+        .metric("store_remembers_since_seconds")
+        .await
+        > first_moment;
 
     let judged = |story: &Story| {
         Vec::from_iter(
@@ -102,7 +98,7 @@ async fn run(
         .filter(|story| !story.is_token() && checker::is_doubled_in_silence(story));
     let run = Run {
         violations: history.iter().flat_map(judged).collect(),
-        was_told_of_a_loss,
+        has_moved_the_moment,
         silently_doubled: silently_doubled.cloned().collect(),
     };
     let timed = history.iter().filter_map(Story::first_sent_at).count();
@@ -123,7 +119,7 @@ async fn run(
     println!(
         "RESULT {name}: seed={seed} calls={calls} faults={faults} overlapping={overlapping} takeovers={takeovers} \
          violations={} tokens_twice={}/{tokens} plain_keys_twice={}/{} timed_keys_twice={timed_twice}/{timed} \
-         loss_told={was_told_of_a_loss} slowest_order={slowest_order:.1?}",
+         moment_moved={has_moved_the_moment} slowest_order={slowest_order:.1?}",
         run.violations.len(),
         run.finds(Violation::GrantedTwice, true),
         run.silently_doubled.len() - timed_twice,
@@ -176,34 +172,30 @@ async fn time_to_an_order(instances: &[Service]) -> Duration {
 }
 
 async fn holds(name: &str, scenario: impl Scenario) {
+    let may_void = scenario.may_void();
     let run = run(name, scenario, number("FAULTS"), number("CALLS")).await;
     assert!(
         run.violations.is_empty(),
         "{:#?}",
         &run.violations[..run.violations.len().min(3)]
     );
-    assert!(!run.was_told_of_a_loss, "a false alarm");
+    assert_eq!(run.has_moved_the_moment, may_void);
 }
 
-async fn holds_for_tokens(name: &str, scenario: impl Scenario) -> Run {
+/// Such a store does lose records, so keys without `first_sent_at` are granted twice. That shows that the faults bite.
+async fn holds_for_tokens_and_timed_keys(name: &str, scenario: impl Scenario) {
     let run = run(name, scenario, number("FAULTS"), number("CALLS")).await;
     let repeated = run
         .violations
         .iter()
         .find(|(kind, story)| story.is_token() && kind.repeats_work());
     assert!(repeated.is_none(), "{repeated:#?}");
-    run
-}
-
-/// Such a store does lose records, so keys without `first_sent_at` are granted twice. That shows that the faults bite.
-async fn holds_for_tokens_and_timed_keys(name: &str, scenario: impl Scenario) {
-    let run = holds_for_tokens(name, scenario).await;
     let timed = run
         .silently_doubled
         .iter()
         .find(|story| story.first_sent_at().is_some());
     assert!(timed.is_none(), "{timed:#?}");
-    assert!(!run.silently_doubled.is_empty() && run.was_told_of_a_loss);
+    assert!(!run.silently_doubled.is_empty() && run.has_moved_the_moment);
 }
 
 async fn is_caught(name: &str, scenario: impl Scenario) -> Run {
@@ -266,10 +258,13 @@ async fn nothing_is_doubled_in_silence_on_an_ordinary_cluster() {
         .await;
 }
 
-/// For a moment there are two primaries. What that costs the keys is measured, and not promised.
 #[tokio::test(flavor = "multi_thread")]
-async fn no_token_is_granted_twice_in_a_planned_failover() {
-    holds_for_tokens("ordinary, planned failovers", SentinelFaults::planned()).await;
+async fn nothing_is_doubled_in_silence_while_there_are_two_primaries() {
+    holds_for_tokens_and_timed_keys(
+        "ordinary, two primaries",
+        SentinelFaults::with_two_primaries(),
+    )
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -42,6 +42,15 @@ impl PostgresFaults {
         }
     }
 
+    fn until_more_are_stored(&self) {
+        until_more_are_stored(|| {
+            self.primary
+                .query("SELECT count(*) FROM idemtoken.ledger")
+                .parse()
+                .unwrap()
+        });
+    }
+
     fn with_proxy(&self, mode: Mode, millis: u64) {
         self.proxy.set(mode);
         sleep(Duration::from_millis(millis));
@@ -74,10 +83,6 @@ impl Scenario for PostgresFaults {
         self.care
     }
 
-    fn may_void(&self) -> bool {
-        true
-    }
-
     fn faults(&self) -> &'static [Fault] {
         use Fault::*;
         match self.care {
@@ -90,7 +95,7 @@ impl Scenario for PostgresFaults {
                 StallReplica,
                 FreezeBeforeCommit,
             ],
-            _ => &[KillPrimaryAhead, KillInstance, KillServer],
+            _ => &[KillPrimaryAhead, KillInstance, KillServer, Restore],
         }
     }
 
@@ -102,6 +107,12 @@ impl Scenario for PostgresFaults {
         };
         match fault {
             Fault::KillServer => self.primary.restart(),
+            Fault::Restore => {
+                let backup = self.primary.back_up();
+                self.until_more_are_stored();
+                self.primary.restore(&backup);
+                self.standby = self.primary.standby();
+            }
             Fault::FreezeServer => freeze(&self.primary),
             Fault::StallReplica => freeze(&self.standby),
             Fault::DropReplies => self.with_proxy(Mode::DropReplies, random.random_range(200..600)),
@@ -111,12 +122,7 @@ impl Scenario for PostgresFaults {
                 match self.care {
                     // Long enough for waiting commits to be cancelled, to show on the primary, and to be retried.
                     Care::Full => sleep(Duration::from_secs(5)),
-                    _ => until_more_are_stored(|| {
-                        self.primary
-                            .query("SELECT count(*) FROM idemtoken.ledger")
-                            .parse()
-                            .unwrap()
-                    }),
+                    _ => self.until_more_are_stored(),
                 }
                 self.primary.kill();
                 self.standby.restart();

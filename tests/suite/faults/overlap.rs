@@ -25,7 +25,7 @@ impl Reach {
         }
     }
 
-    /// Returns how many faults it made. Only the first instance is ever killed, so the other can tell of a loss.
+    /// Returns how many faults it made. Only the first instance is ever killed, so the other counts every loss.
     pub fn harass(
         &self,
         instances: &mut [Service],

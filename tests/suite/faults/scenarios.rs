@@ -15,6 +15,9 @@ use self::Fault::*;
 use super::overlap::Reach;
 use crate::harness::*;
 
+/// Longer than a new primary puts its moment ahead.
+const TWO_PRIMARIES_LAST: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fault {
     KillInstance,
@@ -29,6 +32,13 @@ pub enum Fault {
     ManualFailover,
     Reshard,
     Flush,
+    Evict,
+    /// The store goes back to a copy of its files.
+    Restore,
+    /// One instance is left with the former primary.
+    Partition,
+    /// A planned failover, with one Sentinel frozen.
+    FrozenSentinel,
 }
 
 /// How much the operator has done for the promise.
@@ -69,9 +79,9 @@ pub trait Scenario {
         Care::Full
     }
 
-    /// Even with full care, tokens are bound wherever there is a replica.
+    /// Whether any of its faults begins a new history.
     fn may_void(&self) -> bool {
-        false
+        true
     }
 
     fn instances(&self) -> Vec<Service> {
@@ -80,6 +90,11 @@ pub trait Scenario {
 
     /// Returns how many small faults overlapped with this one.
     fn strike(&mut self, fault: Fault, instances: &mut [Service], random: &mut StdRng) -> u64 {
+        // An instance that starts in this partition is denied its login, and so would not start.
+        if fault == Partition {
+            self.strike_store(fault, random);
+            return 0;
+        }
         let (reach, is_over, mut own) = (
             self.reach(),
             AtomicBool::new(false),
@@ -110,6 +125,7 @@ pub fn linger(random: &mut StdRng) {
 
 /// With the default deadline, so that calls do time out.
 fn on(url: &str) -> Setup {
+    // Keys without `first_sent_at` are let in, since their doubles show that a fault has lost records.
     Setup::new().set("store.url", url)
 }
 
@@ -161,6 +177,10 @@ impl Scenario for SqliteFaults {
 
     fn faults(&self) -> &'static [Fault] {
         &[KillInstance; 3]
+    }
+
+    fn may_void(&self) -> bool {
+        false
     }
 
     fn strike_store(&mut self, _: Fault, _: &mut StdRng) {
@@ -238,17 +258,24 @@ impl Scenario for SnapshotsOnly {
         self.1
     }
 
-    fn may_void(&self) -> bool {
-        true
-    }
-
     fn faults(&self) -> &'static [Fault] {
-        &[KillServer, KillInstance, Flush, KillServer]
+        &[KillServer, KillInstance, Flush, Evict, Restore]
     }
 
     fn strike_store(&mut self, fault: Fault, _: &mut StdRng) {
         match fault {
             Flush => self.0.run("FLUSHALL"),
+            Evict => {
+                self.0.run("CONFIG SET maxmemory-policy volatile-random");
+                self.0.evict_all();
+            }
+            Restore => {
+                self.0.run("SAVE");
+                let backup = self.0.back_up();
+                until_more_are_stored(|| self.0.query("DBSIZE"));
+                self.0.run("SAVE");
+                self.0.restore(&backup);
+            }
             _ => go_back_to_a_snapshot(&mut self.0),
         }
     }
@@ -265,8 +292,12 @@ impl SentinelFaults {
         Self(Sentinels::start(care.persistence()), care, faults)
     }
 
-    pub fn planned() -> Self {
-        Self(Sentinels::start(""), Care::Ordinary, &[ManualFailover])
+    pub fn with_two_primaries() -> Self {
+        Self(
+            Sentinels::start(""),
+            Care::Ordinary,
+            &[ManualFailover, FrozenSentinel, Partition],
+        )
     }
 }
 
@@ -279,12 +310,15 @@ impl Scenario for SentinelFaults {
         self.1.setup(&self.0.url(), 2)
     }
 
-    fn care(&self) -> Care {
-        self.1
+    fn instances(&self) -> Vec<Service> {
+        vec![
+            self.setup().start(),
+            self.1.setup(&self.0.remote_url(), 2).start(),
+        ]
     }
 
-    fn may_void(&self) -> bool {
-        true
+    fn care(&self) -> Care {
+        self.1
     }
 
     fn faults(&self) -> &'static [Fault] {
@@ -301,11 +335,21 @@ impl Scenario for SentinelFaults {
             }
             KillServer => return go_back_to_a_snapshot(&mut group.nodes[primary]),
             KillPrimaryAhead => kill_ahead(&mut group.nodes, primary, &replicas, self.1, random),
-            _ => wait_until("a failover starts", || {
-                group.sentinels[0]
-                    .try_query::<()>(&["SENTINEL", "FAILOVER", "shop"])
-                    .is_ok()
-            }),
+            FrozenSentinel => {
+                group.sentinels[2].process.signal("STOP");
+                group.fail_over(primary);
+                sleep(TWO_PRIMARIES_LAST);
+                group.sentinels[2].process.signal("CONT");
+            }
+            Partition => {
+                group.cut_off(true);
+                group.nodes[primary].isolate();
+                group.until_replaced(primary);
+                sleep(TWO_PRIMARIES_LAST);
+                group.nodes[primary].rejoin();
+                group.cut_off(false);
+            }
+            _ => group.fail_over(primary),
         }
         wait_until("the Sentinels name another primary", || {
             group.primary().is_some_and(|now| now != primary)
@@ -335,12 +379,13 @@ impl Scenario for ClusterFaults {
         self.1.setup(&self.0.url(), 1)
     }
 
-    fn care(&self) -> Care {
-        self.1
+    fn instances(&self) -> Vec<Service> {
+        let remote_url = self.0.url().replace("://", INSIDER);
+        vec![self.setup().start(), self.1.setup(&remote_url, 1).start()]
     }
 
-    fn may_void(&self) -> bool {
-        true
+    fn care(&self) -> Care {
+        self.1
     }
 
     fn faults(&self) -> &'static [Fault] {
@@ -358,6 +403,7 @@ impl Scenario for ClusterFaults {
                 ManualFailover,
                 KillServer,
                 KillInstance,
+                Partition,
             ],
         }
     }
@@ -371,6 +417,11 @@ impl Scenario for ClusterFaults {
             StallReplica => stall_for_a_while(&cluster.nodes[replica], random),
             KillServer => go_back_to_a_snapshot(&mut cluster.nodes[primary]),
             KillPrimaryAhead => kill_ahead(&mut cluster.nodes, primary, &[replica], self.1, random),
+            Partition => {
+                cluster.partition(primary);
+                sleep(TWO_PRIMARIES_LAST);
+                cluster.heal();
+            }
             Reshard => {
                 let first = random.random_range(0..16_000);
                 cluster.reshard(first..first + 60, || sleep(Duration::from_millis(20)));

@@ -2,22 +2,32 @@ use std::ops::Range;
 
 use deadpool_redis::redis::Value;
 
-use super::{Redis, free_port, wait_until};
+use super::{Mode, Proxy, Redis, free_port, wait_until};
 
 /// Three primaries, each with `replicas` replicas.
 pub struct Cluster {
     pub nodes: Vec<Redis>,
     replicas: usize,
+    /// The way to each node's bus.
+    buses: Vec<Proxy>,
 }
 
 impl Cluster {
     pub fn start(replicas: usize, persistence: &str) -> Self {
         let buses: Vec<_> = (0..3 + 3 * replicas).map(|_| free_port()).collect();
+        let proxies: Vec<_> = buses.iter().map(|bus| Proxy::start(*bus)).collect();
         let config = "cluster-enabled yes\ncluster-node-timeout 1500\ncluster-allow-replica-migration no\n\
                       cluster-replica-validity-factor 0";
         let nodes: Vec<_> = buses
             .iter()
-            .map(|bus| Redis::start(&format!("{persistence}\n{config}\ncluster-port {bus}")))
+            .zip(&proxies)
+            .map(|(bus, proxy)| {
+                let ports = format!(
+                    "cluster-port {bus}\ncluster-announce-bus-port {}",
+                    proxy.port
+                );
+                Redis::start(&format!("{persistence}\n{config}\n{ports}"))
+            })
             .collect();
         for (index, slots) in ["0 5460", "5461 10922", "10923 16383"].iter().enumerate() {
             nodes[index].run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
@@ -27,7 +37,7 @@ impl Cluster {
             for other in 0..index {
                 node.run(&format!(
                     "CLUSTER MEET 127.0.0.1 {} {}",
-                    nodes[other].port, buses[other]
+                    nodes[other].port, proxies[other].port
                 ));
             }
         }
@@ -39,7 +49,11 @@ impl Cluster {
                     .is_ok()
             });
         }
-        let cluster = Self { nodes, replicas };
+        let cluster = Self {
+            nodes,
+            replicas,
+            buses: proxies,
+        };
         cluster.settle();
         cluster
     }
@@ -65,6 +79,40 @@ impl Cluster {
                     && view.matches("slave").count() == 3 * self.replicas
             })
         });
+    }
+
+    /// Parts a primary from the other nodes, and has its replica take over. An instance that logs in as the insider
+    /// is left with the old primary, which takes writes until the partition is healed.
+    pub fn partition(&self, primary: usize) {
+        let (old, new) = (&self.nodes[primary], &self.nodes[self.replica_of(primary)]);
+        old.run("CONFIG SET cluster-node-timeout 60000");
+        let sender = id(old).as_bytes().try_into().unwrap();
+        for (index, node) in self
+            .nodes
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| *index != primary)
+        {
+            self.buses[index].set(Mode::CutSender(sender));
+            node.run("ACL SETUSER insider off");
+            node.run("CLIENT KILL USER insider");
+        }
+        self.buses[primary].set(Mode::Cut);
+        old.isolate();
+        wait_until("the replica takes over", || new.info("role") == "master");
+    }
+
+    pub fn heal(&self) {
+        self.buses.iter().for_each(|bus| bus.set(Mode::Pass));
+        for node in &self.nodes {
+            if node
+                .try_query::<()>(&["ACL", "SETUSER", "insider", "on"])
+                .is_err()
+            {
+                node.rejoin();
+                node.run("CONFIG SET cluster-node-timeout 1500");
+            }
+        }
     }
 
     pub fn primaries(&self) -> Vec<usize> {

@@ -19,11 +19,11 @@ pub use self::{
     cluster::Cluster,
     http::{Api, Operation, Raw, Reply},
     postgres::{Pooler, Postgres, end_backends, succeeds},
-    process::{PATIENCE, Process, free_port, wait_until},
+    process::{Backup, PATIENCE, Process, free_port, wait_until},
     proxy::{Mode, Proxy},
-    redis::{DURABLE, Redis, ask, cut_connections},
+    redis::{DURABLE, INSIDER, Redis, ask, cut_connections},
     sentinel::Sentinels,
-    service::{FIRST_RELEASE, LAST_RELEASE, Service, Setup, Store},
+    service::{Service, Setup, Store},
 };
 
 /// Makes a test for each store out of each `async fn name(store: Store)`.

@@ -10,7 +10,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::process::{Process, free_port, wait_until};
+use super::process::{Backup, Process, free_port, wait_until};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
@@ -153,9 +153,27 @@ impl Postgres {
             .unwrap()
     }
 
-    pub fn restart_cleanly(&mut self) {
+    fn stop(&mut self) {
         self.process.signal("INT");
         self.process.wait();
+    }
+
+    /// A copy of its folder after a clean stop, which keeps even the unlogged tables.
+    pub fn back_up(&mut self) -> Backup {
+        self.stop();
+        let backup = Backup::of(&self.path("data"));
+        self.restart();
+        backup
+    }
+
+    pub fn restore(&mut self, backup: &Backup) {
+        self.stop();
+        backup.restore();
+        self.restart();
+    }
+
+    pub fn restart_cleanly(&mut self) {
+        self.stop();
         self.restart();
     }
 

@@ -110,3 +110,39 @@ pub fn free_port() -> u16 {
         claims.push(claim);
     }
 }
+
+/// A plain copy of a folder, with its owners and its times.
+pub struct Backup {
+    copy: tempfile::TempDir,
+    folder: PathBuf,
+}
+
+impl Backup {
+    pub fn of(folder: &Path) -> Self {
+        let backup = Self {
+            copy: tempfile::TempDir::new().unwrap(),
+            folder: folder.into(),
+        };
+        copy_into(folder, backup.copy.path());
+        backup
+    }
+
+    pub fn restore(&self) {
+        fs::remove_dir_all(&self.folder).unwrap();
+        self.copy_over();
+    }
+
+    /// The files that are there keep their inodes.
+    pub fn copy_over(&self) {
+        copy_into(self.copy.path(), &self.folder);
+    }
+}
+
+fn copy_into(from: &Path, to: &Path) {
+    let copied = Command::new("cp")
+        .arg("-a")
+        .arg(from.join("."))
+        .arg(to)
+        .status();
+    assert!(copied.unwrap().success());
+}

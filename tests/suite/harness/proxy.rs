@@ -17,6 +17,10 @@ pub enum Mode {
     HoldConnections,
     /// PostgreSQL gets a batch and never its COMMIT, as from an instance that froze between them.
     HoldCommits,
+    /// Nothing gets through.
+    Cut,
+    /// The same, for what the Cluster node with this id sends over the bus.
+    CutSender([u8; 40]),
     /// The version in INFO reads as 6.
     FeignRedis6,
     /// The flag is misspelt on its way, so Redis refuses a script that has it.
@@ -92,6 +96,13 @@ fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
         service.try_clone().unwrap(),
         server.try_clone().unwrap(),
         move |sent| {
+            /// Where a message on a Cluster's bus has its sender.
+            const SENDER: std::ops::Range<usize> = 40..80;
+            match sent_state.lock().unwrap().mode {
+                Mode::Cut => return false,
+                Mode::CutSender(id) if sent.get(SENDER) == Some(&id[..]) => return false,
+                _ => {}
+            }
             let is_held = |state: &State| state.mode == Mode::HoldCommits;
             has_batch |=
                 is_held(&sent_state.lock().unwrap()) && position(sent, b"idemtoken.run(").is_some();

@@ -3,9 +3,12 @@ use std::{env, fs, net::TcpStream, process::Command, time::Duration};
 use deadpool_redis::redis::{self, Client, FromRedisValue, RedisResult, ToRedisArgs};
 use tempfile::TempDir;
 
-use super::process::{Process, free_port, wait_until};
+use super::process::{Backup, Process, free_port, wait_until};
 
 pub const DURABLE: &str = "appendonly yes\nappendfsync always";
+
+/// The credentials, for a URL, of the one user who still reaches a node that is isolated.
+pub const INSIDER: &str = "://insider:secret@";
 
 /// `REDIS_SERVER` names another server to test on, such as Valkey.
 pub struct Redis {
@@ -26,7 +29,7 @@ impl Redis {
         let data = if is_sentinel {
             ""
         } else {
-            "save \"\"\nrepl-diskless-sync-delay 0\nenable-debug-command yes"
+            "save \"\"\nrepl-diskless-sync-delay 0\nenable-debug-command yes\nuser insider on >secret ~* +@all"
         };
         let place = format!("bind 127.0.0.1\nport {port}\ndir {:?}", dir.path());
         fs::write(
@@ -59,6 +62,53 @@ impl Redis {
     pub fn restart(&mut self) {
         self.process.kill();
         self.process = Self::spawn(&self.dir, self.port, self.is_sentinel);
+    }
+
+    /// It goes on running, so its last write may be cut short, as in a crash.
+    pub fn back_up(&self) -> Backup {
+        self.process.signal("STOP");
+        let backup = Backup::of(self.dir.path());
+        self.process.signal("CONT");
+        backup
+    }
+
+    pub fn restore(&mut self, backup: &Backup) {
+        self.process.kill();
+        backup.restore();
+        self.restart();
+    }
+
+    pub fn restart_from(&mut self, snapshot: &str) {
+        self.process.kill();
+        fs::copy(snapshot, self.dir.path().join("dump.rdb")).unwrap();
+        self.restart();
+    }
+
+    /// Its replicas, its Sentinels and the tests lose it. The insider does not.
+    pub fn isolate(&self) {
+        self.as_insider("ACL SETUSER default off");
+        self.as_insider("CLIENT KILL USER default");
+    }
+
+    pub fn rejoin(&self) {
+        self.as_insider("ACL SETUSER default on");
+    }
+
+    fn as_insider(&self, line: &str) {
+        let mut client = Client::open(self.url().replace("://", INSIDER)).unwrap();
+        redis::Cmd::new()
+            .arg(Vec::from_iter(line.split(' ')))
+            .exec(&mut client)
+            .unwrap();
+    }
+
+    /// Makes it evict every key that has an expiry, as every record has.
+    pub fn evict_all(&self) {
+        self.run("CONFIG SET maxmemory 1");
+        wait_until("it has evicted", || {
+            !self.info("db0").contains("expires=") || self.info("db0").contains("expires=0,")
+        });
+        self.run("CONFIG SET maxmemory 0");
     }
 
     pub fn replica(&self, config: &str) -> Self {

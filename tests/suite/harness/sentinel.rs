@@ -1,9 +1,11 @@
-use super::{Redis, wait_until};
+use super::{INSIDER, Mode, Proxy, Redis, wait_until};
 
 /// A primary, two replicas and three Sentinels.
 pub struct Sentinels {
     pub nodes: Vec<Redis>,
     pub sentinels: Vec<Redis>,
+    /// The way to each Sentinel for an instance that can be cut off.
+    proxies: Vec<Proxy>,
 }
 
 impl Sentinels {
@@ -15,9 +17,13 @@ impl Sentinels {
              sentinel failover-timeout shop 3000\nsentinel parallel-syncs shop 2",
             primary.port
         );
-        let sentinels = (0..3).map(|_| Redis::start(&config)).collect();
+        let sentinels: Vec<_> = (0..3).map(|_| Redis::start(&config)).collect();
         let group = Self {
             nodes: [primary].into_iter().chain(replicas).collect(),
+            proxies: sentinels
+                .iter()
+                .map(|sentinel| Proxy::start(sentinel.port))
+                .collect(),
             sentinels,
         };
         group.settle();
@@ -25,25 +31,42 @@ impl Sentinels {
     }
 
     pub fn url(&self) -> String {
-        let addresses: Vec<_> = self
-            .sentinels
-            .iter()
-            .map(|sentinel| format!("127.0.0.1:{}", sentinel.port))
-            .collect();
-        format!("redis+sentinel://{}/shop", addresses.join(","))
+        url_of(self.sentinels.iter().map(|sentinel| sentinel.port))
+    }
+
+    /// For an instance that `cut_off` parts from the Sentinels, and that still reaches an isolated node.
+    pub fn remote_url(&self) -> String {
+        url_of(self.proxies.iter().map(|proxy| proxy.port)).replace("://", INSIDER)
+    }
+
+    pub fn cut_off(&self, is_cut: bool) {
+        for proxy in &self.proxies {
+            proxy.set(if is_cut { Mode::Cut } else { Mode::Pass });
+        }
+    }
+
+    /// Through the first Sentinel. Returns once that one names another primary.
+    pub fn fail_over(&self, old: usize) {
+        wait_until("a failover starts", || {
+            self.sentinels[0]
+                .try_query::<()>(&["SENTINEL", "FAILOVER", "shop"])
+                .is_ok()
+        });
+        self.until_replaced(old);
+    }
+
+    pub fn until_replaced(&self, old: usize) {
+        wait_until("another primary is named", || {
+            named_by(&self.sentinels[0]) != self.nodes[old].port
+        });
     }
 
     /// The index of the node that all Sentinels name, if they agree.
     pub fn primary(&self) -> Option<usize> {
-        let named = |sentinel: &Redis| {
-            sentinel
-                .query::<(String, u16)>("SENTINEL GET-MASTER-ADDR-BY-NAME shop")
-                .1
-        };
         self.nodes.iter().position(|node| {
             self.sentinels
                 .iter()
-                .all(|sentinel| named(sentinel) == node.port)
+                .all(|sentinel| named_by(sentinel) == node.port)
         })
     }
 
@@ -62,4 +85,15 @@ impl Sentinels {
         });
         primary.unwrap()
     }
+}
+
+fn named_by(sentinel: &Redis) -> u16 {
+    sentinel
+        .query::<(String, u16)>("SENTINEL GET-MASTER-ADDR-BY-NAME shop")
+        .1
+}
+
+fn url_of(ports: impl Iterator<Item = u16>) -> String {
+    let addresses: Vec<_> = ports.map(|port| format!("127.0.0.1:{port}")).collect();
+    format!("redis+sentinel://{}/shop", addresses.join(","))
 }

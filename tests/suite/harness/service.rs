@@ -4,11 +4,6 @@ use tempfile::TempDir;
 
 use super::{Api, Postgres, Redis, free_port, process::Process, wait_until};
 
-/// It wrote the first records.
-pub const FIRST_RELEASE: &str = "d4acc93";
-/// It wrote PostgreSQL's first schema and the first index of open grants.
-pub const LAST_RELEASE: &str = "f9c8dd4";
-
 pub enum Store {
     Sqlite(TempDir),
     Redis(Redis),
@@ -72,7 +67,6 @@ impl Store {
 #[derive(Clone)]
 pub struct Setup {
     pub port: u16,
-    binary: String,
     dir: Arc<TempDir>,
     env: Vec<(String, String)>,
     args: Vec<String>,
@@ -80,17 +74,29 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// With settings that keep tests short: attempts like `a`, keys with no time, and no admin's key.
     pub fn new() -> Self {
+        Self::with_defaults()
+            .set("fields.attempt.min", 1)
+            .set("store.allow_key_loss", true)
+            .set("auth.anonymous_admin", true)
+    }
+
+    pub fn with_defaults() -> Self {
         let (port, dir) = (free_port(), Arc::new(TempDir::new().unwrap()));
         let setup = Self {
             port,
-            binary: env!("CARGO_BIN_EXE_idemtoken").into(),
             dir,
             env: Vec::new(),
             args: Vec::new(),
             shell_prelude: String::new(),
         };
         setup.set("server.listen", format!("127.0.0.1:{port}"))
+    }
+
+    /// As a user who has read nothing would run it.
+    pub fn with_only(store_url: &str) -> Self {
+        Self::with_defaults().set("store.url", store_url)
     }
 
     pub fn on(store_url: &str) -> Self {
@@ -128,15 +134,6 @@ impl Setup {
             .arg("settings.toml")
     }
 
-    /// Runs the binary of an earlier commit: `FIRST_RELEASE` or `LAST_RELEASE`.
-    pub fn released(self, commit: &str) -> Self {
-        let folder = std::env::var("RELEASES").expect("scripts/test --all sets RELEASES");
-        Self {
-            binary: format!("{folder}/{commit}/bin/idemtoken"),
-            ..self
-        }
-    }
-
     pub fn after_shell(self, prelude: &str) -> Self {
         Self {
             shell_prelude: prelude.into(),
@@ -153,7 +150,7 @@ impl Setup {
         command.args([
             "-ec",
             &format!("{}\nexec \"$0\" \"$@\"", self.shell_prelude),
-            &self.binary,
+            env!("CARGO_BIN_EXE_idemtoken"),
         ]);
         command
             .args(&self.args)

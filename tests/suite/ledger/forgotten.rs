@@ -8,6 +8,7 @@ const LONG_AGO: &str = "2001-01-01T00:00:00Z";
 
 async fn moment(service: &Service) -> i64 {
     service.until_ready().await;
+    service.key("any").first_sent_at(LONG_AGO).status().await;
     (service.metric("store_remembers_since_seconds").await * 1000.0).round() as i64
 }
 
@@ -23,12 +24,16 @@ on_every_store! {
         let (key, since) = (service.key("old").first_sent_at(LONG_AGO), moment(&service).await);
         is_forgotten(&key).await;
         let held = key.lease("a", 600).await.is(409, "already_granted").json;
+        assert_eq!(held["reason"], "forgotten");
         assert_eq!((millis(&held["granted_at"]), millis(&held["lease_expires_at"])), (since, since + 600_000));
 
         pause(3000).await;
         let rivals = join_all((0..20).map(|_| key.call("grant", json!({"lease_seconds": 3})))).await;
         let [winner] = &Vec::from_iter(rivals.iter().filter(|reply| reply.status == 200))[..] else { panic!("{rivals:?}") };
-        assert!(winner.json["takeover"] == true && winner.json["fence"] == 2);
+        assert!(winner.json["takeover"] == true && winner.json["fence"] == 2 && winner.json["reason"] == "forgotten");
+        let repeat = key.grant(winner.json["attempt"].as_str().unwrap()).await.is(200, "granted");
+        assert_eq!(repeat.json["reason"], "forgotten");
+        assert_eq!(key.grant("b").await.is(409, "already_granted").json.get("reason"), None);
         key.complete(winner.json["attempt"].as_str().unwrap(), json!(7)).await.is(200, "completed");
         key.grant("b").await.is(409, "already_completed");
 
@@ -47,17 +52,25 @@ on_every_store! {
         assert_eq!(key.lease("b", 600).await.is(200, "granted").json["takeover"], true);
     }
 
-    async fn a_loss_that_only_an_instance_notices_starts_the_moment_again(store: Store) {
-        let (service, other) = (store.serve(), store.serve());
-        let key = service.key("k").first_sent_at(&now().await);
-        key.grant("a").await.is(200, "granted");
-        match &store {
-            Store::Sqlite(_) => drop(rusqlite::Connection::open(store.file()).unwrap().execute("DELETE FROM ledger", [])),
-            Store::Redis(redis) => redis.run(&format!("DEL {}", redis.record_keys().join(" "))),
-            Store::Postgres(server) => drop(server.query("DELETE FROM idemtoken.ledger")),
+    async fn every_later_holder_of_a_forgotten_key_is_told_so(store: Store) {
+        let service = store.serve();
+        let key = service.key("old").first_sent_at(LONG_AGO);
+        pause(1100).await;
+        for attempt in 0..20 {
+            assert_eq!(key.lease(&attempt.to_string(), 1).await.is(200, "granted").json["reason"], "forgotten");
+            key.release(&attempt.to_string()).await.is(200, "released");
         }
-        service.process.logs("has lost");
-        is_forgotten(&key.via(&other)).await;
+    }
+
+    async fn a_shorter_retention_of_another_scope_forgets_nothing(store: Store) {
+        let brief = store.setup().set("records.scopes.brief.retention", "1s").start();
+        let (long, time) = (store.serve(), now().await);
+        pause(1100).await;
+        for service in [&brief, &long] {
+            let key = service.key(service.port).first_sent_at(&time);
+            key.call("status", json!({"scope": "brief"})).await.is(200, "forgotten");
+            assert_eq!(key.grant("a").await.is(200, "granted").json["takeover"], false);
+        }
     }
 
     async fn a_migration_carries_the_moment_over(store: Store) {
@@ -130,8 +143,14 @@ async fn what_loses_nothing_leaves_the_moment_alone() {
     let before = moment(&service).await;
     redis.run("SCRIPT FLUSH");
     redis.run("CLIENT KILL TYPE normal");
-    redis.restart();
+    pause(1500).await;
     assert_eq!(moment(&service).await, before);
+    drop(service);
+    redis.restart();
+    let vouched = Setup::on(&redis.url())
+        .set("store.assume_durable", true)
+        .start();
+    assert_eq!(moment(&vouched).await, before);
 }
 
 #[tokio::test]
@@ -151,13 +170,12 @@ async fn sqlite_remembers_through_a_restart_but_not_in_a_restored_backup() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn postgres_remembers_through_a_clean_restart_but_not_a_crash_or_a_truncate() {
+async fn postgres_forgets_at_any_restart_and_at_a_truncate() {
     let mut server = Postgres::start("");
     let service = Setup::on(&server.url()).start();
     let key = service.key("k").first_sent_at(&now().await);
-    server.restart_cleanly();
     key.status().await.is(200, "unknown");
-    server.restart();
+    server.restart_cleanly();
     is_forgotten(&key).await;
     let key = key.first_sent_at(&now().await);
     key.grant("a").await.is(200, "granted");

@@ -1,156 +1,78 @@
-//! When the store loses what it confirmed, the operator is told.
+//! When the moment starts again, the operator and the callers are told why.
 
 use std::fs;
 
 use crate::harness::*;
 
-/// Returns the start and the end of the window in the log line.
-async fn told(service: &Service) -> (Value, i64) {
-    eventually("the loss is counted", async || {
-        service.metric("store_losses_total").await > 0.0
-    })
-    .await;
-    let log = service.process.logs("has lost");
-    let line: Value =
-        serde_json::from_str(log.lines().find(|line| line.contains("has lost")).unwrap()).unwrap();
-    assert_eq!(line["level"], "ERROR");
-    (line["from"].clone(), millis(&line["until"]))
-}
-
-fn watching(redis: &Redis) -> Service {
-    Setup::on(&redis.url()).set("log.format", "json").start()
-}
-
-async fn granted_at(key: &Operation) -> i64 {
-    key.grant("a").await.is(200, "granted");
-    millis(&key.status().await.json["granted_at"])
+async fn losses(service: &Service) -> f64 {
+    service.metric("store_losses_total").await
 }
 
 #[tokio::test]
-async fn a_flush_is_told_once_even_if_writes_go_on() {
-    let redis = Redis::start("");
-    let service = watching(&redis);
-    let lost_at = granted_at(&service.key("lost")).await;
-    redis.run("FLUSHALL");
-    granted_at(&service.key("later")).await;
-    let (from, until) = told(&service).await;
-    assert!(from == "any earlier time" && until > lost_at);
-    pause(2500).await;
-    assert_eq!(service.metric("store_losses_total").await, 1.0);
-}
-
-#[tokio::test]
-async fn an_older_snapshot_is_told_with_the_last_write_that_survived() {
-    let mut redis = Redis::start("");
-    let service = watching(&redis);
-    let key = service.key("k");
-    let kept_at = granted_at(&key).await;
-    redis.run("SAVE");
-    key.complete("a", json!(1)).await.is(200, "completed");
-    redis.restart();
-    let (from, until) = told(&service).await;
-    assert!(millis(&from) == kept_at && until > kept_at);
-}
-
-#[tokio::test]
-async fn a_newest_record_that_has_expired_hides_no_loss() {
-    let mut redis = Redis::start("");
-    let service = Setup::on(&redis.url())
-        .set("log.format", "json")
-        .set("records.scopes.brief.retention", "2s")
-        .start();
-    let kept_at = granted_at(&service.key("kept")).await;
-    redis.run("SAVE");
-    granted_at(&service.key("lost")).await;
-    for key in 0..200 {
-        service
-            .key(key)
-            .call("grant", json!({"scope": "brief"}))
-            .await
-            .is(200, "granted");
-    }
-    pause(4000).await;
-    redis.restart();
-    assert_eq!(millis(&told(&service).await.0), kept_at);
-}
-
-#[tokio::test]
-async fn a_newest_record_that_is_written_again_hides_no_loss() {
-    for verb in ["grant", "complete", "cancel"] {
-        let mut redis = Redis::start("");
-        let (service, other) = (watching(&redis), watching(&redis));
-        let (newest, fields) = (
-            service.key("newest"),
-            if verb == "cancel" {
-                json!({})
-            } else {
-                json!({"attempt": "a"})
-            },
-        );
-        granted_at(&if verb == "complete" {
-            newest.clone()
-        } else {
-            service.key("kept")
-        })
-        .await;
-        redis.run("SAVE");
-        granted_at(&service.key("lost")).await;
-        assert_eq!(newest.call(verb, fields.clone()).await.status, 200);
+async fn a_flush_a_restart_and_an_eviction_are_each_counted_once_by_each_instance() {
+    let mut redis = Redis::start("maxmemory-policy volatile-lru");
+    let instances = [(); 2].map(|()| Setup::on(&redis.url()).start());
+    for (count, fault) in [(1.0, "flush"), (2.0, "restart"), (3.0, "eviction")] {
+        instances[0].key(fault).grant("a").await.is(200, "granted");
+        match fault {
+            "flush" => redis.run("FLUSHALL"),
+            "restart" => redis.restart(),
+            _ => redis.evict_all(),
+        }
         pause(2500).await;
-
-        service.process.signal("STOP");
-        redis.restart();
-        other.until_ready().await;
-        assert_eq!(newest.via(&other).call(verb, fields).await.status, 200);
-        service.process.signal("CONT");
-        told(&service).await;
+        for instance in &instances {
+            eventually(fault, async || losses(instance).await >= count).await;
+            assert_eq!(losses(instance).await, count);
+        }
     }
+    instances[1].process.logs("the store may have lost records");
 }
 
 #[tokio::test]
-async fn an_empty_primary_is_told_while_its_replica_is_still_away() {
-    let mut redis = Redis::start("");
-    let replica = redis.replica("");
-    let setup = Setup::new()
-        .set("store.url", redis.url())
-        .set("store.min_replicas", 1)
-        .set("log.format", "json");
-    let service = setup.start();
-    service.until_ready().await;
-    granted_at(&service.key("k")).await;
-    drop(replica);
-    redis.restart();
-    told(&service).await;
-}
-
-#[tokio::test]
-async fn evictions_are_told() {
-    let redis = Redis::start("maxmemory 4mb\nmaxmemory-policy volatile-ttl");
-    let service = watching(&redis);
-    for key in 0..60 {
-        service.key(key).grant("a").await.is(200, "granted");
-        service
-            .key(key)
-            .complete("a", json!("x".repeat(100_000)))
-            .await;
+async fn on_a_redis_that_never_stops_evicting_a_new_key_is_told_so() {
+    let redis = Redis::start("maxmemory-policy volatile-lru");
+    let service = Setup::on(&redis.url()).start();
+    let key = service.key("cart").first_sent_at(&now().await);
+    for _ in 0..3 {
+        service.token(json!({})).await;
+        redis.evict_all();
+        let waits = key.lease("a", 1).await.is(409, "already_granted");
+        assert_eq!(waits.json["reason"], "forgotten");
+        assert_has(&waits.text, "evicted keys");
+        assert_has(
+            &key.grant("a").await.is(410, "key_forgotten").text,
+            "noeviction",
+        );
+        pause(1100).await;
     }
-    told(&service).await;
-    eventually("the cause is named", async || {
-        service.process.log().contains("evicted")
-    })
-    .await;
+    assert_eq!(
+        key.lease("a", 1).await.is(200, "granted").json["reason"],
+        "forgotten"
+    );
 }
 
 on_every_store! {
-    async fn a_record_that_moves_on_or_expires_is_no_loss(store: Store) {
-        let (service, other) = (store.setup().set("records.retention", "2s").start(), store.setup().set("records.retention", "2s").start());
-        let key = service.key("k");
+    async fn a_new_store_a_new_instance_and_an_expiry_are_no_loss(store: Store) {
+        let instances = [(); 2].map(|()| store.setup().set("records.retention", "2s").start());
+        assert_has(&instances[0].process.log(), "store_is_new=true api_keys=\"off\"");
+        assert_has(&instances[1].process.log(), "store_is_new=false");
+        let key = instances[0].key("k");
         key.grant("a").await.is(200, "granted");
-        key.via(&other).release("a").await.is(200, "released");
-        key.via(&other).grant("b").await.is(200, "granted");
-        pause(3500).await;
+        pause(2500).await;
         key.status().await.is(200, "unknown");
-        assert_eq!(service.metric("store_losses_total").await + other.metric("store_losses_total").await, 0.0);
+        for instance in &instances {
+            assert_eq!(losses(instance).await, 0.0);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_new_cluster_is_no_loss() {
+    let cluster = Cluster::start(0, "");
+    let instances = [(); 2].map(|()| Setup::on(&cluster.url()).start());
+    pause(2500).await;
+    for instance in &instances {
+        assert_eq!(losses(instance).await, 0.0);
     }
 }
 

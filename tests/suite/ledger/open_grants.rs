@@ -250,27 +250,15 @@ async fn only_an_admin_lists_and_overrides_and_only_within_its_tenant() {
 }
 
 #[tokio::test]
-async fn beyond_loopback_the_admin_routes_are_closed_to_anonymous_callers_unless_opened() {
-    let exposed = || {
-        let setup = Setup::new();
-        let address = format!("0.0.0.0:{}", setup.port);
-        setup
-            .set("server.listen", address)
-            .set("auth.allow_anonymous", true)
-    };
-    assert_has(
-        &exposed()
-            .start()
-            .post("/grants/list", "{}")
-            .await
-            .is(403, "forbidden")
-            .text,
-        "auth.anonymous_admin",
-    );
-    exposed()
+async fn the_admin_routes_are_closed_to_anonymous_callers_even_on_loopback_unless_opened() {
+    let closed = Setup::with_defaults().start();
+    for path in ["/grants/list", "/keys/override", "/tokens/override"] {
+        let refusal = closed.post(path, "{}").await.is(403, "forbidden").text;
+        assert_has(&refusal, "auth.anonymous_admin");
+        assert_has(&refusal, "ROLE=admin");
+    }
+    let open = Setup::with_defaults()
         .set("auth.anonymous_admin", true)
-        .start()
-        .post("/grants/list", "{}")
-        .await
-        .is(200, "");
+        .start();
+    open.post("/grants/list", "{}").await.is(200, "");
 }

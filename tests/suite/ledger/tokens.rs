@@ -9,8 +9,7 @@ on_every_store! {
         let service = store.serve();
         let issued = service.post("/tokens", page()).await.is(201, "").json;
         let token = issued["token"].as_str().unwrap();
-        let version = if matches!(store, Store::Sqlite(_)) { 4 } else { 8 };
-        assert_eq!(uuid::Uuid::parse_str(token).unwrap().get_version_num(), version);
+        assert_eq!(uuid::Uuid::parse_str(token).unwrap().get_version_num(), 8);
         assert!(token.len() == 32 && token == token.to_lowercase());
 
         let form = json!({"scope": "checkout", "subject": "42", "token": token});

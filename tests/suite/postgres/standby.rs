@@ -142,7 +142,7 @@ fn check_says_ok_only_for_a_standby_that_is_waited_for_by_its_name() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
-async fn a_promotion_voids_the_tokens_and_a_clean_restart_or_a_vacuum_does_not() {
+async fn a_promotion_voids_the_tokens_and_a_vacuum_does_not() {
     let mut primary = Postgres::start("");
     let mut standby = primary.standby();
     let proxy = Proxy::start(primary.port);
@@ -151,7 +151,6 @@ async fn a_promotion_voids_the_tokens_and_a_clean_restart_or_a_vacuum_does_not()
         service.token(json!({})).await,
         service.token(json!({})).await,
     );
-    primary.restart_cleanly();
     primary.query("VACUUM FULL");
     kept.grant("a").await.is(200, "granted");
     wait_until("the standby has it", || {
@@ -184,25 +183,32 @@ async fn a_promotion_voids_the_tokens_and_a_clean_restart_or_a_vacuum_does_not()
     unbound.grant("a").await.is(200, "granted");
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_lost_sql_completion_that_an_instance_had_seen_is_told() {
-    let primary = Postgres::start("");
-    let service = Setup::on(&primary.url()).start();
-    let handle = service.key("k").grant("a").await.json["handle"]
-        .as_str()
-        .unwrap()
-        .to_owned();
-    service.key("newer").grant("a").await.is(200, "granted");
-    primary.query("CREATE TABLE earlier AS TABLE idemtoken.ledger");
-    primary.query(&format!("SELECT idemtoken.complete('{handle}', '1')"));
-    service
-        .key("k")
-        .grant("b")
+async fn a_copy_of_the_folder_that_is_restored_voids_the_tokens_in_it() {
+    let mut server = Postgres::start("");
+    let service = Setup::on(&server.url()).start();
+    let token = service.token(json!({})).await;
+    let backup = server.back_up();
+    server.restore(&backup);
+    service.until_ready().await;
+    assert_eq!(
+        token.grant("a").await.is(410, "token_invalid").json["reason"],
+        "void"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn two_addresses_of_one_server_are_not_two_primaries() {
+    let server = Postgres::start("");
+    let url = server.url().replace(
+        "@127.0.0.1",
+        &format!("@localhost:{},127.0.0.1", server.port),
+    );
+    Setup::on(&url)
+        .start()
+        .get("/readyz")
         .await
-        .is(409, "already_completed");
-    pause(1500).await;
-    assert_eq!(service.metric("store_losses_total").await, 0.0);
-    primary.query("DELETE FROM idemtoken.ledger; INSERT INTO idemtoken.ledger TABLE earlier");
-    service.process.logs("has lost");
+        .is(200, "ready");
 }

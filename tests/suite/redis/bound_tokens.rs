@@ -127,13 +127,13 @@ async fn a_new_connection_a_new_instance_and_script_flush_void_nothing() {
 }
 
 #[tokio::test]
-async fn the_setting_and_what_is_seen_decide_whether_tokens_are_bound() {
+async fn only_the_settings_decide_whether_tokens_are_bound() {
     let hidden_config = format!("{DURABLE}\nrename-command CONFIG \"\"");
     for (config, setting, value, binds) in [
         ("", "bind_tokens", "auto", true),
         ("appendonly yes", "bind_tokens", "auto", true),
         (&hidden_config, "bind_tokens", "auto", true),
-        (DURABLE, "bind_tokens", "auto", false),
+        (DURABLE, "bind_tokens", "auto", true),
         (DURABLE, "bind_tokens", "always", true),
         ("", "bind_tokens", "never", false),
         ("", "assume_durable", "true", false),
@@ -152,78 +152,38 @@ async fn the_setting_and_what_is_seen_decide_whether_tokens_are_bound() {
 }
 
 #[tokio::test]
-async fn hidden_info_is_a_named_risk() {
-    let redis = Redis::start("rename-command INFO \"\"");
-    let service = unwaited(&redis).start();
-    service
-        .token(json!({}))
-        .await
-        .grant("a")
-        .await
-        .is(200, "granted");
-    assert_eq!(
-        service.metric("store_risk{risk=\"history_hidden\"}").await,
-        1.0
+async fn a_hidden_history_stops_the_start_unless_the_operator_answers_for_it() {
+    let (without_info, redis) = (
+        Redis::start("rename-command INFO \"\""),
+        Redis::start(DURABLE),
     );
-    assert_has(
-        &unwaited(&redis)
-            .set("store.bind_tokens", "always")
-            .refusal(),
-        "allow +info",
-    );
-}
-
-#[tokio::test]
-async fn info_that_is_refused_only_inside_scripts_is_the_same_risk() {
-    let redis = Redis::start("");
-    let proxy = Proxy::start(redis.port);
-    proxy.set(Mode::RefuseInfoInScripts);
-    let service = Setup::on(&proxy.url()).start();
-    assert!(!issues_bound_tokens(&service).await);
-    service
-        .token(json!({}))
-        .await
-        .grant("a")
-        .await
-        .is(200, "granted");
-    assert_eq!(
-        service.metric("store_risk{risk=\"history_hidden\"}").await,
-        1.0
-    );
-    assert_has(
-        &Setup::on(&proxy.url())
-            .set("store.bind_tokens", "always")
-            .refusal(),
-        "from scripts",
-    );
-}
-
-#[tokio::test]
-async fn a_durable_redis_that_has_had_a_replica_binds_even_after_a_restart_alone() {
-    let mut primary = Redis::start(DURABLE);
-    let replica = primary.replica(DURABLE);
-    wait_until("both settle", || {
-        primary.is_settled(1) && replica.is_settled(0)
-    });
-    assert!(issues_bound_tokens(&unwaited(&primary).set("store.min_replicas", 1).start()).await);
-    drop(replica);
-    primary.restart();
-    let service = unwaited(&primary).start();
-    service.until_ready().await;
-    assert!(issues_bound_tokens(&service).await);
-    assert!(
-        !issues_bound_tokens(&unwaited(&primary).set("store.assume_durable", true).start()).await
-    );
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn durable_replicas_that_are_all_awaited_still_bind() {
-    let (group, cluster) = (Sentinels::start(DURABLE), Cluster::start(1, DURABLE));
-    for (url, replicas) in [(group.url(), 2), (cluster.url(), 1)] {
-        let service = Setup::on(&url).set("store.min_replicas", replicas).start();
-        for _inspection in 0..3 {
-            assert!(issues_bound_tokens(&service).await, "{url}");
-            pause(1100).await;
-        }
+    let not_in_scripts = Proxy::start(redis.port);
+    not_in_scripts.set(Mode::RefuseInfoInScripts);
+    for url in [without_info.url(), not_in_scripts.url()] {
+        let setup = || Setup::with_only(&url);
+        assert_has(
+            &setup().refusal(),
+            "allow +info, or set store.assume_durable",
+        );
+        let key = async |service: &Service| {
+            assert!(!issues_bound_tokens(service).await);
+            service
+                .key(service.port)
+                .first_sent_at(&now().await)
+                .call("grant", json!({}))
+                .await
+        };
+        let unbound = setup().set("store.bind_tokens", "never").start();
+        assert_has(
+            &key(&unbound).await.is(503, "store_unavailable").text,
+            "hides INFO",
+        );
+        assert_eq!(
+            unbound.metric("store_risk{risk=\"history_hidden\"}").await,
+            1.0
+        );
+        key(&setup().set("store.assume_durable", true).start())
+            .await
+            .is(200, "granted");
     }
 }

@@ -41,7 +41,7 @@ async fn a_cluster_spreads_records_and_answers_while_their_slots_move() {
 }
 
 #[tokio::test]
-async fn a_batch_is_one_script_call_unless_the_server_refuses_that() {
+async fn a_batch_is_one_script_call_and_a_server_that_refuses_that_is_named() {
     for mode in [
         Mode::Pass,
         Mode::RefuseCrossSlotFlag,
@@ -56,9 +56,12 @@ async fn a_batch_is_one_script_call_unless_the_server_refuses_that() {
         );
         let node = Redis::start_on(port, &config);
         node.run("CLUSTER ADDSLOTSRANGE 0 16383");
-        let service = Setup::on(&proxy.url().replace("redis", "redis+cluster"))
-            .set("store.timeout", "20s")
-            .start();
+        let setup = Setup::on(&proxy.url().replace("redis", "redis+cluster"));
+        if mode != Mode::Pass {
+            assert_has(&setup.refusal(), "allow-cross-slot-keys");
+            continue;
+        }
+        let service = setup.start();
         service.until_ready().await;
         // Until the Cluster was up, failed ops went again in calls of their own.
         proxy.take_script_trips();
@@ -78,11 +81,7 @@ async fn a_batch_is_one_script_call_unless_the_server_refuses_that() {
             .map(calls_in)
             .max()
             .unwrap();
-        assert_eq!(
-            most_calls_in_a_trip == 1,
-            mode == Mode::Pass,
-            "{most_calls_in_a_trip} calls"
-        );
+        assert_eq!(most_calls_in_a_trip, 1);
         keys[0].grant("b").await.is(409, "already_granted");
         assert_eq!(service.open_grants(json!({})).await.len(), 20);
         service
@@ -159,5 +158,27 @@ async fn an_op_whose_keys_are_half_moved_writes_nothing_and_holds_up_no_other() 
         assert_eq!(listed.len(), usize::from(!has_record_and_index));
         unused.grant("b").await.is(200, "granted");
         unused.grant("a").await.is(409, "already_granted");
+    }
+}
+
+#[tokio::test]
+async fn a_grant_whose_note_in_the_directory_is_lost_with_its_connection_is_listed() {
+    let cluster = Cluster::start(0, "");
+    let service = Setup::on(&cluster.url()).start();
+    service.key("k").grant("a").await.is(200, "granted");
+    eventually("it is counted", async || {
+        service.metric("open_grants").await == 1.0
+    })
+    .await;
+    for node in &cluster.nodes {
+        for directory in node.query::<Vec<String>>("KEYS idem:slots*") {
+            node.run(&format!("DEL {directory}"));
+        }
+        node.run("CLIENT KILL TYPE normal");
+    }
+    service.until_ready().await;
+    for _census in 0..3 {
+        assert_eq!(service.open_grants(json!({})).await.len(), 1);
+        pause(1500).await;
     }
 }

@@ -72,7 +72,6 @@ async fn a_redis_that_is_loading_its_log_is_not_taken_for_one_without_a_log() {
     redis.run("CONFIG SET key-load-delay 1000 loading-process-events-interval-bytes 1024");
     redis.run("DEBUG LOADAOF");
     service.until_ready().await;
-    assert_eq!(service.metric("tokens_bound").await, 0.0);
     assert!(
         !service.process.log().contains("appendonly"),
         "{}",
@@ -81,12 +80,15 @@ async fn a_redis_that_is_loading_its_log_is_not_taken_for_one_without_a_log() {
 }
 
 #[test]
-fn what_cannot_be_seen_is_only_a_warning() {
+fn require_durable_does_not_pass_what_it_cannot_see() {
     let redis = Redis::start(&format!("{DURABLE}\nrename-command CONFIG \"\""));
+    assert_has(
+        &strict(&redis.url()).refusal(),
+        "does not show all its settings",
+    );
     strict(&redis.url())
-        .start()
-        .process
-        .logs("does not show all its settings");
+        .set("store.assume_durable", true)
+        .start();
 }
 
 #[test]
@@ -142,7 +144,7 @@ fn check_says_ok_only_about_what_it_saw() {
     let (sound, plain) = (Redis::start(DURABLE), Redis::start(""));
     let hidden = Redis::start(&format!("{DURABLE}\nrename-command CONFIG \"\""));
     assert!(verdict(strict(&sound.url())).starts_with("ok:"));
-    assert!(verdict(strict(&hidden.url())).starts_with("usable, with the risks above"));
+    assert!(verdict(Setup::on(&hidden.url())).starts_with("usable, with the risks above"));
     assert!(
         verdict(strict(&plain.url()).set("store.assume_durable", true))
             .starts_with("usable, on your word")

@@ -19,12 +19,10 @@ async fn a_restricted_acl_user_keeps_to_its_database_and_prefix() {
         ))
         .set("store.key_prefix", "shop:")
     };
-    serves(
-        &setup("p%40ss%2Fw%3Ard")
-            .set("store.require_durable", true)
-            .start(),
-    )
-    .await;
+    // It may not read the history.
+    assert_has(&setup("p@ss/w:rd").refusal(), "allow +info");
+    redis.run("ACL SETUSER shop +info");
+    serves(&setup("p%40ss%2Fw%3Ard").start()).await;
     serves(&setup("p@ss/w:rd").start()).await;
     let in_a_file = Setup::on(&format!("valkey://shop@127.0.0.1:{}/3", redis.port))
         .file("secret", "\u{feff}p@ss/w:rd\r\n");

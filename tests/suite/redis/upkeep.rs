@@ -52,8 +52,8 @@ async fn on_a_cluster_idling_and_listing_cost_what_the_open_grants_do() {
             .map(|key| node.query::<u64>(&format!("HLEN {key}")))
             .sum()
     };
-    wait_until("one slot and three layouts are left", || {
-        cluster.nodes.iter().map(entries).sum::<u64>() == 4
+    wait_until("one slot is left", || {
+        cluster.nodes.iter().map(entries).sum::<u64>() == 1
     });
 
     let rate = idle_commands_a_second(&cluster.nodes).await;

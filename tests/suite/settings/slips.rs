@@ -34,8 +34,8 @@ async fn an_odd_key_prefix_is_refused_and_its_records_stay_reachable() {
     }
 }
 
-#[tokio::test]
-async fn an_odd_sqlite_name_makes_no_file_but_one_that_exists_is_used() {
+#[test]
+fn an_odd_sqlite_name_makes_no_file() {
     for odd in [
         "x.db?mode=rwc",
         "file:x.db",
@@ -49,20 +49,6 @@ async fn an_odd_sqlite_name_makes_no_file_but_one_that_exists_is_used() {
         assert_has(&setup.refusal(), "a part of the file's name");
         assert!(!setup.path(odd).exists());
     }
-    let mut service = Setup::on("sqlite:x.db").start();
-    service.key("k").grant("a").await.is(200, "granted");
-    service.process.signal("INT");
-    service.process.wait();
-    std::fs::rename(
-        service.setup.path("x.db"),
-        service.setup.path("x.db?mode=rwc"),
-    )
-    .unwrap();
-    let service = service
-        .setup
-        .set("store.url", "sqlite:x.db?mode=rwc")
-        .start();
-    service.key("k").grant("b").await.is(409, "already_granted");
 }
 
 #[tokio::test]

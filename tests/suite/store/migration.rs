@@ -53,11 +53,7 @@ async fn view(operations: &[Operation], service: &Service) -> (Vec<Value>, Vec<V
 
 /// Fills the first store, and carries that through each of the others in turn.
 async fn carries_everything_through(urls: &[String]) {
-    let setup = |url: &str| {
-        Setup::on(url)
-            .set("store.bind_tokens", "never")
-            .set("store.key_prefix", "my[shop]*:")
-    };
+    let setup = |url: &str| Setup::on(url).set("store.key_prefix", "my[shop]*:");
     let mut service = setup(&urls[0]).start();
     let operations = fill(&service).await;
     let expected = view(&operations, &service).await;
@@ -119,26 +115,6 @@ async fn everything_goes_to_and_from_postgres() {
         Store::redis(),
     ];
     carries_everything_through(&stores.each_ref().map(Store::url)).await;
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL and RELEASES"]
-async fn what_the_first_release_wrote_goes_to_postgres() {
-    for source in [Store::redis(), Store::sqlite()] {
-        let (old, target) = (
-            source.setup().released(FIRST_RELEASE).start(),
-            Store::postgres(),
-        );
-        let operations = fill(&old).await;
-        assert!(migration(&source.setup(), &target.url()).finish().0);
-        let new = target.serve();
-        for operation in operations {
-            assert_eq!(
-                operation.via(&new).status().await.json,
-                operation.status().await.json
-            );
-        }
-    }
 }
 
 #[tokio::test]
@@ -237,14 +213,14 @@ on_every_store! {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs PostgreSQL and RELEASES"]
+#[ignore = "needs PostgreSQL"]
 async fn a_postgres_source_is_left_as_it_is_and_an_open_completion_is_waited_for() {
     let (server, target) = (Postgres::start(""), Store::sqlite());
     let run = migration(&Setup::on(&server.url()), &target.url());
     assert_has(&run.refusal(), "holds nothing");
     assert_eq!(server.query("SELECT to_regnamespace('idemtoken')"), "");
 
-    let old = Setup::on(&server.url()).released(LAST_RELEASE).start();
+    let old = Setup::on(&server.url()).start();
     let handle = old.key("k").lease("a", 1).await.json["handle"]
         .as_str()
         .unwrap()
@@ -275,10 +251,7 @@ async fn a_postgres_source_is_left_as_it_is_and_an_open_completion_is_waited_for
             .json["result"],
         7
     );
-    assert_eq!(
-        server.query("SELECT count(*), to_regclass('idemtoken.steps') FROM idemtoken.ledger"),
-        "2|"
-    );
+    assert_eq!(server.query("SELECT count(*) FROM idemtoken.ledger"), "2");
 }
 
 #[tokio::test]
@@ -297,4 +270,21 @@ async fn bound_tokens_go_on_working_from_one_postgres_to_another() {
     for token in tokens {
         token.via(&last).grant("a").await.is(200, "granted");
     }
+}
+
+#[tokio::test]
+async fn a_token_that_came_by_a_migration_is_void_once_the_target_goes_back_in_time() {
+    let (source, mut target) = (Store::sqlite(), Redis::start(""));
+    let token = source.serve().token(json!({})).await;
+    assert!(migration(&source.setup(), &target.url()).finish().0);
+    target.run("SAVE");
+    let service = Setup::on(&target.url()).start();
+    token.via(&service).grant("a").await.is(200, "granted");
+    target.restart();
+    service.until_ready().await;
+    token
+        .via(&service)
+        .grant("b")
+        .await
+        .is(410, "token_invalid");
 }

@@ -25,7 +25,11 @@ async fn recovers_from(trouble: impl FnOnce(&mut Redis), cure: impl FnOnce(&mut 
     cure(&mut redis);
     service.until_ready().await;
     key.grant("b").await.is(409, "already_granted");
-    token.grant("a").await.is(200, "granted");
+    let reply = token.grant("a").await;
+    assert!(
+        reply.status == 200 || reply.json["reason"] == "void",
+        "{reply:?}"
+    );
     service.key(0).grant("a").await.is(200, "granted");
     assert!(
         !service.setup.path("idemtoken.db").exists(),

@@ -1,4 +1,4 @@
-use std::fs;
+use std::{fs, os::unix::fs::PermissionsExt};
 
 use futures_util::future::join_all;
 use rusqlite::Connection;
@@ -119,7 +119,7 @@ async fn a_damaged_newer_or_foreign_file_is_refused_and_left_untouched() {
         (scribbled, "damaged"),
         (whole[..whole.len() - 4096].to_vec(), "damaged"),
         (b"someone's notes ".repeat(100), "damaged"),
-        (changed("PRAGMA user_version = 2"), "newer release"),
+        (changed("PRAGMA user_version = 3"), "newer release"),
         (
             changed("PRAGMA application_id = 0; PRAGMA user_version = 0"),
             "another program",
@@ -171,7 +171,7 @@ async fn the_documented_backup_ends_under_traffic_and_restores_over_a_crash() {
     assert!(traffic.await.unwrap_err().is_cancelled());
 
     service.process.kill();
-    follow_the_manual("live_tokens", &service);
+    follow_the_manual("cp backup.db", &service);
     service.restart();
     for key in 0..20 {
         service
@@ -185,4 +185,36 @@ async fn the_documented_backup_ends_under_traffic_and_restores_over_a_crash() {
         .grant("b")
         .await
         .is(410, "token_invalid");
+}
+
+#[test]
+fn only_their_owner_can_read_the_files_and_the_log_says_where_they_are() {
+    let mut service = Setup::new().after_shell("umask 000").start();
+    let file = service.setup.path("idemtoken.db");
+    assert_has(
+        &service.process.log(),
+        file.canonicalize().unwrap().to_str().unwrap(),
+    );
+    for _start in 0..2 {
+        for extension in ["db", "db-wal", "db-shm", "db-commits"] {
+            let path = file.with_extension(extension);
+            assert_eq!(
+                path.metadata().unwrap().permissions().mode() & 0o777,
+                0o600,
+                "{extension}"
+            );
+            fs::set_permissions(path, fs::Permissions::from_mode(0o644)).unwrap();
+        }
+        service.restart();
+    }
+}
+
+#[tokio::test]
+async fn a_check_beside_the_service_voids_nothing() {
+    let mut service = Setup::new().start();
+    let token = service.token(json!({})).await;
+    assert!(service.setup.clone().arg("check").finish().0);
+    service.key("k").grant("a").await.is(200, "granted");
+    service.restart();
+    token.via(&service).grant("a").await.is(200, "granted");
 }

@@ -1,126 +1,223 @@
-//! Earlier releases and this one, on one store. `scripts/test --all` builds them and runs these tests.
+//! What earlier releases stored opens whole. tests/write_released.py made the files, and noted their answers.
+
+use std::fs;
 
 use crate::harness::*;
 
-#[tokio::test]
-#[ignore = "needs RELEASES and PostgreSQL"]
-async fn each_release_goes_on_with_what_the_other_wrote() {
-    let first = [Store::sqlite(), Store::redis()].map(|store| (store, FIRST_RELEASE));
-    let last =
-        [Store::sqlite(), Store::redis(), Store::postgres()].map(|store| (store, LAST_RELEASE));
-    for (store, release) in first.into_iter().chain(last) {
-        let mut old = store.setup().released(release).start();
-        let before = old.key("before the upgrade");
-        before.grant("a").await.is(200, "granted");
-        before
-            .complete("a", json!("kept"))
-            .await
-            .is(200, "completed");
-        old.key("open").grant("a").await.is(200, "granted");
-        let form = old.token(json!({})).await;
+/// It has only records.
+const FIRST: &str = "d4acc93";
+/// It also has PostgreSQL's step 1 and the index of open grants.
+const SECOND: &str = "f9c8dd4";
+/// It also has PostgreSQL's step 2 and the moment.
+const THIRD: &str = "db5e8e2";
+const HOLDER: &str = "the-first-attempt";
 
-        let mut new = store.serve();
+fn file(release: &str, name: &str) -> String {
+    format!("tests/released/{release}/{name}")
+}
+
+fn answers(release: &str, store: &str) -> Value {
+    serde_json::from_slice(&fs::read(file(release, &format!("{store}.json"))).unwrap()).unwrap()
+}
+
+fn operations(service: &Service, answers: &Value) -> Vec<(Operation, Value)> {
+    let operation = |record: &Value| Operation {
+        api: service.api.clone(),
+        identity: record["identity"].clone(),
+    };
+    let records = answers["records"].as_array().unwrap();
+    records
+        .iter()
+        .map(|record| (operation(record), record["status"].clone()))
+        .collect()
+}
+
+async fn answers_as_before(url: &str, answers: &Value) {
+    let service = Setup::on(url).start();
+    service.until_ready().await;
+    for (operation, status) in operations(&service, answers) {
+        assert_eq!(operation.status().await.json, status);
+    }
+    // Once at the start, and once after the first census.
+    for _ in 0..2 {
         assert_eq!(
-            before
-                .via(&new)
-                .grant("b")
-                .await
-                .is(409, "already_completed")
-                .json["result"],
-            "kept"
+            json!(service.open_grants(json!({})).await),
+            answers["open_grants"]
         );
+        pause(500).await;
+    }
+    if let Some(moment) = answers["remembers_since_seconds"].as_f64() {
         assert_eq!(
-            new.open_grants(json!({})).await.len(),
-            usize::from(release == LAST_RELEASE)
+            service.metric("store_remembers_since_seconds").await,
+            moment
         );
-        form.via(&new).grant("a").await.is(200, "granted");
-        for (one, other) in [(&old, &new), (&new, &old)] {
-            let [token, key] = one.token_and_key().await;
-            for operation in [token, key, one.token(json!({})).await] {
-                let elsewhere = operation.via(other);
-                elsewhere
-                    .call("grant", json!({"attempt": "a", "fingerprint": 1}))
-                    .await
-                    .is(200, "granted");
+    }
+    assert_eq!(service.metric("store_losses_total").await, 0.0);
+}
+
+async fn opens_whole(url: &str, answers: &Value) {
+    answers_as_before(url, answers).await;
+    let service = Setup::on(url).start();
+    for (operation, status) in operations(&service, answers) {
+        let again = operation
+            .call("grant", json!({"fingerprint": {"sku": "é"}}))
+            .await;
+        match status["state"].as_str().unwrap() {
+            "issued" | "released" => again.is(200, "granted"),
+            "completed" => again.is(409, "already_completed"),
+            "cancelled" => again.is(409, "cancelled"),
+            _ => {
+                again.is(409, "already_granted");
                 operation
-                    .call("grant", json!({"fingerprint": 2}))
+                    .complete(HOLDER, json!(1))
                     .await
-                    .is(422, "fingerprint_mismatch");
-                operation.release("a").await.is(200, "released");
-                elsewhere.lease("b", 60).await.is(200, "granted");
-                operation
-                    .complete("b", json!([7]))
-                    .await
-                    .is(200, "completed");
-                assert_eq!(
-                    elsewhere.grant("c").await.is(409, "already_completed").json["result"],
-                    json!([7])
-                );
-                assert_eq!(elsewhere.status().await.json, operation.status().await.json);
+                    .is(200, "completed")
             }
-        }
+        };
+    }
+    assert!(service.open_grants(json!({})).await.is_empty());
+}
 
-        // A rollback.
-        new.key("after the upgrade")
-            .grant("a")
-            .await
-            .is(200, "granted");
-        new.process.kill();
-        old.process.kill();
-        let old = store.setup().released(release).start();
-        old.key("after the upgrade")
-            .grant("b")
-            .await
-            .is(409, "already_granted");
+fn sqlite(release: &str) -> Store {
+    let store = Store::sqlite();
+    fs::copy(file(release, "sqlite.db"), store.file()).unwrap();
+    store
+}
+
+/// As if the server that the release used were still running.
+fn keep_the_history(redis: &Redis) {
+    let history = hex::decode(&redis.info("master_replid")[..10]).unwrap();
+    for key in redis.query::<Vec<String>>("KEYS idem:since*") {
+        redis
+            .try_query::<()>(("SETRANGE", key, 9, &history))
+            .unwrap();
+    }
+}
+
+fn postgres(release: &str) -> Postgres {
+    let server = Postgres::start("");
+    fs::copy(file(release, "postgres.sql"), server.path("dump.sql")).unwrap();
+    succeeds(&mut server.tool(
+        "psql",
+        "shop",
+        &["-X", "-v", "ON_ERROR_STOP=1", "-f", "dump.sql"],
+    ));
+    if release == THIRD {
+        // As if this were the server that the release used, and not a restored one.
+        server.query(
+            "UPDATE idemtoken.present_history SET ledger = 'idemtoken.ledger'::regclass, written_by = pg_current_xact_id()::xid",
+        );
+    }
+    server
+}
+
+#[tokio::test]
+async fn on_sqlite() {
+    for release in [FIRST, SECOND, THIRD] {
+        opens_whole(&sqlite(release).url(), &answers(release, "sqlite")).await;
     }
 }
 
 #[tokio::test]
-#[ignore = "needs RELEASES"]
-async fn a_grant_that_the_old_release_settles_leaves_the_list_and_the_index() {
-    for store in [Store::sqlite(), Store::redis()] {
-        let (new, old) = (store.serve(), store.setup().released(FIRST_RELEASE).start());
-        let [token, key] = new.token_and_key().await;
-        for operation in [&token, &key, &new.key("stays open")] {
-            operation.grant("a").await.is(200, "granted");
-        }
-        token
-            .via(&old)
-            .complete("a", json!(1))
-            .await
-            .is(200, "completed");
-        wait_until("the census drops it", || store.index_size() == 2);
-        key.via(&old).release("a").await.is(200, "released");
-        assert_eq!(new.open_grants(json!({})).await.len(), 1);
-        assert_eq!(store.index_size(), 1);
+async fn on_redis() {
+    for release in [FIRST, SECOND, THIRD] {
+        let mut redis = Redis::start("");
+        redis.restart_from(&file(release, "redis.rdb"));
+        wait_until("it has loaded", || redis.info("loading") == "0");
+        keep_the_history(&redis);
+        opens_whole(&redis.url(), &answers(release, "redis")).await;
+        let memory: Vec<u8> = redis.query("GET idem:since");
+        assert_ne!(
+            memory[0], 1,
+            "an earlier release must refuse what needs the moment"
+        );
     }
 }
 
 #[tokio::test]
-#[ignore = "needs RELEASES"]
-async fn on_a_cluster_the_grants_that_the_last_release_lists_turn_up() {
-    let cluster = Cluster::start(0, "");
-    let old = Setup::on(&cluster.url()).released(LAST_RELEASE).start();
-    // More keys than one step of the search covers.
-    for page in 0..20 {
-        futures_util::future::join_all(
-            (0..250).map(|tab| old.token(json!({"subject": page * 250 + tab}))),
+async fn on_a_cluster() {
+    for release in [SECOND, THIRD] {
+        let mut node = Redis::start(&format!(
+            "cluster-enabled yes\ncluster-port {}",
+            free_port()
+        ));
+        node.run("CLUSTER ADDSLOTSRANGE 0 16383");
+        node.run("CLUSTER SAVECONFIG");
+        node.restart_from(&file(release, "cluster.rdb"));
+        wait_until("it is up", || {
+            node.try_query::<String>(&["CLUSTER", "INFO"])
+                .is_ok_and(|info| info.contains("cluster_state:ok"))
+        });
+        keep_the_history(&node);
+        opens_whole(
+            &node.url().replace("redis", "redis+cluster"),
+            &answers(release, "cluster"),
         )
         .await;
     }
-    old.key("before").grant("a").await.is(200, "granted");
-    let new = Setup::on(&cluster.url()).start();
-    assert_eq!(new.open_grants(json!({})).await.len(), 1);
-    let has_a_directory = |node: &Redis| !node.query::<Vec<String>>("KEYS idem:slots*").is_empty();
-    wait_until("the directories are made", || {
-        cluster.nodes.iter().all(has_a_directory)
-    });
+}
 
-    old.key("during").grant("a").await.is(200, "granted");
-    new.key("new").grant("a").await.is(200, "granted");
-    eventually("all three are listed", async || {
-        new.open_grants(json!({})).await.len() == 3
-    })
-    .await;
-    assert_eq!(old.open_grants(json!({})).await.len(), 3);
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn on_postgres() {
+    for release in [SECOND, THIRD] {
+        let server = postgres(release);
+        opens_whole(&server.url(), &answers(release, "postgres")).await;
+        // An earlier release serves only at version 1, and through functions that are gone.
+        let marks = "SELECT version, to_regproc('idemtoken.guard'), to_regproc('idemtoken.run') FROM idemtoken.version";
+        assert_eq!(server.query(marks), "3||idemtoken.run");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn an_upgrade_of_postgres_waits_for_no_lock_and_keeps_the_callers_right() {
+    let server = postgres(THIRD);
+    server.query("CREATE USER orders; GRANT EXECUTE ON FUNCTION idemtoken.complete TO orders");
+    let (backup, connection) = tokio_postgres::connect(&server.url(), tokio_postgres::NoTls)
+        .await
+        .unwrap();
+    tokio::spawn(connection);
+    backup
+        .batch_execute("BEGIN; LOCK idemtoken.memory IN ACCESS SHARE MODE")
+        .await
+        .unwrap();
+    let service = Setup::on(&server.url()).start();
+    service
+        .key("early")
+        .grant("a")
+        .await
+        .is(503, "store_unavailable");
+    backup.batch_execute("COMMIT").await.unwrap();
+    service.until_ready().await;
+    let rights = "SELECT string_agg(proname, ' ') FROM pg_proc
+                  WHERE pronamespace = 'idemtoken'::regnamespace AND has_function_privilege('orders', oid, 'EXECUTE')";
+    assert_eq!(server.query(rights), "complete");
+}
+
+#[tokio::test]
+async fn a_backup_from_an_earlier_release_is_a_restore() {
+    let store = sqlite(THIRD);
+    drop(store.serve());
+    for log in ["db-wal", "db-shm"] {
+        fs::remove_file(store.file().with_extension(log)).unwrap();
+    }
+    fs::copy(file(THIRD, "sqlite.db"), store.file()).unwrap();
+    assert_eq!(store.serve().metric("store_losses_total").await, 1.0);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_migration_asks_for_its_source_to_be_upgraded_first() {
+    for (source, kind) in [
+        (sqlite(SECOND), "sqlite"),
+        (Store::Postgres(postgres(SECOND)), "postgres"),
+    ] {
+        let target = Store::redis();
+        let migration = source.setup().arg("migrate").arg("--to").arg(&target.url());
+        assert_has(&migration.refusal(), "`idemtoken check` first");
+        assert!(source.setup().arg("check").finish().0);
+        assert_has(&migration.finish().1, "\nok:");
+        opens_whole(&target.url(), &answers(SECOND, kind)).await;
+    }
 }

@@ -107,10 +107,9 @@ async function showGauges(now, shown) {
   if (nextPage && metric("open_grants") > shown) find("#count").textContent = `(${shown} shown, ${metric("open_grants")} in all)`;
 
   const since = metric("store_remembers_since_seconds") * 1000;
-  const what = metric("store_losses_total") > 0 ? "The store has lost records. It" : "The store is new, or may have lost records. It";
-  const news = () => `${what} remembers since ${new Date(since).toISOString()}, ${duration(now - since)} ago.`;
-  say(find("#loss"), now - since < RECENT_MILLIS ? `${news()} After a loss, follow "The store lost records" in the runbook.` : "");
-  find("#loss").classList.toggle("sure", metric("store_losses_total") > 0);
+  const news = () => `The store may have lost records. It remembers since ${new Date(since).toISOString()}, ${duration(now - since)} ago.`;
+  const isNews = metric("store_losses_total") > 0 && now - since < RECENT_MILLIS;
+  say(find("#loss"), isNews ? `${news()} Follow "The store lost records" in the runbook.` : "");
 }
 
 function showGrants() {

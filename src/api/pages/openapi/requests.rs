@@ -47,8 +47,8 @@ fn property(field: &Field, route: &Route, limits: &Fields) -> Value {
     };
     let shape = (field.shape)(limits);
     let mut schema = match shape {
-        Shape::Text { max } => {
-            json!({ "type": types(vec!["string"]), "minLength": 1, "maxLength": max })
+        Shape::Text { min, max } => {
+            json!({ "type": types(vec!["string"]), "minLength": min, "maxLength": max })
         }
         Shape::TextOrInteger { max } => json!({
             "type": types(vec!["string", "integer"]), "minLength": 1, "maxLength": max, "minimum": i64::MIN, "maximum": u64::MAX,

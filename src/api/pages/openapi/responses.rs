@@ -14,7 +14,7 @@ use crate::{
 
 /// The errors that any POST can get, one status a row.
 const ON_EVERY_POST: [&[Code]; 9] = [
-    &[INVALID_REQUEST],
+    &[INVALID_REQUEST, FIRST_SENT_AT_REQUIRED],
     &[UNAUTHORIZED],
     &[NOT_FOUND],
     &[METHOD_NOT_ALLOWED],
@@ -152,9 +152,11 @@ fn problems(codes: &[Code]) -> Value {
 fn example(code: Code) -> Value {
     let problem: Problem = match code {
         INVALID_REQUEST => Problem::invalid("`token` is required: send a string."),
+        FIRST_SENT_AT_REQUIRED => Refusal::FirstSentRequired("it has appendonly off").into(),
         ALREADY_GRANTED => Refusal::AlreadyGranted {
             granted_at: Some(SAMPLE_MILLIS),
             lease_expires_at: None,
+            forgotten: None,
         }
         .into(),
         ALREADY_COMPLETED => Refusal::AlreadyCompleted {

@@ -3,7 +3,7 @@
 IF has_function_privilege('public', 'idemtoken.sweep(integer)', 'EXECUTE') THEN
     REVOKE ALL ON ALL FUNCTIONS IN SCHEMA idemtoken FROM PUBLIC;
 END IF;
-REVOKE ALL ON FUNCTION idemtoken.history, idemtoken.moment, idemtoken.guard, idemtoken.forget FROM PUBLIC;
+REVOKE ALL ON FUNCTION idemtoken.history, idemtoken.run, idemtoken.forget FROM PUBLIC;
 
 -- Everyone may see the schema, so that one GRANT EXECUTE is all that a caller needs.
 GRANT USAGE ON SCHEMA idemtoken TO PUBLIC;

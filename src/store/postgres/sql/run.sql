@@ -1,5 +1,5 @@
 -- Runs a batch of ops (see store/op.rs) in one transaction. Each array has one element for each op, and
--- batch.rs says what the elements mean. Release 0.1.0 calls it too, so its signature is frozen.
+-- batch.rs says what the elements mean.
 --
 -- A batch never waits for a lock. So it cannot deadlock, and one locked record holds up no other.
 -- An op that would have to wait does nothing, and its outcome says why:
@@ -9,8 +9,9 @@
 -- was), and found (with the record, or a live token's expiry, or neither).
 CREATE OR REPLACE FUNCTION idemtoken.run(
     actions text[], owners bytea[], tokens bytea[], expected bytea[], revisions bytea[], bodies bytea[], suffixes bytea[],
-    keeps bigint[], untils bigint[], max_lives bigint[], labels bytea[], sinces bigint[], holders bytea[], room bigint)
-RETURNS TABLE (now bigint, outcome text, number bigint, found_entry bytea) LANGUAGE plpgsql
+    keeps bigint[], untils bigint[], max_lives bigint[], labels bytea[], sinces bigint[], holders bytea[],
+    histories bytea[], memories bytea[], earliests bigint[], latests bigint[], recalls boolean, room bigint)
+RETURNS TABLE (now bigint, outcome text, number bigint, found_entry bytea, history bytea, recalled bytea) LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     op record;
@@ -24,11 +25,24 @@ DECLARE
     new_since bigint;
     touch tid;
 BEGIN
+    -- A restore adds the keys last. Until then, a record that looks absent may be on its way.
+    IF num_nulls(to_regclass('idemtoken.ledger_pkey'), to_regclass('idemtoken.live_tokens_pkey'),
+                 to_regclass('idemtoken.memory_pkey')) > 0 THEN
+        RAISE 'idemtoken: a restore is under way' USING ERRCODE = 'ID503';
+    END IF;
+    history := idemtoken.history();
     now := idemtoken.now();
+    IF recalls THEN
+        -- No TRUNCATE may come between this read and those of the records.
+        LOCK idemtoken.ledger IN ACCESS SHARE MODE;
+        recalled := coalesce((SELECT memory FROM idemtoken.memory), '');
+    END IF;
     FOR op IN
         SELECT *, owner || coalesce(token, '') AS id
-        FROM unnest(actions, owners, tokens, expected, revisions, bodies, suffixes, keeps, untils, max_lives, labels, sinces, holders)
-            AS op (action, owner, token, expected, revision, body, suffix, keep, until, max_live, label, since, holder)
+        FROM unnest(actions, owners, tokens, expected, revisions, bodies, suffixes, keeps, untils, max_lives, labels,
+                    sinces, holders, histories, memories, earliests, latests)
+            AS op (action, owner, token, expected, revision, body, suffix, keep, until, max_live, label,
+                   since, holder, needed_history, needed_memory, earliest, latest)
     LOOP
         -- 1. Read, with no lock. The token comes first: if another instance consumes it between the two
         -- reads, the other order would find neither the token nor its record.
@@ -39,6 +53,8 @@ BEGIN
         END IF;
         SELECT * INTO before FROM idemtoken.ledger WHERE id = op.id;
         row_exists := FOUND;
+        -- The sweep may just have taken the record, so a recall needs the time after the read.
+        IF recalls THEN now := idemtoken.now(); END IF;
         found_entry := CASE WHEN before.expires_at > now THEN before.entry END;
         IF found_entry IS NOT NULL THEN token_expires_at := NULL; END IF;
         outcome := 'found';
@@ -46,6 +62,9 @@ BEGIN
 
         -- 2. Check the guard.
         guard_holds := CASE
+            WHEN op.needed_history IS NOT NULL AND op.needed_history IS DISTINCT FROM history THEN false
+            WHEN op.needed_memory <> recalled OR now NOT BETWEEN op.earliest AND op.latest THEN false
+            WHEN op.action = 'remember' THEN op.expected = recalled
             WHEN op.action IN ('issue', 'insert') THEN found_entry IS NULL
             WHEN op.action = 'consume' THEN token_expires_at IS NOT NULL
             WHEN op.action = 'edit' THEN idemtoken.body_starts_with(found_entry, op.expected)
@@ -61,6 +80,14 @@ BEGIN
                 UPDATE idemtoken.ledger SET label = op.label, open_since = idemtoken.written_at(entry)
                 WHERE id = (SELECT id FROM idemtoken.ledger WHERE id = op.id AND entry = before.entry FOR UPDATE SKIP LOCKED);
                 IF NOT FOUND THEN outcome := 'busy'; END IF;
+            END IF;
+        ELSIF op.action = 'remember' THEN
+            outcome := 'busy';
+            IF pg_try_advisory_xact_lock(1768187245, 1) THEN
+                INSERT INTO idemtoken.memory AS kept VALUES (true, op.body)
+                ON CONFLICT (is_the_row) DO UPDATE SET memory = op.body WHERE kept.memory = op.expected;
+                IF FOUND THEN outcome := 'applied'; number := 0; END IF;
+                recalled := (SELECT memory FROM idemtoken.memory);
             END IF;
         ELSIF NOT pg_try_advisory_xact_lock(hashtextextended(encode(op.owner, 'hex'), 0)) THEN
             outcome := 'busy';

@@ -1,4 +1,4 @@
--- Step 1: the tables of release 0.1.0, which serves only while `version` is 1. Times are milliseconds since 1970.
+-- Step 1. Times are milliseconds since 1970.
 
 CREATE TABLE idemtoken.version (version integer NOT NULL);
 INSERT INTO idemtoken.version VALUES (1);

@@ -18,13 +18,15 @@ SELECT pg_get_userbyid(coalesce((SELECT relowner FROM pg_class WHERE relnamespac
 INTO keeper FROM pg_namespace space WHERE nspname = 'idemtoken';
 IF pg_has_role(keeper, 'MEMBER') THEN PERFORM set_config('role', keeper, true); END IF;
 
-IF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'idemtoken' AND tablename = 'steps') THEN
-    done := (SELECT max(step) FROM idemtoken.steps);
-ELSIF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'idemtoken' AND tablename = 'version') THEN
-    done := 1;
+IF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'idemtoken' AND tablename = 'version') THEN
+    done := (SELECT max(version) FROM idemtoken.version);
+END IF;
+-- Step 2 left the version at 1, and is known by its table.
+IF done = 1 AND EXISTS (SELECT FROM pg_tables WHERE schemaname = 'idemtoken' AND tablename = 'steps') THEN
+    done := 2;
 END IF;
 IF done IS NULL OR done >= {last_step} THEN RETURN; END IF;
 
 {body}
-INSERT INTO idemtoken.steps VALUES ({last_step});
+UPDATE idemtoken.version SET version = {last_step} WHERE true;
 END $upgrade$;

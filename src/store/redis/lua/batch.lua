@@ -5,9 +5,9 @@
 -- ARGV:    for each op, packed: token, history, recall, listing, opcode, the action's own arguments
 --          last, packed: whether a WAIT follows, whether the history is needed, the most record bytes to
 --          return, the number of ops
--- Returns: the time, the history and the moment if they were read, then each op's reply or error.
+-- Returns: the time, the history and what was recalled if they were read, then each op's reply or error.
 --          Ops past the byte limit are not run.
-local actions = { issue, consume, read, insert, replace, edit, restore, touch }
+local actions = { issue, consume, read, insert, replace, edit, restore, touch, remember }
 local key_names, next_key = #KEYS > 0 and KEYS or ARGV, 1
 local replies, served_key = { now, history, false }, nil
 
@@ -34,5 +34,5 @@ end
 -- a second time can be such a read, so every batch ends with a write.
 if wait_follows == 1 and served_key then touch(served_key) end
 
-replies[3] = moment or false
+replies[3] = recalled or false
 return replies

@@ -1,28 +1,34 @@
 
 -- What an op can ask for in one step with its action: a recall, and a listing.
-local moment
+local recalled, memory_key
 
--- Brings the moment since which this primary remembers up to date (see Recall in store/recall.rs).
--- Its key holds: the version, the moment, whether the primary might go back in time, and its history.
--- Arguments: key, may go back, may write, the range of the moment, since, the range of the clock
+local function count_evictions()
+  local stats = redis.pcall('INFO', 'stats')
+  local at = type(stats) == 'string' and find(stats, 'evicted_keys:', 1, true)
+  return at and tonumber(stats:match('%d+', at)) or 0
+end
+
+-- See store/recall.rs.
+-- Arguments: the memory's key; for a guard, also the history, evictions and memory as seen, and the clock's range
 -- Returns: whether the op may write
 local function recall(args)
-  local key, may_go_back, may_write, at_least, at_most, since, earliest, latest = unpack('>I4c0BBI6I6I6I6I6', args)
-  if key == '' then
-    -- The key is out of this call's reach, so the instance's last reading of it has to do.
-    if at_least == 0 then error('NOMOMENT', 0) end
-    moment = at_least
-  else
-    local kept, found = readable(call('GET', key)), now + 1
-    if kept then
-      local kept_moment, might_go_back, kept_history = unpack('>xI6BBc0', kept)
-      if kept_history == history or might_go_back + may_go_back == 0 then found = kept_moment end
-    end
-    moment = math.min(math.max(found, math.min(at_least, now + 1)), at_most)
-    local value = pack('>BI6BBc0', 1, moment, may_go_back, #history, history)
-    if value ~= kept and may_write == 1 then call('SET', key, value) end
+  local key, guard_from = unpack('>I4c0', args)
+  if not recalled then
+    local was_promoted = find(replication, 'second_repl_offset:%d') and 1 or 0
+    recalled, memory_key = { count_evictions(), was_promoted, call('GET', key) or '' }, key
   end
-  return moment <= since and earliest <= now and now <= latest
+  if guard_from > #args then return true end
+  local seen_history, evictions, memory, earliest, latest = unpack('>Bc0I6I4c0I6I6', args, guard_from)
+  return seen_history == history and evictions == recalled[1] and memory == recalled[3]
+    and earliest <= now and now <= latest
+end
+
+local function remember(_, _, _, args, from)
+  local over, memory = unpack('>I4c0I4c0', args, from)
+  if over ~= recalled[3] then return {} end
+  call('SET', memory_key, memory)
+  recalled[3] = memory
+  return 0, true
 end
 
 -- Runs the action, and brings the index of open grants in line with it (see Listing in store/op.rs).

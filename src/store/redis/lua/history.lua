@@ -3,12 +3,12 @@
 -- starts and when it is promoted. The first five bytes of that id name its history. They are read in
 -- the same script as the write, since a node can be demoted and promoted under an open connection.
 -- This is '' where they are hidden, and false if no op needs them.
-local history = false
+local history, replication = false, nil
 if needs_history == 1 then
-  local info = redis.pcall('INFO', 'replication')
+  replication = redis.pcall('INFO', 'replication')
   -- A writable replica has its primary's id, but not its primary's data.
-  local is_primary = type(info) == 'string' and find(info, 'role:master', 1, true)
-  local _, before_id = find(is_primary and info or '', 'master_replid:', 1, true)
-  local id = before_id and tonumber(info:sub(before_id + 1, before_id + 10), 16)
+  if type(replication) ~= 'string' or not find(replication, 'role:master', 1, true) then replication = '' end
+  local _, before_id = find(replication, 'master_replid:', 1, true)
+  local id = before_id and tonumber(replication:sub(before_id + 1, before_id + 10), 16)
   history = id and pack('>I5', id) or ''
 end

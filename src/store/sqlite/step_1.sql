@@ -1,4 +1,4 @@
--- Format version 1. Times are milliseconds since 1970.
+-- Step 1. Times are milliseconds since 1970.
 
 CREATE TABLE ledger (
     id         BLOB NOT NULL UNIQUE, -- the owner's hash, then the token if there is one
