@@ -10,7 +10,6 @@
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <jackson.version>2.14.3</jackson.version>
-    <package.line>package idemtoken;</package.line>
   </properties>
 
   <dependencies>
@@ -22,30 +21,10 @@
   </dependencies>
 
   <build>
-    <sourceDirectory>${project.build.directory}/sources</sourceDirectory>
     <plugins>
-      <!-- Idemtoken.java has no package, so that a copy of it works anywhere. This gives it one. -->
       <plugin>
         <artifactId>maven-resources-plugin</artifactId>
         <version>3.3.0</version>
-        <executions>
-          <execution>
-            <phase>generate-sources</phase>
-            <goals><goal>copy-resources</goal></goals>
-            <configuration>
-              <outputDirectory>${project.build.directory}/sources/idemtoken</outputDirectory>
-              <useDefaultDelimiters>false</useDefaultDelimiters>
-              <delimiters><delimiter>//[*]</delimiter></delimiters>
-              <resources>
-                <resource>
-                  <directory>${project.basedir}</directory>
-                  <includes><include>Idemtoken.java</include></includes>
-                  <filtering>true</filtering>
-                </resource>
-              </resources>
-            </configuration>
-          </execution>
-        </executions>
       </plugin>
       <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
@@ -54,6 +33,10 @@
       <plugin>
         <artifactId>maven-jar-plugin</artifactId>
         <version>3.3.0</version>
+      </plugin>
+      <plugin>
+        <artifactId>maven-install-plugin</artifactId>
+        <version>3.1.0</version>
       </plugin>
       <plugin>
         <artifactId>maven-surefire-plugin</artifactId>

@@ -7,10 +7,11 @@ import (
 	"idemtoken"
 )
 
-// On any error, say "please try again". A repeat is always safe.
+// On any error, say "please try again".
 func checkout(ctx context.Context, idem idemtoken.Client, cart Cart, orders Orders) (int64, error) {
-	op := idemtoken.Operation{Scope: "pay", Subject: cart.User, Key: cart.ID, LeaseSeconds: 5, WaitMs: 8000}
-	outcome, err := idemtoken.RunWith(ctx, idem, op, idemtoken.Options{FirstSentAt: cart.CreatedAt},
+	// A lease lets Place run again after an error or a crash. So a charge in it needs the provider's idempotency key.
+	op := idemtoken.Operation{Scope: "pay", Subject: cart.User, Key: cart.ID, FirstSentAt: cart.CreatedAt, LeaseSeconds: 5, WaitMs: 8000}
+	outcome, err := idemtoken.Once(ctx, idem, op,
 		func(idemtoken.Grant) (int64, error) { return orders.Place(cart) },
 		func() (int64, bool, error) { return orders.IDOf(cart) })
 	return outcome.Result, err

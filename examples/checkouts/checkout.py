@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from idemtoken import GrantLost, Idemtoken, Refused, Unavailable
+from idemtoken import GrantLost, Idemtoken, Refused, ResultNotKept, Unavailable
 
 
 def checkout(idem: Idemtoken, cart: Any, orders: Any) -> Any:
     operation = {"scope": "pay", "subject": cart.user, "key": cart.id, "first_sent_at": cart.created_at}
+    # A lease lets `place` run again after an error or a crash. So a charge in it needs the provider's idempotency key.
     operation |= {"lease_seconds": 5, "wait_ms": 8000}
     try:
         return idem.once(operation, lambda grant: orders.place(cart), find=lambda: orders.id_of(cart)).result
-    except (Refused, Unavailable, GrantLost):
-        return None  # Say "please try again". A repeat is always safe.
+    except (Refused, Unavailable, GrantLost, ResultNotKept):
+        return None  # Say "please try again".

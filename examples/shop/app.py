@@ -2,11 +2,12 @@
 
 import os
 import secrets
+import sqlite3
 
 import orders
 from flask import Flask, abort, jsonify, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
-from idemtoken import NO_EFFECT, GrantLost, Idemtoken, NoEffect, Refused, Unavailable
+from idemtoken import NO_EFFECT, GrantLost, Idemtoken, NoEffect, Refused, ResultNotKept, Unavailable
 from idemtoken.wsgi import IdempotencyMiddleware
 
 # The client renews it while the work runs. It lapses when a worker dies, and then a repeat finishes the order.
@@ -71,15 +72,19 @@ def order_from_form() -> ResponseReturnValue:
             ).result
         else:
             order_id = orders.place(shopper(), None, sku, quantity)
-    except GrantLost:
-        order_id = None
+    except (GrantLost, ResultNotKept):
+        return new_form(reference)
     except Refused as refused:
         return answer_refusal(refused, token, reference)
     except orders.Busy:
         raise
     except NoEffect as failure:
         return form_again(str(failure), token, reference)
-    return redirect(url_for("confirmation", order_id=order_id), 303) if order_id else new_form(reference)
+    # After a 410, idemtoken has no fingerprint to compare.
+    order = own_order(order_id)
+    if (order["sku"], order["quantity"]) != (sku, quantity):
+        return form_for_the_changes(order_id)
+    return redirect(url_for("confirmation", order_id=order_id), 303)
 
 
 def answer_refusal(refused: Refused, token: str, reference: str) -> ResponseReturnValue:
@@ -89,10 +94,14 @@ def answer_refusal(refused: Refused, token: str, reference: str) -> ResponseRetu
         # A void token is never taken over, so its holder's death would lock the form.
         return new_form(reference, "Your order is still being placed. Send this again to check.")
     if order_id := orders.find(shopper(), reference):
-        notice = f"That form became order #{order_id}, so your changes were not ordered. Send this for a new order."
-        new_token = idem.issue("checkout", shopper())
-        return form_again(notice, new_token, reference=new_token)
+        return form_for_the_changes(order_id)
     return form_again("This form was sent with other choices. Send those again to finish it.", token, reference)
+
+
+def form_for_the_changes(order_id: int) -> ResponseReturnValue:
+    notice = f"That form became order #{order_id}, so your changes were not ordered. Send this for a new order."
+    token = idem.issue("checkout", shopper())
+    return form_again(notice, token, reference=token)
 
 
 def new_form(reference: str, notice: str = "This form has expired. Please send it again.") -> ResponseReturnValue:
@@ -106,8 +115,11 @@ def form_again(notice: str, token: str | None, reference: str | None, status: in
 
 @app.get("/orders/<int:order_id>")
 def confirmation(order_id: int) -> ResponseReturnValue:
-    order = next((order for order in orders.of(shopper()) if order["id"] == order_id), None) or abort(404)
-    return page("confirmation.html", order=order)
+    return page("confirmation.html", order=own_order(order_id))
+
+
+def own_order(order_id: int) -> sqlite3.Row:
+    return next((order for order in orders.of(shopper()) if order["id"] == order_id), None) or abort(404)
 
 
 @app.post("/protection")

@@ -26,29 +26,39 @@ public class CheckoutController {
 
     @GetMapping("/checkout")
     public ResponseEntity<String> checkout(Principal user) {
-        String token = idem.issue("checkout", user.getName());
-        return form(HttpStatus.OK, "", token, token);
+        return formForANewOrder(HttpStatus.OK, "", user.getName());
     }
 
     @PostMapping("/orders")
     public ResponseEntity<String> submit(Principal principal, @RequestParam("token") String token,
             @RequestParam("reference") String reference, @RequestParam("sku") String sku) {
         String user = principal.getName();
+        // The lease lets a repeat take over from a dead worker. The UNIQUE column makes that safe.
         var operation = Idemtoken.Operation.token("checkout", user, token).leaseSeconds(5).waitMs(8000);
+        Orders.Order order;
         try {
-            Long id = idem.once(operation, Long.class, grant -> orders.place(user, reference, sku), () -> orders.find(user, reference)).result();
-            if (id != null) return ResponseEntity.status(HttpStatus.SEE_OTHER).location(URI.create("/orders/" + id)).body("");
+            order = idem.once(operation, Orders.Order.class, grant -> orders.place(user, reference, sku), () -> orders.find(user, reference)).result();
         } catch (Idemtoken.NoEffect failure) {
             return form(HttpStatus.CONFLICT, failure.getMessage(), token, reference);
-        } catch (Idemtoken.Refused | Idemtoken.GrantLost doubt) {
+        } catch (Idemtoken.Refused | Idemtoken.GrantLost | Idemtoken.ResultNotKept doubt) {
             // An order may still be on its way. The new form keeps the reference, so it cannot make a second one.
+            return form(HttpStatus.CONFLICT, "Please send this form again.", idem.issue("checkout", user), reference);
         }
-        return form(HttpStatus.CONFLICT, "Please send this form again.", idem.issue("checkout", user), reference);
+        if (!order.sku().equals(sku)) {
+            String notice = "That form became order " + order.id() + ", so your changes were not ordered. Send this for a new order.";
+            return formForANewOrder(HttpStatus.CONFLICT, notice, user);
+        }
+        return ResponseEntity.status(HttpStatus.SEE_OTHER).location(URI.create("/orders/" + order.id())).body("");
     }
 
     @ExceptionHandler(Idemtoken.Unavailable.class)
     public ResponseEntity<String> unavailable() {
         return ResponseEntity.status(HttpStatus.SERVICE_UNAVAILABLE).body("We cannot take orders just now. Please reload this page.");
+    }
+
+    private ResponseEntity<String> formForANewOrder(HttpStatus status, String notice, String user) {
+        String token = idem.issue("checkout", user);
+        return form(status, notice, token, token);
     }
 
     /** Put your own template here, with the two hidden fields. */

@@ -11,6 +11,8 @@ import org.springframework.transaction.support.TransactionTemplate;
 
 @Repository
 public class Orders {
+    public record Order(long id, String sku) {}
+
     private final JdbcTemplate db;
     private final TransactionTemplate transaction;
 
@@ -19,13 +21,14 @@ public class Orders {
         this.transaction = transaction;
     }
 
-    public Long find(String customer, String reference) {
-        List<Long> ids = db.queryForList("SELECT id FROM orders WHERE customer = ? AND reference = ?", Long.class, customer, reference);
-        return ids.isEmpty() ? null : ids.get(0);
+    public Order find(String customer, String reference) {
+        String query = "SELECT id, sku FROM orders WHERE customer = ? AND reference = ?";
+        List<Order> found = db.query(query, (row, number) -> new Order(row.getLong("id"), row.getString("sku")), customer, reference);
+        return found.isEmpty() ? null : found.get(0);
     }
 
     /** The order is committed when this returns. Call it outside any other transaction. */
-    public Long place(String customer, String reference, String sku) {
+    public Order place(String customer, String reference, String sku) {
         try {
             return transaction.execute(status -> {
                 db.update("INSERT INTO orders (customer, reference, sku) VALUES (?, ?, ?)", customer, reference, sku);

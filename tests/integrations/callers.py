@@ -1,49 +1,15 @@
-"""Builds the programs that call each client, and puts a troublesome proxy between them and the service."""
+"""What a client can be pointed at: a troublesome proxy, the stand-in, or a service that asks for a key."""
 
-import shutil
-import subprocess
-import sys
+import json
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
 from conftest import idemtoken
-from launch import ROOT
+from idemtoken.testing import FakeIdemtoken
 
-JACKSON = ":".join(f"/usr/share/java/jackson-{part}.jar" for part in ("core", "databind", "annotations"))
 API_KEY = "a-key-for-the-drivers"
-
-
-def build(folder, *sources):
-    """Copies the sources into the folder, and returns the command for each language."""
-
-    def run(*command):
-        subprocess.run(command, cwd=folder, check=True)
-
-    for source in sources:
-        shutil.copytree(ROOT / source, folder, dirs_exist_ok=True)
-    (folder / "go/idemtoken").mkdir(parents=True)
-    (folder / "drive.go").rename(folder / "go/drive.go")
-    (folder / "once.go").rename(folder / "go/idemtoken/once.go")
-    (folder / "go.mod").unlink(missing_ok=True)
-    (folder / "go/go.mod").write_text("module driver\ngo 1.19\n")
-    subprocess.run("go vet ./... && go build -o drive .", shell=True, cwd=folder / "go", check=True)
-    run("javac", "-Xlint:all,-serial,-path", "-Werror", "-cp", JACKSON, "Idemtoken.java", "Drive.java")
-    return {
-        "python": [sys.executable, folder / "drive.py"],
-        "node": ["node", folder / "drive.mjs"],
-        "go": [folder / "go/drive"],
-        "java": ["java", "-XX:TieredStopAtLevel=1", "-cp", f"{JACKSON}:{folder}", "Drive"],
-    }
-
-
-def install_node_package(folder):
-    """Unpacked as npm installs it, so only the files that the package names are there."""
-    subprocess.run(["npm", "pack", "--silent", ROOT / "clients/node"], cwd=folder, check=True)
-    package = folder / "node_modules/idemtoken"
-    package.mkdir(parents=True)
-    subprocess.run(["tar", "-xf", *folder.glob("*.tgz"), "--strip-components=1"], cwd=package, check=True)
 
 
 # What something other than the service might answer. The call does not reach the service.
@@ -114,6 +80,22 @@ def meddler(service):
     with serving(Meddler) as server:
         server.service, server.troubles, server.lasting_trouble, server.connections = service, [], None, 0
         yield server
+
+
+class FakeService(Meddler):
+    """The stand-in behind HTTP, so that a driver can be run against it."""
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status, reply = self.server.fake._send(self.path, body, 0, None)
+        self.answer(status, json.dumps(reply).encode())
+
+
+@contextmanager
+def fake_service():
+    with serving(FakeService) as server:
+        server.fake, server.connections = FakeIdemtoken(), 0
+        yield server.url
 
 
 def service_with_a_key(folder, **settings):

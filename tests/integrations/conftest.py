@@ -1,6 +1,6 @@
 import fcntl
 import shutil
-import subprocess
+import sys
 import tempfile
 import uuid
 from contextlib import ExitStack, contextmanager
@@ -12,6 +12,7 @@ import psycopg
 import pytest
 import requests
 from launch import ROOT, TARGET, free_port, running, wait_until
+from packages import build, install
 from playwright.sync_api import expect, sync_playwright
 
 
@@ -86,15 +87,26 @@ def lossy(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def java_client(tmp_path_factory):
-    """The jar, as Maven builds it from Debian's own repository."""
-    folder = tmp_path_factory.mktemp("maven")
-    shutil.copytree(ROOT / "clients/java", folder / "client")
-    subprocess.run(["cp", "-r", "--symbolic-link", "/usr/share/maven-repo", folder / "repository"], check=True)
-    options = ["--offline", "--quiet", f"-Dmaven.repo.local={folder}/repository", "-Djackson.version=2.x"]
-    subprocess.run(["mvn", *options, "package"], cwd=folder / "client", check=True)
-    [jar] = folder.glob("client/target/*.jar")
-    return jar
+def installed(tmp_path_factory):
+    """A project that has all four packages."""
+    project = tmp_path_factory.mktemp("project")
+    install(tmp_path_factory.mktemp("origin"), project)
+    return project
+
+
+@pytest.fixture(scope="session")
+def drivers(tmp_path_factory, installed):
+    """The command of each client's driver."""
+    folder = tmp_path_factory.mktemp("drivers")
+    classes = build(installed, folder, "tests/integrations/drivers")
+    python = ["env", f"PYTHONPATH={installed}/python", sys.executable, folder / "drive.py"]
+    return {
+        "python": python,
+        "async python": [*python, "async=yes"],
+        "node": ["node", folder / "drive.mjs"],
+        "go": [folder / "go-program"],
+        "java": ["java", "-XX:TieredStopAtLevel=1", "-cp", classes, "Drive"],
+    }
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """examples/checkouts and the rest of each client's API, with the real packages, from outside the checkout."""
 
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -11,25 +10,19 @@ from datetime import datetime, timezone
 
 import pytest
 import requests
-from callers import JACKSON, install_node_package, meddler
-from launch import ROOT, wait_until
+from callers import meddler
+from launch import wait_until
+from packages import build
 
 
 @pytest.fixture(scope="module")
-def commands(tmp_path_factory, java_client):
+def commands(tmp_path_factory, installed):
     folder = tmp_path_factory.mktemp("shops")
-    for source in ("examples/checkouts", "tests/integrations/shops"):
-        shutil.copytree(ROOT / source, folder, dirs_exist_ok=True)
-    install_node_package(folder)
-    module = f"module shop\ngo 1.19\nrequire idemtoken v0.0.0\nreplace idemtoken => {ROOT}/clients/go\n"
-    (folder / "go.mod").write_text(module)
-    subprocess.run(["go", "build", "-o", "shop", "."], cwd=folder, check=True)
-    classes = f"{JACKSON}:{java_client}:{folder}"
-    subprocess.run(["javac", "-cp", classes, "Checkout.java", "Shop.java"], cwd=folder, check=True)
+    classes = build(installed, folder, "examples/checkouts", "tests/integrations/shops")
     return {
-        "python": [sys.executable, folder / "shop.py"],
+        "python": ["env", f"PYTHONPATH={installed}/python", sys.executable, folder / "shop.py"],
         "node": [os.environ["OLDEST_NODE"], "--no-warnings", folder / "shop.cjs"],
-        "go": [folder / "shop"],
+        "go": [folder / "go-program"],
         "java": ["java", "-XX:TieredStopAtLevel=1", "-cp", classes, "Shop"],
     }
 
@@ -89,22 +82,6 @@ def test_a_dead_worker_leaves_one_order(carts, lossy, death, is_lost):
         lossy.lose_everything()
     all_say(carts, "pays", "1001")
     all_say(carts, Cart.orders, 1)
-
-
-def test_find_answers_for_a_blank_result_and_for_a_lost_grant(carts):
-    def blank(cart):
-        cart.post("claim", attempt="a")
-        cart.post("complete", attempt="a")
-        cart.table.write_text("order")
-        return cart("bare")
-
-    def loses_its_grant(cart):
-        with meddler(cart.url) as proxy:
-            proxy.troubles = [None, "not the holder"]
-            return Cart(cart.command, proxy.url, cart.table.parent)("bare")
-
-    all_say(carts, blank, "replayed 1001")
-    all_say(carts, loses_its_grant, "replayed 1001")
 
 
 def test_issue_cancel_and_a_refusals_reason(carts, lossy):

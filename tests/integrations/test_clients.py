@@ -1,9 +1,5 @@
-"""One scenario for every client. Each has a driver, which takes name=value words and prints what happened.
+"""Every client against a service that is slow, down or impersonated. test_scenarios.py has the rules of `once`."""
 
-The drivers were written for release 0.1.0, and must keep working unchanged. test_checkouts.py has what came later.
-"""
-
-import os
 import subprocess
 import time
 import uuid
@@ -11,23 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from callers import API_KEY, build, install_node_package, meddler, service_with_a_key, status
-
-LANGUAGES = ["python", "async python", "node", "go", "java"]
-RAN, REPLAYED, IN_PROGRESS = ["worked", "ran 1001"], ["replayed 1001"], ["refused already_granted with its time"]
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("drivers")
-    install_node_package(folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def commands(folder):
-    commands = build(folder, "tests/integrations/drivers", "clients/go", "clients/java")
-    return commands | {"async python": [*commands["python"], "async=yes"]}
+from callers import API_KEY, meddler, service_with_a_key, status
+from driving import IN_PROGRESS, LANGUAGES, RAN, REPLAYED, Caller
 
 
 @pytest.fixture(scope="module")
@@ -36,59 +17,21 @@ def service(tmp_path_factory):
         yield url
 
 
-class Caller:
-    def __init__(self, command, proxy):
-        self.command, self.proxy, self.key, self.log = command, proxy, uuid.uuid4().hex, ""
-
-    def start(self, work="succeed", **changes):
-        job = {"url": self.proxy.url, "api_key": API_KEY, "kind": "key", "name": self.key, "work": work}
-        job |= {
-            "fingerprint": "plain",
-            "quantity": 1,
-            "lease": 600,
-            "renew": "yes",
-            "transaction": "no",
-            "deadline": 99,
-        }
-        words = [f"{name}={value}" for name, value in (job | changes).items()]
-        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        return subprocess.Popen([*self.command, *words], text=True, env=os.environ | {"PYTHONUNBUFFERED": "1"}, **pipes)
-
-    def finish(self, process):
-        output, self.log = process.communicate("\n", timeout=120)
-        print(self.log)
-        assert process.returncode == 0
-        return output.splitlines()
-
-    def __call__(self, work="succeed", troubles=(), **changes):
-        self.proxy.troubles = list(troubles)
-        lines = self.finish(self.start(work, **changes))
-        assert not self.proxy.troubles
-        return lines
-
-    def working(self, **changes):
-        """Starts work that goes on until `finish`."""
-        process = self.start("wait", **changes)
-        assert process.stdout.readline() == "worked\n"
-        self.handle = process.stdout.readline().strip()
-        return process
-
-
 @pytest.fixture(params=LANGUAGES)
-def once(request, commands, service):
+def once(request, drivers, service):
     with meddler(service) as proxy:
-        yield Caller(commands[request.param], proxy)
+        yield Caller(drivers[request.param], proxy)
 
 
 @pytest.fixture
-def in_every_language_at_once(commands, service):
+def in_every_language_at_once(drivers, service):
     """For the scenes that spend their time waiting."""
 
     def play(scene, service=service):
         def play_in(language):
             with meddler(service) as proxy:
                 try:
-                    scene(Caller(commands[language], proxy))
+                    scene(Caller(drivers[language], proxy))
                 except AssertionError as failure:
                     raise AssertionError(language) from failure
 
@@ -131,19 +74,8 @@ def test_deferred_work_is_awaited_or_rejected_before_the_claim(once, service):
 @pytest.mark.parametrize("result", ["unserialisable", "lossy", "large", "huge"])
 def test_a_result_that_cannot_be_kept_still_completes(once, service, result):
     assert once(result, url=service) == ["worked", "ran other unkept"]
-    assert once.key in once.log
-    assert once() == ["replayed nothing unkept"]
-
-
-def test_a_result_comes_back_exactly(once):
-    assert [once("rich"), once("rich")] == [["worked", "ran exactly"], ["replayed exactly"]]
-
-
-def test_an_order_for_nine_never_replays_the_order_for_one(once):
-    for kind in ("rich1", "rich2", "rich3", "rich4"):
-        outcomes = [once(name=once.key + kind, fingerprint=kind, quantity=quantity) for quantity in (1, 1, 9)]
-        assert outcomes == [RAN, REPLAYED, ["refused fingerprint_mismatch"]], kind
-    assert [once(fingerprint="opaque"), once()] == [["rejected"], RAN]
+    assert status(service, once.key)["attempt"] in once.log and once.key not in once.log
+    assert once() == ["result not kept"]
 
 
 def test_a_lease_is_renewed_while_the_work_runs(in_every_language_at_once):
@@ -157,14 +89,14 @@ def test_a_lease_is_renewed_while_the_work_runs(in_every_language_at_once):
 
 def test_without_renewal_the_slow_worker_hears_that_it_lost_the_grant(in_every_language_at_once):
     def scene(once):
-        worker = once.working(lease=1, renew="no")
+        worker = once.working(lease=1, renew="no", type="any", find="nothing")
         time.sleep(1.5)
         assert [once(), once.finish(worker)] == [RAN, ["lost 1001"]]
 
     in_every_language_at_once(scene)
 
 
-def test_a_completion_outlasts_an_outage_and_a_hopeless_one_is_logged(in_every_language_at_once):
+def test_a_completion_outlasts_an_outage_and_a_hopeless_one_is_logged(in_every_language_at_once, service):
     def start_outage(once):
         worker = once.working()
         once.proxy.lasting_trouble = "bad gateway"
@@ -183,7 +115,8 @@ def test_a_completion_outlasts_an_outage_and_a_hopeless_one_is_logged(in_every_l
     def for_ever(once):
         once.finish(start_outage(once))
         last_line = once.log.splitlines()[-1]
-        assert all(part in last_line for part in ("reconcile", '"pay"', '"42"', once.key))
+        assert all(part in last_line for part in ("reconcile", '"pay"', status(service, once.key)["attempt"]))
+        assert '"42"' not in once.log and once.key not in once.log
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(in_every_language_at_once, [half_a_minute, for_ever]))
@@ -226,7 +159,7 @@ def test_work_that_completes_in_its_own_transaction(in_every_language_at_once, p
         worker = once.working(transaction="yes")
         with psycopg.connect(postgres) as connection:
             connection.execute("SELECT idemtoken.complete(%s, NULL)", [once.handle])
-        assert [once.finish(worker), once()] == [["ran 1001 unkept"], ["replayed nothing unkept"]]
+        assert [once.finish(worker), once()] == [["ran 1001 unkept"], ["result not kept"]]
 
     with service_with_a_key(tmp_path, STORE__URL=postgres) as service:
         in_every_language_at_once(scene, service)
@@ -236,6 +169,15 @@ def test_completing_in_a_transaction_needs_postgresql(once):
     assert [once(transaction="yes"), once()] == [["rejected"], RAN]
 
 
-def test_the_node_package_has_types(folder, commands):
+@pytest.mark.parametrize("once", ["node"], indirect=True)
+def test_in_node_a_named_field_needs_a_value(once):
+    assert [once(first_sent_at="misspelled"), once(fingerprint="misspelled"), once()] == [
+        ["rejected"],
+        ["rejected"],
+        RAN,
+    ]
+
+
+def test_the_node_package_has_types(drivers):
     options = ["--strict", "--noEmit", "--module", "node16", "--target", "es2022"]
-    subprocess.run(["tsc", *options, "typed.mts"], cwd=folder, check=True)
+    subprocess.run(["tsc", *options, "typed.mts"], cwd=drivers["node"][-1].parent, check=True)

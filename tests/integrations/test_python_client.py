@@ -7,15 +7,18 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timezone
+from datetime import date, datetime, timezone
+from decimal import Decimal
 from types import SimpleNamespace
+from uuid import UUID
 
+import pydantic
 import pytest
 import requests
 from callers import API_KEY, service_with_a_key
 from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect, Refused
 from idemtoken.testing import AsyncFakeIdemtoken, FakeIdemtoken
-from launch import free_port, wait_until
+from launch import ROOT, free_port, wait_until
 
 OPERATION = {"scope": "pay", "subject": 42, "key": "k"}
 
@@ -155,16 +158,59 @@ def test_the_stand_in_answers_as_the_service_does(world):
     assert story(idem.once, crashed, lambda _: 1 / 0) is ZeroDivisionError
     assert story(idem.once, crashed | {"wait_ms": 50}, pytest.fail) == ("already_granted", None)
     assert [story(idem.cancel, cancelled), story(idem.once, cancelled, pytest.fail)] == [None, ("cancelled", None)]
-    assert [story(idem.once, found, pytest.fail, find=find) for find in (lambda: 0, None)] == [(0, True)] * 2
+    assert [story(idem.once, found, pytest.fail, find=find) for find in (lambda: 7, None)] == [(7, True)] * 2
     assert story(idem.once, slow | {"lease_seconds": 1, "renew": False}, stalls) == GrantLost
     assert story(idem.once, token | {"token": ""}, pytest.fail) == ("token_invalid", None)
     assert story(idem.cancel, key | {"first_sent_at": datetime.now()}) == ("invalid_request", None)
 
     world.lose()
     assert story(idem.once, unused, pytest.fail) == ("token_invalid", "void")
-    assert story(idem.once, key, pytest.fail, find=lambda: None) == ("key_forgotten", None)
+    assert story(idem.once, key, pytest.fail, find=lambda: None)[0] == "key_forgotten"
     assert story(idem.once, key, pytest.fail, find=lambda: 7) == (7, True)
     assert idem.status(key) == {"state": "forgotten"}
-    assert story(idem.once, key | {"lease_seconds": 600}, pytest.fail) == ("already_granted", None)
+    assert story(idem.once, key | {"lease_seconds": 600}, pytest.fail) == ("already_granted", "forgotten")
     leased = key | {"lease_seconds": 1, "wait_ms": 9000}
-    assert story(idem.once, leased, lambda grant: (grant["takeover"], grant["fence"])) == ((True, 2), False)
+    assert story(idem.once, leased, pytest.fail) == ("key_forgotten", "forgotten")
+    assert story(idem.once, leased, lambda grant: grant["reason"], find=lambda: None) == ("forgotten", False)
+
+
+def test_the_stand_in_takes_completes_in_transaction():
+    idem, operation = FakeIdemtoken(), OPERATION | {"completes_in_transaction": True}
+    first = idem.once(operation, lambda grant: bool(grant["handle"]))
+    assert (first.recorded, idem.once(operation, pytest.fail).result) == (True, True)
+
+
+def test_a_duplicate_gets_the_usual_text_of_a_value_that_json_lacks(service):
+    result = [UUID(int=1), Decimal("19.90"), date(2027, 1, 2)]
+    first, again = (Idemtoken(service).once(OPERATION, lambda _: result).result for _ in range(2))
+    assert (first, again) == (result, ["00000000-0000-0000-0000-000000000001", "19.90", "2027-01-02"])
+
+
+def test_all_of_a_pydantic_model_is_in_its_fingerprint(service):
+    class Payment(pydantic.BaseModel):
+        cents: int = pydantic.Field(exclude=True)
+        card: pydantic.SecretStr
+
+    def pay(cents, card):
+        return Idemtoken(service).once(OPERATION | {"fingerprint": Payment(cents=cents, card=card)}, lambda _: 7)
+
+    assert [pay(100, "a").replayed, pay(100, "a").replayed] == [False, True]
+    for other in [(99900, "a"), (100, "b")]:
+        with pytest.raises(Refused) as refused:
+            pay(*other)
+        assert refused.value.code == "fingerprint_mismatch"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"key": None}, "key is missing"), ({"key": 2.0**60}, "lost digits"), ({"subject": 1e18}, "lost digits")],
+)
+def test_a_damaged_id_is_named(change, cause):
+    with pytest.raises(ValueError, match=cause):
+        FakeIdemtoken().once(OPERATION | change, pytest.fail)
+
+
+def test_inside_a_django_transaction_it_completes_on_the_commit(service):
+    command = [sys.executable, ROOT / "tests/integrations/apps/django_orders.py"]
+    run = subprocess.run(command, env=os.environ | {"SERVICE": service}, capture_output=True, text=True)
+    assert run.returncode == 0 and "Ran 3 tests" in run.stderr, run.stderr

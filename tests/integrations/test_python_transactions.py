@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import time
-from contextlib import asynccontextmanager, closing, nullcontext
+from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
 from types import SimpleNamespace
 
 import asyncpg
@@ -30,6 +30,13 @@ def engine(url, driver="psycopg2", make=sqlalchemy.create_engine, **options):
     return make(url.replace("postgres://", f"postgresql+{driver}://"), poolclass=sqlalchemy.NullPool, **options)
 
 
+@contextmanager
+def begun(psycopg2_connection):
+    with psycopg2_connection:
+        psycopg2_connection.cursor().execute("SELECT 1")
+        yield
+
+
 @asynccontextmanager
 async def connected(driver, url):
     """Yields the connection, how it inserts an order, and how it opens a transaction."""
@@ -38,7 +45,7 @@ async def connected(driver, url):
             yield db, lambda: db.execute(INSERT), db.transaction
     elif driver == "psycopg2":
         with closing(psycopg2.connect(url)) as db:
-            yield db, lambda: db.cursor().execute(INSERT), None
+            yield db, lambda: db.cursor().execute(INSERT), lambda: begun(db)
     elif driver == "Session":
         with orm.Session(engine(url)) as db:
             yield db, lambda: db.add(Order()), db.begin
@@ -95,10 +102,11 @@ def once(shop, driver, operation, finish, outer=None, **options):
     return asyncio.run(run())
 
 
-JOINING = ["psycopg", "Session", "Connection", "async psycopg", "async pg", "async Session", "async Connection"]
+SYNC_DRIVERS = ["psycopg", "psycopg2", "Session", "Connection"]
+DRIVERS = [*SYNC_DRIVERS, "async psycopg", "async pg", "async Session", "async Connection"]
 
 
-@pytest.mark.parametrize("driver", [*JOINING, "psycopg2"])
+@pytest.mark.parametrize("driver", DRIVERS)
 def test_the_order_and_its_completion_commit_together(shop, driver):
     def out_of_stock():
         raise NoEffect
@@ -123,13 +131,31 @@ def test_the_order_and_its_completion_commit_together(shop, driver):
     assert (len(first.result), first.result_kept, again.result_kept, shop.orders()) == (1_100_000, False, False, 2)
 
 
-@pytest.mark.parametrize("driver", JOINING)
+@pytest.mark.parametrize("driver", DRIVERS)
 def test_inside_the_callers_transaction_nothing_is_recorded_until_it_commits(shop, driver):
     def inside(outcome):
         return outcome.recorded, shop.state(), shop.orders()
 
     assert once(shop, driver, OPERATION, lambda: 7, outer=inside) == (False, "granted", 0)
     assert (shop.state(), shop.orders()) == ("completed", 1)
+
+
+@pytest.mark.parametrize("driver", SYNC_DRIVERS)
+def test_no_effect_leaves_what_the_caller_wrote_before(shop, driver):
+    async def run():
+        async with connected(driver, shop.url) as (db, insert, begin):
+
+            def out_of_stock(_grant):
+                insert()
+                raise NoEffect
+
+            with begin():
+                insert()
+                with pytest.raises(NoEffect):
+                    Idemtoken(shop.service).once(OPERATION, out_of_stock, connection=db)
+
+    asyncio.run(run())
+    assert (shop.state(), shop.orders()) == ("released", 1)
 
 
 def test_what_cannot_be_driven_is_refused_before_the_claim(shop):

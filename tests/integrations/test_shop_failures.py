@@ -81,3 +81,16 @@ def test_a_resubmit_is_no_second_order_even_if_redis_has_lost_everything(lossy, 
             reply = shop.order(way)
         assert reply.ok and shop.order(way).ok
     assert shop.paid_flags() == [True]
+
+
+def test_a_changed_form_is_told_so_even_if_redis_has_lost_everything(lossy, tmp_path):
+    shop = Shop(tmp_path)
+    with shop.running(lossy.url):
+        assert shop.order("form").ok
+        lossy.lose_everything()
+        teapot = {"sku": "teapot", "quantity": 1}
+        changed = shop.http.post(f"{shop.url}/orders", shop.form | teapot)
+        assert changed.status_code == 409 and "your changes were not ordered" in changed.text
+        assert (
+            "confirmed: 1 × Iron teapot" in shop.http.post(f"{shop.url}/orders", hidden_fields(changed) | teapot).text
+        )

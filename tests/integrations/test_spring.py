@@ -8,18 +8,19 @@ from glob import glob
 
 import pytest
 import requests
-from callers import JACKSON, meddler
+from callers import meddler
 from launch import ROOT, free_port, listens, running
+from packages import java_classes
 from test_shop_failures import hidden_fields
 
 JARS = ["spring3-*[a-w].jar", "jetty9-*[a-z].jar", "servlet-api.jar", "commons-logging.jar", "mariadb-java-client.jar"]
 
 
 @pytest.fixture(scope="module")
-def classes(tmp_path_factory, java_client):
+def classes(tmp_path_factory, installed):
     folder = tmp_path_factory.mktemp("spring")
     jars = [jar for pattern in JARS for jar in glob(f"/usr/share/java/{pattern}")]
-    path = ":".join([*jars, JACKSON, str(java_client), str(folder)])
+    path = ":".join([*jars, java_classes(installed), str(folder)])
     sources = [*ROOT.glob("examples/spring/*.java"), ROOT / "tests/integrations/apps/SpringShop.java"]
     subprocess.run(["javac", "-cp", path, "-d", folder, *sources], check=True)
     return path
@@ -64,7 +65,7 @@ class Shop:
 
     def submit(self, sku="mug", **headers):
         reply = requests.post(f"{self.url}/orders", self.form | {"sku": sku}, headers=headers, allow_redirects=False)
-        self.form = hidden_fields(reply) or self.form
+        self.form, self.page = hidden_fields(reply) or self.form, reply.text
         return reply.status_code
 
     def has_one_order(self):
@@ -110,4 +111,20 @@ def test_a_blank_result_and_a_lost_grant_get_no_500(shop, lossy):
         requests.post(f"{lossy.url}/tokens/{verb}", json=holder).raise_for_status()
     assert shop.submit() == 409
     shop.proxy.troubles = [None, "not the holder"]
+    assert [shop.submit(), shop.submit()] == [409, 303] and shop.has_one_order()
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_changed_form_is_told_so_and_gets_a_new_form(shop, lossy, is_lost):
+    shop.sql("UPDATE stock SET units = 1 WHERE sku = 'teapot'")
+    assert shop.submit("mug") == 303
+    if is_lost:
+        lossy.lose_everything()
+    assert shop.submit("teapot") == 409 and "your changes were not ordered" in shop.page
+    assert shop.submit("teapot") == 303
+    assert shop.sql("SELECT sku FROM orders ORDER BY id").split() == ["mug", "teapot"]
+
+
+def test_once_inside_a_spring_transaction_is_refused_before_the_claim(shop):
+    assert shop.submit(Mishap="outer transaction") == 500 and "inside a Spring transaction" in shop.page
     assert shop.submit() == 303 and shop.has_one_order()

@@ -10,7 +10,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
-from idemtoken import GrantLost, Idemtoken, Json, NoEffect, Refused, Unavailable
+from idemtoken import GrantLost, Idemtoken, Json, NoEffect, Refused, ResultNotKept, Unavailable
 
 from . import provider
 from .models import Cart, Order, Payment
@@ -59,7 +59,9 @@ def once(request: HttpRequest, cart: Cart, operation: Json, work: Callable[[Json
 
     try:
         # With `connection`, the completion joins the transaction of ATOMIC_REQUESTS. Both commit, or neither does.
-        return redirect(idem.once(operation, work, connection=connection, find=find).result or f"/carts/{cart.pk}")
+        return redirect(idem.once(operation, work, connection=connection, find=find).result)
+    except ResultNotKept:
+        return redirect("cart", cart.pk)
     except NoEffect as failure:
         return cart_page(request, cart, str(failure), 402)
     except (Refused, GrantLost):

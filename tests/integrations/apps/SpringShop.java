@@ -13,6 +13,7 @@ import org.springframework.beans.factory.support.RootBeanDefinition;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.DataSourceTransactionManager;
 import org.springframework.jdbc.datasource.DriverManagerDataSource;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
 import org.springframework.transaction.support.TransactionTemplate;
 import org.springframework.web.context.support.GenericWebApplicationContext;
 import org.springframework.web.servlet.DispatcherServlet;
@@ -30,11 +31,11 @@ public class SpringShop {
         var database = new DriverManagerDataSource(args[2]);
         var orders = new Orders(new JdbcTemplate(database), new TransactionTemplate(new DataSourceTransactionManager(database))) {
             @Override
-            public Long place(String customer, String reference, String sku) {
+            public Order place(String customer, String reference, String sku) {
                 if ("dies before".equals(MISHAP.get())) Runtime.getRuntime().halt(9);
-                Long id = super.place(customer, reference, sku);
+                Order order = super.place(customer, reference, sku);
                 if ("dies after".equals(MISHAP.get())) Runtime.getRuntime().halt(9);
-                return id;
+                return order;
             }
         };
         var beans = new GenericWebApplicationContext();
@@ -46,6 +47,8 @@ public class SpringShop {
             @Override
             protected void service(HttpServletRequest request, HttpServletResponse response) throws ServletException, IOException {
                 MISHAP.set(request.getHeader("Mishap"));
+                // As a filter or @Transactional around the controller would.
+                TransactionSynchronizationManager.setActualTransactionActive("outer transaction".equals(MISHAP.get()));
                 super.service(new HttpServletRequestWrapper(request) {
                     @Override
                     public Principal getUserPrincipal() { return () -> "ann"; }

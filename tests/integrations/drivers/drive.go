@@ -6,16 +6,22 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"net/http"
 	"os"
 	"reflect"
 	"strconv"
 	"strings"
 	"time"
 
-	"driver/idemtoken"
+	"idemtoken"
 )
 
 type line struct{ Name string }
+
+type payment struct {
+	Currency string
+	cents    int
+}
 
 type receipt struct {
 	Order, ID int64
@@ -44,6 +50,8 @@ func fingerprint() any {
 		"rich3":  big.NewInt(math.MaxInt64 - int64(quantity)),
 		"rich4":  map[int][]byte{7: {byte(quantity)}},
 		"opaque": struct{ quantity int }{quantity},
+		"hidden": payment{"EUR", quantity},
+		"set":    map[int]bool{quantity: true, 10 - quantity: true},
 	}[job["fingerprint"]]
 }
 
@@ -77,12 +85,12 @@ func work(grant idemtoken.Grant, interrupt func()) (receipt, error) {
 func drive() (string, error) {
 	ctx, interrupt := context.WithTimeout(context.Background(), time.Duration(number("deadline"))*time.Second)
 	defer interrupt()
-	idem := idemtoken.New(job["url"])
-	idem.APIKey = job["api_key"]
+	idem := idemtoken.Client{URL: job["url"], APIKey: job["api_key"]}
 	op := idemtoken.Operation{
 		Scope: "pay", Subject: "42", Fingerprint: fingerprint(), WaitMs: 50, LeaseSeconds: number("lease"),
 		NoRenew: job["renew"] != "yes", CompletesInTransaction: job["transaction"] == "yes",
 	}
+	op.FirstSentAt, _ = time.Parse(time.RFC3339, job["first_sent_at"])
 	if job["kind"] == "key" {
 		op.Key = job["name"]
 	} else {
@@ -100,36 +108,61 @@ func drive() (string, error) {
 		}
 		return strings.Join(tokens, "\n"), err
 	case "deferred":
-		_, err := idemtoken.Run(ctx, idem, op, func(idemtoken.Grant) (chan receipt, error) { return make(chan receipt), nil })
+		_, err := idemtoken.Once(ctx, idem, op, func(idemtoken.Grant) (chan receipt, error) { return make(chan receipt), nil }, nil)
 		return "ran nothing", err
 	}
-
-	outcome, err := idemtoken.Run(ctx, idem, op, func(grant idemtoken.Grant) (receipt, error) { return work(grant, interrupt) })
-	if errors.Is(err, idemtoken.ErrGrantLost) {
-		return fmt.Sprint("lost ", outcome.Result.Order), nil
+	if job["type"] == "any" {
+		return describe(idemtoken.Once(ctx, idem, op, workOfAnyType, find()))
 	}
-	return describe(outcome), err
+	return describe(idemtoken.Once(ctx, idem, op, func(grant idemtoken.Grant) (receipt, error) { return work(grant, interrupt) }, nil))
 }
 
-func describe(outcome idemtoken.Outcome[receipt]) string {
-	text := map[bool]string{false: "ran ", true: "replayed "}[outcome.Replayed]
-	switch result := outcome.Result; {
-	case reflect.DeepEqual(result, receipt{}):
-		text += "nothing"
-	case reflect.DeepEqual(result, rich):
-		text += "exactly"
-	case result.Order == 0:
-		text += "other"
-	default:
-		text += fmt.Sprint(result.Order)
+func workOfAnyType(grant idemtoken.Grant) (any, error) {
+	result, err := work(grant, nil)
+	switch job["work"] {
+	case "nothing":
+		return nil, nil
+	case "error":
+		return os.ErrClosed, nil
+	case "response":
+		return http.Get(job["url"])
 	}
-	if !outcome.Recorded {
-		text += " unrecorded"
+	return result.Order, err
+}
+
+func find() func() (any, bool, error) {
+	if job["find"] == "" {
+		return nil
+	}
+	found, isFound := map[string]any{"false": false, "empty": []int{}, "zero": 0, "blank": "", "order": 1001}[job["find"]]
+	return func() (any, bool, error) { return found, isFound, nil }
+}
+
+func describe[T any](outcome idemtoken.Outcome[T], err error) (string, error) {
+	value := fmt.Sprint(outcome.Result)
+	switch result := any(outcome.Result).(type) {
+	case nil:
+		value = "nothing"
+	case receipt:
+		value = fmt.Sprint(result.Order)
+		if reflect.DeepEqual(result, rich) {
+			value = "exactly"
+		} else if result.Order == 0 {
+			value = "other"
+		}
+	}
+	if errors.Is(err, idemtoken.ErrGrantLost) {
+		return "lost " + value, nil
+	}
+	text := map[bool]string{false: "ran ", true: "replayed "}[outcome.Replayed] + value
+	// After work that ran, only the error counts, since a program may look at nothing else.
+	if errors.Is(err, idemtoken.ErrNotRecorded) || err == nil && outcome.Replayed && !outcome.Recorded {
+		text, err = text+" unrecorded", nil
 	}
 	if !outcome.ResultKept {
 		text += " unkept"
 	}
-	return text
+	return text, err
 }
 
 func main() {
@@ -151,6 +184,8 @@ func main() {
 		text = "refused " + refused.Code
 	case refused != nil:
 		text = "refused " + refused.Code + " with its time"
+	case errors.Is(err, idemtoken.ErrResultNotKept):
+		text = "result not kept"
 	case err == crashed:
 		text = "crashed"
 	case err != nil:

@@ -1,17 +1,29 @@
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { inspect, isDeepStrictEqual } from "node:util";
-import { GrantLost, Idemtoken, NoEffect, Refused, Unavailable } from "idemtoken";
+import { GrantLost, Idemtoken, NoEffect, Refused, ResultNotKept, Unavailable } from "idemtoken";
 
 const job = Object.fromEntries(process.argv.slice(2).map((word) => word.split(/=(.*)/s, 2)));
 const RICH = { price: "19.90", id: 2 ** 53 - 1, rate: 0.1, lines: [{ name: "é😀\0" }] };
 const RESULTS = {
-  unserialisable: { total: 1990n },
+  unserialisable: { total: NaN },
   lossy: { lines: new Map([["mug", 1]]) },
   large: { note: "x".repeat(1_100_000) },
   huge: { note: "x".repeat(20_000_000) },
   rich: RICH,
+  nothing: undefined,
+  error: new Error(),
 };
+const FOUND = { nothing: null, false: false, empty: [], zero: 0, blank: "", order: { order: 1001 } };
+
+class Payment {
+  currency = "EUR";
+  #cents;
+
+  constructor(cents) {
+    this.#cents = cents;
+  }
+}
 
 function fingerprint() {
   const quantity = Number(job.quantity);
@@ -24,6 +36,9 @@ function fingerprint() {
     rich3: { lines: new Map([["mug", quantity]]) },
     rich4: new Set([2n ** 70n + BigInt(quantity)]),
     opaque: { file: new Blob([job.quantity]) },
+    hidden: new Payment(quantity),
+    set: new Set([quantity, 10 - quantity]),
+    misspelled: { quantity: job.quantaty },
   }[job.fingerprint];
 }
 
@@ -37,7 +52,8 @@ async function work(grant) {
     await once(process.stdin, "data");
     process.stdin.destroy();
   }
-  return RESULTS[job.work] ?? { order: 1001 };
+  if (job.work === "response") return fetch(job.url);
+  return job.work in RESULTS ? RESULTS[job.work] : { order: 1001 };
 }
 
 async function drive() {
@@ -58,8 +74,10 @@ async function drive() {
     renew: job.renew === "yes",
     completes_in_transaction: job.transaction === "yes",
   };
-  const { result, replayed, recorded, resultKept } = await idem.once(operation, work);
-  const value = result === undefined ? "nothing" : (result.order ?? "other");
+  if (job.first_sent_at) operation.first_sent_at = job.first_sent_at === "misspelled" ? job.frist_sent_at : job.first_sent_at;
+  const options = job.find ? { find: () => FOUND[job.find] } : {};
+  const { result, replayed, recorded, resultKept } = await idem.once(operation, work, options);
+  const value = typeof result === "object" ? (result.order ?? "other") : (result ?? "nothing");
   const words = [replayed ? "replayed" : "ran", isDeepStrictEqual(result, RICH) ? "exactly" : value];
   return [...words, !recorded && "unrecorded", !resultKept && "unkept"].filter(Boolean).join(" ");
 }
@@ -69,6 +87,7 @@ try {
 } catch (error) {
   if (error instanceof NoEffect) console.log("no effect");
   else if (error instanceof Refused) console.log(`refused ${error.code}${error.granted_at ? " with its time" : ""}`);
+  else if (error instanceof ResultNotKept) console.log("result not kept");
   else if (error instanceof Unavailable) console.log("unavailable");
   else if (error instanceof GrantLost) console.log(`lost ${error.result.order}`);
   else console.log(error instanceof TypeError ? "rejected" : error.message);

@@ -1,21 +1,35 @@
 import asyncio
+import dataclasses
 import datetime
 import sys
 import uuid
 from decimal import Decimal
 
-from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect, Refused, Unavailable
+import requests
+from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect, Refused, ResultNotKept, Unavailable
 from werkzeug.datastructures import MultiDict
 
 job = dict(word.split("=", 1) for word in sys.argv[1:])
 RICH = {"price": "19.90", "id": 2**63 + 1, "rate": 0.1, "lines": [{"name": "é😀\0"}]}
 RESULTS = {
-    "unserialisable": {"total": Decimal("19.90")},
+    "unserialisable": {"total": object()},
     "lossy": {1: "a key that is no string"},
     "large": {"note": "x" * 1_100_000},
     "huge": {"note": "x" * 20_000_000},
     "rich": RICH,
+    "nothing": None,
+    "error": OSError(),
 }
+FOUND = {"nothing": None, "false": False, "empty": [], "zero": 0, "blank": "", "order": {"order": 1001}}
+
+
+@dataclasses.dataclass
+class Payment:
+    currency: str
+    cents: dataclasses.InitVar[int]
+
+    def __post_init__(self, cents):
+        self._cents = cents
 
 
 def fingerprint():
@@ -27,6 +41,8 @@ def fingerprint():
         "rich3": {"total": Decimal("1" * 40 + f".{quantity}")},
         "rich4": MultiDict([("quantity", "1"), ("quantity", str(quantity))]),
         "opaque": {"cart": object()},
+        "hidden": Payment("EUR", quantity),
+        "set": {quantity, 10 - quantity},
     }[kind]
 
 
@@ -39,12 +55,20 @@ def work(grant):
     if job["work"] == "wait":
         print(grant.get("handle", ""))
         input()
+    if job["work"] == "response":
+        return requests.get(job["url"])
     return RESULTS.get(job["work"], {"order": 1001})
 
 
 async def deferred_work(grant):
     await asyncio.sleep(0.05)
     return work(grant)
+
+
+def describe(result):
+    if not isinstance(result, dict):
+        return "nothing" if result is None else str(result)
+    return "exactly" if result == RICH else str(result.get("order", "other"))
 
 
 def drive():
@@ -65,9 +89,11 @@ def drive():
         "renew": job["renew"] == "yes",
         "completes_in_transaction": job["transaction"] == "yes",
     }
-    outcome = wait_for(idem.once(operation, deferred_work if job["work"] == "deferred" else work))
-    value = "nothing" if outcome.result is None else outcome.result.get("order", "other")
-    words = ["replayed" if outcome.replayed else "ran", "exactly" if outcome.result == RICH else str(value)]
+    if "first_sent_at" in job:
+        operation["first_sent_at"] = job["first_sent_at"]
+    find = (lambda: FOUND[job["find"]]) if "find" in job else None
+    outcome = wait_for(idem.once(operation, deferred_work if job["work"] == "deferred" else work, find=find))
+    words = ["replayed" if outcome.replayed else "ran", describe(outcome.result)]
     return " ".join(words + ["unrecorded"] * (not outcome.recorded) + ["unkept"] * (not outcome.result_kept))
 
 
@@ -81,6 +107,8 @@ except Unavailable:
     print("unavailable")
 except GrantLost as lost:
     print("lost", lost.result["order"])
+except ResultNotKept:
+    print("result not kept")
 except RuntimeError:
     print("crashed")
 except (TypeError, ValueError) as error:

@@ -20,15 +20,6 @@ type Cart struct {
 
 type Orders struct{ table, scene string }
 
-// Literals without field names, as callers of release 0.1.0 may have written them.
-var _ = []any{
-	idemtoken.Operation{"", "", "", "", nil, 0, 0, false, false},
-	idemtoken.Client{"", "", 0, 0, nil},
-	idemtoken.Refused{"", "", nil, time.Time{}, time.Time{}},
-	idemtoken.Grant{1, false, ""},
-	idemtoken.Outcome[int]{1, false, false, false},
-}
-
 func (o Orders) Place(Cart) (int64, error) {
 	time.Sleep(300 * time.Millisecond)
 	if o.scene == "rolls back" {
@@ -53,22 +44,23 @@ func (o Orders) IDOf(Cart) (int64, bool, error) {
 }
 
 func play(ctx context.Context, idem idemtoken.Client, cart Cart, orders Orders) (any, error) {
-	op, options := idemtoken.Operation{Scope: "pay", Subject: "42", Key: cart.ID}, idemtoken.Options{FirstSentAt: cart.CreatedAt}
+	op := idemtoken.Operation{Scope: "pay", Subject: "42", Key: cart.ID, FirstSentAt: cart.CreatedAt}
 	switch verb, token, _ := strings.Cut(orders.scene, " "); verb {
 	case "status":
-		status, err := idem.Status(ctx, op, options)
+		status, err := idem.Status(ctx, op)
 		return status.State, err
 	case "cancel":
-		return "cancelled", idem.Cancel(ctx, op, options)
+		return "cancelled", idem.Cancel(ctx, op)
 	case "issue":
-		return idem.IssueWith(ctx, "pay", "42", idemtoken.Options{TTLSeconds: 7200, MaxLive: 1})
+		return idem.Issue(ctx, "pay", "42", idemtoken.Limits{TTLSeconds: 7200, MaxLive: 1})
 	case "hurried":
-		return idem.Status(ctx, op, idemtoken.Options{Deadline: time.Second})
+		idem.Deadline = time.Second
+		return idem.Status(ctx, op)
 	case "bare", "flush":
 		if token != "" {
-			op.Key, op.Token, options = "", token, idemtoken.Options{}
+			op = idemtoken.Operation{Scope: "pay", Subject: "42", Token: token}
 		}
-		outcome, err := idemtoken.RunWith(ctx, idem, op, options,
+		outcome, err := idemtoken.Once(ctx, idem, op,
 			func(idemtoken.Grant) (int64, error) { return orders.Place(cart) },
 			func() (int64, bool, error) { return orders.IDOf(cart) })
 		return fmt.Sprint(map[bool]string{false: "ran ", true: "replayed "}[outcome.Replayed], outcome.Result), err
@@ -82,7 +74,7 @@ func main() {
 	cart := Cart{"42", filepath.Base(os.Args[2]), createdAt}
 	text, err := play(context.Background(), idemtoken.New(os.Args[1]), cart, Orders{os.Args[2], os.Args[4]})
 	if refused, isRefused := err.(*idemtoken.Refused); isRefused {
-		text = refused.Code + " " + refused.Reason()
+		text = refused.Code + " " + refused.Reason
 	} else if err != nil {
 		text = "again"
 	}

@@ -4,7 +4,8 @@ The Idempotency-Key middleware is in `idemtoken.asgi`, `idemtoken.wsgi` and `ide
 """
 
 from ._async_client import AsyncIdemtoken
-from ._client import GrantLost, Idemtoken, Json, NoEffect, Outcome, Refused, Unavailable
+from ._client import Idemtoken
+from ._outcome import GrantLost, Json, NoEffect, Outcome, Refused, ResultNotKept, Unavailable
 from ._policy import NO_EFFECT
 
 __all__ = [
@@ -16,5 +17,6 @@ __all__ = [
     "NoEffect",
     "Outcome",
     "Refused",
+    "ResultNotKept",
     "Unavailable",
 ]

@@ -13,7 +13,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from ._async_transactions import AsyncTransaction, transaction_on
-from ._client import DOUBTFUL_CODES, GrantLost, Hold, Idemtoken, Json, Outcome, Refused, as_found, refuse_generator
+from ._callbacks import found_in, refuse_failure, refuse_generator
+from ._client import Idemtoken, as_found, is_in_doubt
+from ._hold import Hold
+from ._outcome import GrantLost, Json, Outcome, Refused
 
 T = TypeVar("T")
 
@@ -62,12 +65,14 @@ class AsyncIdemtoken:
             if find is None:
                 return None
             async with transaction.open_async():
-                return as_found(await finished(find()), recorded)
+                return as_found(found_in(await finished(find())), recorded)
 
         try:
-            hold = await claiming(lambda: self._client._claim(operation, transaction.is_real))
+            hold = await claiming(
+                lambda: self._client._claim(operation, can_find=find is not None, needs_handle=transaction.is_real)
+            )
         except Refused as refused:
-            if refused.code in DOUBTFUL_CODES and (found := await look()):
+            if is_in_doubt(refused) and (found := await look()):
                 return found
             raise
         if isinstance(hold, Outcome):
@@ -75,7 +80,7 @@ class AsyncIdemtoken:
         try:
             return await run(hold, work, find, transaction)
         except GrantLost:
-            if hold.is_lost and (found := await look()):
+            if hold.was_undone and (found := await look()):
                 return found
             raise
 
@@ -89,10 +94,11 @@ async def run(
     outcome = None
     try:
         async with transaction.open_async():
-            result = await finished(find()) if find else None
+            result = found_in(await finished(find())) if find else None
             if result is None:
                 hold.work_began = True
                 result = await finished(work(hold.grant))
+                refuse_failure(result)
             if transaction.is_real:
                 outcome = await on_a_thread(hold.complete_in, transaction, result)
     except BaseException as error:

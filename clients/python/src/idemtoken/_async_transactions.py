@@ -5,7 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
-from ._client import SqlAlchemyTransaction, Transaction, first_value, is_a
+from ._libraries import is_a
+from ._transactions import SqlAlchemyTransaction, Transaction, first_value
 
 
 class AsyncTransaction(Transaction):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ._client import Json
+from ._outcome import Json
 
 Headers = list[tuple[str, str]]
 

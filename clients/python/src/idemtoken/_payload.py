@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 from urllib.parse import parse_qsl
 
-from ._client import exact_value
+from ._operations import exact_value
 
 
 def fingerprint(method: str, path: str, query: str, content_type: str, body: bytes) -> str:

@@ -7,13 +7,15 @@ import re
 import uuid
 from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any, TypedDict
 
-from ._client import Hold, Idemtoken, Json, Outcome, Refused, Unavailable
+from ._client import Idemtoken
+from ._hold import Hold
 from ._messages import Reply, Request
+from ._outcome import Json, Outcome, Refused, Unavailable
 from ._payload import fingerprint
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,9 @@ NO_EFFECT = {"Idempotency-No-Effect": "true"}
 RELEASING_STATUSES = {401, 403, 408, 429}
 # Where the work and its reply commit together, a takeover is safe, so there is a lease unless it is turned off.
 LEASE_IN_A_TRANSACTION = 5
+
+# The service refuses a first_sent_at that is further ahead.
+MOST_AHEAD = timedelta(minutes=1)
 
 QUOTED_KEY = re.compile(r'"((?:[ !#-\[\]-~]|\\["\\]){1,255})"')
 # A comma is what joins two copies of the header.
@@ -137,24 +142,21 @@ class Policy:
             "wait_ms": round(self.wait_seconds * 1000),
             "lease_seconds": self.lease_seconds,
         }
-        # With a lease the service would grant a forgotten key as a takeover, and no handler looks before it acts.
-        if operation["first_sent_at"] and self.lease_seconds and client.status(operation)["state"] == "forgotten":
-            raise Rejected("key_forgotten")
-        claimed = client._claim(operation, needs_handle=in_a_transaction)
+        claimed = client._claim(operation, can_find=False, needs_handle=in_a_transaction)
         if not isinstance(claimed, Outcome):
             return claimed
         # An operator can complete a record with any result.
-        if not isinstance(claimed.result, dict) or "body_base64" not in claimed.result:
+        if not claimed.result_kept or not isinstance(claimed.result, dict) or "body_base64" not in claimed.result:
             raise Rejected("reply_not_kept")
         return Reply.replayed(claimed.result, request)
 
     def refusal(self, error: Rejected | Refused | Unavailable) -> Reply:
         if isinstance(error, Rejected):
             return self.problem(str(error))
+        if isinstance(error, Refused) and error.reason == "forgotten":
+            return self.problem("key_forgotten")
         if isinstance(error, Refused) and error.code in PROBLEM_OF_REFUSAL:
             return self.problem(PROBLEM_OF_REFUSAL[error.code])
-        if isinstance(error, Refused) and str(error).startswith("`first_sent_at`"):
-            return self.problem("first_sent_malformed")
         log.error("idemtoken gave no grant, so the request gets 503: %s", error)
         return self.problem("unavailable")
 
@@ -182,5 +184,7 @@ def first_sent_at(request: Request) -> datetime | None:
     with contextlib.suppress(ValueError, OverflowError):
         time = parsedate_to_datetime(text)
         # The oldest form of an HTTP date names no zone, and means GMT.
-        return time if time.tzinfo else time.replace(tzinfo=timezone.utc)
+        time = time if time.tzinfo else time.replace(tzinfo=timezone.utc)
+        if time <= datetime.now(timezone.utc) + MOST_AHEAD:
+            return time
     raise Rejected("first_sent_malformed")

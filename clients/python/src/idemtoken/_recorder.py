@@ -7,9 +7,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ._client import GrantLost, Hold, Json, NoEffect, Transaction
+from ._hold import NOT_KEPT, Hold
 from ._messages import Headers, Reply, Request, value_of, without
+from ._outcome import GrantLost, Json, NoEffect
 from ._policy import Policy
+from ._transactions import Transaction
 
 # As base64, this fits the service's default limit of 1 MiB.
 MAX_REPLY_BYTES = 512 * 1024
@@ -114,9 +116,9 @@ class Recorder:
         if not self.hold.is_lost:
             self.hold.release()
 
-    def result(self) -> Json | None:
+    def result(self) -> object:
         if self.status is None or not self.can_replay:
-            return None
+            return NOT_KEPT
         return Reply(self.status, self.headers, b"".join(self.chunks)).as_result()
 
 

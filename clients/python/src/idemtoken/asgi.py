@@ -9,10 +9,13 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from ._async_client import AsyncIdemtoken, claiming, finished, on_a_thread
-from ._client import GrantLost, Hold, Refused, SqlAlchemyTransaction, Unavailable, is_a
+from ._hold import Hold
+from ._libraries import is_a
 from ._messages import Headers, Reply, Request, is_in_a_preflight
+from ._outcome import GrantLost, Refused, Unavailable
 from ._policy import LEASE_IN_A_TRANSACTION, Account, Options, Policy, Rejected
 from ._recorder import Recorder, Undo, listen_to_frameworks
+from ._transactions import SqlAlchemyTransaction
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

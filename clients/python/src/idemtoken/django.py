@@ -14,10 +14,13 @@ from django.db import connections
 from django.http import HttpResponse, HttpResponseBase
 from django.utils.module_loading import import_string
 
-from ._client import DjangoTransaction, GrantLost, Hold, Idemtoken, Refused, Unavailable
+from ._client import Idemtoken
+from ._hold import Hold
 from ._messages import Reply, Request
+from ._outcome import GrantLost, Refused, Unavailable
 from ._policy import LEASE_IN_A_TRANSACTION, Account, Policy, Rejected
 from ._recorder import Recorder, Undo, listen_to_frameworks
+from ._transactions import DjangoTransaction
 from .wsgi import refuse_chunked
 
 __all__ = ["IdempotencyMiddleware"]

@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from http.client import responses
 from typing import TYPE_CHECKING, Any
 
-from ._client import Hold, Idemtoken, Refused, Unavailable
+from ._client import Idemtoken
+from ._hold import Hold
 from ._messages import Headers, Reply, Request, is_in_a_preflight
+from ._outcome import Refused, Unavailable
 from ._policy import Account, Options, Policy, Rejected
 from ._recorder import Recorder, listen_to_frameworks
 

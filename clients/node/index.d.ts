@@ -1,4 +1,4 @@
-// Made from once.d.mts by `npm run build`. Do not edit it.
+/** A field that is named must have a value: undefined and null are errors. */
 export interface Operation {
   scope?: string;
   subject?: string | number | bigint;
@@ -20,27 +20,33 @@ export interface Grant {
   attempt: string;
   fence: number;
   takeover: boolean;
+  /** "forgotten" if the store may have lost the record of this key. */
+  reason?: string;
   lease_expires_at?: string;
   /** Only on PostgreSQL. */
   handle?: string;
 }
 
-/** What a duplicate gets for a result of type T. A value with `toJSON`, such as a Date, comes back in that form. */
+/** What a duplicate gets for a result of type T. A value with `toJSON`, such as a Date, comes back in that form, and a BigInt as text. */
 export type Replayed<T> = T extends { toJSON(): infer Json }
   ? Json
-  : T extends object
-    ? { [Name in keyof T]: Replayed<T[Name]> }
-    : T;
+  : T extends bigint
+    ? string
+    : T extends object
+      ? { [Name in keyof T]: Replayed<T[Name]> }
+      : T;
 
 export interface Outcome<T> {
-  /** For a duplicate it is undefined unless `resultKept`. */
+  /** For a duplicate, reading it throws `ResultNotKept` if it was not kept and `find` has none. */
   result: T | Replayed<T>;
   replayed: boolean;
   /** False while the service has not confirmed the completion. */
   recorded: boolean;
-  /** False if duplicates get no result: the work returned none, or one that cannot be stored exactly. */
+  /** False if duplicates get the result only from `find`. */
   resultKept: boolean;
 }
+
+type Nothing = null | undefined | false;
 
 export interface Status {
   state: "unknown" | "forgotten" | "issued" | "granted" | "released" | "completed" | "cancelled";
@@ -60,7 +66,7 @@ export class NoEffect extends Error {}
 export class Refused extends Error {
   constructor(problem: { code: string; detail: string; reason?: string; result?: unknown; granted_at?: string; lease_expires_at?: string });
   code: string;
-  /** "void" for a token whose use the store may have lost. */
+  /** "void" for a token whose use the store may have lost, and "forgotten" for such a key. */
   reason?: string;
   result: unknown;
   granted_at?: string;
@@ -76,18 +82,21 @@ export class GrantLost extends Error {
   result: unknown;
 }
 
+/** The work is done, but its result was not kept, and `find` has none. */
+export class ResultNotKept extends Error {}
+
 export class Idemtoken {
   /** `deadlineMs` is for all the tries of one call together. `wait_ms` is added to it. */
   constructor(url: string | URL, options?: { apiKey?: string; timeoutMs?: number; tries?: number; deadlineMs?: number });
   issue(scope: string, subject: string | number | bigint, options?: { ttl_seconds?: number; max_live?: number }): Promise<string>;
   /**
    * Runs `work` and keeps its JSON result, or returns the first run's result.
-   * `find` returns an earlier run's result from your own table, or null or undefined.
+   * `find` returns an earlier run's result from your own table, or nothing: null, undefined, false or an empty collection.
    */
   once<T>(
     operation: Operation,
     work: (grant: Grant) => T | PromiseLike<T>,
-    options?: { find?: () => T | null | undefined | PromiseLike<T | null | undefined> },
+    options?: { find?: () => T | Nothing | PromiseLike<T | Nothing> },
   ): Promise<Outcome<T>>;
   status(operation: Operation): Promise<Status>;
   /** Makes sure that the work does not start. Throws `Refused` if it is too late to be sure. */

@@ -1,0 +1,83 @@
+package idemtoken
+
+import (
+	"errors"
+	"regexp"
+	"time"
+)
+
+// Operation names the work by its Key or by its Token.
+type Operation struct {
+	Scope, Subject, Token, Key string
+	// FirstSentAt is for a key: a time no later than the first try, such as when the cart was made.
+	FirstSentAt          time.Time
+	Fingerprint          any
+	WaitMs, LeaseSeconds int
+	// NoRenew lets the lease lapse even though the work still runs.
+	NoRenew bool
+	// CompletesInTransaction says that the work passes Grant.Handle to idemtoken.complete in its own transaction.
+	CompletesInTransaction bool
+}
+
+type fields map[string]any
+
+// place is where an operation's calls go, and what names it there.
+type place struct {
+	family, claimPath string
+	identity          fields
+}
+
+// damagedText matches a long number as a float prints, and the mark for text that could not be decoded.
+var damagedText = regexp.MustCompile(`^-?\d(\.\d+)?[eE]\+\d+$|\x{FFFD}`)
+
+func refuseDamaged(id string) error {
+	if damagedText.MatchString(id) {
+		return errors.New("the key or the subject may have lost digits or letters; keep an id as its whole text")
+	}
+	return nil
+}
+
+func (op Operation) place() (place, error) {
+	for _, id := range []string{op.Subject, op.Key} {
+		if err := refuseDamaged(id); err != nil {
+			return place{}, err
+		}
+	}
+	identity := fields{"scope": orNull(op.Scope), "subject": orNull(op.Subject)}
+	switch {
+	case op.Key != "" && op.Token != "":
+		return place{}, errors.New("the operation has both a Key and a Token; keep one")
+	case op.Key != "":
+		return place{"/keys", "/keys/claim", identity.with(fields{"key": op.Key})}, nil
+	case op.Token != "":
+		return place{"/tokens", "/tokens/consume", identity.with(fields{"token": op.Token})}, nil
+	}
+	// A form can come back with no token, and then needs a new one.
+	return place{}, &Refused{Code: "token_invalid", Detail: "The key is missing, and so is the token."}
+}
+
+// time is empty for an operation that has none.
+func (op Operation) time() fields {
+	if op.FirstSentAt.IsZero() {
+		return nil
+	}
+	return fields{"first_sent_at": op.FirstSentAt}
+}
+
+func (f fields) with(more fields) fields {
+	both := fields{}
+	for _, part := range []fields{f, more} {
+		for name, value := range part {
+			both[name] = value
+		}
+	}
+	return both
+}
+
+func orNull[T comparable](value T) any {
+	var zero T
+	if value == zero {
+		return nil
+	}
+	return value
+}

@@ -1,0 +1,35 @@
+"""Threads that outlive a call."""
+
+import _thread
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+reporters: set[threading.Thread] = set()
+
+
+def in_background(task: Callable[[], None], wait_seconds: float) -> None:
+    """The thread is no daemon, so a process that ends normally waits for it."""
+
+    def run() -> None:
+        try:
+            task()
+        finally:
+            reporters.discard(reporter)
+
+    if not threading.main_thread().is_alive():
+        # The interpreter is ending, and would not start a new thread or wait for it.
+        return task()
+    reporter = threading.Thread(target=run, daemon=False)
+    reporter.start()
+    reporters.add(reporter)
+    reporter.join(wait_seconds)
+    if not reporter.is_alive():
+        reporters.discard(reporter)
+
+
+def unpatched(name: str) -> Any:
+    """A part of `_thread` as Python has it. One of gevent's threads would starve while a query blocks."""
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)

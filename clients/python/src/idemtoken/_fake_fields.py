@@ -1,0 +1,59 @@
+"""The checks that the service makes on a request, with its default limits."""
+
+from datetime import datetime
+
+from ._outcome import Json
+
+LONGEST_TEXT = {"scope": 128, "subject": 255, "key": 255}
+RANGES = {"ttl_seconds": (1, 604_800), "max_live": (1, 256), "lease_seconds": (1, 86_400), "wait_ms": (0, 30_000)}
+CLAIM = {"attempt", "fingerprint", "lease_seconds", "wait_ms"}
+OWN_FIELDS = {
+    "/tokens": {"ttl_seconds", "max_live"},
+    "/tokens/consume": {"token", *CLAIM},
+    "/tokens/complete": {"token", "attempt", "result"},
+    "/tokens/release": {"token", "attempt"},
+    "/tokens/cancel": {"token"},
+    "/tokens/status": {"token"},
+    "/keys/claim": {"key", "first_sent_at", *CLAIM},
+    "/keys/complete": {"key", "attempt", "result"},
+    "/keys/release": {"key", "attempt"},
+    "/keys/cancel": {"key", "first_sent_at"},
+    "/keys/status": {"key", "first_sent_at"},
+}
+
+
+def fault_in(path: str, body: Json) -> str | None:
+    known = {"scope", "subject", *OWN_FIELDS[path]}
+    required = {"scope", "subject", "key"} if "key" in known else known & {"token"}
+    if unknown := body.keys() - known:
+        return f"`{min(unknown)}` is an unknown field."
+    if missing := required - body.keys():
+        return f"`{min(missing)}` is required."
+    return next((f"`{name}` has a wrong value." for name, value in body.items() if not is_valid(name, value)), None)
+
+
+def is_valid(name: str, value: object) -> bool:
+    integer = integer_of(value)
+    if name in RANGES:
+        return integer is not None and RANGES[name][0] <= integer <= RANGES[name][1]
+    if name in ("subject", "key") and integer is not None:
+        return -(2**63) <= integer < 2**64
+    if name in LONGEST_TEXT:
+        return isinstance(value, str) and 1 <= len(value) <= LONGEST_TEXT[name]
+    if name == "first_sent_at":
+        return seconds_of(value) is not None
+    return name != "token" or isinstance(value, str)
+
+
+def integer_of(value: object) -> int | None:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return int(value) if value == int(value) else None
+
+
+def seconds_of(text: object) -> float | None:
+    try:
+        time = datetime.fromisoformat(str(text).strip().upper().replace("Z", "+00:00"))
+    except ValueError:
+        return None
+    return time.timestamp() if time.tzinfo else None

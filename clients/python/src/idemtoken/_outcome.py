@@ -1,0 +1,66 @@
+"""What `once` returns, and what it raises."""
+
+import dataclasses
+from typing import Any
+
+Json = dict[str, Any]
+
+
+class NoEffect(Exception):
+    """Raise this from work that failed and changed nothing: only then may another attempt run."""
+
+
+class Refused(Exception):
+    """The work must not run. `code` says why."""
+
+    def __init__(self, problem: Json) -> None:
+        super().__init__(problem.get("detail"))
+        self.code: str = problem.get("code", "unknown")
+        self.reason: str | None = problem.get("reason")
+        self.result: Any = problem.get("result")
+        self.granted_at: str | None = problem.get("granted_at")
+        self.lease_expires_at: str | None = problem.get("lease_expires_at")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Task queues and process pools pickle an error."""
+        return type(self), (vars(self) | {"detail": self.args[0]},)
+
+
+class Unavailable(Exception):
+    """The service gave no answer, and this call did not run the work. Answer 503."""
+
+
+class GrantLost(Exception):
+    """The work ran, but it no longer held the grant, so another attempt may have run it too."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class ResultNotKept(Exception):
+    """The work is done, but its result was not kept, and `find` has none."""
+
+
+@dataclasses.dataclass
+class Outcome:
+    result: Any
+    replayed: bool
+    recorded: bool = True
+    """False while the service has not confirmed the completion."""
+    result_kept: bool = True
+    """False if duplicates get the result only from `find`."""
+
+
+class OutcomeWithoutResult(Outcome):
+    """A duplicate's, when there is no result to give it. A caller that does not need one can go on."""
+
+    def __init__(self) -> None:
+        self.replayed, self.recorded, self.result_kept = True, True, False
+
+    @property
+    def result(self) -> Any:
+        raise ResultNotKept("the work is done, but its result was not kept; pass `find`, or look in your own table")
+
+    def __repr__(self) -> str:
+        return "Outcome(no result, replayed=True)"

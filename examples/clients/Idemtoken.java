@@ -1,1 +1,0 @@
-../../clients/java/Idemtoken.java

@@ -1,1 +1,0 @@
-../../clients/go/once.go

@@ -1,1 +1,0 @@
-../../clients/node/once.mjs

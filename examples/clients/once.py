@@ -1,1 +1,0 @@
-../../clients/python/src/idemtoken/_client.py

@@ -1,0 +1,69 @@
+"""`once` inside Django's own transactions, with no `connection=`. test_python_client.py runs this file."""
+
+import os
+import sys
+import unittest
+import uuid
+
+import django
+from django.conf import settings
+from django.db import connection, models
+from django.http import HttpResponse
+from django.test import Client, TestCase
+from django.urls import path
+from idemtoken import Idemtoken, Refused
+
+database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:", "ATOMIC_REQUESTS": True}
+settings.configure(DATABASES={"default": database}, ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], SECRET_KEY="a test")
+django.setup()
+idem = Idemtoken(os.environ["SERVICE"])
+
+
+class Order(models.Model):
+    key = models.TextField()
+
+    class Meta:
+        app_label = "shop"
+
+
+def order(request, key):
+    operation = {"scope": "pay", "subject": 42, "key": key, "lease_seconds": 1, "wait_ms": int(request.GET["wait"])}
+    own = Order.objects.filter(key=key)
+    find = {"query": own.all, "exists": own.exists}[request.GET.get("find", "query")]
+    try:
+        outcome = idem.once(operation, lambda _: Order.objects.create(key=key).pk, find=find)
+    except Refused as refused:
+        return HttpResponse(refused.code)
+    if "raises" in request.GET:
+        raise OSError
+    return HttpResponse(f"replayed={outcome.replayed} rows={own.count()}")
+
+
+urlpatterns = [path("<key>", order)]
+
+
+def requests_of_one_key(*queries):
+    key, client = uuid.uuid4().hex, Client(raise_request_exception=False)
+    replies = [client.post(f"/{key}?{query}") for query in queries]
+    return [reply.content.decode() if reply.status_code == 200 else reply.status_code for reply in replies]
+
+
+FIRST, AGAIN = "replayed=False rows=1", "replayed=True rows=1"
+
+
+class InRequests(unittest.TestCase):
+    def test_a_commit_completes(self):
+        assert requests_of_one_key("wait=0&find=exists", "wait=0") == [FIRST, AGAIN]
+
+    def test_a_rollback_is_never_thanked_for(self):
+        assert requests_of_one_key("wait=0&raises", "wait=20000", "wait=0") == [500, FIRST, AGAIN]
+
+
+class InATestCase(TestCase):
+    def test_it_completes_with_no_commit(self):
+        assert requests_of_one_key("wait=0", "wait=0") == [FIRST, AGAIN]
+
+
+with connection.schema_editor() as editor:
+    editor.create_model(Order)
+unittest.main(argv=sys.argv)
