@@ -22,6 +22,7 @@ SERVERS = {
     "asgi": UVICORN + "with_django",
     "token": GUNICORN + "--workers 2 --threads 4",
     "user": GUNICORN + "--workers 2",
+    "unshared": GUNICORN + "--workers 2",
     "wrapped": GUNICORN + "--workers 1",
 }
 TABLES = """CREATE TABLE amounts (cents integer PRIMARY KEY); INSERT INTO amounts VALUES (5);
@@ -29,8 +30,10 @@ TABLES = """CREATE TABLE amounts (cents integer PRIMARY KEY); INSERT INTO amount
 
 
 class Api:
-    def __init__(self, url, database):
-        self.url, self.database, self.key = url, database, None
+    def __init__(self, url, database, runs):
+        self.url, self.database, self.key, self.path = url, database, None, "/orders"
+        self.runs = lambda: runs.read_text().count(self.key)
+        runs.touch()
 
     def new_key(self):
         self.key = uuid.uuid4().hex
@@ -39,7 +42,7 @@ class Api:
     def __call__(self, mishap=None, files=None, **headers):
         headers = {"Idempotency-Key": self.key, "Authorization": "Token secret", "Mishap": mishap} | headers
         with suppress(requests.ConnectionError):
-            return requests.post(f"{self.url}/orders", headers=headers, files=files)
+            return requests.post(self.url + self.path, headers=headers, files=files)
 
     def retried(self):
         replies = []
@@ -51,14 +54,19 @@ class Api:
 
 
 @contextmanager
-def serving(kind, postgres, folder):
+def serving(kind, postgres, folder, store=None, isolation="read committed"):
     port = free_port()
-    with idemtoken(folder, STORE__URL=postgres) as service, psycopg.connect(postgres, autocommit=True) as database:
+    with (
+        idemtoken(folder, STORE__URL=store or postgres) as service,
+        psycopg.connect(postgres, autocommit=True) as database,
+    ):
         database.execute(TABLES)
-        env = {"PYTHONPATH": f"{ROOT}/tests/integrations", "SERVICE": service, "DATABASE": postgres, "KIND": kind}
+        database.execute(f"ALTER DATABASE {database.info.dbname} SET default_transaction_isolation = '{isolation}'")
+        env = {"PYTHONPATH": f"{ROOT}/tests/integrations:{ROOT}/tests", "SERVICE": service, "DATABASE": postgres}
+        env |= {"KIND": kind, "RUNS": f"{folder}/runs"}
         if "django" in SERVERS[kind]:
             subprocess.run([sys.executable, "-m", "apps.committing"], env=os.environ | env, check=True)
-        api = Api(f"http://127.0.0.1:{port}", database)
+        api = Api(f"http://127.0.0.1:{port}", database, folder / "runs")
         with running(SERVERS[kind].format(port=port).split(), env, lambda: requests.get(api.url).status_code == 404):
             api.new_key()
             yield api
@@ -98,3 +106,32 @@ def test_an_account_function_that_uses_the_orm_gets_over_a_dead_connection(postg
         others = "datname = current_database() AND pid <> pg_backend_pid() AND application_name <> 'idemtoken'"
         api.database.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
         assert api().status_code == 201
+
+
+@pytest.mark.parametrize(("kind", "path"), [("unshared", "/orders"), ("token", "/charges")])
+def test_a_django_view_that_is_not_shared_runs_at_most_once_and_as_without_a_key(kind, path, postgres, tmp_path):
+    with serving(kind, postgres, tmp_path) as api:
+        api.path = path
+        assert [api().status_code, api().status_code, api.runs()] == [201, 201, 1]
+        api.new_key()
+        assert [api("raises after its write").status_code, api().status_code, api.runs()] == [500, 500, 1]
+        api.new_key()
+        api("dies after its write")
+        wait_until(lambda: api() is not None)
+        assert (api().status_code, api.runs()) == (409, 1)
+
+
+@pytest.mark.parametrize("kind", ["token", "async", "sync"])
+def test_with_the_store_in_another_database_no_handler_runs(kind, postgres, postgres_server, tmp_path):
+    # As after `idemtoken migrate`: the schema stays behind.
+    with idemtoken(tmp_path, STORE__URL=postgres):
+        pass
+    with serving(kind, postgres, tmp_path, store=f"{postgres_server}/postgres") as api:
+        assert [api().status_code, api().status_code, api.runs()] == [500, 500, 0]
+
+
+@pytest.mark.parametrize("kind", ["token", "async"])
+def test_a_slow_handler_works_at_repeatable_read(kind, postgres, tmp_path):
+    with serving(kind, postgres, tmp_path, isolation="repeatable read") as api:
+        first, again = api("is slow after its write"), api()
+        assert (first.status_code, [again.json()], api.runs()) == (201, api.orders(), 1)

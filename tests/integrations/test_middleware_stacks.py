@@ -1,6 +1,5 @@
 """The middleware among GZip, CORS, redirects and mounted applications, in both orders, and with its options."""
 
-import io
 import os
 import subprocess
 import sys
@@ -10,8 +9,6 @@ from types import SimpleNamespace
 import pytest
 import requests
 from conftest import idemtoken
-from idemtoken.testing import FakeIdemtoken
-from idemtoken.wsgi import IdempotencyMiddleware
 from launch import ROOT, free_port, running
 
 GUNICORN = "gunicorn --threads 4 --bind 127.0.0.1:{port} apps.stacks:"
@@ -53,19 +50,38 @@ def api(stack):
     return Api(stack)
 
 
-def test_a_routers_redirect_leaves_the_key_for_the_followed_request(api, stack):
-    other_spelling = stack.url[:-1] if stack.url.endswith("/") else stack.url + "/"
-    for _ in range(2):
-        if (redirect := api(url=other_spelling)).status_code == 422:
-            assert api.runs() == 1
-        else:
-            assert redirect.status_code in (301, 307, 308)
-            assert api().status_code == 201
-    assert api.runs() == 1
+def other_spelling(url):
+    return url[:-1] if url.endswith("/") else url + "/"
 
 
-def test_a_handlers_own_307_is_kept(api):
-    assert [api("?status=307").status_code, api("?status=307").status_code, api.runs()] == [307, 307, 1]
+@pytest.mark.parametrize("name", ["orders", "заказы"])
+def test_a_routers_redirect_leaves_the_key_for_the_followed_request(api, stack, name):
+    url = stack.url.replace("orders", name)
+    assert api(url=other_spelling(url)).status_code in (301, 307, 308)
+    assert (api(url=url).status_code, api.runs()) == (201, 1)
+
+
+def test_a_request_that_reached_no_handler_leaves_the_key(api, stack):
+    assert api(url=stack.url.replace("orders", "odrers")).status_code == 404
+    assert requests.patch(stack.url, headers={"X-Request-Key": api.key}).status_code == 405
+    assert (api().status_code, api.runs()) == (201, 1)
+
+
+def test_a_handlers_own_redirect_or_404_is_kept(stack):
+    for status, location in [(307, "/account/api/orders"), (308, other_spelling(stack.url)), (404, None)]:
+        api = Api(stack)
+        replies = [api(f"?status={status}", Redirect_To=location and f"{location}?status={status}") for _ in range(2)]
+        assert ([reply.status_code for reply in replies], api.runs()) == ([status] * 2, 1)
+
+
+def test_another_host_never_gets_the_first_ones_reply(api):
+    replies = [api(Host=host) for host in ("a.example", "A.example:443", "b.example")]
+    replies.append(api(Host="b.example", X_Forwarded_Host="a.example"))
+    assert ([reply.status_code for reply in replies], api.runs()) == ([201, 201, 422, 422], 1)
+
+
+def test_a_replay_invites_no_retry(api):
+    assert ["Retry-After" in api("?status=503").headers for _ in range(2)] == [True, False]
 
 
 def test_a_compressed_reply_is_replayed_in_a_coding_that_the_repeat_accepts(api):
@@ -111,11 +127,3 @@ def test_an_order_that_cannot_work_is_refused_at_the_start(middleware, cure):
     program = f"from apps.stacks import *; with_django(*{middleware}, url='http://127.0.0.1:1')"
     env = os.environ | {"PYTHONPATH": f"{ROOT}/tests/integrations", "ORDER": ""}
     assert cure in subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True).stderr
-
-
-def test_a_chunked_body_that_the_server_does_not_end_gets_411():
-    statuses = []
-    app = IdempotencyMiddleware(pytest.fail, FakeIdemtoken(), lambda environ: "ann")
-    environ = {"REQUEST_METHOD": "POST", "HTTP_IDEMPOTENCY_KEY": "k", "HTTP_TRANSFER_ENCODING": "chunked"}
-    app(environ | {"wsgi.input": io.BytesIO(b"1\r\na\r\n0\r\n\r\n")}, lambda status, _: statuses.append(status))
-    assert statuses == ["411 Length Required"]

@@ -158,6 +158,14 @@ def test_no_effect_leaves_what_the_caller_wrote_before(shop, driver):
     assert (shop.state(), shop.orders()) == ("released", 1)
 
 
+@pytest.mark.parametrize("driver", ["psycopg", "async pg"])
+def test_a_database_that_is_not_the_store_is_refused_before_the_work(shop, postgres_server, driver):
+    shop.url = f"{postgres_server}/template1"
+    with pytest.raises(RuntimeError, match="must name this database"):
+        once(shop, driver, OPERATION, pytest.fail)
+    assert shop.state() == "released"
+
+
 def test_what_cannot_be_driven_is_refused_before_the_claim(shop):
     with orm.Session(engine(shop.url)) as session:
         for connection in [

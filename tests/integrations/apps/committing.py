@@ -2,8 +2,10 @@
 
 import os
 import signal
+import time
 
 from idemtoken import AsyncIdemtoken, Idemtoken
+from packages import code_in
 
 DATABASE, SERVICE = os.environ["DATABASE"], os.environ["SERVICE"]
 # The table refuses a negative amount, but only at the commit.
@@ -16,9 +18,13 @@ def reach(headers, moment):
         os.kill(os.getpid(), signal.SIGKILL)
     if headers.get("Mishap") == f"raises {moment}":
         raise RuntimeError(moment)
+    if headers.get("Mishap") == f"is slow {moment}":
+        time.sleep(2.5)
 
 
 def insert(headers):
+    with open(os.environ["RUNS"], "a") as runs:
+        print(headers.get("Idempotency-Key"), file=runs)
     return INSERT.format(-1 if headers.get("Mishap") == "fails to commit" else 5)
 
 
@@ -73,10 +79,10 @@ def killer(get_response):
 
 
 def account_of_token(request):
-    from rest_framework.authentication import TokenAuthentication
-
-    user, _token = TokenAuthentication().authenticate(request) or (None, None)
-    return user and user.pk
+    """The function in the docs."""
+    recipe = {}
+    exec(code_in("docs/middleware.md", "The account", "python"), recipe)
+    return recipe["account_of"](request)
 
 
 def with_django(kind=None):
@@ -105,11 +111,12 @@ def with_django(kind=None):
         MIDDLEWARE=[f"{__name__}.killer", *by_user, *ours],
         AUTHENTICATION_BACKENDS=["django.contrib.auth.backends.RemoteUserBackend"],
         SESSION_ENGINE="django.contrib.sessions.backends.signed_cookies",
-        IDEMTOKEN={"url": SERVICE, "lease_seconds": 2}
+        IDEMTOKEN={"url": SERVICE, "lease_seconds": 2, "database": "default"}
+        | ({"lease_seconds": None, "database": None} if kind == "unshared" else {})
         | ({} if by_user else {"account": f"{__name__}.account_of_token"}),
     )
     django.setup()
-    from django.db import connection
+    from django.db import connection, transaction
     from django.urls import path
     from rest_framework.decorators import api_view, authentication_classes
     from rest_framework.response import Response
@@ -123,7 +130,12 @@ def with_django(kind=None):
             reach(request.headers, "after its write")
             return Response(cursor.fetchone()[0], 201)
 
-    urlpatterns.append(path("orders", create))
+    def durable(request):
+        with transaction.atomic(durable=True):
+            return create(request)
+
+    urlpatterns.append(path("orders", durable if kind == "unshared" else create))
+    urlpatterns.append(path("charges", transaction.non_atomic_requests(lambda request: durable(request))))
     if kind == "asgi":
         return get_asgi_application()
     app = get_wsgi_application()

@@ -15,14 +15,15 @@ OPTIONS = {
 }
 
 
-def order(key, query):
+def order(request_headers, query):
     """Returns the body, the status and the headers."""
+    key, location = request_headers["X-Request-Key"], request_headers.get("Redirect-To")
     with open(os.environ["RUNS"], "a") as runs:
         print(key, file=runs)
     if "no_effect" in query:
         raise NoEffect
-    headers = {"Authorization": "Bearer new-secret", "Content-Type": "application/json"}
-    headers |= {"Location": "/receipts/1"} if query.get("status") == "307" else {}
+    headers = {"Retry-After": "1", "Authorization": "Bearer new-secret", "Content-Type": "application/json"}
+    headers |= {"Location": location} if location else {}
     return f'{{"id": "{uuid.uuid4().hex}"}}'.ljust(619), int(query.get("status", 201)), headers
 
 
@@ -39,8 +40,9 @@ def with_fastapi():
         to.add_middleware(IdempotencyMiddleware, client=client, account=lambda scope: "ann", **OPTIONS)
 
     @mounted.post("/orders")
+    @mounted.post("/заказы")
     def create(request: Request):
-        return Response(*order(request.headers["X-Request-Key"], request.query_params))
+        return Response(*order(request.headers, request.query_params))
 
     if not IS_OUTERMOST:
         add_ours(mounted)
@@ -67,7 +69,8 @@ def with_flask():
     mounted = Flask(__name__)
     CORS(mounted, origins=ORIGINS, supports_credentials=True)
     Compress(mounted)
-    mounted.post("/orders/")(lambda: order(request.headers["X-Request-Key"], request.args))
+    for path in ("/orders/", "/заказы/"):
+        mounted.post(path, endpoint=path)(lambda: order(request.headers, request.args))
     mounted.wsgi_app = ours(mounted.wsgi_app)
     app = DispatcherMiddleware(Flask("outer"), {"/api": mounted})
     return ours(app) if IS_OUTERMOST else app
@@ -85,20 +88,20 @@ def with_django(*middleware, **options):
 
     @require_POST
     def create(request):
-        body, status, headers = order(request.headers["X-Request-Key"], request.GET)
+        body, status, headers = order(request.headers, request.GET)
         return HttpResponse(body, status=status, headers=headers)
 
     cors, ours = "corsheaders.middleware.CorsMiddleware", "idemtoken.django.IdempotencyMiddleware"
     usual = ["django.middleware.gzip.GZipMiddleware", "django.middleware.common.CommonMiddleware"]
     settings.configure(
         ROOT_URLCONF=__name__,
-        ALLOWED_HOSTS=["127.0.0.1"],
+        ALLOWED_HOSTS=["*"],
         SECRET_KEY="for a test",
         CORS_ALLOWED_ORIGINS=ORIGINS,
         MIDDLEWARE=middleware or ([cors, ours, *usual] if IS_OUTERMOST else [cors, *usual, ours]),
         IDEMTOKEN=options or {"url": os.environ["SERVICE"], "account": lambda request: "ann", **OPTIONS},
     )
-    urlpatterns.append(path("api/orders/", create))
+    urlpatterns.extend([path("api/orders/", create), path("api/заказы/", create)])
     return get_wsgi_application()
 
 

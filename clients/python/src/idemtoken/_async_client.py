@@ -94,6 +94,8 @@ async def run(
     outcome = None
     try:
         async with transaction.open_async():
+            if transaction.is_real:
+                await on_a_thread(hold.join, transaction)
             result = found_in(await finished(find())) if find else None
             if result is None:
                 hold.work_began = True

@@ -80,6 +80,8 @@ class Idemtoken(Service):
 
         try:
             with transaction.open():
+                if transaction.is_real:
+                    hold.join(transaction)
                 result = found_in(finished(find())) if find else None
                 if result is None:
                     hold.work_began = True

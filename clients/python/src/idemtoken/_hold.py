@@ -27,6 +27,12 @@ KEEP_TRYING_SECONDS = 60
 LARGE_RESULT_BYTES = 1 << 20
 # In place of a result: there is one, but duplicates cannot be given it.
 NOT_KEPT = object()
+# No such grant, no such schema, and no such function.
+GRANT_IS_NOT_THERE = ("ID409", "3F000", "42883")
+OTHER_DATABASE = (
+    "this transaction cannot see the grant, so the work did not run. idemtoken's store.url must name this database, "
+    "and above READ COMMITTED the transaction must start after the claim"
+)
 FORGOTTEN = {
     "code": "key_forgotten",
     "reason": "forgotten",
@@ -135,7 +141,21 @@ class Hold:
     def outcome(self, result: Any) -> Outcome:
         return Outcome(result, not self.work_began, self.is_recorded, self.kept_result is not None)
 
-    def complete_in(self, transaction: "Transaction", result: Any) -> Outcome:
+    def join(self, transaction: Transaction) -> None:
+        """Call it in the shared transaction before the work. It tries the completion, and undoes that."""
+        if transaction.run("SELECT current_setting('transaction_isolation')") != "read committed":
+            # A transaction with one snapshot cannot complete a record that a renewal has changed since.
+            self.stop_renewing()
+        transaction.run("SAVEPOINT idemtoken")
+        try:
+            transaction.run("SELECT idemtoken.complete({}, NULL)", self.grant["handle"])
+        except Exception as error:
+            if sqlstate(error) in GRANT_IS_NOT_THERE:
+                raise RuntimeError(OTHER_DATABASE) from error
+            raise
+        transaction.run("ROLLBACK TO SAVEPOINT idemtoken")
+
+    def complete_in(self, transaction: Transaction, result: Any) -> Outcome:
         self.stop_renewing()
         self.keep(result)
         if transaction.was_ended_early():

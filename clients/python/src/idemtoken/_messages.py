@@ -6,15 +6,14 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from ._outcome import Json
 
 Headers = list[tuple[str, str]]
 
-# These are about one connection or one caller.
+# These are about one connection or one caller, or would invite retries that can only get the same reply.
 NOT_FOR_A_REPEAT = re.compile(
-    "date|connection|keep-alive|transfer-encoding|trailer|access-control-allow-(origin|credentials)"
+    "retry-after(-ms)?|.*should-retry|date|connection|keep-alive|transfer-encoding|trailer|access-control-allow-(origin|credentials)"
     "|set-cookie2?|.*(authorization|authentication-info|api-?key|jwt)|.*(auth|access|refresh|csrf|xsrf|session)-?token",
     re.IGNORECASE,
 )
@@ -30,6 +29,8 @@ class Request:
     header: Callable[[str], str | None]
     native: Any
     """What the application's own functions get: the scope, the environ or Django's request."""
+    path_encoding: str = "utf-8"
+    """How the server has made `path` from its bytes."""
 
     def accepts_gzip(self) -> bool:
         codings = [part.partition(";") for part in (self.header("accept-encoding") or "").lower().split(",")]
@@ -44,10 +45,14 @@ class Request:
         origin = self.header("origin")
         return origin is not None and origin != f"{self.scheme}://{self.header('host')}"
 
-    def is_respelled_by(self, location: str) -> bool:
-        """Whether the location is this address but for a final slash, the scheme or the host."""
-        target = urlsplit(location)
-        return unquote(target.path).rstrip("/").endswith(self.path.rstrip("/") or "/") and target.query == self.query
+    def hosts(self) -> tuple[str, ...]:
+        """A proxy may put its own name in Host, and a caller may forge the other header. So both count."""
+        named = [self.header("host"), *(self.header("x-forwarded-host") or "").split(",")]
+        return tuple(dict.fromkeys(host_name(host) for host in named if host))
+
+
+def host_name(host: str) -> str:
+    return re.sub(r"\.?(:\d*)?$", "", host.strip().lower())
 
 
 @dataclass

@@ -1,20 +1,53 @@
 """Hashes what a request asks for, so that a retry matches however it was encoded again."""
 
+import contextlib
 import hashlib
 import json
+import zlib
 from decimal import Decimal
 from email.message import Message
 from operator import itemgetter
 from typing import Any
 from urllib.parse import parse_qsl
 
+from ._messages import Request
 from ._operations import exact_value
 
 
-def fingerprint(method: str, path: str, query: str, content_type: str, body: bytes) -> str:
-    """Stored records hold this hash. If it changes, a retry across the upgrade gets 422."""
-    request = (method, path, form_fields(query), body_meaning(content_type, body))
-    return hashlib.sha256(ascii(request).encode()).hexdigest()
+def fingerprint(request: Request, body: bytes, most_bytes: int) -> str:
+    """Stored records hold this hash, so every later release must still match it."""
+    meaning = body_meaning(request.header("content-type") or "", as_sent_plainly(request, body, most_bytes))
+    return hash_of(request.hosts(), request.method, request.path, form_fields(request.query), meaning)
+
+
+def fingerprint_without_host(request: Request, body: bytes) -> str:
+    """The earlier format of the hash."""
+    meaning = body_meaning(request.header("content-type") or "", body)
+    return hash_of(request.method, request.path, form_fields(request.query), meaning)
+
+
+def hash_of(*parts_of_request: object) -> str:
+    return digest(ascii(parts_of_request).encode())
+
+
+def as_sent_plainly(request: Request, body: bytes, most_bytes: int) -> bytes:
+    """Uncompressed, and JSON or text in UTF-8. What cannot be decoded is left for the handler to reject."""
+    header = Message()
+    header["Content-Type"] = request.header("content-type") or ""
+    with contextlib.suppress(zlib.error, UnicodeError, LookupError):
+        if (request.header("content-encoding") or "").strip().lower() in ("gzip", "x-gzip", "deflate"):
+            body = uncompressed(body, most_bytes)
+        is_text = header.get_content_maintype() == "text" or header.get_content_type().endswith("json")
+        if is_text and (charset := header.get_content_charset()):
+            body = body.decode(charset).encode()
+    return body
+
+
+def uncompressed(body: bytes, most_bytes: int) -> bytes:
+    # 32 more bits make zlib take a gzip header too. That one has a time, which differs with each try.
+    stream = zlib.decompressobj(zlib.MAX_WBITS + 32)
+    content = stream.decompress(body, most_bytes)
+    return content if stream.eof and not stream.unused_data else body
 
 
 def body_meaning(content_type: str, body: bytes) -> object:

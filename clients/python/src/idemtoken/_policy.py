@@ -5,23 +5,23 @@ import json
 import logging
 import re
 import uuid
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
-from typing import Any, TypedDict
+from typing import Any
 
 from ._client import Idemtoken
 from ._hold import Hold
 from ._messages import Reply, Request
-from ._outcome import Json, Outcome, Refused, Unavailable
-from ._payload import fingerprint
+from ._options import RenderError
+from ._outcome import Outcome, Refused, Unavailable
+from ._payload import fingerprint, fingerprint_without_host
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("idemtoken")
 
 Account = str | int | uuid.UUID | None
-RenderError = Callable[[Json], Json | tuple[int, Mapping[str, str], bytes]]
 
 NO_EFFECT = {"Idempotency-No-Effect": "true"}
 """Add this header to a reply to say that the request changed nothing. The key can then be used again."""
@@ -66,21 +66,6 @@ class Rejected(Exception):
     """The handler must not run. The argument is a name in PROBLEMS."""
 
 
-class Options(TypedDict, total=False):
-    """The middleware's keyword arguments. `Policy` has their defaults."""
-
-    required: bool | Callable[[Any], bool]
-    methods: Collection[str]
-    scope: str
-    wait_seconds: float
-    lease_seconds: int | None
-    max_request_bytes: int
-    docs_url: str
-    header: str
-    keep_statuses: Container[int] | Callable[[int], bool] | None
-    render_error: RenderError | None
-
-
 @dataclass(frozen=True)
 class Policy:
     required: bool | Callable[[Any], bool] = False
@@ -91,17 +76,13 @@ class Policy:
     max_request_bytes: int = 10 * 1024 * 1024
     docs_url: str = "https://datatracker.ietf.org/doc/draft-ietf-httpapi-idempotency-key-header/"
     header: str = "Idempotency-Key"
-    keep_statuses: Container[int] | Callable[[int], bool] | None = None
+    keep_statuses: Callable[[int], bool] | None = None
     render_error: RenderError | None = None
-
-    def __post_init__(self) -> None:
-        if not all(map(self.keeps, (200, 201, 202, 204))):
-            raise ValueError("keep_statuses must keep every success, or each repeat would run again")
 
     def keeps(self, status: int) -> bool:
         if self.keep_statuses is None:
             return status not in RELEASING_STATUSES
-        return self.keep_statuses(status) if callable(self.keep_statuses) else status in self.keep_statuses
+        return status < 400 or self.keep_statuses(status)
 
     def key(self, request: Request) -> str | None:
         """None if the request passes through."""
@@ -132,17 +113,27 @@ class Policy:
         self, client: Idemtoken, request: Request, account: Account, key: str, body: bytes, in_a_transaction: bool
     ) -> Hold | Reply:
         """The grant, or the first request's reply."""
-        content_type = request.header("content-type") or ""
         operation = {
             "scope": self.scope,
             "subject": account,
             "key": key,
             "first_sent_at": first_sent_at(request),
-            "fingerprint": fingerprint(request.method, request.path, request.query, content_type, body),
+            "fingerprint": fingerprint(request, body, self.max_request_bytes),
             "wait_ms": round(self.wait_seconds * 1000),
             "lease_seconds": self.lease_seconds,
         }
-        claimed = client._claim(operation, can_find=False, needs_handle=in_a_transaction)
+        try:
+            claimed = client._claim(operation, can_find=False, needs_handle=in_a_transaction)
+        except Refused as refused:
+            if refused.code != "fingerprint_mismatch":
+                raise
+            # A 422 for a record in the earlier format would make the caller order again with a new key.
+            operation["fingerprint"] = fingerprint_without_host(request, body)
+            claimed = client._claim(operation, can_find=False, needs_handle=in_a_transaction)
+            if isinstance(claimed, Hold) and not claimed.grant["takeover"]:
+                # The key was released between the two claims. No new record may be without its host.
+                claimed.release()
+                raise Rejected("in_progress") from refused
         if not isinstance(claimed, Outcome):
             return claimed
         # An operator can complete a record with any result.
@@ -157,7 +148,10 @@ class Policy:
             return self.problem("key_forgotten")
         if isinstance(error, Refused) and error.code in PROBLEM_OF_REFUSAL:
             return self.problem(PROBLEM_OF_REFUSAL[error.code])
-        log.error("idemtoken gave no grant, so the request gets 503: %s", error)
+        if isinstance(error, Refused) and error.code == "first_sent_at_required":
+            log.error("idemtoken: the request gets 503. %s Callers send that field as Repeatability-First-Sent.", error)
+        else:
+            log.error("idemtoken gave no grant, so the request gets 503: %s", error)
         return self.problem("unavailable")
 
     def problem(self, code: str) -> Reply:

@@ -11,14 +11,13 @@ from ._hold import NOT_KEPT, Hold
 from ._messages import Headers, Reply, Request, value_of, without
 from ._outcome import GrantLost, Json, NoEffect
 from ._policy import Policy
+from ._routing import is_from_a_router
 from ._transactions import Transaction
 
 # As base64, this fits the service's default limit of 1 MiB.
 MAX_REPLY_BYTES = 512 * 1024
 # A reply that goes on for longer is a stream, which may never end.
 MAX_REPLY_SECONDS = 10
-# Routers answer so before any handler runs.
-RESPELLING_STATUSES = {301, 307, 308}
 
 running: contextvars.ContextVar["Recorder | None"] = contextvars.ContextVar("idemtoken", default=None)
 
@@ -38,8 +37,9 @@ class Recorder:
         self.chunks: list[bytes] = []
         self.size = 0
         self.started_at = 0.0
-        self.had_no_effect = self.has_raised = self.is_settled = False
+        self.says_no_effect = self.raised_no_effect = self.has_raised = self.is_settled = False
         self.can_replay = True
+        self.reached_handler: bool | None = None
 
     def context(self) -> Json:
         """What the handler finds under "idemtoken" in its scope, environ or META."""
@@ -56,17 +56,23 @@ class Recorder:
 
     def saw_error(self, error: BaseException | None) -> None:
         self.has_raised = True
-        self.had_no_effect |= is_no_effect(error)
+        self.raised_no_effect |= is_no_effect(error)
 
     def start(self, status: int, headers: Headers) -> Headers:
         """Returns the headers to send."""
-        location = value_of(headers, "location")
-        is_sent_on = status in RESPELLING_STATUSES and location is not None and self.request.is_respelled_by(location)
-        says_so = value_of(headers, "idempotency-no-effect") == "true"
-        self.had_no_effect |= is_sent_on or says_so or not self.policy.keeps(status)
+        self.says_no_effect = value_of(headers, "idempotency-no-effect") == "true"
         self.status, self.started_at = status, time.monotonic()
         self.headers = without(headers, "idempotency-no-effect")
         return list(self.headers)
+
+    @property
+    def had_no_effect(self) -> bool:
+        if self.says_no_effect or self.raised_no_effect:
+            return True
+        return self.status is not None and (
+            not self.policy.keeps(self.status)
+            or is_from_a_router(self.request, self.status, self.headers, self.reached_handler)
+        )
 
     def add(self, chunk: bytes) -> None:
         self.size += len(chunk)
@@ -132,6 +138,13 @@ def listen_to_frameworks() -> None:
     for module in ("django.core.signals", "flask"):
         if module in sys.modules:
             sys.modules[module].got_request_exception.connect(on_error_in_a_view)
+    if "flask" in sys.modules:
+        sys.modules["flask"].request_started.connect(on_request_in_flask)
+
+
+def on_request_in_flask(sender: Any, **_: Any) -> None:
+    if recorder := running.get():
+        recorder.reached_handler = recorder.reached_handler or sys.modules["flask"].request.routing_exception is None
 
 
 def on_error_in_a_view(sender: Any, exception: BaseException | None = None, **_: Any) -> None:

@@ -5,6 +5,7 @@ app.add_middleware(IdempotencyMiddleware, client=AsyncIdemtoken("http://127.0.0.
 
 import asyncio
 import contextlib
+import contextvars
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,11 @@ from ._async_client import AsyncIdemtoken, claiming, finished, on_a_thread
 from ._hold import Hold
 from ._libraries import is_a
 from ._messages import Headers, Reply, Request, is_in_a_preflight
+from ._options import Options, checked
 from ._outcome import GrantLost, Refused, Unavailable
-from ._policy import LEASE_IN_A_TRANSACTION, Account, Options, Policy, Rejected
+from ._policy import LEASE_IN_A_TRANSACTION, Account, Policy, Rejected
 from ._recorder import Recorder, Undo, listen_to_frameworks
+from ._routing import reached_handler_in_starlette
 from ._transactions import SqlAlchemyTransaction
 
 if TYPE_CHECKING:
@@ -50,9 +53,13 @@ class IdempotencyMiddleware:
         """
         if not isinstance(client, AsyncIdemtoken):
             raise TypeError("the ASGI middleware needs an AsyncIdemtoken")
+        if not callable(account):
+            raise TypeError("`account` must be a function")
         if engine is not None:
+            if not hasattr(engine, "pool") or engine.dialect.name != "postgresql":
+                raise TypeError("`engine` must be a SQLAlchemy engine on PostgreSQL")
             options.setdefault("lease_seconds", LEASE_IN_A_TRANSACTION)
-        self._app, self._client, self._account, self._policy = app, client, account, Policy(**options)
+        self._app, self._client, self._account, self._policy = app, client, account, Policy(**checked(options))
         self._engine = engine
         # The event loop keeps only weak references to its tasks.
         self._running: set[asyncio.Task[None]] = set()
@@ -80,7 +87,7 @@ class IdempotencyMiddleware:
 
         exchange = Exchange(Recorder(self._policy, admitted, request), self._app, body, receive, send)
         # Some servers cancel this call when the client hangs up. The handler must still run to its end.
-        task = asyncio.create_task(exchange.run() if self._engine is None else exchange.run_on(self._engine))
+        task = asyncio.create_task(exchange.run(self._engine))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         try:
@@ -89,6 +96,10 @@ class IdempotencyMiddleware:
             if not admitted.is_lost:
                 raise
             await self._answer(request, send, self._policy.problem("in_progress"))
+        finally:
+            # A task has its own copy of the context. The middleware around ours must see what the handler set there.
+            for variable, value in exchange.variables.items():
+                variable.set(value)
 
     async def _admit(self, request: Request, account: Account, key: str, body: bytes) -> Hold | Reply:
         client, in_a_transaction = self._client._client, self._engine is not None
@@ -138,10 +149,17 @@ class Exchange:
         # Frameworks stop a handler when they hear of a hang-up. So it is hidden while there is a reply to keep.
         self.may_hear_hang_up = asyncio.Event()
         self.has_ended = False
+        self.variables = contextvars.Context()
         # In a transaction, the reply waits here for the commit.
         self.held: list[Message] | None = None
 
-    async def run(self) -> None:
+    async def run(self, engine: Any) -> None:
+        try:
+            await (self.run_at_most_once() if engine is None else self.run_on(engine))
+        finally:
+            self.variables = contextvars.copy_context()
+
+    async def run_at_most_once(self) -> None:
         try:
             await self.call_app()
         except BaseException as error:
@@ -179,7 +197,7 @@ class Exchange:
                 await (connection.run_sync(lambda _, call: call(), step) if is_async else on_a_thread(step))
 
         try:
-            await run(transaction.check, transaction.note_start)
+            await run(transaction.check, transaction.note_start, lambda: self.recorder.hold.join(transaction))
             self.context["connection"] = connection
             await self.call_app()
             if not self.has_ended:
@@ -208,6 +226,8 @@ class Exchange:
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
+            if self.recorder.reached_handler is None:
+                self.recorder.reached_handler = reached_handler_in_starlette(self.recorder.request.native)
             headers = self.recorder.start(message["status"], decoded(message.get("headers", [])))
             message = {**message, "headers": encoded(headers)}
             if self.recorder.had_no_effect and self.held is None:
@@ -226,7 +246,7 @@ class Exchange:
 
 def request_of(scope: Scope) -> Request:
     def header(name: str) -> str | None:
-        values = [value for found, value in decoded(scope["headers"]) if found.lower() == name]
+        values = [value for found, value in decoded(scope["headers"]) if found.lower().replace("_", "-") == name]
         return ",".join(values) if values else None
 
     query = scope["query_string"].decode("latin-1")

@@ -1,9 +1,10 @@
-"""Idempotency-Key for Django. With idemtoken on the same PostgreSQL, a view's writes and its reply commit together.
+"""Idempotency-Key for Django. With `database`, a view's writes and its reply commit together.
 
 MIDDLEWARE = [..., "idemtoken.django.IdempotencyMiddleware"]
 IDEMTOKEN = {"url": "http://127.0.0.1:8080"}
 """
 
+import dataclasses
 import io
 from collections.abc import Callable
 from typing import Any
@@ -12,14 +13,17 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.http import HttpResponse, HttpResponseBase
+from django.urls import is_valid_path
 from django.utils.module_loading import import_string
 
 from ._client import Idemtoken
 from ._hold import Hold
 from ._messages import Reply, Request
+from ._options import checked, is_plain_function
 from ._outcome import GrantLost, Refused, Unavailable
 from ._policy import LEASE_IN_A_TRANSACTION, Account, Policy, Rejected
 from ._recorder import Recorder, Undo, listen_to_frameworks
+from ._routing import reached_handler_in_django
 from ._transactions import DjangoTransaction
 from .wsgi import refuse_chunked
 
@@ -40,10 +44,15 @@ class IdempotencyMiddleware:
         url, api_key = options.pop("url", ""), options.pop("api_key", None)
         self._client = options.pop("client", None) or Idemtoken(url, api_key)
         self._account = options.pop("account", signed_in_user)
-        # If it is not named, the default database is used where it has our schema.
-        self._is_named, self._database = "database" in options, options.pop("database", "default")
-        self._plain = Policy(**options)
-        self._leased = Policy(**{"lease_seconds": LEASE_IN_A_TRANSACTION, **options})
+        self._database = options.pop("database", None)
+        if not is_plain_function(self._account):
+            raise ImproperlyConfigured('IDEMTOKEN["account"] must be a plain function, or its dotted path')
+        self._plain = self._shared = Policy(**checked(options))
+        if self._database is not None:
+            check_database(self._database)
+            # The lease is for the views that share the transaction. The others run at most once.
+            self._shared = Policy(**checked({"lease_seconds": LEASE_IN_A_TRANSACTION, **options}))
+            self._plain = dataclasses.replace(self._plain, lease_seconds=None)
         check_order(type(self), needs_user=self._account is signed_in_user)
         listen_to_frameworks()
 
@@ -56,8 +65,8 @@ class IdempotencyMiddleware:
             if (key := self._plain.key(request)) is not None:
                 body, account = self._read_body(native), self._account(native)
                 self._plain.check_account(account)
-                in_a_transaction = self._shares_the_database()
-                policy = self._leased if in_a_transaction else self._plain
+                in_a_transaction = self._shares_a_transaction(native)
+                policy = self._shared if in_a_transaction else self._plain
                 admitted = policy.admit(self._client, request, account, key, body, in_a_transaction)
         except (Rejected, Refused, Unavailable) as error:
             return response_of(self._plain.refusal(error))
@@ -67,6 +76,10 @@ class IdempotencyMiddleware:
             return response_of(admitted)
         recorder = Recorder(policy, admitted, request)
         return self._run_in_a_transaction(recorder) if in_a_transaction else self._run(recorder)
+
+    def process_view(self, native: Any, view: Any, *_arguments: Any) -> None:
+        if getattr(native, "_idemtoken_is_shared", False) and is_non_atomic(view):
+            raise ImproperlyConfigured("put IdempotencyMiddleware below the middleware that picks the view")
 
     def _run(self, recorder: Recorder) -> HttpResponseBase:
         try:
@@ -81,6 +94,8 @@ class IdempotencyMiddleware:
         transaction = DjangoTransaction(connections[self._database])
         try:
             with transaction.open():
+                recorder.hold.join(transaction)
+                recorder.request.native._idemtoken_is_shared = True
                 response = self._call_view(recorder)
                 recorder.complete_in(transaction)
         except BaseException as error:
@@ -96,8 +111,7 @@ class IdempotencyMiddleware:
         request.native.META |= {"HTTP_ACCEPT_ENCODING": request.encoding_to_ask_for(), "idemtoken": recorder.context()}
         with recorder.listening():
             response = self._get_response(request.native)
-        # No view ran. A middleware above this one may turn that 404 into a redirect, which the caller follows.
-        recorder.had_no_effect |= response.status_code == 404 and request.native.resolver_match is None
+        recorder.reached_handler = reached_handler_in_django(request.native)
         recorder.start(response.status_code, list(response.items()))
         del response["Idempotency-No-Effect"]
         if isinstance(response, HttpResponse):
@@ -121,16 +135,20 @@ class IdempotencyMiddleware:
         native._stream, native._read_started = io.BytesIO(body), False
         return body
 
-    def _shares_the_database(self) -> bool:
-        if self._is_named:
-            return self._database is not None
-        if connections[self._database].vendor != "postgresql":
+    def _shares_a_transaction(self, native: Any) -> bool:
+        if self._database is None:
             return False
-        with connections[self._database].cursor() as cursor:
-            cursor.execute("SELECT to_regnamespace('idemtoken') IS NOT NULL")
-            # Once seen, a missing schema must fail the request, and not weaken the promise.
-            self._is_named = bool(cursor.fetchone()[0])
-        return self._is_named
+        match = is_valid_path(native.path_info, getattr(native, "urlconf", None))
+        return not (match and is_non_atomic(match.func))
+
+
+def is_non_atomic(view: Any) -> bool:
+    return bool(getattr(view, "_non_atomic_requests", None))
+
+
+def check_database(alias: object) -> None:
+    if not isinstance(alias, str) or alias not in settings.DATABASES or connections[alias].vendor != "postgresql":
+        raise ImproperlyConfigured('IDEMTOKEN["database"] must name a PostgreSQL in DATABASES, such as "default"')
 
 
 def signed_in_user(request: Any) -> Account:

@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, Any
 from ._client import Idemtoken
 from ._hold import Hold
 from ._messages import Headers, Reply, Request, is_in_a_preflight
+from ._options import Options, checked, is_plain_function
 from ._outcome import Refused, Unavailable
-from ._policy import Account, Options, Policy, Rejected
+from ._policy import Account, Policy, Rejected
 from ._recorder import Recorder, listen_to_frameworks
+from ._routing import django_request_of, reached_handler_in_django
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -34,7 +36,9 @@ class IdempotencyMiddleware:
         """`account` gets the WSGI environ. It returns the id of the authenticated account, or None."""
         if not isinstance(client, Idemtoken):
             raise TypeError("the WSGI middleware needs an Idemtoken")
-        self._app, self._client, self._account, self._policy = app, client, account, Policy(**options)
+        if not is_plain_function(account):
+            raise TypeError("`account` must be a plain function")
+        self._app, self._client, self._account, self._policy = app, client, account, Policy(**checked(options))
         listen_to_frameworks()
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
@@ -111,13 +115,18 @@ class Exchange:
         with self.settling_on_error():
             self.reply = app(environ, self.start_response)
             self.chunks = iter(self.reply)
+        if (django_request := django_request_of(self.reply)) is not None:
+            recorder.reached_handler = reached_handler_in_django(django_request)
 
     def start_response(self, status: str, headers: Headers, *error: Any) -> Callable[[bytes], object]:
         headers = self.recorder.start(int(status[:3]), headers)
-        if self.recorder.had_no_effect:
-            self.recorder.settle()
         write = self.start_servers_response(status, headers, *error)
-        return lambda chunk: write(self.record(chunk))
+
+        def write_recorded(chunk: bytes) -> object:
+            self.release_before_the_reply()
+            return write(self.record(chunk))
+
+        return write_recorded
 
     def __iter__(self) -> Iterator[bytes]:
         return self
@@ -125,10 +134,15 @@ class Exchange:
     def __next__(self) -> bytes:
         with self.settling_on_error():
             chunk = next(self.chunks, None)
+        self.release_before_the_reply()
         if chunk is None:
             self.has_ended = True
             raise StopIteration
         return self.record(chunk)
+
+    def release_before_the_reply(self) -> None:
+        if self.recorder.had_no_effect:
+            self.recorder.settle()
 
     def record(self, chunk: bytes) -> bytes:
         self.recorder.add(chunk)
@@ -161,7 +175,7 @@ def request_of(environ: Environ) -> Request:
 
     path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
     scheme, query = environ.get("wsgi.url_scheme", "http"), environ.get("QUERY_STRING", "")
-    return Request(environ["REQUEST_METHOD"], scheme, path, query, header, environ)
+    return Request(environ["REQUEST_METHOD"], scheme, path, query, header, environ, path_encoding="latin-1")
 
 
 def refuse_chunked(environ: Environ) -> None:

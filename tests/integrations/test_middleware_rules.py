@@ -1,0 +1,156 @@
+"""The middleware around bare applications, whose routing it cannot see."""
+
+import asyncio
+import base64
+import contextvars
+import gzip
+import io
+import zlib
+
+import pytest
+from conftest import idemtoken, redis
+from idemtoken import Idemtoken, asgi, wsgi
+from idemtoken.testing import AsyncFakeIdemtoken, FakeIdemtoken
+
+
+class Wsgi:
+    def __init__(self, status="201 Created", headers=(), client=None, **options):
+        def app(_environ, start_response):
+            self.runs += 1
+            start_response(status, list(headers))
+            return [b"order"]
+
+        self.runs = 0
+        self.app = wsgi.IdempotencyMiddleware(app, client or FakeIdemtoken(), lambda _: "ann", **options)
+
+    def __call__(self, path="/orders", body=b"", **more):
+        environ = {"REQUEST_METHOD": "POST", "PATH_INFO": path.encode().decode("latin-1"), "HTTP_HOST": "a.example"}
+        environ |= {"HTTP_IDEMPOTENCY_KEY": "k", "wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": len(body)}
+        statuses = []
+        reply = self.app(environ | more, lambda status, _: statuses.append(int(status[:3])))
+        self.body = b"".join(reply)
+        wsgi.close(reply)
+        return statuses[0]
+
+
+@pytest.mark.parametrize(
+    ("path", "location", "runs"),
+    [
+        ("/orders", "/orders/", 2),
+        ("/orders", "https://a.example/orders", 2),
+        ("/orders", "//www.a.example/orders", 2),
+        ("/café", "/caf%C3%A9/", 2),
+        ("/café", "/café/".encode().decode("latin-1"), 2),
+        ("/orders", "/account/orders", 1),
+        ("/orders", "/orders", 1),
+        ("/orders", "/orders/?done", 1),
+        ("/orders", "https://b.example/orders", 1),
+        ("/", "/thanks/", 1),
+    ],
+)
+def test_only_a_redirect_that_respells_the_address_frees_the_key(path, location, runs):
+    api = Wsgi("307 Temporary Redirect", [("Location", location)])
+    assert [api(path), api(path), api.runs] == [307, 307, runs]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"header": "HTTP_IDEMPOTENCY_KEY"},
+        {"header": b"idempotency-key"},
+        {"header": " Idempotency-Key: "},
+        {"methods": "post"},
+        {"methods": ["put, post"]},
+        {"methods": iter([b"POST"])},
+        {"keep_statuses": range(200, 300)},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_an_option_is_taken_in_its_usual_spellings(options):
+    api = Wsgi("303 See Other", **options)
+    assert [api(), api(), api.runs] == [303, 303, 1]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"header": ["Idempotency-Key"]},
+        {"header": "Idempotency Key"},
+        {"methods": []},
+        {"methods": ["PSOT"]},
+        {"required": "false"},
+        {"keep_statuses": ["200", "201", "202", "204"]},
+        {"keep_statuses": [400]},
+        {"lease_seconds": 0},
+        {"wait_seconds": "5"},
+        {"heder": "X-Key"},
+    ],
+    ids=str,
+)
+def test_a_slip_in_an_option_is_refused_at_the_start(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        Wsgi(**options)
+
+
+def test_a_body_that_means_the_same_is_a_repeat_however_it_was_encoded():
+    api, text = Wsgi(), '{"name": "é"}'
+
+    def send(body, coding="", charset="utf-8"):
+        return api(body=body, HTTP_CONTENT_ENCODING=coding, CONTENT_TYPE=f"application/json; charset={charset}")
+
+    assert [send(gzip.compress(text.encode(), mtime=time), "gzip") for time in (1, 2)] == [201, 201]
+    assert [send(zlib.compress(text.encode()), "deflate"), send(text.encode("latin-1"), charset="latin-1")] == [201] * 2
+    assert [send(gzip.compress(text.encode()) + gzip.compress(b"more"), "gzip"), api.runs] == [422, 1]
+
+
+def test_a_reply_that_was_stored_with_no_host_is_still_replayed():
+    # What db5e8e2 made of POST /orders with no body.
+    operation = {
+        "scope": "http",
+        "subject": "ann",
+        "key": "k",
+        "fingerprint": "268ec5d7741966e6309dd0d57299dc6410051cf42af66fff1fd329924add4c39",
+    }
+    stored = {"status": 201, "headers": [], "body_base64": base64.b64encode(b"the first").decode()}
+    client = FakeIdemtoken()
+    client.once(operation, lambda _: stored)
+    api = Wsgi(client=client)
+    assert [api(), api.body, api("/other"), api.runs] == [201, b"the first", 422, 0]
+
+
+def test_a_chunked_body_that_the_server_does_not_end_gets_411():
+    assert Wsgi()(body=b"1\r\na\r\n0\r\n\r\n", CONTENT_LENGTH="", HTTP_TRANSFER_ENCODING="chunked") == 411
+
+
+def test_on_a_store_that_can_lose_keys_the_log_names_the_cures(tmp_path, caplog):
+    with redis(tmp_path) as store, idemtoken(tmp_path, STORE__URL=store.url, STORE__ALLOW_KEY_LOSS="false") as url:
+        api = Wsgi(client=Idemtoken(url))
+        assert [api(), api.runs] == [503, 0]
+    assert all(cure in caplog.text for cure in ("Repeatability-First-Sent", "durable", "store.allow_key_loss"))
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_what_a_handler_sets_in_its_context_reaches_the_middleware_around(fails):
+    user = contextvars.ContextVar("user", default=None)
+
+    async def app(_scope, _receive, send):
+        user.set("ann")
+        if fails:
+            raise OSError
+        await send({"type": "http.response.start", "status": 201})
+        await send({"type": "http.response.body"})
+
+    async def access_log():
+        messages = asyncio.Queue()
+        messages.put_nowait({"type": "http.request"})
+        scope = {"type": "http", "method": "POST", "path": "/", "query_string": b""}
+        scope["headers"] = [(b"idempotency-key", b"k")]
+        try:
+            await asgi.IdempotencyMiddleware(app, AsyncFakeIdemtoken(), lambda _: "ann")(
+                scope, messages.get, messages.put
+            )
+        except OSError:
+            assert fails
+        return user.get()
+
+    assert asyncio.run(access_log()) == "ann"
