@@ -61,6 +61,8 @@ fn read<Item: PemObject>(setting: &str, path: &str, item: &str) -> Result<Option
     Ok(Some(pem.into()))
 }
 
+const ANOTHER_NAME: [&str; 2] = ["not valid for name", "NotValidForName"];
+
 /// What rustls says, and what the operator can do about it. The client libraries pass on only the text.
 const CURES: [(&[&str], &str); 9] = [
     (
@@ -73,7 +75,7 @@ const CURES: [(&[&str], &str); 9] = [
         "set store.ca_file to the certificate of the CA that signed the server's, with any between them",
     ),
     (
-        &["not valid for name", "NotValidForName"],
+        &ANOTHER_NAME,
         "the server's certificate needs a subjectAltName with the host or address that is dialled; a CN does not count",
     ),
     (
@@ -113,4 +115,8 @@ pub fn cure(error: &str) -> Option<&'static str> {
         .iter()
         .find(|(signs, _)| signs.iter().any(|sign| error.contains(sign)))
         .map(|(_, cure)| *cure)
+}
+
+pub fn is_for_another_name(error: &str) -> bool {
+    ANOTHER_NAME.iter().any(|sign| error.contains(sign))
 }

@@ -1,13 +1,15 @@
 //! The Rust side of sql/run.sql: its arguments and its rows.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
-use tokio_postgres::{
-    Row,
-    types::{ToSql, Type},
+use serde::{Serialize, Serializer};
+use serde_with::skip_serializing_none;
+use tokio_postgres::{Row, types::Type};
+
+use super::{
+    Database,
+    link::{Link, Parameters},
 };
-
-use super::{Database, link::Link};
 use crate::store::{
     Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Recalled, Reply, Revision,
     Snapshot, StoreError, Write, queue::MAX_BATCH_BYTES,
@@ -15,37 +17,45 @@ use crate::store::{
 
 /// Each op can take a lock, and PostgreSQL's default allows for this many in a transaction.
 const MAX_OPS: usize = 64;
-const RUN: &str = "SELECT * FROM idemtoken.run(
-    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)";
+const RUN: &str = "SELECT * FROM idemtoken.run($1::json, $2, $3, $4)";
 
 /// None if the op did nothing and should be sent again.
 pub type Answer = Result<Option<Reply>, StoreError>;
 
-#[derive(Default)]
-struct Arguments<'a> {
+/// The type `idemtoken.op` of sql/actions.sql, which says what the fields mean.
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+struct SqlOp<'a> {
     action: &'static str,
-    owner: &'a [u8],
-    token: Option<&'a [u8]>,
-    /// What the guard expects: a revision, the start of the body, or the memory.
-    expected: Option<&'a [u8]>,
-    revision: Option<&'a [u8]>,
-    /// The new body, an edit's replacement, a whole entry to restore, or the new memory.
-    body: Option<Vec<u8>>,
-    suffix: Option<&'a [u8]>,
-    /// A length of time from now.
+    id: Option<Bytea<'a>>,
+    owner: Option<Bytea<'a>>,
+    token: Option<Bytea<'a>>,
+    expected: Option<Bytea<'a>>,
+    revision: Option<Bytea<'a>>,
+    body: Option<Bytea<'a>>,
+    suffix: Option<Bytea<'a>>,
     keep: Option<Millis>,
-    /// An expiry that is given exactly.
     until: Option<Millis>,
-    max_live: Option<u64>,
-    label: Option<&'a [u8]>,
+    max_live: Option<u32>,
+    label: Option<Bytea<'a>>,
     since: Option<Millis>,
-    /// Set only if the op lists its label. A label without it is taken off the list.
-    holder: Option<&'a [u8]>,
-    // The op only reads unless the store has this history and this memory, and its clock is in this range.
-    history: Option<&'a [u8]>,
-    memory: Option<&'a [u8]>,
+    holder: Option<Bytea<'a>>,
+    history: Option<Bytea<'a>>,
+    memory: Option<Bytea<'a>>,
     earliest: Option<Millis>,
     latest: Option<Millis>,
+}
+
+struct Bytea<'a>(Cow<'a, [u8]>);
+
+impl Serialize for Bytea<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&format!("\\x{}", hex::encode(&self.0)))
+    }
+}
+
+fn bytea(bytes: &[u8]) -> Option<Bytea<'_>> {
+    Some(Bytea(bytes.into()))
 }
 
 /// Answers the first ops: at least one.
@@ -58,42 +68,18 @@ pub async fn run<'a>(
     let sent: Vec<_> = ops.take(MAX_OPS).collect();
     let ops: Vec<_> = sent
         .iter()
-        .map(|op| Arguments::of(op, loses_writes.is_some()))
+        .map(|op| SqlOp::of(op, loses_writes.is_some()))
         .collect();
-    let bytes = |field: for<'b> fn(&'b Arguments<'a>) -> Option<&'b [u8]>| {
-        ops.iter().map(field).collect::<Vec<_>>()
-    };
-    let numbers = |field: fn(&Arguments<'a>) -> Option<u64>| -> Vec<_> {
-        ops.iter()
-            .map(|op| field(op).map(|number| number as i64))
-            .collect()
-    };
+    let ops = serde_json::to_string(&ops).expect("its keys are text");
     let recalls = sent.iter().any(|op| op.recall.is_some());
-    let parameters: [(&(dyn ToSql + Sync), Type); 19] = [
-        (
-            &ops.iter().map(|op| op.action).collect::<Vec<_>>(),
-            Type::TEXT_ARRAY,
-        ),
-        (&bytes(|op| Some(op.owner)), Type::BYTEA_ARRAY),
-        (&bytes(|op| op.token), Type::BYTEA_ARRAY),
-        (&bytes(|op| op.expected), Type::BYTEA_ARRAY),
-        (&bytes(|op| op.revision), Type::BYTEA_ARRAY),
-        (&bytes(|op| op.body.as_deref()), Type::BYTEA_ARRAY),
-        (&bytes(|op| op.suffix), Type::BYTEA_ARRAY),
-        (&numbers(|op| op.keep), Type::INT8_ARRAY),
-        (&numbers(|op| op.until), Type::INT8_ARRAY),
-        (&numbers(|op| op.max_live), Type::INT8_ARRAY),
-        (&bytes(|op| op.label), Type::BYTEA_ARRAY),
-        (&numbers(|op| op.since), Type::INT8_ARRAY),
-        (&bytes(|op| op.holder), Type::BYTEA_ARRAY),
-        (&bytes(|op| op.history), Type::BYTEA_ARRAY),
-        (&bytes(|op| op.memory), Type::BYTEA_ARRAY),
-        (&numbers(|op| op.earliest), Type::INT8_ARRAY),
-        (&numbers(|op| op.latest), Type::INT8_ARRAY),
+    let only_peeks = sent.iter().all(|op| matches!(op.action, Action::Peek));
+    let parameters: &Parameters<'_> = &[
+        (&ops, Type::TEXT),
         (&recalls, Type::BOOL),
+        (&only_peeks, Type::BOOL),
         (&(MAX_BATCH_BYTES as i64), Type::INT8),
     ];
-    let rows = link.commit(RUN, &parameters).await?;
+    let rows = link.commit(RUN, parameters).await?;
     *database.history.lock() = history(&rows[0]);
     Ok(rows
         .iter()
@@ -109,51 +95,48 @@ fn history(row: &Row) -> Option<History> {
         .map(History)
 }
 
-impl<'a> Arguments<'a> {
+impl<'a> SqlOp<'a> {
     fn of(op: &'a Op, store_loses_writes: bool) -> Self {
-        let (label, since, holder) = match &op.listing {
-            Some(Listing::Open {
-                label,
-                since,
-                holder,
-            }) => (Some(&label[..]), *since, Some(&holder[..])),
-            Some(Listing::Closed { label }) => (Some(&label[..]), None, None),
-            None => (None, None, None),
-        };
-        let token = op.address.token.as_ref().map(|token| &token[..]);
-        let (seen, clock) = match &op.recall {
-            Some(Recall::Guard { seen, clock }) => (Some(seen), Some(clock)),
-            Some(Recall::Look) | None => (None, None),
-        };
-        let history = seen.map_or(&op.history, |seen| &seen.history);
         let action = if op.needs_durable && store_loses_writes {
             &Action::Read
         } else {
             &op.action
         };
-        Self {
+        let mut sql = Self {
             action: action.name(),
-            owner: &op.address.owner,
-            token,
-            label,
-            since,
-            holder,
-            history: history.as_ref().map(|History(mark)| &mark[..]),
-            memory: seen.map(|seen| &seen.memory[..]),
-            earliest: clock.map(|clock| *clock.start()),
-            latest: clock.map(|clock| *clock.end()),
+            id: Some(Bytea(op.address.id().into())),
+            owner: bytea(&op.address.owner),
+            token: op.address.token.as_ref().and_then(|token| bytea(token)),
+            history: op.history.as_ref().and_then(|History(mark)| bytea(mark)),
             ..Self::of_action(action)
+        };
+        match &op.listing {
+            Some(Listing::Open {
+                label,
+                since,
+                holder,
+            }) => {
+                (sql.label, sql.since, sql.holder) = (bytea(label), *since, bytea(holder));
+            }
+            Some(Listing::Closed { label }) => sql.label = bytea(label),
+            None => {}
         }
+        if let Some(Recall::Guard { seen, clock }) = &op.recall {
+            sql.history = seen.history.as_ref().and_then(|History(mark)| bytea(mark));
+            sql.memory = bytea(&seen.memory);
+            (sql.earliest, sql.latest) = (Some(*clock.start()), Some(*clock.end()));
+        }
+        sql
     }
 
     fn of_action(action: &'a Action) -> Self {
         let of_write = |write: &'a Write| Self {
-            revision: Some(&write.revision),
-            body: Some(write.body.clone()),
+            revision: bytea(&write.revision),
+            body: bytea(&write.body),
             keep: Some(write.keep),
             ..Self::default()
         };
-        let revision = |over: &'a Option<Revision>| over.as_ref().map(|revision| &revision[..]);
+        let revision = |over: &'a Option<Revision>| bytea(over.as_ref()?);
         match action {
             Action::Issue {
                 ttl,
@@ -162,13 +145,13 @@ impl<'a> Arguments<'a> {
             } => Self {
                 keep: Some(*ttl),
                 until: Some(*at_least_until),
-                max_live: Some((*max_live).into()),
+                max_live: Some(*max_live),
                 ..Self::default()
             },
             Action::Read | Action::Peek | Action::Probe => Self::default(),
             Action::Insert(write) | Action::Consume(write) => of_write(write),
             Action::Replace { over, write } => Self {
-                expected: Some(over),
+                expected: bytea(over),
                 ..of_write(write)
             },
             Action::Edit {
@@ -176,10 +159,10 @@ impl<'a> Arguments<'a> {
                 revision,
                 keep,
             } => Self {
-                expected: Some(&edit.prefix),
-                revision: Some(revision),
-                body: Some(edit.replacement.clone()),
-                suffix: Some(&edit.suffix),
+                expected: bytea(&edit.prefix),
+                revision: bytea(revision),
+                body: bytea(&edit.replacement),
+                suffix: bytea(&edit.suffix),
                 keep: Some(*keep),
                 ..Self::default()
             },
@@ -189,13 +172,13 @@ impl<'a> Arguments<'a> {
                 expires_at,
             } => Self {
                 expected: revision(over),
-                body: Some(entry.encode()),
+                body: Some(Bytea(entry.encode().into())),
                 until: Some(*expires_at),
                 ..Self::default()
             },
             Action::Remember { over, memory } => Self {
-                expected: Some(over),
-                body: Some(memory.clone()),
+                expected: bytea(over),
+                body: bytea(memory),
                 ..Self::default()
             },
             Action::Confirm { over } => Self {
@@ -207,22 +190,23 @@ impl<'a> Arguments<'a> {
 }
 
 fn answer(row: &Row, op: &Op, loses_writes: Option<&'static str>) -> Answer {
-    let number = row
-        .get::<_, Option<i64>>("number")
-        .map(|number| number as u64);
-    let entry = row
-        .get::<_, Option<Vec<u8>>>("found_entry")
-        .map(Entry::decode)
-        .transpose()?;
-    let outcome = match (row.get("outcome"), number, entry) {
+    let number = |name| row.get::<_, Option<i64>>(name).map(|number| number as u64);
+    let entry = row.get::<_, Option<Vec<u8>>>("found_entry");
+    let outcome = match (row.get("outcome"), entry, number("found_until")) {
         ("busy", ..) => return Ok(None),
         ("held", ..) => return Err(StoreError::Held),
-        ("applied", Some(pushed_out), _) => Outcome::Applied { pushed_out },
-        ("edited", Some(expires_at), Some(before)) => Outcome::Edited { before, expires_at },
-        ("found", Some(expires_at), Some(entry)) => {
-            Outcome::Found(Snapshot::Record { entry, expires_at })
-        }
-        ("found", Some(expires_at), None) => Outcome::Found(Snapshot::LiveToken { expires_at }),
+        ("applied", None, _) => Outcome::Applied {
+            pushed_out: number("pushed_out").unwrap_or(0),
+        },
+        ("applied", Some(before), Some(expires_at)) => Outcome::Edited {
+            before: Entry::decode(before)?,
+            expires_at,
+        },
+        ("found", Some(entry), Some(expires_at)) => Outcome::Found(Snapshot::Record {
+            entry: Entry::decode(entry)?,
+            expires_at,
+        }),
+        ("found", None, Some(expires_at)) => Outcome::Found(Snapshot::LiveToken { expires_at }),
         ("found", None, None) => Outcome::Found(Snapshot::Nothing),
         _ => return Err(StoreError::Unreadable),
     };

@@ -12,7 +12,7 @@ use std::{
 
 use tokio_postgres::{
     AsyncMessage, Client, Config, Row,
-    error::{DbError, Severity, SqlState},
+    error::DbError,
     types::{ToSql, Type},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -28,10 +28,13 @@ const SILENCE_MILLIS: u32 = 3000;
 /// A commit waits for a missing standby for ever, even after its client has gone. So each says in a comment how long
 /// it may wait, and any instance ends those that are over their time. A cancel request could not reach the
 /// commit of an instance that has died, and it can crash PgBouncer.
-const END_STUCK_COMMITS: &str = r"
-    SELECT pg_cancel_backend(pid) FROM pg_stat_activity
-    WHERE wait_event = 'SyncRep' AND usename = current_user AND query_start <= clock_timestamp()
-        - substring(query FROM '^COMMIT /\* idemtoken waits (\d+ ms) \*/$')::interval";
+/// A login may have set a role, which can neither see nor cancel the login's own sessions.
+const END_STUCK_COMMITS: &str = r"DO $$ BEGIN
+    SET LOCAL ROLE NONE;
+    PERFORM pg_cancel_backend(pid) FROM pg_stat_activity
+    WHERE wait_event = 'SyncRep' AND usename = session_user AND query_start <= clock_timestamp()
+        - substring(query FROM '^COMMIT /\* idemtoken waits (\d+ ms) \*/$')::interval;
+END $$";
 
 pub type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
@@ -59,7 +62,8 @@ impl Link {
         let driver = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await
             {
-                if matches!(message, AsyncMessage::Notice(notice) if casts_doubt(&notice)) {
+                if matches!(message, AsyncMessage::Notice(notice) if is_about_an_unconfirmed_commit(&notice))
+                {
                     warnings.store(true, SeqCst);
                 }
             }
@@ -109,11 +113,13 @@ impl Link {
 }
 
 /// The defaults of the database and the role may be anything, so each transaction sets what it relies on.
+/// With only index scans left, a plan does not depend on how large the tables were when they were last analysed.
 fn begin(patience: Duration, is_read_only: bool) -> String {
     format!(
         "BEGIN ISOLATION LEVEL READ COMMITTED {}; SET LOCAL statement_timeout = {}; SET LOCAL lock_timeout = {}; \
          SET LOCAL idle_in_transaction_session_timeout = {SILENCE_MILLIS}; SET LOCAL tcp_user_timeout = {SILENCE_MILLIS}; \
-         SET LOCAL synchronous_commit = on; SET LOCAL client_min_messages = warning",
+         SET LOCAL synchronous_commit = on; SET LOCAL client_min_messages = warning; \
+         SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off",
         if is_read_only { "READ ONLY" } else { "" },
         millis(patience),
         millis(LOCK_PATIENCE.min(patience / 2)),
@@ -125,10 +131,7 @@ fn millis(time: Duration) -> u128 {
     time.as_millis().clamp(1, i32::MAX as u128)
 }
 
-fn casts_doubt(notice: &DbError) -> bool {
-    let about_rights = [
-        SqlState::WARNING_PRIVILEGE_NOT_GRANTED,
-        SqlState::WARNING_PRIVILEGE_NOT_REVOKED,
-    ];
-    notice.parsed_severity() == Some(Severity::Warning) && !about_rights.contains(notice.code())
+/// The warning has no code of its own, and its text is in the server's language.
+fn is_about_an_unconfirmed_commit(notice: &DbError) -> bool {
+    notice.routine() == Some("SyncRepWaitForLSN")
 }

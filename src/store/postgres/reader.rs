@@ -24,6 +24,8 @@ const SWEEP: &str = "the sweep of expired rows";
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// Few enough for a short statement, even if each has the largest result.
 const SWEEP_ROWS: i32 = 500;
+/// A sweep passes over locked rows, so it starts from the beginning again this often.
+const SWEEP_RESTART: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Reader {
@@ -150,6 +152,7 @@ impl Reader {
 /// every read filters by expiry.
 async fn sweep(reader: Weak<Reader>) {
     let (mut has_more, mut failures) = (false, Failures::default());
+    let (mut records_from, mut tokens_from, mut started_at) = (0_i64, 0_i64, Instant::now());
     loop {
         if !has_more {
             sleep(SWEEP_INTERVAL).await;
@@ -157,13 +160,22 @@ async fn sweep(reader: Weak<Reader>) {
         let Some(reader) = reader.upgrade() else {
             return;
         };
-        let swept = timeout(
-            PATIENCE,
-            reader.query("SELECT idemtoken.sweep($1)", &[(&SWEEP_ROWS, Type::INT4)]),
-        )
-        .await;
+        if started_at.elapsed() > SWEEP_RESTART {
+            (records_from, tokens_from, started_at) = (0, 0, Instant::now());
+        }
+        let parameters: &Parameters<'_> = &[
+            (&SWEEP_ROWS, Type::INT4),
+            (&records_from, Type::INT8),
+            (&tokens_from, Type::INT8),
+        ];
+        let sweeping = reader.query("SELECT * FROM idemtoken.sweep($1, $2, $3)", parameters);
+        let swept = timeout(PATIENCE, sweeping).await;
         let swept = swept.unwrap_or_else(|_| Err(failure::timed_out()));
-        has_more = swept.as_ref().is_ok_and(|rows| rows[0].get(0));
+        (records_from, tokens_from, has_more) = match &swept {
+            Ok(rows) => (rows[0].get(0), rows[0].get(1), rows[0].get(2)),
+            // The next one may meet a restored database.
+            Err(_) => (0, 0, false),
+        };
         // An outage has its own log lines.
         failures.note(
             SWEEP,

@@ -23,7 +23,8 @@ const SETTINGS: &str = r#"
         FROM pg_stat_replication)
     SELECT current_setting('fsync'), (SELECT reset_val FROM pg_settings WHERE name = 'synchronous_commit'),
            (SELECT coalesce(substring(lower(text) FROM '^\s*(?:any|first)?\s*(\d+)\s*\(')::bigint, (SELECT least(count(*), 1) FROM names)) FROM setting),
-           count(*) FILTER (WHERE is_standby), count(*) FILTER (WHERE is_named), count(*) FILTER (WHERE is_standby AND is_named)
+           count(*) FILTER (WHERE is_standby), count(*) FILTER (WHERE is_named), count(*) FILTER (WHERE is_standby AND is_named),
+           ARRAY(TABLE names) = '{walproposer}'
     FROM senders"#;
 
 pub struct Risk {
@@ -46,6 +47,8 @@ struct Seen {
     named: i64,
     named_standbys: i64,
     may_have_standby: bool,
+    /// Neon has no disk to sync. Each commit waits for its walproposer, which makes it durable.
+    is_neon: bool,
 }
 
 /// A standby that is away can be promoted too, so any sign of one counts.
@@ -79,7 +82,7 @@ pub const ALL: [&Risk; 4] = [
         advice: "loses records when its machine crashes; set fsync = on",
         loses_writes: Some("it has fsync off"),
         fails_require_durable: true,
-        shows_in: |seen| !seen.is_vouched_for && seen.fsync == "off",
+        shows_in: |seen| !seen.is_vouched_for && seen.fsync == "off" && !seen.is_neon,
     },
     &Risk {
         label: "lazy_fsync",
@@ -140,6 +143,7 @@ pub async fn of(
         named: row.get(4),
         named_standbys: row.get(5),
         may_have_standby: standbys.may_exist(row.get(3)),
+        is_neon: row.get(6),
     };
     Ok(ALL
         .into_iter()

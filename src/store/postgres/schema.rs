@@ -20,9 +20,10 @@ const STEPS: [&str; 3] = [
     include_str!("sql/step_2.sql"),
     include_str!("sql/step_3.sql"),
 ];
-const FUNCTIONS: [&str; 4] = [
+const FUNCTIONS: [&str; 5] = [
     include_str!("sql/functions.sql"),
     include_str!("sql/history.sql"),
+    include_str!("sql/actions.sql"),
     include_str!("sql/run.sql"),
     include_str!("sql/complete.sql"),
 ];
@@ -38,8 +39,7 @@ const CATALOG: &str = "
     FROM pg_class class WHERE relnamespace = to_regnamespace('idemtoken') AND relkind = 'r'";
 const IS_BEING_RESTORED: &str = "
     SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore')";
-const IS_OPEN_TO_ALL: &str =
-    "has_function_privilege('public', 'idemtoken.sweep(integer)', 'EXECUTE')";
+const IS_OPEN_TO_ALL: &str = "has_function_privilege('public', 'idemtoken.now()', 'EXECUTE')";
 
 pub fn sql() -> String {
     let steps = STEPS

@@ -27,8 +27,19 @@ pub const FOR_THE_LIBRARY: [&str; 15] = [
     "keepalives_interval",
     "keepalives_retries",
 ];
-/// Providers add these for other drivers.
-const FOR_OTHERS: [&str; 9] = [
+/// [`for_the_library`] turns these into what it knows.
+const RESPELLED: [&str; 3] = [
+    "keepalives_count",
+    "fallback_application_name",
+    "ssl_min_protocol_version",
+];
+/// Providers add these for other drivers, or they tune what we do not use.
+const FOR_OTHERS: [&str; 14] = [
+    "sslsni",
+    "sslcompression",
+    "gsslib",
+    "krbsrvname",
+    "gssdelegation",
     "pgbouncer",
     "supa",
     "schema",
@@ -89,6 +100,39 @@ pub fn read(url: &str) -> Result<Parameters, String> {
                 "{name} is set, which psql would follow and we do not; unset it, or put it in store.url"
             ));
         }
+    }
+    for_the_library(parameters)
+}
+
+fn for_the_library(mut parameters: Parameters) -> Result<Parameters, String> {
+    for (of_libpq, of_the_library) in [
+        ("keepalives_count", "keepalives_retries"),
+        ("fallback_application_name", "application_name"),
+    ] {
+        if let Some(value) = parameters.remove(of_libpq) {
+            parameters.entry(of_the_library.into()).or_insert(value);
+        }
+    }
+    if let Some(wanted) = parameters.get_mut("target_session_attrs") {
+        match wanted.as_str() {
+            "any" | "read-write" => {}
+            "primary" => *wanted = "read-write".into(),
+            _ => {
+                return Err(
+                    "the store must be a primary; remove target_session_attrs from store.url"
+                        .into(),
+                );
+            }
+        }
+    }
+    if parameters
+        .get("ssl_min_protocol_version")
+        .is_some_and(|version| version.ends_with("1.3"))
+    {
+        return Err(
+            "we take TLS 1.2 too; set ssl_min_protocol_version on the server, and not in store.url"
+                .into(),
+        );
     }
     Ok(parameters)
 }
@@ -173,9 +217,15 @@ fn host_and_port(text: &str) -> Result<(&str, &str), String> {
 }
 
 fn is_known(name: &str) -> bool {
-    [&FOR_TLS[..], &FOR_THE_HOST, &FOR_THE_LIBRARY, &FOR_OTHERS]
-        .concat()
-        .contains(&name)
+    [
+        &FOR_TLS[..],
+        &FOR_THE_HOST,
+        &FOR_THE_LIBRARY,
+        &RESPELLED,
+        &FOR_OTHERS,
+    ]
+    .concat()
+    .contains(&name)
 }
 
 fn unknown_parameter() -> String {

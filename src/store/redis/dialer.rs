@@ -1,13 +1,18 @@
-//! Makes a connection pool for any address, with the credentials and the TLS files of the settings.
+//! Connects to any address, with the credentials and the TLS files of the settings.
+
+use std::net::SocketAddr;
 
 use deadpool_redis::{
-    Manager, Pool,
+    Connection, Manager, Pool, PoolError,
     redis::{
         AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo,
-        IntoConnectionInfo, RedisConnectionInfo, TlsCertificates, io::tcp::TcpSettings,
+        IntoConnectionInfo, RedisConnectionInfo, RedisFuture, TlsCertificates,
+        aio::MultiplexedConnection,
+        io::{AsyncDNSResolver, tcp::TcpSettings},
     },
 };
 use secrecy::ExposeSecret;
+use tokio::net::lookup_host;
 
 use super::{
     failure::Failure,
@@ -19,7 +24,11 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct Dialer(ConnectionInfo);
+pub struct Dialer {
+    info: ConnectionInfo,
+    /// A certificate for one of these is good on any node that they lead to.
+    hosts_in_url: Vec<String>,
+}
 
 impl Dialer {
     pub fn new(url: &Url, store: &settings::Store) -> Result<Self, String> {
@@ -52,9 +61,11 @@ impl Dialer {
                 .into());
         }
         let login = login(&url.username, &password).set_db(url.db.into());
-        Ok(Self(info.set_redis_settings(login).set_tcp_settings(
-            TcpSettings::default().set_nodelay(true),
-        )))
+        let no_delay = TcpSettings::default().set_nodelay(true);
+        Ok(Self {
+            info: info.set_redis_settings(login).set_tcp_settings(no_delay),
+            hosts_in_url: url.endpoints.iter().map(|at| at.host.clone()).collect(),
+        })
     }
 
     pub fn for_sentinels(&self, store: &settings::Store) -> Result<Self, String> {
@@ -64,34 +75,57 @@ impl Dialer {
             &store.sentinel_password_file,
             "store.sentinel_password_file",
         )?;
-        Ok(Self(self.0.clone().set_redis_settings(login(
-            &store.sentinel_username,
-            &password,
-        ))))
+        let login = login(&store.sentinel_username, &password);
+        Ok(Self {
+            info: self.info.clone().set_redis_settings(login),
+            ..self.clone()
+        })
     }
 
-    pub fn pool(&self, endpoint: &Endpoint) -> Pool {
-        let mut address = self.0.addr().clone();
+    /// A Cluster may announce IP addresses, while its certificate has only the name in the URL.
+    pub async fn connect(&self, endpoint: &Endpoint) -> Result<MultiplexedConnection, PoolError> {
+        let mut opened = self.connect_as(&endpoint.host, endpoint).await;
+        for name in self
+            .hosts_in_url
+            .iter()
+            .filter(|name| **name != endpoint.host)
+        {
+            if opened
+                .as_ref()
+                .is_err_and(|error| tls::is_for_another_name(&error.to_string()))
+            {
+                opened = self.connect_as(name, endpoint).await;
+            }
+        }
+        opened
+    }
+
+    /// Dials the endpoint, and checks a certificate against the name.
+    async fn connect_as(
+        &self,
+        name: &str,
+        endpoint: &Endpoint,
+    ) -> Result<MultiplexedConnection, PoolError> {
+        let mut address = self.info.addr().clone();
         if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
             &mut address
         {
-            (*host, *port) = (endpoint.host.clone(), endpoint.port);
+            (*host, *port) = (name.into(), endpoint.port);
         }
         // Callers put one deadline on a whole exchange.
-        let untimed = AsyncConnectionConfig::new()
+        let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
-            .set_response_timeout(None);
-        let manager = Manager::new_with_config(self.0.clone().set_addr(address), untimed)
-            .expect("nothing is left to parse");
-        Pool::builder(manager)
-            .max_size(1)
-            .build()
-            .expect("a pool without timeouts needs no runtime")
+            .set_response_timeout(None)
+            .set_dns_resolver(AlwaysThisHost(endpoint.host.clone()));
+        let manager = Manager::new_with_config(self.info.clone().set_addr(address), config)?;
+        let pool = Pool::builder(manager).max_size(1).build();
+        let pool = pool.expect("a pool without timeouts needs no runtime");
+        pool.get().await.map(Connection::take)
     }
 
     /// A server that expects another kind of connection hangs up or stays silent, and does not say why.
     pub fn likely_mismatch(&self) -> &'static str {
-        match self.0.addr() {
+        match self.info.addr() {
             ConnectionAddr::TcpTls { .. } => {
                 "if this port has no TLS, use redis://; if Redis wants a client certificate, as it does by default, \
                  set store.client_cert_file and store.client_key_file to one that it trusts"
@@ -109,6 +143,18 @@ impl Dialer {
             ))),
             other => other,
         }
+    }
+}
+
+struct AlwaysThisHost(String);
+
+impl AsyncDNSResolver for AlwaysThisHost {
+    fn resolve<'a, 'b: 'a>(
+        &'a self,
+        _name: &'b str,
+        port: u16,
+    ) -> RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
+        Box::pin(async move { Ok(Box::new(lookup_host((self.0.as_str(), port)).await?) as Box<_>) })
     }
 }
 

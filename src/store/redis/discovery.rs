@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use deadpool_redis::{Connection, PoolError, redis::aio::MultiplexedConnection};
+use deadpool_redis::{PoolError, redis::aio::MultiplexedConnection};
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::time::{sleep, timeout};
 
@@ -202,11 +202,11 @@ impl Source {
     async fn view(&mut self, topology: &Topology, dialer: &Dialer) -> Result<View, Failure> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => match dialer.pool(&self.endpoint).get().await {
+            None => match dialer.connect(&self.endpoint).await {
                 Err(PoolError::Backend(error)) if *topology != Topology::Cluster => {
                     return Err(Failure::of_sentinel(error));
                 }
-                opened => Connection::take(opened?),
+                opened => opened?,
             },
         };
         let view = match topology {

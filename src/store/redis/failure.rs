@@ -68,6 +68,15 @@ impl Failure {
             (_, Some("CROSSSLOT")) => refused(
                 "spreads keys over shards that this endpoint hides; use its Cluster interface, with redis+cluster://",
             ),
+            (_, Some("REFUSED")) => {
+                let command = error
+                    .detail()
+                    .and_then(|detail| detail.split(' ').next())
+                    .unwrap_or_default();
+                refused(&format!(
+                    "refuses the command {command} inside our script; allow it on store.key_prefix, or use another store"
+                ))
+            }
             (_, Some("TRYAGAIN")) => Self::Migrating,
             (_, Some("UNREADABLE" | "WRONGTYPE")) => Unreadable.into(),
             (_, Some("NOSCRIPT")) => Self::Reconnect(unavailable("lost its scripts")),

@@ -7,6 +7,7 @@
 //! - `PREFIXopen{tag}`: the same on a Cluster, for one slot. The tag is the lowest number in that slot.
 //! - `PREFIXslots{tag}`: on a Cluster, the slots of one shard that have such an index
 //! - `PREFIXsince`, or `PREFIXsince{tag}` on a Cluster: a primary's memory
+//! - `PREFIXspare{tag}HASH`: on a Cluster, a copy of that. The script adds the hash of its history.
 
 use std::sync::LazyLock;
 
@@ -67,6 +68,10 @@ pub fn directory_key(prefix: &str, home_slot: u16) -> String {
 
 pub fn memory_key(prefix: &str, home_slot: Option<u16>) -> String {
     in_slot(prefix, "since", home_slot)
+}
+
+pub fn spare_memory_key(prefix: &str, last_slot: u16) -> String {
+    in_slot(prefix, "spare", Some(last_slot))
 }
 
 /// An address that no caller has.

@@ -28,7 +28,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use deadpool_redis::Connection;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
@@ -253,8 +252,7 @@ impl Redis {
 
     async fn inspect_replica(&self, replica: Endpoint) -> Vec<Warning> {
         let look = async {
-            let mut connection =
-                Connection::take(self.context.dialer.pool(&replica).get().await.ok()?);
+            let mut connection = self.context.dialer.connect(&replica).await.ok()?;
             Some(risks::of(
                 &Info::of(&mut connection, false).await.ok()?,
                 &self.context.settings,

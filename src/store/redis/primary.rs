@@ -43,10 +43,15 @@ impl Shard {
         *self.slots[0].start()
     }
 
+    pub fn last_slot(&self) -> u16 {
+        *self.slots[self.slots.len() - 1].end()
+    }
+
+    /// It is not in the lowest slot, which `redis-cli` moves first.
     pub fn home_address(&self) -> Address {
         *self
             .home_address
-            .get_or_init(|| keys::address_in(self.home_slot()))
+            .get_or_init(|| keys::address_in(self.last_slot()))
     }
 }
 

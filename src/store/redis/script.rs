@@ -115,6 +115,12 @@ pub fn call<'a>(
         .map(index_key)
         .collect();
     let memory_key = || keys::memory_key(prefix, primary.home_slot().filter(|_| is_cluster));
+    let spare_key = || {
+        let shard = primary.shard().filter(|_| is_cluster);
+        shard.map_or(String::new(), |shard| {
+            keys::spare_memory_key(prefix, shard.last_slot())
+        })
+    };
     // A Cluster would refuse this one among the keys of another slot.
     extra_keys.extend((has_recall && !is_cluster).then(memory_key));
     extra_keys.dedup();
@@ -151,7 +157,7 @@ pub fn call<'a>(
         let recall = op
             .recall
             .as_ref()
-            .map(|recall| packed_recall(recall, &memory_key()));
+            .map(|recall| packed_recall(recall, &memory_key(), &spare_key()));
         let listing = op
             .listing
             .as_ref()
@@ -256,9 +262,10 @@ fn pack_restore(over: Option<&Revision>, expires_at: Millis, record: &[u8], out:
     pack_long(record, out);
 }
 
-fn packed_recall(recall: &Recall, memory_key: &str) -> Vec<u8> {
+fn packed_recall(recall: &Recall, memory_key: &str, spare_key: &str) -> Vec<u8> {
     let mut packed = Vec::new();
     pack_long(memory_key.as_bytes(), &mut packed);
+    pack_long(spare_key.as_bytes(), &mut packed);
     if let Recall::Guard { seen, clock } = recall {
         pack_short(
             seen.history.as_ref().map_or(&[], |History(mark)| mark),

@@ -2,8 +2,6 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use deadpool_redis::{Connection, Pool};
-
 use super::{
     failure::{Failure, Routing},
     greeting::greet,
@@ -16,20 +14,18 @@ use crate::store::{Reply, worker};
 
 pub struct Worker {
     primary: Arc<Primary>,
-    pool: Pool,
 }
 
 impl Worker {
     pub fn new(primary: Arc<Primary>) -> Self {
-        let pool = primary.context.dialer.pool(&primary.endpoint);
-        Self { primary, pool }
+        Self { primary }
     }
 
     async fn inspected(&self, link: Option<Link>) -> Result<Link, Failure> {
         let primary = &self.primary;
         let mut connection = match &link {
             Some(link) => link.connection.clone(),
-            None => Connection::take(self.pool.get().await?),
+            None => primary.context.dialer.connect(&primary.endpoint).await?,
         };
         let mut info = Info::of(&mut connection, primary.context.is_cluster).await?;
         info.sentinels_replicas = primary.context.sentinels_replicas.load(Relaxed);

@@ -8,6 +8,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::{
+    fs::{FallocateFlags, fallocate},
+    io::Errno,
+};
+
 use super::file::beside;
 use crate::store::StoreError;
 
@@ -30,7 +35,7 @@ impl Place {
         let files = [with_inode(path.into())?, with_inode(beside(path, "-wal")?)?];
         Ok(Self {
             files,
-            database: File::open(path)?,
+            database: File::options().read(true).write(true).open(path)?,
             highest_change: 0,
         })
     }
@@ -46,6 +51,25 @@ impl Place {
         let why = "the SQLite file or its -wal was deleted or replaced under the service; \
                    stop the service, put the right file in place, and start it again";
         Err(StoreError::Unavailable(why.into()))
+    }
+
+    /// Gives the file its room before a commit. Otherwise a full disk could leave pages in the log that have no place
+    /// in the file. The log could then never start again, and no sweep could write to it.
+    pub fn make_room_for(&self, bytes: u64) -> io::Result<()> {
+        let present = self.database.metadata()?.len();
+        if bytes <= present {
+            return Ok(());
+        }
+        match fallocate(
+            &self.database,
+            FallocateFlags::empty(),
+            present,
+            bytes - present,
+        ) {
+            // A file system that copies on write, such as ZFS, cannot promise room.
+            Err(Errno::OPNOTSUPP) => Ok(()),
+            allocated => Ok(allocated?),
+        }
     }
 
     /// `cp` keeps the inode. What it leaves is a backup, which is not in WAL mode, or an earlier copy,

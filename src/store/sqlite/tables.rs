@@ -9,9 +9,6 @@ use crate::store::{
     Revision, Snapshot, StoreError, Write,
 };
 
-/// More than a batch can add, so the sweep keeps up with any load.
-const SWEEP_ROWS: usize = 512;
-
 const APPLIED: Outcome = Outcome::Applied { pushed_out: 0 };
 
 #[derive(Debug, thiserror::Error)]
@@ -150,15 +147,14 @@ impl Tables<'_> {
     }
 
     /// Says whether expired rows may be left.
-    pub fn sweep(&self) -> Result<bool> {
+    pub fn sweep(&self, rows: usize) -> Result<bool> {
         let mut most = 0;
         for table in ["ledger", "live_tokens"] {
-            let expired =
-                format!("SELECT rowid FROM {table} WHERE expires_at <= ? LIMIT {SWEEP_ROWS}");
+            let expired = format!("SELECT rowid FROM {table} WHERE expires_at <= ? LIMIT {rows}");
             let delete = format!("DELETE FROM {table} WHERE rowid IN ({expired})");
             most = most.max(self.execute(&delete, [self.now as i64])?);
         }
-        Ok(most == SWEEP_ROWS)
+        Ok(most == rows)
     }
 
     fn issue(&self, address: &Address, expires_at: Millis, max_live: u32) -> Result<Outcome> {

@@ -17,12 +17,18 @@ use super::{
     place::Place,
     tables::{Failure, Tables},
 };
-use crate::store::{
-    History, Millis, Reply, StoreError,
-    queue::{self, Inbox, MAX_BATCH_BYTES},
+use crate::{
+    background::Failures,
+    store::{
+        History, Millis, Reply, StoreError,
+        queue::{self, Inbox, MAX_BATCH_BYTES},
+    },
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// The first is more than a batch can add, so the sweep keeps up with any load. On a full disk, the log may have room
+/// only for fewer.
+const SWEEP_ROWS: [usize; 3] = [512, 16, 1];
 /// Answers larger than this in all are taken by their callers before more are read.
 const MAX_UNTAKEN_BYTES: usize = 64 * 1024;
 
@@ -80,17 +86,22 @@ impl Worker {
 
     /// Ends when the queue is dropped. A panic drops the batch in hand, which tells its callers.
     pub fn work(&mut self, inbox: &Inbox<(), Delivery>) {
-        let mut next_sweep = Instant::now();
+        let (mut next_sweep, mut failures) = (Instant::now(), Failures::default());
         loop {
             match inbox.recv_deadline(next_sweep) {
                 Ok(first) => self.answer(queue::batch(first, inbox)),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
+            if Instant::now() < next_sweep {
+                continue;
+            }
+            let has_more = self.sweep();
             // A sweep that left rows behind goes on after the next batch.
-            if Instant::now() >= next_sweep && !self.sweep() {
+            if !matches!(has_more, Ok(true)) {
                 next_sweep = Instant::now() + SWEEP_INTERVAL;
             }
+            failures.note("the sweep of expired rows", has_more.err());
         }
     }
 
@@ -117,7 +128,7 @@ impl Worker {
     /// The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
     fn commit_in_place(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, StoreError> {
         self.place.as_mut().map_or(Ok(()), Place::check)?;
-        let answers = self.commit(jobs)?;
+        let answers = self.commit(jobs).inspect_err(|_| self.restart_the_log())?;
         self.place.as_mut().map_or(Ok(()), Place::check)?;
         Ok(answers)
     }
@@ -153,6 +164,14 @@ impl Worker {
         let commits = has_written
             .then(|| Counter::next(&transaction))
             .transpose()?;
+        if let Some(place) = self.place.as_ref().filter(|_| has_written) {
+            let number =
+                |name| transaction.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+            let bytes = u64::from(number("page_count")?) * u64::from(number("page_size")?);
+            let no_room =
+                |why| StoreError::Unavailable(format!("the SQLite file cannot grow: {why}"));
+            place.make_room_for(bytes).map_err(no_room)?;
+        }
         transaction.commit()?;
         if let Some(commits) = commits {
             let unwritable = |why| {
@@ -165,16 +184,30 @@ impl Worker {
     }
 
     /// Says whether expired rows may be left. A sweep that fails can wait, as every read filters by expiry.
-    fn sweep(&mut self) -> bool {
-        self.place
-            .as_mut()
-            .is_some_and(|place| place.check().is_ok())
-            && Tables {
-                db: &self.db,
-                now: now(),
+    fn sweep(&mut self) -> Result<bool, Failure> {
+        let Some(place) = &mut self.place else {
+            return Ok(false);
+        };
+        place.check()?;
+        let tables = Tables {
+            db: &self.db,
+            now: now(),
+        };
+        let mut has_more = Ok(false);
+        for rows in SWEEP_ROWS {
+            has_more = tables.sweep(rows);
+            if has_more.is_ok() {
+                break;
             }
-            .sweep()
-            .unwrap_or(false)
+            self.restart_the_log();
+        }
+        has_more
+    }
+
+    /// After this, the next write uses the room that the log already has.
+    fn restart_the_log(&self) {
+        // The failure that led here is the one to report.
+        self.db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)").ok();
     }
 }
 

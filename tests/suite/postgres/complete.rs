@@ -131,7 +131,10 @@ async fn it_raises_unless_the_attempt_holds_the_grant() {
         assert_eq!(complete(&db, handle, Some(result)).await, state, "{handle}");
     }
     open.status().await.is(200, "granted");
-    for forbidden in ["SELECT FROM idemtoken.ledger", "SELECT idemtoken.sweep(1)"] {
+    for forbidden in [
+        "SELECT FROM idemtoken.ledger",
+        "SELECT idemtoken.sweep(1, 0, 0)",
+    ] {
         assert_eq!(
             db.batch_execute(forbidden)
                 .await

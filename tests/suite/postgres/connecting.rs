@@ -70,6 +70,8 @@ async fn urls_as_providers_write_them_work_and_no_refusal_shows_the_password() {
         format!(
             "postgresql://{place}/shop?user=shop&password=p%40ss/w?rd&connect_timeout=5&options=-c%20work_mem%3D8MB"
         ),
+        server.url()
+            + "?keepalives=1&keepalives_count=3&target_session_attrs=primary&sslsni=1&fallback_application_name=shop",
         format!(
             "postgres://shop:p%40ss%2Fw%3Frd@127.0.0.1:{},{place}/shop",
             free_port()
@@ -95,6 +97,10 @@ async fn urls_as_providers_write_them_work_and_no_refusal_shows_the_password() {
         (
             format!("postgres://shop:hunter2@{place}/shop?sslmode=require"),
             "has no TLS",
+        ),
+        (
+            server.url() + "?target_session_attrs=standby",
+            "must be a primary",
         ),
         ("postgres://shop:hunter2".into(), "bad host"),
         (server.url() + "_typo", "does not exist"),
@@ -292,8 +298,8 @@ async fn the_sweep_removes_more_than_a_batch_of_expired_rows_and_a_restart_costs
     let service = Setup::on(&server.url()).start();
     service.key("kept").grant("a").await.is(200, "granted");
     server.query(
-        "INSERT INTO idemtoken.ledger SELECT int8send(n), n, '' FROM generate_series(1::bigint, 50000) n;
-         INSERT INTO idemtoken.live_tokens SELECT int8send(n), '', n FROM generate_series(1::bigint, 5000) n",
+        "INSERT INTO idemtoken.ledger SELECT int8send(n), idemtoken.now() + 3000, '' FROM generate_series(1::bigint, 50000) n;
+         INSERT INTO idemtoken.live_tokens SELECT int8send(n), '', idemtoken.now() + 3000 FROM generate_series(1::bigint, 5000) n",
     );
     let rows = "SELECT (SELECT count(*) FROM idemtoken.ledger) + (SELECT count(*) FROM idemtoken.live_tokens)";
     wait_until("they are swept", || server.query(rows) == "1");
@@ -303,4 +309,20 @@ async fn the_sweep_removes_more_than_a_batch_of_expired_rows_and_a_restart_costs
         .grant("b")
         .await
         .is(409, "already_granted");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_warning_that_is_not_about_a_commit_stops_nothing() {
+    let server = Postgres::start("");
+    // Each login warns that the role is gone, as it does of a collation that has changed.
+    server.query(
+        "CREATE ROLE gone; GRANT gone TO shop; ALTER USER shop SET role = gone; DROP ROLE gone",
+    );
+    let service = Setup::on(&server.url()).start();
+    server.query(
+        "CREATE FUNCTION warn() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE WARNING 'vacuum soon'; RETURN NULL; END $$;
+         CREATE TRIGGER warn AFTER INSERT ON idemtoken.ledger EXECUTE FUNCTION warn()",
+    );
+    serves(&service).await;
 }

@@ -5,6 +5,7 @@ mod complete;
 mod connecting;
 mod exactly_once;
 mod harmless;
+mod plans;
 mod schema;
 mod standby;
 

@@ -212,3 +212,50 @@ async fn two_addresses_of_one_server_are_not_two_primaries() {
         .await
         .is(200, "ready");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn stuck_commits_are_ended_for_a_login_that_sets_a_role() {
+    let primary = Postgres::start("");
+    primary.query("CREATE USER app PASSWORD 'secret' IN ROLE shop; ALTER USER app SET role = shop");
+    let url = format!("postgres://app:secret@127.0.0.1:{}/shop", primary.port);
+    let service = Setup::on(&url).set("store.timeout", "1s").start();
+    service.until_ready().await;
+    primary.set("synchronous_standby_names", "absent");
+    let waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep' LIMIT 1";
+    let claim = tokio::spawn(Reply::of(service.key("k").request("grant", json!({}))));
+    let mut stuck = String::new();
+    wait_until("a commit is stuck", || {
+        stuck = primary.query(waiting);
+        !stuck.is_empty()
+    });
+    claim.await.unwrap().is(503, "store_unavailable");
+    let still = format!(
+        "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND pid = {stuck}"
+    );
+    wait_until("it is ended", || primary.query(&still) == "0");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn fsync_off_is_no_risk_where_each_commit_waits_for_neons_walproposer() {
+    let primary = Postgres::start("fsync = off");
+    let standby = primary.standby();
+    let streaming = format!(
+        "host=127.0.0.1 port={} user=postgres application_name=walproposer",
+        primary.port
+    );
+    standby.set("primary_conninfo", &streaming);
+    primary.set("synchronous_standby_names", "walproposer");
+    wait_until("it is waited for", || {
+        primary.query("SELECT sync_state FROM pg_stat_replication") == "sync"
+    });
+    let service = Setup::with_only(&primary.url())
+        .set("store.require_durable", true)
+        .start();
+    service
+        .key("k")
+        .grant("a long attempt")
+        .await
+        .is(200, "granted");
+}

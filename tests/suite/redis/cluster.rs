@@ -182,3 +182,29 @@ async fn a_grant_whose_note_in_the_directory_is_lost_with_its_connection_is_list
         pause(1500).await;
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn while_a_shards_lowest_or_highest_slot_moves_other_keys_are_served_and_not_forgotten() {
+    let cluster = Cluster::start(0, "");
+    let service = Setup::on(&cluster.url()).start();
+    let (long_ago, mut number) = (now().await, 0);
+    let mut serves_new_keys = async || {
+        for _ in 0..15 {
+            number += 1;
+            let key = service.key(number).first_sent_at(&long_ago);
+            key.grant("a").await.is(200, "granted");
+        }
+    };
+    // The second shard gets a new lowest slot. Then the first gets a new highest one, and loses it again.
+    for slot in [0, 1, 5461, 5462, 5462] {
+        let moving = cluster.start_moving(slot);
+        serves_new_keys().await;
+        moving.move_every_key();
+        serves_new_keys().await;
+        moving.finish();
+        serves_new_keys().await;
+        // The memory is written every five seconds.
+        pause(if slot == 1 { 7000 } else { 700 }).await;
+    }
+    assert_eq!(service.metric("store_losses_total").await, 0.0);
+}

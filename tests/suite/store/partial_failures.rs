@@ -86,3 +86,22 @@ async fn a_log_pipe_that_nobody_reads_costs_only_log_lines() {
     service.process.signal("TERM");
     assert!(service.process.wait().success());
 }
+
+#[tokio::test]
+async fn a_command_that_redis_refuses_inside_the_script_is_named() {
+    let without_time = Redis::start("rename-command TIME \"\"");
+    assert_has(
+        &Setup::on(&without_time.url()).refusal(),
+        "the command TIME",
+    );
+
+    let redis = Redis::start("");
+    let service = Setup::on(&redis.url()).start();
+    redis.run("ACL SETUSER default -zadd");
+    service
+        .key("k")
+        .grant("a")
+        .await
+        .is(503, "store_unavailable");
+    service.process.logs("the command ZADD");
+}

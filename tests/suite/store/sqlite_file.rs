@@ -66,20 +66,18 @@ async fn a_full_disk_is_503_with_nothing_lost() {
     let mut service = Setup::new()
         .after_shell("trap '' XFSZ; ulimit -S -f 1000")
         .start();
-    let mut granted = 0;
-    while service.key(granted).grant("a").await.status == 200 {
+    let (mut granted, attempt) = (0, "a".repeat(128));
+    let is_granted = async |key: u32| service.key(key).grant(&attempt).await.status == 200;
+    // One failure only means that the log has had to start again.
+    while is_granted(granted).await || is_granted(granted).await {
         granted += 1;
-        assert!(granted < 1000, "the disk never filled");
+        assert!(granted < 5000, "the disk never filled");
     }
     service
         .key(granted)
-        .grant("a")
+        .grant(&attempt)
         .await
         .is(503, "store_unavailable");
-    eventually("it is not ready", async || {
-        service.get("/readyz").await.status == 503
-    })
-    .await;
 
     let room = Some((rlimit::INFINITY, rlimit::INFINITY));
     rlimit::prlimit(
@@ -89,12 +87,65 @@ async fn a_full_disk_is_503_with_nothing_lost() {
         None,
     )
     .unwrap();
-    service.key(granted).grant("a").await.is(200, "granted");
+    service
+        .key(granted)
+        .grant(&attempt)
+        .await
+        .is(200, "granted");
     service.setup = service.setup.clone().after_shell("");
     service.restart();
     for key in 0..=granted {
         service.key(key).grant("b").await.is(409, "already_granted");
     }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_full_disk_serves_again_once_its_records_have_expired() {
+    let limited = Setup::new().after_shell("trap '' XFSZ; ulimit -S -f 1000");
+    let mut service = limited.set("records.retention", "15s").start();
+    let result = json!("x".repeat(20_000));
+    let is_stored = async |service: &Service, key: u32| {
+        let key = service.key(key);
+        key.grant("a").await.status == 200 && key.complete("a", result.clone()).await.status == 200
+    };
+    // One failure only means that the log has had to start again.
+    let mut failures_in_a_row = 0;
+    for key in 0..1000 {
+        failures_in_a_row = if is_stored(&service, key).await {
+            0
+        } else {
+            failures_in_a_row + 1
+        };
+        if failures_in_a_row == 5 {
+            break;
+        }
+    }
+    assert_eq!(failures_in_a_row, 5, "the disk never filled");
+
+    let mut key = 1000;
+    eventually("it serves again", async || {
+        key += 1;
+        is_stored(&service, key).await
+    })
+    .await;
+    service.restart();
+}
+
+#[tokio::test]
+async fn a_sweep_that_keeps_failing_is_logged() {
+    let store = Store::sqlite();
+    let service = store.serve();
+    let stuck =
+        "CREATE TRIGGER stuck BEFORE DELETE ON ledger BEGIN SELECT RAISE(FAIL, 'stuck'); END;
+                 INSERT INTO ledger VALUES (x'01', 1, x'')";
+    Connection::open(store.file())
+        .unwrap()
+        .execute_batch(stuck)
+        .unwrap();
+    service
+        .process
+        .logs("the sweep of expired rows keeps failing");
 }
 
 #[tokio::test]

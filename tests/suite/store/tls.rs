@@ -150,3 +150,24 @@ async fn sentinel_and_cluster_work_over_tls() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn a_cluster_that_announces_addresses_needs_a_certificate_only_for_the_urls_host() {
+    let files = Certificates::new();
+    for (name, is_trusted) in [("localhost", true), ("other.test", false)] {
+        let (port, bus) = (free_port(), free_port());
+        files.signed(name, &format!("DNS:{name}"), 1);
+        let node = Redis::start(&format!(
+            "{}tls-auth-clients no\ntls-cluster yes\ncluster-enabled yes\ncluster-port {bus}\ncluster-announce-ip 127.0.0.1",
+            files.redis_config(name, port)
+        ));
+        node.run("CLUSTER ADDSLOTSRANGE 0 16383");
+        let setup = Setup::on(&format!("rediss+cluster://localhost:{port}"))
+            .set("store.ca_file", files.path("ca.crt"));
+        if is_trusted {
+            serves(&setup.start()).await;
+        } else {
+            assert_has(&failure(setup), "needs a subjectAltName");
+        }
+    }
+}

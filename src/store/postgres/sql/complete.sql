@@ -30,7 +30,7 @@ BEGIN
     SET entry = idemtoken.edited(
             entry, substr(sha256(uuid_send(gen_random_uuid())), 1, 8), granted, set_byte(granted, 0, COMPLETED), result_bytes),
         expires_at = greatest(expires_at, now + keep), label = NULL, open_since = NULL
-    WHERE id = record_id AND expires_at > now AND idemtoken.body_starts_with(entry, granted);
+    WHERE id = record_id AND idemtoken.is_live(expires_at, now) AND idemtoken.body_starts_with(entry, granted);
     IF NOT FOUND THEN
         RAISE 'idemtoken: this attempt does not hold the grant' USING ERRCODE = 'ID409',
             HINT = 'It was taken over, released, completed or has expired. Roll back, and ask for its status.';

@@ -27,20 +27,35 @@ CREATE OR REPLACE FUNCTION idemtoken.edited(entry bytea, revision bytea, prefix 
 RETURNS bytea LANGUAGE sql IMMUTABLE
 RETURN '\x01'::bytea || revision || substr(entry, 10, 12) || replacement || substr(entry, 22 + length(prefix)) || suffix;
 
--- Deletes some expired rows, and says whether more may be left. It waits for no lock and for no standby.
-CREATE OR REPLACE FUNCTION idemtoken.sweep(most integer) RETURNS boolean LANGUAGE plpgsql
-SET enable_seqscan = off SET jit = off AS $$
+-- The sum keeps the planner from the index by expiry. It would choose that for a table that was tiny when it was
+-- last analysed, and then read every live row.
+CREATE OR REPLACE FUNCTION idemtoken.is_live(expires_at bigint, now bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN expires_at + 0 > now;
+
+-- Deletes some expired rows. It waits for no lock and for no standby. It starts where the last sweep ended, since
+-- beside a long transaction the deleted rows stay in the index.
+CREATE OR REPLACE FUNCTION idemtoken.sweep(
+    most integer, INOUT records_from bigint, INOUT tokens_from bigint, OUT has_more boolean) LANGUAGE plpgsql AS $$
 DECLARE
     now bigint := idemtoken.now();
     records bigint;
     tokens bigint;
 BEGIN
     PERFORM set_config('synchronous_commit', 'off', true);
-    DELETE FROM idemtoken.ledger WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM idemtoken.ledger WHERE expires_at <= now ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED));
-    GET DIAGNOSTICS records = ROW_COUNT;
-    DELETE FROM idemtoken.live_tokens WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM idemtoken.live_tokens WHERE expires_at <= now ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED));
-    GET DIAGNOSTICS tokens = ROW_COUNT;
-    RETURN greatest(records, tokens) = most;
+    WITH swept AS (
+        DELETE FROM idemtoken.ledger WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM idemtoken.ledger WHERE expires_at BETWEEN records_from AND now
+            ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED))
+        RETURNING expires_at)
+    SELECT count(*), coalesce(max(expires_at), records_from) INTO records, records_from FROM swept;
+    WITH swept AS (
+        DELETE FROM idemtoken.live_tokens WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM idemtoken.live_tokens WHERE expires_at BETWEEN tokens_from AND now
+            ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED))
+        RETURNING expires_at)
+    SELECT count(*), coalesce(max(expires_at), tokens_from) INTO tokens, tokens_from FROM swept;
+    has_more := greatest(records, tokens) = most;
+    -- Consumed tokens leave deleted rows too, so a sweep that has found all moves on to the present.
+    IF records < most THEN records_from := now; END IF;
+    IF tokens < most THEN tokens_from := now; END IF;
 END $$;

@@ -1,9 +1,11 @@
 -- A new function is open to everyone, and so are all of them after a restore without privileges.
 -- Otherwise idemtoken.complete keeps the rights that its owner gave.
-IF has_function_privilege('public', 'idemtoken.sweep(integer)', 'EXECUTE') THEN
+IF has_function_privilege('public', 'idemtoken.now()', 'EXECUTE') THEN
     REVOKE ALL ON ALL FUNCTIONS IN SCHEMA idemtoken FROM PUBLIC;
 END IF;
-REVOKE ALL ON FUNCTION idemtoken.history, idemtoken.run, idemtoken.forget FROM PUBLIC;
+EXECUTE (
+    SELECT 'REVOKE ALL ON FUNCTION ' || string_agg(oid::regprocedure::text, ', ') || ' FROM PUBLIC'
+    FROM pg_proc WHERE pronamespace = 'idemtoken'::regnamespace AND proname <> 'complete');
 
 -- Everyone may see the schema, so that one GRANT EXECUTE is all that a caller needs.
 GRANT USAGE ON SCHEMA idemtoken TO PUBLIC;

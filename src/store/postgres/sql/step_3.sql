@@ -1,7 +1,7 @@
 -- Step 3.
 
 DROP TABLE idemtoken.steps;
-DROP FUNCTION IF EXISTS idemtoken.run, idemtoken.guard, idemtoken.moment;
+DROP FUNCTION IF EXISTS idemtoken.run, idemtoken.sweep, idemtoken.guard, idemtoken.moment;
 
 -- This default does not rewrite the table, so its row keeps its xmin.
 ALTER TABLE idemtoken.present_history ADD server_started_at timestamptz NOT NULL DEFAULT pg_postmaster_start_time();

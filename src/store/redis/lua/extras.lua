@@ -1,6 +1,6 @@
 
 -- What an op can ask for in one step with its action: a recall, and a listing.
-local recalled, memory_key
+local recalled, memory_key, spare_key
 
 local function count_evictions()
   local stats = redis.pcall('INFO', 'stats')
@@ -8,14 +8,31 @@ local function count_evictions()
   return at and tonumber(stats:match('%d+', at)) or 0
 end
 
+-- On a Cluster, the memory has a spare copy in another slot, so that one of the two stays while a slot moves.
+-- The spare is read first. Its name has the history, so it cannot have come with a slot from another shard.
+local SPARE_LASTS = 60000
+
+local function read_memory()
+  if not spare_key then return call('GET', memory_key) or '' end
+  local spare = try('GET', spare_key)
+  if type(spare) == 'string' then return spare end
+  return call('GET', memory_key) or ''
+end
+
+local function write_memory(memory)
+  local has_spare = spare_key and try('SET', spare_key, memory, 'PX', SPARE_LASTS).ok
+  if has_spare then try('SET', memory_key, memory) else call('SET', memory_key, memory) end
+end
+
 -- See store/recall.rs.
--- Arguments: the memory's key; for a guard, also the history, evictions and memory as seen, and the clock's range
+-- Arguments: the keys of the memory and of its spare; for a guard, also the history, evictions and memory as seen, and the clock's range
 -- Returns: whether the op may write
 local function recall(args)
-  local key, guard_from = unpack('>I4c0', args)
+  local key, spare, guard_from = unpack('>I4c0I4c0', args)
   if not recalled then
     local was_promoted = find(replication, 'second_repl_offset:%d') and 1 or 0
-    recalled, memory_key = { count_evictions(), was_promoted, call('GET', key) or '' }, key
+    memory_key, spare_key = key, spare ~= '' and spare .. redis.sha1hex(history)
+    recalled = { count_evictions(), was_promoted, read_memory() }
   end
   if guard_from > #args then return true end
   local seen_history, evictions, memory, earliest, latest = unpack('>Bc0I6I4c0I6I6', args, guard_from)
@@ -26,7 +43,7 @@ end
 local function remember(_, _, _, args, from)
   local over, memory = unpack('>I4c0I4c0', args, from)
   if over ~= recalled[3] then return {} end
-  call('SET', memory_key, memory)
+  write_memory(memory)
   recalled[3] = memory
   return 0, true
 end

@@ -3,7 +3,16 @@
 --
 -- Redis runs the whole script on every call, and most calls carry one op. Each function that is defined
 -- costs such a call about 2%, so these first files have few.
-local call, unpack, pack, find = redis.call, struct.unpack, struct.pack, string.find
+local try, unpack, pack, find = redis.pcall, struct.unpack, struct.pack, string.find
+
+-- Redis does not say which command it has refused. A key that is on another node of a Cluster is no such refusal.
+local function call(command, ...)
+  local reply = try(command, ...)
+  if type(reply) ~= 'table' or not reply.err then return reply end
+  local is_refusal = find(reply.err, '^NOPERM') or find(reply.err, '^ERR') and not find(reply.err, 'cluster')
+    and not find(reply.err, 'slot')
+  error(is_refusal and { err = 'REFUSED ' .. command } or reply)
+end
 
 -- In a format, numbers are big-endian: B is a byte, I4 a count, I6 milliseconds. c8 is a revision.
 -- Bc0 and I4c0 are bytes that start with their length. Every value starts with its version, \1.
