@@ -23,11 +23,10 @@ paths:
     post:
       tags:
       - tokens
-      operationId: issue_token
       summary: Issue a token
       description: Call it when a page is rendered, and put the token in the form.
+      operationId: issue_token
       requestBody:
-        required: false
         content:
           application/json:
             schema:
@@ -37,6 +36,7 @@ paths:
               subject: '42'
               ttl_seconds: 1800
               max_live: 32
+        required: false
       responses:
         '201':
           description: The new token.
@@ -69,11 +69,10 @@ paths:
     post:
       tags:
       - tokens
-      operationId: consume_token
       summary: Consume a token
       description: Trades the live token for a grant, in one atomic step. Do the work only on a 200.
+      operationId: consume_token
       requestBody:
-        required: true
         content:
           application/json:
             schema:
@@ -87,6 +86,7 @@ paths:
                 quantity: 2
               lease_seconds: 60
               wait_ms: 2000
+        required: true
       responses:
         '200':
           description: Do the work.
@@ -190,11 +190,10 @@ paths:
     post:
       tags:
       - tokens
-      operationId: complete_token
       summary: The work is done
       description: Keeps the result for duplicates. On a repeat, the first result stays.
+      operationId: complete_token
       requestBody:
-        required: true
         content:
           application/json:
             schema:
@@ -206,9 +205,10 @@ paths:
               attempt: 5d0b…
               result:
                 order_id: 1001
+        required: true
       responses:
         '200':
-          description: The result is kept.
+          description: The call has reached this state.
           content:
             application/json:
               schema:
@@ -252,11 +252,10 @@ paths:
     post:
       tags:
       - tokens
-      operationId: release_token
       summary: The work failed and left no effect
       description: Allows another attempt. The one that released is not granted again.
+      operationId: release_token
       requestBody:
-        required: true
         content:
           application/json:
             schema:
@@ -266,9 +265,10 @@ paths:
               subject: '42'
               token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
               attempt: 5d0b…
+        required: true
       responses:
         '200':
-          description: Another attempt may try.
+          description: The call has reached this state.
           content:
             application/json:
               schema:
@@ -323,11 +323,10 @@ paths:
     post:
       tags:
       - tokens
-      operationId: cancel_token
       summary: Make sure that the work does not start
       description: A 200 means that no effect remains, and that none will start while the record is kept.
+      operationId: cancel_token
       requestBody:
-        required: true
         content:
           application/json:
             schema:
@@ -336,9 +335,10 @@ paths:
               scope: checkout
               subject: '42'
               token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
+        required: true
       responses:
         '200':
-          description: The work will not start.
+          description: The call has reached this state.
           content:
             application/json:
               schema:
@@ -407,11 +407,10 @@ paths:
     post:
       tags:
       - tokens
-      operationId: status_token
       summary: Ask what happened
       description: Changes nothing, and is never a grant.
+      operationId: status_token
       requestBody:
-        required: true
         content:
           application/json:
             schema:
@@ -420,6 +419,7 @@ paths:
               scope: checkout
               subject: '42'
               token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
+        required: true
       responses:
         '200':
           description: What the store has.
@@ -431,9 +431,6 @@ paths:
                 state: completed
                 attempt: 5d0b…
                 fence: 1
-                takeover: false
-                granted_at: 2027-01-15T08:00:00.000Z
-                expires_at: 2027-01-22T08:00:00.000Z
                 result:
                   order_id: 1001
         '400':
@@ -456,78 +453,14 @@ paths:
           $ref: '#/components/responses/internal'
         '503':
           $ref: '#/components/responses/store_unavailable'
-  /tokens/override:
-    post:
-      tags:
-      - tokens
-      operationId: override_token
-      summary: Correct a completed record
-      description: Needs the role `admin`. `attempt` must be the one that completed it. Each use is logged.
-      requestBody:
-        required: true
-        content:
-          application/json:
-            schema:
-              $ref: '#/components/schemas/OverrideToken'
-            example:
-              scope: checkout
-              subject: '42'
-              token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
-              attempt: 5d0b…
-              state: completed
-              result:
-                order_id: 1001
-      responses:
-        '200':
-          description: The record is corrected.
-          content:
-            application/json:
-              schema:
-                $ref: '#/components/schemas/Done'
-              example:
-                state: completed
-        '400':
-          $ref: '#/components/responses/invalid_request'
-        '401':
-          $ref: '#/components/responses/unauthorized'
-        '403':
-          $ref: '#/components/responses/forbidden'
-        '404':
-          $ref: '#/components/responses/not_found'
-        '405':
-          $ref: '#/components/responses/method_not_allowed'
-        '408':
-          $ref: '#/components/responses/request_timeout'
-        '409':
-          description: '`not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.'
-          content:
-            application/problem+json:
-              schema:
-                $ref: '#/components/schemas/Problem'
-              examples:
-                not_holder:
-                  value:
-                    status: 409
-                    title: Conflict
-                    code: not_holder
-                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
-        '413':
-          $ref: '#/components/responses/too_large'
-        '415':
-          $ref: '#/components/responses/unsupported_media_type'
-        '500':
-          $ref: '#/components/responses/internal'
-        '503':
-          $ref: '#/components/responses/store_unavailable'
   /keys/claim:
     post:
       tags:
       - keys
-      operationId: claim_key
       summary: Claim a key
       description: Grants the key to the first attempt that claims it. Do the work only on a 200.
+      operationId: claim_key
       requestBody:
-        required: true
         content:
           application/json:
             schema:
@@ -541,6 +474,7 @@ paths:
                 quantity: 2
               lease_seconds: 60
               wait_ms: 2000
+        required: true
       responses:
         '200':
           description: Do the work.
@@ -644,11 +578,10 @@ paths:
     post:
       tags:
       - keys
-      operationId: complete_key
       summary: The work is done
       description: Keeps the result for duplicates. On a repeat, the first result stays.
+      operationId: complete_key
       requestBody:
-        required: true
         content:
           application/json:
             schema:
@@ -660,9 +593,10 @@ paths:
               attempt: 5d0b…
               result:
                 order_id: 1001
+        required: true
       responses:
         '200':
-          description: The result is kept.
+          description: The call has reached this state.
           content:
             application/json:
               schema:
@@ -706,11 +640,10 @@ paths:
     post:
       tags:
       - keys
-      operationId: release_key
       summary: The work failed and left no effect
       description: Allows another attempt. The one that released is not granted again.
+      operationId: release_key
       requestBody:
-        required: true
         content:
           application/json:
             schema:
@@ -720,9 +653,10 @@ paths:
               subject: '42'
               key: order-20417
               attempt: 5d0b…
+        required: true
       responses:
         '200':
-          description: Another attempt may try.
+          description: The call has reached this state.
           content:
             application/json:
               schema:
@@ -777,11 +711,10 @@ paths:
     post:
       tags:
       - keys
-      operationId: cancel_key
       summary: Make sure that the work does not start
       description: A 200 means that no effect remains, and that none will start while the record is kept.
+      operationId: cancel_key
       requestBody:
-        required: true
         content:
           application/json:
             schema:
@@ -790,9 +723,10 @@ paths:
               scope: checkout
               subject: '42'
               key: order-20417
+        required: true
       responses:
         '200':
-          description: The work will not start.
+          description: The call has reached this state.
           content:
             application/json:
               schema:
@@ -861,11 +795,10 @@ paths:
     post:
       tags:
       - keys
-      operationId: status_key
       summary: Ask what happened
       description: Changes nothing, and is never a grant.
+      operationId: status_key
       requestBody:
-        required: true
         content:
           application/json:
             schema:
@@ -874,6 +807,7 @@ paths:
               scope: checkout
               subject: '42'
               key: order-20417
+        required: true
       responses:
         '200':
           description: What the store has.
@@ -885,9 +819,6 @@ paths:
                 state: completed
                 attempt: 5d0b…
                 fence: 1
-                takeover: false
-                granted_at: 2027-01-15T08:00:00.000Z
-                expires_at: 2027-01-22T08:00:00.000Z
                 result:
                   order_id: 1001
         '400':
@@ -910,15 +841,77 @@ paths:
           $ref: '#/components/responses/internal'
         '503':
           $ref: '#/components/responses/store_unavailable'
+  /tokens/override:
+    post:
+      tags:
+      - tokens
+      summary: Correct a completed record
+      description: Needs the role `admin`. `attempt` must be the one that completed it. Each use is logged.
+      operationId: override_token
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/OverrideToken'
+            example:
+              scope: checkout
+              subject: '42'
+              token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
+              attempt: 5d0b…
+              state: completed
+              result:
+                order_id: 1001
+        required: true
+      responses:
+        '200':
+          description: The call has reached this state.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Done'
+              example:
+                state: completed
+        '400':
+          $ref: '#/components/responses/invalid_request'
+        '401':
+          $ref: '#/components/responses/unauthorized'
+        '403':
+          $ref: '#/components/responses/forbidden'
+        '404':
+          $ref: '#/components/responses/not_found'
+        '405':
+          $ref: '#/components/responses/method_not_allowed'
+        '408':
+          $ref: '#/components/responses/request_timeout'
+        '409':
+          description: '`not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.'
+          content:
+            application/problem+json:
+              schema:
+                $ref: '#/components/schemas/Problem'
+              examples:
+                not_holder:
+                  value:
+                    status: 409
+                    title: Conflict
+                    code: not_holder
+                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+        '413':
+          $ref: '#/components/responses/too_large'
+        '415':
+          $ref: '#/components/responses/unsupported_media_type'
+        '500':
+          $ref: '#/components/responses/internal'
+        '503':
+          $ref: '#/components/responses/store_unavailable'
   /keys/override:
     post:
       tags:
       - keys
-      operationId: override_key
       summary: Correct a completed record
       description: Needs the role `admin`. `attempt` must be the one that completed it. Each use is logged.
+      operationId: override_key
       requestBody:
-        required: true
         content:
           application/json:
             schema:
@@ -931,9 +924,10 @@ paths:
               state: completed
               result:
                 order_id: 1001
+        required: true
       responses:
         '200':
-          description: The record is corrected.
+          description: The call has reached this state.
           content:
             application/json:
               schema:
@@ -977,11 +971,12 @@ paths:
     post:
       tags:
       - grants
-      operationId: list_grants
       summary: List the open grants
-      description: Needs the role `admin`. Gives the tenant's grants that are neither completed nor released, if their caller sent its own `attempt` or a lease.
+      description: |-
+        Needs the role `admin`. Gives the tenant's grants that are neither completed nor released, if their caller sent
+        its own `attempt` or a lease.
+      operationId: list_grants
       requestBody:
-        required: false
         content:
           application/json:
             schema:
@@ -991,6 +986,7 @@ paths:
               subject: '42'
               older_than_seconds: 900
               limit: 100
+        required: false
       responses:
         '200':
           description: One page.
@@ -999,15 +995,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenGrants'
               example:
-                grants:
-                - scope: checkout
-                  subject: '42'
-                  token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
-                  attempt: 5d0b…
-                  fence: 1
-                  takeover: false
-                  granted_at: 2027-01-15T08:00:00.000Z
-                  lease_expires_at: null
+                grants: []
         '400':
           $ref: '#/components/responses/invalid_request'
         '401':
@@ -1032,28 +1020,27 @@ paths:
     get:
       tags:
       - operations
-      operationId: healthz
       summary: The process lives
-      security: []
+      operationId: healthz
       responses:
         '200':
-          description: It does.
+          description: The call has reached this state.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/Done'
               example:
                 state: alive
+      security: []
   /readyz:
     get:
       tags:
       - operations
-      operationId: readyz
       summary: The store takes writes
-      security: []
+      operationId: readyz
       responses:
         '200':
-          description: It does.
+          description: The call has reached this state.
           content:
             application/json:
               schema:
@@ -1062,16 +1049,17 @@ paths:
                 state: ready
         '503':
           $ref: '#/components/responses/store_unavailable'
+      security: []
   /metrics:
     get:
       tags:
       - operations
-      operationId: metrics
       summary: Prometheus metrics
-      security: []
+      operationId: metrics
       responses:
         '200':
           description: The metrics, as OpenMetrics text.
+      security: []
 components:
   securitySchemes:
     apiKey:
@@ -1099,7 +1087,7 @@ components:
                 status: 400
                 title: Bad Request
                 code: invalid_request
-                detail: '`token` is required: send a string.'
+                detail: The body has a missing field `token`.
             first_sent_at_required:
               value:
                 status: 400
@@ -1243,389 +1231,8 @@ components:
                 code: forbidden
                 detail: This API key's role does not allow this route. An `issuer` may only call POST /tokens.
   schemas:
-    IssueToken:
-      type: object
-      additionalProperties: false
-      required: []
-      properties:
-        scope:
-          type:
-          - string
-          - 'null'
-          minLength: 1
-          maxLength: 128
-          description: 'The operation, such as `checkout`. Default: `default`.'
-        subject:
-          type:
-          - string
-          - integer
-          - 'null'
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
-        ttl_seconds:
-          type:
-          - integer
-          - 'null'
-          minimum: 1
-          maximum: 604800
-          description: 'How long the token lives if it is not used. Default: 1800.'
-        max_live:
-          type:
-          - integer
-          - 'null'
-          minimum: 1
-          maximum: 256
-          description: 'Unused tokens kept for this scope and subject; the oldest go first. No cap without a subject. Default: 32.'
-    ConsumeToken:
-      type: object
-      additionalProperties: false
-      required:
-      - token
-      properties:
-        scope:
-          type:
-          - string
-          - 'null'
-          minLength: 1
-          maxLength: 128
-          description: 'The operation, such as `checkout`. Default: `default`.'
-        subject:
-          type:
-          - string
-          - integer
-          - 'null'
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
-        token:
-          type: string
-          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
-        attempt:
-          type:
-          - string
-          - 'null'
-          minLength: 1
-          maxLength: 128
-          description: A fresh random id for one run of the work, such as a new UUID, made outside the retry loop. Never a counter, a constant, the token or the key. Resend it when a reply is lost, and the same grant comes back. If it is left out, the service makes one.
-        fingerprint:
-          description: 'What the request asks for: any JSON, nested at most 128 deep. Only its hash is kept. Key order, spacing and escapes make no difference, and `1.0` equals `1`.'
-        lease_seconds:
-          type:
-          - integer
-          - 'null'
-          minimum: 1
-          maximum: 86400
-          description: After this long without complete, release or a repeat of the call, another attempt may take over. Without it, nobody takes over.
-        wait_ms:
-          type:
-          - integer
-          - 'null'
-          minimum: 0
-          maximum: 30000
-          description: 'While another attempt holds the grant, wait this long for it to end or lapse. Default: 0.'
-    CompleteToken:
-      type: object
-      additionalProperties: false
-      required:
-      - token
-      - attempt
-      properties:
-        scope:
-          type:
-          - string
-          - 'null'
-          minLength: 1
-          maxLength: 128
-          description: 'The operation, such as `checkout`. Default: `default`.'
-        subject:
-          type:
-          - string
-          - integer
-          - 'null'
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
-        token:
-          type: string
-          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
-        attempt:
-          type: string
-          minLength: 1
-          maxLength: 128
-          description: The `attempt` in the grant's reply.
-        result:
-          description: Any JSON. Duplicates get it back byte for byte.
-    ReleaseToken:
-      type: object
-      additionalProperties: false
-      required:
-      - token
-      - attempt
-      properties:
-        scope:
-          type:
-          - string
-          - 'null'
-          minLength: 1
-          maxLength: 128
-          description: 'The operation, such as `checkout`. Default: `default`.'
-        subject:
-          type:
-          - string
-          - integer
-          - 'null'
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
-        token:
-          type: string
-          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
-        attempt:
-          type: string
-          minLength: 1
-          maxLength: 128
-          description: The `attempt` in the grant's reply.
-    CancelToken:
-      type: object
-      additionalProperties: false
-      required:
-      - token
-      properties:
-        scope:
-          type:
-          - string
-          - 'null'
-          minLength: 1
-          maxLength: 128
-          description: 'The operation, such as `checkout`. Default: `default`.'
-        subject:
-          type:
-          - string
-          - integer
-          - 'null'
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
-        token:
-          type: string
-          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
-    StatusToken:
-      type: object
-      additionalProperties: false
-      required:
-      - token
-      properties:
-        scope:
-          type:
-          - string
-          - 'null'
-          minLength: 1
-          maxLength: 128
-          description: 'The operation, such as `checkout`. Default: `default`.'
-        subject:
-          type:
-          - string
-          - integer
-          - 'null'
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
-        token:
-          type: string
-          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
-    OverrideToken:
-      type: object
-      additionalProperties: false
-      required:
-      - token
-      - attempt
-      - state
-      properties:
-        scope:
-          type:
-          - string
-          - 'null'
-          minLength: 1
-          maxLength: 128
-          description: 'The operation, such as `checkout`. Default: `default`.'
-        subject:
-          type:
-          - string
-          - integer
-          - 'null'
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
-        token:
-          type: string
-          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
-        attempt:
-          type: string
-          minLength: 1
-          maxLength: 128
-          description: The `attempt` in the grant's reply.
-        state:
-          type: string
-          enum:
-          - completed
-          - released
-          description: '`completed` replaces the result, or erases it if none is sent. `released` lets the work run again.'
-        result:
-          description: Any JSON. Duplicates get it back byte for byte.
-    ClaimKey:
-      type: object
-      additionalProperties: false
-      required:
-      - scope
-      - subject
-      - key
-      properties:
-        scope:
-          type: string
-          minLength: 1
-          maxLength: 128
-          description: The operation, such as `checkout`.
-        subject:
-          type:
-          - string
-          - integer
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
-        key:
-          type:
-          - string
-          - integer
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
-        attempt:
-          type:
-          - string
-          - 'null'
-          minLength: 1
-          maxLength: 128
-          description: A fresh random id for one run of the work, such as a new UUID, made outside the retry loop. Never a counter, a constant, the token or the key. Resend it when a reply is lost, and the same grant comes back. If it is left out, the service makes one.
-        fingerprint:
-          description: 'What the request asks for: any JSON, nested at most 128 deep. Only its hash is kept. Key order, spacing and escapes make no difference, and `1.0` equals `1`.'
-        lease_seconds:
-          type:
-          - integer
-          - 'null'
-          minimum: 1
-          maximum: 86400
-          description: After this long without complete, release or a repeat of the call, another attempt may take over. Without it, nobody takes over.
-        wait_ms:
-          type:
-          - integer
-          - 'null'
-          minimum: 0
-          maximum: 30000
-          description: 'While another attempt holds the grant, wait this long for it to end or lapse. Default: 0.'
-        first_sent_at:
-          type:
-          - string
-          - 'null'
-          format: date-time
-          description: 'A time no later than the operation''s first try, such as when the cart was made: RFC 3339 with an offset, at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence. A store that can lose writes takes no new key without it.'
-    CompleteKey:
-      type: object
-      additionalProperties: false
-      required:
-      - scope
-      - subject
-      - key
-      - attempt
-      properties:
-        scope:
-          type: string
-          minLength: 1
-          maxLength: 128
-          description: The operation, such as `checkout`.
-        subject:
-          type:
-          - string
-          - integer
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
-        key:
-          type:
-          - string
-          - integer
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
-        attempt:
-          type: string
-          minLength: 1
-          maxLength: 128
-          description: The `attempt` in the grant's reply.
-        result:
-          description: Any JSON. Duplicates get it back byte for byte.
-    ReleaseKey:
-      type: object
-      additionalProperties: false
-      required:
-      - scope
-      - subject
-      - key
-      - attempt
-      properties:
-        scope:
-          type: string
-          minLength: 1
-          maxLength: 128
-          description: The operation, such as `checkout`.
-        subject:
-          type:
-          - string
-          - integer
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
-        key:
-          type:
-          - string
-          - integer
-          minLength: 1
-          maxLength: 255
-          minimum: -9223372036854775808
-          maximum: 18446744073709551615
-          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
-        attempt:
-          type: string
-          minLength: 1
-          maxLength: 128
-          description: The `attempt` in the grant's reply.
     CancelKey:
       type: object
-      additionalProperties: false
       required:
       - scope
       - subject
@@ -1633,36 +1240,66 @@ components:
       properties:
         scope:
           type: string
+          description: The operation, such as `checkout`.
           minLength: 1
           maxLength: 128
-          description: The operation, such as `checkout`.
         subject:
           type:
           - string
           - integer
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808
           maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
         key:
           type:
           - string
           - integer
+          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808
           maximum: 18446744073709551615
-          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
         first_sent_at:
           type:
           - string
+          - number
           - 'null'
           format: date-time
-          description: 'A time no later than the operation''s first try, such as when the cart was made: RFC 3339 with an offset, at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence. A store that can lose writes takes no new key without it.'
-    StatusKey:
-      type: object
+          description: |-
+            A time no later than the operation's first try, such as when the cart was made: Unix seconds or milliseconds, or
+            text with an offset or UTC, at most a minute ahead. With it, a key that the store may have forgotten is never
+            granted in silence. A store that can lose writes takes no new key without it.
       additionalProperties: false
+    CancelToken:
+      type: object
+      required:
+      - token
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          description: 'The operation, such as `checkout`. Default: `default`.'
+          minLength: 1
+          maxLength: 128
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+        token:
+          type: string
+          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+      additionalProperties: false
+    ClaimKey:
+      type: object
       required:
       - scope
       - subject
@@ -1670,141 +1307,222 @@ components:
       properties:
         scope:
           type: string
+          description: The operation, such as `checkout`.
           minLength: 1
           maxLength: 128
-          description: The operation, such as `checkout`.
         subject:
           type:
           - string
           - integer
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808
           maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
         key:
           type:
           - string
           - integer
+          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808
           maximum: 18446744073709551615
-          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
-        first_sent_at:
+        attempt:
           type:
           - string
           - 'null'
+          description: |-
+            A fresh random id for one run of the work, such as a new UUID, made outside the retry loop. Never a counter, a
+            constant, the token or the key. Resend it when a reply is lost, and the same grant comes back. If it is left out,
+            the service makes one.
+          minLength: 1
+          maxLength: 128
+        fingerprint:
+          description: |-
+            What the request asks for: any JSON, nested at most 128 deep. Only its hash is kept. Key order, spacing and
+            escapes make no difference, and `1.0` equals `1`.
+        lease_seconds:
+          type:
+          - integer
+          - 'null'
+          format: int64
+          description: |-
+            After this long without complete, release or a repeat of the call, another attempt may take over. Without it,
+            nobody takes over.
+          minimum: 1
+          maximum: 86400
+        wait_ms:
+          type:
+          - integer
+          - 'null'
+          format: int64
+          description: 'While another attempt holds the grant, wait this long for it to end or lapse. Default: 0.'
+          minimum: 0
+          maximum: 30000
+        first_sent_at:
+          type:
+          - string
+          - number
+          - 'null'
           format: date-time
-          description: 'A time no later than the operation''s first try, such as when the cart was made: RFC 3339 with an offset, at most a minute ahead. With it, a key that the store may have forgotten is never granted in silence. A store that can lose writes takes no new key without it.'
-    OverrideKey:
-      type: object
+          description: |-
+            A time no later than the operation's first try, such as when the cart was made: Unix seconds or milliseconds, or
+            text with an offset or UTC, at most a minute ahead. With it, a key that the store may have forgotten is never
+            granted in silence. A store that can lose writes takes no new key without it.
       additionalProperties: false
+    CompleteKey:
+      type: object
       required:
       - scope
       - subject
       - key
       - attempt
-      - state
       properties:
         scope:
           type: string
+          description: The operation, such as `checkout`.
           minLength: 1
           maxLength: 128
-          description: The operation, such as `checkout`.
         subject:
           type:
           - string
           - integer
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808
           maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
         key:
           type:
           - string
           - integer
+          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808
           maximum: 18446744073709551615
-          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
         attempt:
           type: string
+          description: The `attempt` in the grant's reply.
           minLength: 1
           maxLength: 128
-          description: The `attempt` in the grant's reply.
-        state:
-          type: string
-          enum:
-          - completed
-          - released
-          description: '`completed` replaces the result, or erases it if none is sent. `released` lets the work run again.'
         result:
           description: Any JSON. Duplicates get it back byte for byte.
-    ListGrants:
-      type: object
       additionalProperties: false
-      required: []
+    CompleteToken:
+      type: object
+      required:
+      - token
+      - attempt
       properties:
         scope:
           type:
           - string
           - 'null'
+          description: 'The operation, such as `checkout`. Default: `default`.'
           minLength: 1
           maxLength: 128
-          description: 'The operation, such as `checkout`. Default: every scope.'
         subject:
           type:
           - string
           - integer
           - 'null'
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808
           maximum: 18446744073709551615
-          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
-        older_than_seconds:
-          type:
-          - integer
-          - 'null'
-          minimum: 0
-          maximum: 4294967295
-          description: 'Only grants that were made at least this long ago. Default: 0.'
-        limit:
-          type:
-          - integer
-          - 'null'
-          minimum: 1
-          maximum: 1000
-          description: 'The most grants on one page. Default: 100.'
-        cursor:
-          type:
-          - string
-          - 'null'
-          description: The `next_cursor` of the page before. Send the same filters with it.
-    Issued:
+        token:
+          type: string
+          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+        attempt:
+          type: string
+          description: The `attempt` in the grant's reply.
+          minLength: 1
+          maxLength: 128
+        result:
+          description: Any JSON. Duplicates get it back byte for byte.
+      additionalProperties: false
+    ConsumeToken:
       type: object
       required:
       - token
-      - expires_at
       properties:
-        expires_at:
-          type: string
-          format: date-time
-          description: When the token lapses if it is not used.
+        scope:
+          type:
+          - string
+          - 'null'
+          description: 'The operation, such as `checkout`. Default: `default`.'
+          minLength: 1
+          maxLength: 128
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
         token:
           type: string
-          description: 32 lower-case hex digits. Put it in the form.
+          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+        attempt:
+          type:
+          - string
+          - 'null'
+          description: |-
+            A fresh random id for one run of the work, such as a new UUID, made outside the retry loop. Never a counter, a
+            constant, the token or the key. Resend it when a reply is lost, and the same grant comes back. If it is left out,
+            the service makes one.
+          minLength: 1
+          maxLength: 128
+        fingerprint:
+          description: |-
+            What the request asks for: any JSON, nested at most 128 deep. Only its hash is kept. Key order, spacing and
+            escapes make no difference, and `1.0` equals `1`.
+        lease_seconds:
+          type:
+          - integer
+          - 'null'
+          format: int64
+          description: |-
+            After this long without complete, release or a repeat of the call, another attempt may take over. Without it,
+            nobody takes over.
+          minimum: 1
+          maximum: 86400
+        wait_ms:
+          type:
+          - integer
+          - 'null'
+          format: int64
+          description: 'While another attempt holds the grant, wait this long for it to end or lapse. Default: 0.'
+          minimum: 0
+          maximum: 30000
+      additionalProperties: false
+    Done:
+      type: object
+      description: The call has reached this state.
+      required:
+      - state
+      properties:
+        state:
+          type: string
+          description: The state that the call reached.
     Granted:
       type: object
+      description: Do the work.
       required:
       - state
       - attempt
       - fence
       - takeover
       properties:
+        state:
+          type: string
+          description: Always `granted`.
         attempt:
           type: string
           description: Send it with complete or release.
@@ -1813,67 +1531,123 @@ components:
           format: int64
           description: 1, then one more for each new holder.
           minimum: 0
-        handle:
+        takeover:
+          type: boolean
+          description: 'An earlier holder''s lease lapsed, or the key was forgotten. The work may have been done: look before you act.'
+        reason:
           type: string
-          description: 'On PostgreSQL: pass it to `idemtoken.complete` inside the work''s own transaction. Opaque.'
+          description: 'With `takeover`: `forgotten` if the store may have lost the key''s record, so even completed work may be hidden.'
         lease_expires_at:
           type: string
           format: date-time
           description: When another attempt may take over. Absent without a lease.
-        reason:
+        handle:
           type: string
-          description: 'With `takeover`: `forgotten` if the store may have lost the key''s record, so even completed work may be hidden.'
-        state:
-          type: string
-          description: Always `granted`.
-        takeover:
-          type: boolean
-          description: 'An earlier holder''s lease lapsed, or the key was forgotten. The work may have been done: look before you act.'
-    Done:
+          description: 'On PostgreSQL: pass it to `idemtoken.complete` inside the work''s own transaction. Opaque.'
+      example:
+        state: granted
+        attempt: 5d0b…
+        fence: 1
+        takeover: false
+    IssueToken:
       type: object
-      required:
-      - state
       properties:
-        state:
-          type: string
-          description: The state that the call reached.
-    Status:
+        scope:
+          type:
+          - string
+          - 'null'
+          description: 'The operation, such as `checkout`. Default: `default`.'
+          minLength: 1
+          maxLength: 128
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+        ttl_seconds:
+          type:
+          - integer
+          - 'null'
+          format: int64
+          description: 'How long the token lives if it is not used. Default: 1800.'
+          minimum: 1
+          maximum: 604800
+        max_live:
+          type:
+          - integer
+          - 'null'
+          format: int64
+          description: 'Unused tokens kept for this scope and subject; the oldest go first. No cap without a subject. Default: 32.'
+          minimum: 1
+          maximum: 256
+      additionalProperties: false
+    Issued:
       type: object
+      description: The new token.
       required:
-      - state
+      - token
+      - expires_at
       properties:
-        attempt:
+        token:
           type: string
-          description: The last holder. Once sure that it is dead, complete or release with this.
+          description: 32 lower-case hex digits. Put it in the form.
         expires_at:
           type: string
           format: date-time
-          description: 'When the state becomes `unknown`: an issued token''s expiry, or the end of a record''s retention.'
-        fence:
-          type: integer
+          description: When the token lapses if it is not used.
+      example:
+        token: 9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54
+        expires_at: 2027-01-15T08:00:00.000Z
+    ListGrants:
+      type: object
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          description: 'The operation, such as `checkout`. Default: every scope.'
+          minLength: 1
+          maxLength: 128
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+        older_than_seconds:
+          type:
+          - integer
+          - 'null'
           format: int64
-          description: How many holders there have been.
+          description: 'Only grants that were made at least this long ago. Default: 0.'
           minimum: 0
-        granted_at:
-          type: string
-          format: date-time
-          description: When the last holder was first granted.
-        lease_expires_at:
-          type: string
-          format: date-time
-          description: When the lease of a `granted` record ends, or ended.
-        result:
-          description: What complete sent, byte for byte.
-        state:
-          type: string
-          description: |-
-            `unknown`, `issued`, `granted`, `released`, `completed` or `cancelled`; with `first_sent_at`, also `forgotten`.
-            `unknown` does not mean "it never ran": records are kept only for the retention.
-        takeover:
-          type: boolean
-          description: Whether any holder was taken over.
+          maximum: 4294967295
+        limit:
+          type:
+          - integer
+          - 'null'
+          format: int64
+          description: 'The most grants on one page. Default: 100.'
+          minimum: 1
+          maximum: 1000
+        cursor:
+          type:
+          - string
+          - 'null'
+          description: The `next_cursor` of the page before. Send the same filters with it.
+      additionalProperties: false
     OpenGrants:
       type: object
+      description: One page.
       required:
       - grants
       properties:
@@ -1888,6 +1662,18 @@ components:
             - takeover
             - granted_at
             properties:
+              scope:
+                type: string
+              subject:
+                type:
+                - string
+                - 'null'
+                description: Null for a token that was issued without one.
+              token:
+                type: string
+                description: A grant has either this or `key`.
+              key:
+                type: string
               attempt:
                 type: string
                 description: The holder. Complete or release with this.
@@ -1896,34 +1682,111 @@ components:
                 format: int64
                 description: How many holders there have been.
                 minimum: 0
+              takeover:
+                type: boolean
+                description: Whether any holder was taken over.
               granted_at:
                 type: string
                 format: date-time
-              key:
-                type: string
               lease_expires_at:
                 type:
                 - string
                 - 'null'
                 format: date-time
                 description: Null without a lease.
-              scope:
-                type: string
-              subject:
-                type:
-                - string
-                - 'null'
-                description: Null for a token that was issued without one.
-              takeover:
-                type: boolean
-                description: Whether any holder was taken over.
-              token:
-                type: string
-                description: A grant has either this or `key`.
           description: The oldest is first.
         next_cursor:
           type: string
           description: Present if there are more. Send it as `cursor`.
+      example:
+        grants: []
+    OverrideKey:
+      type: object
+      required:
+      - scope
+      - subject
+      - key
+      - attempt
+      - state
+      properties:
+        scope:
+          type: string
+          description: The operation, such as `checkout`.
+          minLength: 1
+          maxLength: 128
+        subject:
+          type:
+          - string
+          - integer
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+        key:
+          type:
+          - string
+          - integer
+          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+        attempt:
+          type: string
+          description: The `attempt` in the grant's reply.
+          minLength: 1
+          maxLength: 128
+        state:
+          type: string
+          description: '`completed` replaces the result, or erases it if none is sent. `released` lets the work run again.'
+          enum:
+          - completed
+          - released
+        result:
+          description: Any JSON. Duplicates get it back byte for byte.
+      additionalProperties: false
+    OverrideToken:
+      type: object
+      required:
+      - token
+      - attempt
+      - state
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          description: 'The operation, such as `checkout`. Default: `default`.'
+          minLength: 1
+          maxLength: 128
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+        token:
+          type: string
+          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+        attempt:
+          type: string
+          description: The `attempt` in the grant's reply.
+          minLength: 1
+          maxLength: 128
+        state:
+          type: string
+          description: '`completed` replaces the result, or erases it if none is sent. `released` lets the work run again.'
+          enum:
+          - completed
+          - released
+        result:
+          description: Any JSON. Duplicates get it back byte for byte.
+      additionalProperties: false
     Problem:
       type: object
       required:
@@ -1932,30 +1795,6 @@ components:
       - code
       - detail
       properties:
-        attempt:
-          type: string
-          description: 'With 500 and 503, if the call sent no attempt: the one made for it. Repeat the call with this.'
-        code:
-          type: string
-          description: 'Stable: branch on this. Treat a code that you do not know by its status.'
-        detail:
-          type: string
-          description: What to do next, for a person.
-        granted_at:
-          type: string
-          format: date-time
-          description: 'With `already_granted`: when the holder was granted.'
-        lease_expires_at:
-          type: string
-          format: date-time
-          description: 'With `already_granted`: when the holder''s lease ends, if it has one.'
-        reason:
-          type: string
-          description: |-
-            With `token_invalid`: `void` if the store may have lost the token's use, so an order may be on its way.
-            With `already_granted`: `forgotten` if no holder is known, but the store may have lost one.
-        result:
-          description: 'With `already_completed`: the first result, byte for byte.'
         status:
           type: integer
           format: int32
@@ -1964,3 +1803,205 @@ components:
         title:
           type: string
           description: The HTTP status in words.
+        code:
+          type: string
+          description: 'Stable: branch on this. Treat a code that you do not know by its status.'
+        detail:
+          type: string
+          description: What to do next, for a person.
+        reason:
+          type: string
+          description: |-
+            With `token_invalid`: `void` if the store may have lost the token's use, so an order may be on its way.
+            With `already_granted`: `forgotten` if no holder is known, but the store may have lost one.
+        result:
+          description: 'With `already_completed`: the first result, byte for byte.'
+        granted_at:
+          type: string
+          format: date-time
+          description: 'With `already_granted`: when the holder was granted.'
+        lease_expires_at:
+          type: string
+          format: date-time
+          description: 'With `already_granted`: when the holder''s lease ends, if it has one.'
+        attempt:
+          type: string
+          description: 'With 500 and 503, if the call sent no attempt: the one made for it. Repeat the call with this.'
+    ReleaseKey:
+      type: object
+      required:
+      - scope
+      - subject
+      - key
+      - attempt
+      properties:
+        scope:
+          type: string
+          description: The operation, such as `checkout`.
+          minLength: 1
+          maxLength: 128
+        subject:
+          type:
+          - string
+          - integer
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+        key:
+          type:
+          - string
+          - integer
+          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+        attempt:
+          type: string
+          description: The `attempt` in the grant's reply.
+          minLength: 1
+          maxLength: 128
+      additionalProperties: false
+    ReleaseToken:
+      type: object
+      required:
+      - token
+      - attempt
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          description: 'The operation, such as `checkout`. Default: `default`.'
+          minLength: 1
+          maxLength: 128
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+        token:
+          type: string
+          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+        attempt:
+          type: string
+          description: The `attempt` in the grant's reply.
+          minLength: 1
+          maxLength: 128
+      additionalProperties: false
+    Status:
+      type: object
+      description: What the store has.
+      required:
+      - state
+      properties:
+        state:
+          type: string
+          description: |-
+            `unknown`, `issued`, `granted`, `released`, `completed` or `cancelled`; with `first_sent_at`, also `forgotten`.
+            `unknown` does not mean "it never ran": records are kept only for the retention.
+        attempt:
+          type: string
+          description: The last holder. Once sure that it is dead, complete or release with this.
+        fence:
+          type: integer
+          format: int64
+          description: How many holders there have been.
+          minimum: 0
+        takeover:
+          type: boolean
+          description: Whether any holder was taken over.
+        granted_at:
+          type: string
+          format: date-time
+          description: When the last holder was first granted.
+        lease_expires_at:
+          type: string
+          format: date-time
+          description: When the lease of a `granted` record ends, or ended.
+        expires_at:
+          type: string
+          format: date-time
+          description: 'When the state becomes `unknown`: an issued token''s expiry, or the end of a record''s retention.'
+        result:
+          description: What complete sent, byte for byte.
+      example:
+        state: completed
+        attempt: 5d0b…
+        fence: 1
+        result:
+          order_id: 1001
+    StatusKey:
+      type: object
+      required:
+      - scope
+      - subject
+      - key
+      properties:
+        scope:
+          type: string
+          description: The operation, such as `checkout`.
+          minLength: 1
+          maxLength: 128
+        subject:
+          type:
+          - string
+          - integer
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+        key:
+          type:
+          - string
+          - integer
+          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+        first_sent_at:
+          type:
+          - string
+          - number
+          - 'null'
+          format: date-time
+          description: |-
+            A time no later than the operation's first try, such as when the cart was made: Unix seconds or milliseconds, or
+            text with an offset or UTC, at most a minute ahead. With it, a key that the store may have forgotten is never
+            granted in silence. A store that can lose writes takes no new key without it.
+      additionalProperties: false
+    StatusToken:
+      type: object
+      required:
+      - token
+      properties:
+        scope:
+          type:
+          - string
+          - 'null'
+          description: 'The operation, such as `checkout`. Default: `default`.'
+          minLength: 1
+          maxLength: 128
+        subject:
+          type:
+          - string
+          - integer
+          - 'null'
+          description: The user or cart; only the same subject finds the record. `42` equals `"42"`.
+          minLength: 1
+          maxLength: 255
+          minimum: -9223372036854775808
+          maximum: 18446744073709551615
+        token:
+          type: string
+          description: As issued; dashes and upper case make no difference. A malformed or empty one is an unknown token.
+      additionalProperties: false

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::time::sleep;
 use tracing::{error, warn};
 
@@ -17,7 +17,30 @@ const PAUSE_AFTER_PANIC: Duration = Duration::from_millis(100);
 /// One failure is a slow moment or a failover. This many in a row are worth a log line.
 const FAILURES_TO_TELL: u32 = 3;
 
+/// A loop that runs for as long as the service does. commands.rs starts them all.
+pub struct Task {
+    name: &'static str,
+    start: Box<dyn FnMut() -> BoxFuture<'static, ()> + Send>,
+}
+
+impl Task {
+    pub fn new<Work>(name: &'static str, mut start: impl FnMut() -> Work + Send + 'static) -> Self
+    where
+        Work: Future<Output = ()> + Send + 'static,
+    {
+        let start = Box::new(move || start().boxed());
+        Self { name, start }
+    }
+}
+
+pub fn start(tasks: Vec<Task>) {
+    for task in tasks {
+        spawn(task.name, task.start);
+    }
+}
+
 /// Runs what `start` gives until it returns. After a panic, it is started again.
+/// A queue starts its own worker with this, since a Cluster's queues come and go.
 pub fn spawn<Work>(name: &'static str, mut start: impl FnMut() -> Work + Send + 'static)
 where
     Work: Future<Output = ()> + Send,

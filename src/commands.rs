@@ -9,34 +9,33 @@ use std::{
     time::Duration,
 };
 
+use anyhow::{Context, bail};
 use tokio::runtime;
-use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::{
-    api::{Api, Clients, first_sent_at_required},
+    background,
+    http::{App, Clients, Server, first_sent_at_required},
     ledger::Memories,
     migration::{self, Side},
-    server::Server,
     settings::{self, Settings},
-    store::{self, Action, Address, Op, Recall, Store, StoreError},
+    store::{self, Action, Address, MemoryCheck, Op, Store, StoreError},
     telemetry::{self, Metrics},
 };
 
 /// No caller waits for a migration, so a slow moment need not stop it.
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub fn serve(settings: Settings) -> Result<(), String> {
+pub fn serve(settings: Settings) -> anyhow::Result<()> {
     let clients = Clients::new(&settings)?;
-    let metrics = Arc::new(Metrics::new());
+    let metrics = Arc::new(Metrics::default());
     let log = telemetry::start_logging(&settings.log, &metrics);
     let outcome = run(settings.server.threads, async {
         let server = Server::bind(&settings)?;
-        let store = Arc::new(Store::open(&settings, metrics.clone()).await?);
-        let memories = Memories::new(store.clone(), &settings, metrics.clone());
+        let Side { store, memories } = open(&settings, &metrics).await?;
         // A store that is merely away may come back, so only a refusal stops the start.
         let is_new = match store.probe_all().await {
-            Err(StoreError::Refused(reason)) => return Err(reason),
+            Err(StoreError::Refused(reason)) => bail!(reason),
             Err(_) => None,
             Ok(()) => {
                 if let Some(refusal) = refusal_of_keys(&store, &settings).await {
@@ -53,44 +52,36 @@ pub fn serve(settings: Settings) -> Result<(), String> {
         };
         info!(address = %server.address(), store = %store, store_is_new = is_new, api_keys, "listening");
 
-        let draining = CancellationToken::new();
-        let api = Api::new(
-            settings,
-            clients,
-            store,
-            memories,
-            metrics.clone(),
-            draining.clone(),
-        );
-        server.run(api, metrics, draining).await;
+        let app = App::new(settings, clients, store, memories, metrics.clone());
+        background::start(app.ledger.tasks());
+        server.run(Arc::new(app)).await;
         Ok(())
     });
     if outcome.is_ok() {
         info!("stopped");
     }
-    log.finish();
+    telemetry::finish_logging(log);
     outcome
 }
 
-pub fn check(settings: &Settings) -> Result<(), String> {
+pub fn check(settings: &Settings) -> anyhow::Result<()> {
     Clients::new(settings)?;
     run(1, async {
-        let metrics = Arc::new(Metrics::new());
-        let store = Arc::new(Store::open(settings, metrics.clone()).await?);
+        let store = open(settings, &Arc::default()).await?.store;
         println!("store: {store}");
         let probed = store.probe_all().await;
-        let warnings = store.inspect().await;
+        let warnings = store.check().await;
         for warning in &warnings {
             println!("warning: {}", warning.text);
         }
-        probed.map_err(|error| error.to_string())?;
+        probed?;
         if let Some(refusal) = refusal_of_keys(&store, settings).await {
             println!("keys: {refusal}");
         }
-        for address in store.address_on_each_shard() {
-            let recall = Op::new(address, Action::Peek).with(Recall::Look);
-            let refused = |why| format!("a key with first_sent_at would get 503: {why}");
-            store.run_aside(recall).await.map_err(refused)?;
+        for address in store.shards() {
+            let look = Op::new(address, Action::Peek).with(MemoryCheck::Look);
+            let looked = store.apply_unmetered(look).await;
+            looked.context("a key with first_sent_at would get 503")?;
         }
         if settings.store.binds_tokens() {
             println!(
@@ -120,45 +111,43 @@ async fn refusal_of_keys(store: &Store, settings: &Settings) -> Option<String> {
     ))
 }
 
-pub fn schema() -> Result<(), String> {
-    std::io::stdout()
-        .write_all(store::schema_sql().as_bytes())
-        .map_err(|error| error.to_string())
+pub fn schema() -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(store::schema_sql().as_bytes())?)
 }
 
-pub fn migrate(mut source: Settings, url: &str, target_file: Option<&Path>) -> Result<(), String> {
+pub fn migrate(mut source: Settings, url: &str, target_file: Option<&Path>) -> anyhow::Result<()> {
     let target = settings::load_target(url, target_file, &source.store.key_prefix)?;
     source.store.is_read_only = true;
-    let open = async |role: &str, mut settings: Settings| {
-        settings.store.timeout = MIGRATION_TIMEOUT;
-        let metrics = Arc::new(Metrics::new());
-        let store = Store::open(&settings, metrics.clone())
-            .await
-            .map_err(|why| format!("the {role}: {why}"))?;
-        let reached = match settings.store.is_read_only {
-            true => store
-                .run(Op::new(Address::default(), Action::Peek))
-                .await
-                .map(drop),
-            false => store.probe_all().await,
-        };
-        reached.map_err(|why| format!("the {role}: {why}"))?;
-        println!("{role}: {store}");
-        let store = Arc::new(store);
-        let memories = Memories::new(store.clone(), &settings, metrics);
-        Ok::<_, String>(Side { store, memories })
-    };
     run(1, async {
-        migration::migrate(
-            &open("source", source).await?,
-            &open("target", target).await?,
-        )
-        .await
+        let source = open_side("source", source).await.context("the source")?;
+        let target = open_side("target", target).await.context("the target")?;
+        migration::migrate(&source, &target).await
     })
 }
 
+async fn open_side(role: &str, mut settings: Settings) -> anyhow::Result<Side> {
+    settings.store.timeout = MIGRATION_TIMEOUT;
+    let side = open(&settings, &Arc::default()).await?;
+    if settings.store.is_read_only {
+        let peek = Op::new(Address::default(), Action::Peek);
+        side.store.apply(peek).await?;
+    } else {
+        side.store.probe_all().await?;
+    }
+    println!("{role}: {}", side.store);
+    Ok(side)
+}
+
+async fn open(settings: &Settings, metrics: &Arc<Metrics>) -> anyhow::Result<Side> {
+    let (store, tasks) = Store::open(settings, metrics.clone()).await?;
+    background::start(tasks);
+    let store = Arc::new(store);
+    let memories = Arc::new(Memories::new(store.clone(), settings, metrics.clone()));
+    Ok(Side { store, memories })
+}
+
 /// For images without curl.
-pub fn healthcheck(settings: &Settings) -> Result<(), String> {
+pub fn healthcheck(settings: &Settings) -> anyhow::Result<()> {
     let mut address = settings.server.listen;
     match address {
         _ if !address.ip().is_unspecified() => {}
@@ -174,15 +163,15 @@ pub fn healthcheck(settings: &Settings) -> Result<(), String> {
         BufReader::new(stream).read_line(&mut status_line)?;
         Ok(status_line)
     };
-    match ask() {
-        Ok(line) if line.split(' ').nth(1) == Some("200") => Ok(()),
-        Ok(line) => Err(format!("{address} is not ready: {}", line.trim())),
-        Err(error) => Err(format!("{address} does not answer: {error}")),
+    let line = ask().with_context(|| format!("{address} does not answer"))?;
+    if line.split(' ').nth(1) != Some("200") {
+        bail!("{address} is not ready: {}", line.trim());
     }
+    Ok(())
 }
 
 /// Runs `work`, then drops every task, which closes the store.
-fn run(threads: usize, work: impl Future<Output = Result<(), String>>) -> Result<(), String> {
+fn run(threads: usize, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let threads = match threads {
         // The other half is for the kernel's network work and for a store on the same machine.
         0 => (thread::available_parallelism().map_or(1, usize::from) / 2).clamp(1, 8),
@@ -193,7 +182,7 @@ fn run(threads: usize, work: impl Future<Output = Result<(), String>>) -> Result
         _ => runtime::Builder::new_multi_thread(),
     };
     let runtime = builder.worker_threads(threads).enable_all().build();
-    let runtime = runtime.map_err(|error| format!("cannot start {threads} threads: {error}"))?;
+    let runtime = runtime.with_context(|| format!("cannot start {threads} threads"))?;
     let outcome = runtime.block_on(work);
     runtime.shutdown_timeout(Duration::from_secs(2));
     outcome

@@ -1,28 +1,9 @@
-//! idemtoken: an HTTP service that lets any backend run an operation once.
-//!
-//! A request flows straight down and back, and imports run the same way:
-//!
-//! - [`server`] accepts, times and drains connections.
-//! - [`api`] turns HTTP into calls and answers into HTTP, and describes itself as OpenAPI.
-//! - [`ledger`] holds the rules, and runs them against a store.
-//! - [`store`] does guarded writes on Redis, PostgreSQL or SQLite, and knows no rule.
-//!
-//! [`settings`], [`telemetry`] and [`background`] serve them all, [`migration`] copies one store to another,
-//! and [`commands`] wires them together.
-
-mod api;
-mod background;
-mod commands;
-mod ledger;
-mod migration;
-mod server;
-mod settings;
-mod store;
-mod telemetry;
+//! The command line.
 
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
+use idemtoken::{commands, settings};
 
 /// Takes about a tenth off a call's CPU time, against glibc's.
 #[global_allocator]
@@ -80,8 +61,8 @@ fn main() -> ExitCode {
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(sentence) => {
-            eprintln!("idemtoken: {sentence}");
+        Err(error) => {
+            eprintln!("idemtoken: {error:#}");
             ExitCode::FAILURE
         }
     }

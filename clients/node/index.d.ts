@@ -7,7 +7,7 @@ export interface Operation {
   /** JSON, which may also hold a BigInt, Map, Set, URLSearchParams, or FormData without files. */
   fingerprint?: unknown;
   /** For a key: a time no later than the first try, such as when the cart was made. */
-  first_sent_at?: Date | string;
+  first_sent_at?: Date | string | number;
   wait_ms?: number;
   lease_seconds?: number;
   /** False lets the lease lapse even though the work still runs. */

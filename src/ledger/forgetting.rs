@@ -5,7 +5,7 @@ use super::{
     memories::Remembered,
     memory::{Cause, Moment},
 };
-use crate::store::{Millis, Recall};
+use crate::store::{MemoryCheck, Millis};
 
 /// The caller's clock may be this far ahead of the store's.
 const MOST_AHEAD: Millis = 60_000;
@@ -66,17 +66,17 @@ impl Doubt {
     }
 
     /// Lets a write go ahead without a read, while the key is neither forgotten nor ahead.
-    pub fn guess(self, remembered: &Remembered) -> Option<Recall> {
+    pub fn guess(self, remembered: &Remembered) -> Option<MemoryCheck> {
         self.loss()
             .is_none()
             .then(|| self.while_remembered(remembered))
     }
 
     /// For a write that the rules have decided on. A new loss would bring a new unknown holder.
-    pub fn guard(self, remembered: &Remembered, now: Millis) -> Recall {
+    pub fn guard(self, remembered: &Remembered, now: Millis) -> MemoryCheck {
         if self.is_forgotten(now) {
             let seen = remembered.shown.clone();
-            return Recall::Guard {
+            return MemoryCheck::Guard {
                 seen,
                 clock: 0..=remembered.good_until,
             };
@@ -84,9 +84,9 @@ impl Doubt {
         self.while_remembered(remembered)
     }
 
-    fn while_remembered(self, remembered: &Remembered) -> Recall {
+    fn while_remembered(self, remembered: &Remembered) -> MemoryCheck {
         let latest = remembered.good_until.min(self.free_at + self.retention);
-        Recall::Guard {
+        MemoryCheck::Guard {
             seen: remembered.shown.clone(),
             clock: self.free_at.saturating_sub(MOST_AHEAD)..=latest,
         }

@@ -32,7 +32,7 @@ impl Ledger {
                     },
                 )
             };
-            let reply = self.store.run(op).await?;
+            let reply = self.store.apply(op).await?;
             if let Outcome::Applied { pushed_out } = reply.outcome {
                 self.metrics.tokens_pushed_out.inc_by(pushed_out);
                 return Ok((token, reply.now + ttl));
@@ -66,6 +66,6 @@ impl Ledger {
     /// While the history is not known, any mark will do: the store turns it away, and shows the right one.
     fn binding(&self, address: &Address) -> Option<History> {
         self.binds_tokens
-            .then(|| self.store.history(address).unwrap_or_default())
+            .then(|| self.store.shard_of(address).history.unwrap_or_default())
     }
 }

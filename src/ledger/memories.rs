@@ -16,7 +16,7 @@ use super::memory::{Memory, Moment, Retentions};
 use crate::{
     background::Failures,
     settings::Settings,
-    store::{Action, Address, History, Millis, Op, Outcome, Recall, Recalled, Store, StoreError},
+    store::{Action, Address, History, MemoryCheck, Millis, Op, Outcome, Shown, Store, StoreError},
     telemetry::{Metrics, Throttle},
 };
 
@@ -36,7 +36,7 @@ pub struct Memories {
 
 #[derive(Default)]
 struct Seen {
-    shards: HashMap<Option<u16>, Arc<Remembered>>,
+    shards: HashMap<u16, Arc<Remembered>>,
     latest: Moment,
 }
 
@@ -44,7 +44,7 @@ struct Seen {
 pub struct Remembered {
     pub memory: Memory,
     /// What the store shows while this memory holds.
-    pub shown: Arc<Recalled>,
+    pub shown: Arc<Shown>,
     /// After this time, the memory lacks the retentions of this instance.
     pub good_until: Millis,
     /// The store had no memory before this one.
@@ -66,7 +66,7 @@ impl Memories {
 
     /// None if another shard has shown a later moment since.
     pub fn last_seen(&self, address: &Address) -> Option<Arc<Remembered>> {
-        let shard = self.store.shard_of(address);
+        let shard = self.store.shard_of(address).id;
         let seen = self.seen.lock();
         let is_current = |last: &&Arc<Remembered>| last.memory.moment.since >= seen.latest.since;
         seen.shards.get(&shard).filter(is_current).cloned()
@@ -91,18 +91,18 @@ impl Memories {
     }
 
     pub async fn refresh(&self) -> Result<Vec<Arc<Remembered>>, StoreError> {
-        let shards = self.store.address_on_each_shard();
+        let shards = self.store.shards();
         join_all(shards.into_iter().map(|address| self.refresh_at(address)))
             .await
             .into_iter()
             .collect()
     }
 
-    /// Brings the memory up to date with what a recall has shown.
+    /// Brings the memory up to date with what a memory check has shown.
     pub async fn update(
         &self,
         address: Address,
-        shown: &Recalled,
+        shown: &Shown,
         now: Millis,
     ) -> Result<Arc<Remembered>, StoreError> {
         let kept = Memory::decode(&shown.memory)?;
@@ -125,7 +125,7 @@ impl Memories {
             || self.write(address, shown, &encoded).await?;
         let remembered = Arc::new(Remembered {
             memory,
-            shown: Arc::new(Recalled {
+            shown: Arc::new(Shown {
                 memory: encoded,
                 ..shown.clone()
             }),
@@ -148,7 +148,7 @@ impl Memories {
             .iter()
             .map(|shard| shard.memory.clone())
             .collect();
-        for address in self.store.address_on_each_shard() {
+        for address in self.store.shards() {
             let own = self.refresh_at(address).await?;
             let mut memory = own.memory.clone();
             memory.inherit(&sources);
@@ -162,16 +162,16 @@ impl Memories {
     async fn refresh_at(&self, address: Address) -> Result<Arc<Remembered>, StoreError> {
         let reply = self
             .store
-            .run_aside(Op::new(address, Action::Peek).with(Recall::Look))
+            .apply_unmetered(Op::new(address, Action::Peek).with(MemoryCheck::Look))
             .await?;
-        let shown = reply.recalled.ok_or(StoreError::Unreadable)?;
+        let shown = reply.shown.ok_or(StoreError::Unreadable)?;
         self.update(address, &shown, reply.now).await
     }
 
     async fn write(
         &self,
         address: Address,
-        over: &Recalled,
+        over: &Shown,
         memory: &[u8],
     ) -> Result<bool, StoreError> {
         let action = Action::Remember {
@@ -180,13 +180,13 @@ impl Memories {
         };
         let reply = self
             .store
-            .run_aside(Op::new(address, action).with(Recall::Look))
+            .apply_unmetered(Op::new(address, action).with(MemoryCheck::Look))
             .await?;
         Ok(matches!(reply.outcome, Outcome::Applied { .. }))
     }
 
     fn note(&self, address: &Address, kept: Option<Moment>, remembered: &Arc<Remembered>) {
-        let (shard, moment) = (self.store.shard_of(address), remembered.memory.moment);
+        let (shard, moment) = (self.store.shard_of(address).id, remembered.memory.moment);
         let mut seen = self.seen.lock();
         let seen_before = seen.shards.insert(shard, remembered.clone());
         if moment.since <= seen.latest.since {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     settings::Records,
-    store::{History, Millis, Recalled, StoreError},
+    store::{History, Millis, Shown, StoreError},
 };
 
 const VERSION: u8 = 2;
@@ -138,12 +138,7 @@ impl Memory {
     }
 
     /// The memory that is true of the store as it shows itself now.
-    pub fn updated(
-        kept: Option<Self>,
-        shown: &Recalled,
-        now: Millis,
-        assume_durable: bool,
-    ) -> Self {
+    pub fn updated(kept: Option<Self>, shown: &Shown, now: Millis, assume_durable: bool) -> Self {
         let history = shown.history.map(History::to_text);
         // A write in this same millisecond may be lost too.
         let next = now + 1;

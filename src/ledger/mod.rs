@@ -1,10 +1,10 @@
 //! Runs the [`rules`] against a store.
 
 mod call;
-mod census;
 mod change;
 mod fingerprint;
 mod forgetting;
+mod gauges;
 mod identity;
 mod issue;
 mod label;
@@ -13,8 +13,8 @@ mod memory;
 mod number;
 mod open_grants;
 mod record;
+mod rounds;
 mod rules;
-mod settling;
 mod token;
 mod waiting;
 
@@ -33,9 +33,9 @@ pub use open_grants::{OpenGrant, Page, Query};
 pub use record::{Grant, Record, Stored};
 pub use token::Token;
 
-use self::{settling::Settling, waiting::WaitingRoom};
+use self::{rounds::Rounds, waiting::Waiters};
 use crate::{
-    background,
+    background::Task,
     settings::{Records, Settings},
     store::{Millis, Store},
     telemetry::Metrics,
@@ -49,7 +49,7 @@ const MAX_ROUNDS: usize = 16;
 pub struct Ledger {
     store: Arc<Store>,
     records: Records,
-    waiting_room: WaitingRoom,
+    waiters: Waiters,
     memories: Arc<Memories>,
     binds_tokens: bool,
     /// Whether a key is refused where the store could lose it unnoticed.
@@ -63,24 +63,17 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(
         store: Arc<Store>,
-        memories: Memories,
+        memories: Arc<Memories>,
         settings: &Settings,
         metrics: Arc<Metrics>,
         draining: CancellationToken,
     ) -> Self {
-        let waiting_room = WaitingRoom::new(settings.limits.waiters, metrics.clone(), draining);
-        let memories = Arc::new(memories);
-        let kept = memories.clone();
-        background::spawn(memories::NAME, move || kept.clone().keep_fresh());
-        let (counted, gauges) = (store.clone(), metrics.clone());
-        background::spawn(census::NAME, move || {
-            census::keep(counted.clone(), gauges.clone())
-        });
+        let waiters = Waiters::new(settings.limits.waiters, metrics.clone(), draining);
         let list_turns = Semaphore::new(LISTS_AT_ONCE);
         Self {
             store,
             records: settings.records.clone(),
-            waiting_room,
+            waiters,
             memories,
             binds_tokens: settings.store.binds_tokens(),
             protects_keys: !settings.store.allow_key_loss,
@@ -90,65 +83,75 @@ impl Ledger {
         }
     }
 
+    pub fn tasks(&self) -> Vec<Task> {
+        let (memories, store, metrics) = (
+            self.memories.clone(),
+            self.store.clone(),
+            self.metrics.clone(),
+        );
+        vec![
+            Task::new(memories::NAME, move || memories.clone().keep_fresh()),
+            Task::new(gauges::NAME, move || {
+                gauges::keep(store.clone(), metrics.clone())
+            }),
+        ]
+    }
+
     pub async fn list(&self, query: &Query<'_>) -> Result<Page, Refusal> {
         let _turn = self.list_turns.acquire().await;
         Ok(open_grants::list(&self.store, query).await?)
     }
 
     /// Answers a call, waiting up to `wait` while another attempt holds the grant.
-    pub async fn run(
+    pub async fn answer(
         &self,
         identity: &Identity<'_>,
         call: &Call,
         wait: Duration,
     ) -> Result<Answer, Refusal> {
-        let mut settled = self.settle(identity, call).await;
+        let mut answer = self.answer_now(identity, call).await;
         if !wait.is_zero()
-            && let Err(held @ Refusal::AlreadyGranted { .. }) = settled
+            && let Err(held @ Refusal::AlreadyGranted { .. }) = answer
         {
             // Boxed, so that calls which never wait do not carry its state.
-            settled = Box::pin(
-                self.waiting_room
-                    .wait(held, wait, || self.settle(identity, call)),
+            answer = Box::pin(
+                self.waiters
+                    .wait(held, wait, || self.answer_now(identity, call)),
             )
             .await;
         }
-        match &mut settled {
+        match &mut answer {
             Err(Refusal::TokenVoid) => {
                 self.metrics.tokens_voided.inc();
             }
-            Ok(Answer::Granted { grant, handle, .. }) if self.store.gives_handles() => {
-                *handle = self.handle(identity, grant)
-            }
+            Ok(Answer::Granted { grant, handle, .. }) => *handle = self.handle(identity, grant),
             _ => {}
         }
-        settled
+        answer
     }
 
     fn handle(&self, identity: &Identity<'_>, grant: &Grant) -> Option<String> {
-        let granted = Record::start_when_granted_to(&grant.attempt);
-        Some(
-            self.store
-                .handle(&identity.address()?, &granted, self.retention(identity)),
-        )
+        let granted = || Record::start_when_granted_to(&grant.attempt);
+        self.store
+            .handle(|| identity.address(), granted, self.retention(identity))
     }
 
     fn retention(&self, identity: &Identity<'_>) -> Millis {
         self.memories.retentions.of_scope(&identity.space.scope)
     }
 
-    async fn settle(&self, identity: &Identity<'_>, call: &Call) -> Result<Answer, Refusal> {
+    async fn answer_now(&self, identity: &Identity<'_>, call: &Call) -> Result<Answer, Refusal> {
         let Some(address) = identity.address() else {
             return rules::without_a_token(call);
         };
-        Settling {
+        Rounds {
             ledger: self,
             identity,
             call,
             address,
             retention: self.retention(identity),
         }
-        .run()
+        .answer()
         .await
     }
 }

@@ -12,7 +12,6 @@ use crate::store::{Action, Listed, Listing, Millis, Op, Outcome, Snapshot, Store
 const ENTRIES_IN_A_READ: usize = 4096;
 const CHECKS_AT_ONCE: usize = 32;
 
-#[derive(Default)]
 pub struct Query<'a> {
     pub tenant: &'a str,
     pub scope: Option<String>,
@@ -43,7 +42,7 @@ pub struct OpenGrant {
 pub enum Purpose {
     /// A caller will act on it, so it must rest on what the replicas have too.
     Answer,
-    Census,
+    Gauges,
 }
 
 impl Query<'_> {
@@ -77,7 +76,7 @@ async fn find(store: &Store, query: &Query<'_>, most: usize) -> Result<Vec<OpenG
     let mut grants = Vec::new();
     let mut after = query.after.clone();
     loop {
-        let mut entries = store.listed(after.as_ref(), ENTRIES_IN_A_READ).await?;
+        let mut entries = store.list_open(after.as_ref(), ENTRIES_IN_A_READ).await?;
         let is_last_read = entries.len() < ENTRIES_IN_A_READ;
         after = entries.last().cloned();
         entries.retain(|entry| query.matches(entry));
@@ -131,8 +130,8 @@ async fn check(
         return Ok(None);
     };
     let read = match purpose {
-        Purpose::Answer => store.run(Op::new(address, Action::Read)).await,
-        Purpose::Census => store.run_aside(Op::new(address, Action::Peek)).await,
+        Purpose::Answer => store.apply(Op::new(address, Action::Read)).await,
+        Purpose::Gauges => store.apply_unmetered(Op::new(address, Action::Peek)).await,
     };
     let (checked_at, snapshot) = match read.map(|reply| (reply.now, reply.outcome)) {
         Ok((now, Outcome::Found(snapshot))) => (now, snapshot),
@@ -176,6 +175,6 @@ async fn check(
         listing: Some(Listing::Closed { label: entry.label }),
         ..Op::new(address, Action::Confirm { over })
     };
-    store.run_aside(unlist).await?;
+    store.apply_unmetered(unlist).await?;
     Ok(None)
 }

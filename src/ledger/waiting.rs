@@ -16,17 +16,17 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// However many wait, no more than this stand in the store's queue ahead of another call.
 const MAX_POLLING: usize = 128;
 
-pub struct WaitingRoom {
-    seats: Semaphore,
+pub struct Waiters {
+    permits: Semaphore,
     turns: Semaphore,
     metrics: Arc<Metrics>,
     draining: CancellationToken,
 }
 
-impl WaitingRoom {
-    pub fn new(seats: u32, metrics: Arc<Metrics>, draining: CancellationToken) -> Self {
+impl Waiters {
+    pub fn new(permits: u32, metrics: Arc<Metrics>, draining: CancellationToken) -> Self {
         Self {
-            seats: Semaphore::new(seats as usize),
+            permits: Semaphore::new(permits as usize),
             turns: Semaphore::new(MAX_POLLING),
             metrics,
             draining,
@@ -43,8 +43,8 @@ impl WaitingRoom {
     where
         Asked: Future<Output = Result<Answer, Refusal>>,
     {
-        // With no seat, the refusal is still the right answer. It only comes sooner.
-        let Ok(_seat) = self.seats.try_acquire() else {
+        // With no permit, the refusal is still the right answer. It only comes sooner.
+        let Ok(_permit) = self.permits.try_acquire() else {
             return Err(held);
         };
         let _counted = Counted::new(&self.metrics.waiters);
@@ -61,7 +61,7 @@ impl WaitingRoom {
             asked_at = Instant::now();
             match ask().await {
                 Err(still @ Refusal::AlreadyGranted { .. }) => held = still,
-                settled => return settled,
+                answer => return answer,
             }
         }
         Err(held)

@@ -2,7 +2,7 @@
 
 use super::{
     Side,
-    tally::{Fate, Kind, Pass},
+    tally::{Finding, Kind, Pass},
 };
 use crate::{
     ledger::{Identity, Record, Stored, Token},
@@ -23,7 +23,7 @@ pub enum Read {
     },
     Left {
         kind: Kind,
-        fate: Fate,
+        finding: Finding,
     },
 }
 
@@ -44,9 +44,9 @@ impl Item {
                 Identity::from_label(&entry.label).and_then(|found| found.address()),
             ),
         };
-        let left = |fate| Ok(Read::Left { kind, fate });
+        let left = |finding| Ok(Read::Left { kind, finding });
         let Some(address) = address else {
-            return left(Fate::Unreadable);
+            return left(Finding::Unreadable);
         };
         let history = address
             .token
@@ -54,23 +54,23 @@ impl Item {
             .map(|mark| source.memories.history_for(mark, &address));
         let reply = match source
             .store
-            .run_aside(Op {
+            .apply_unmetered(Op {
                 history,
                 ..Op::new(address, Action::Peek)
             })
             .await
         {
-            Err(StoreError::Unreadable) => return left(Fate::Unreadable),
+            Err(StoreError::Unreadable) => return left(Finding::Unreadable),
             other => other?,
         };
         let Outcome::Found(snapshot) = reply.outcome else {
-            return left(Fate::Unreadable);
+            return left(Finding::Unreadable);
         };
 
         // The target adopts the history of every shard, and could take a void token for a good one.
         let record = record_in(&snapshot);
         if reply.has_other_history && record.as_ref().is_none_or(Record::looks_free) {
-            return left(Fate::Gone);
+            return left(Finding::Gone);
         }
         match self.write(address, &snapshot, record) {
             Some(write) => Ok(Read::Wanted {
@@ -78,7 +78,7 @@ impl Item {
                 snapshot,
                 write: Box::new(write),
             }),
-            None => left(Fate::Gone),
+            None => left(Finding::Gone),
         }
     }
 
@@ -137,9 +137,9 @@ fn record_in(snapshot: &Snapshot) -> Option<Record> {
 }
 
 impl Read {
-    pub async fn bring_to(self, target: &Store, pass: Pass) -> Result<(Kind, Fate), StoreError> {
+    pub async fn bring_to(self, target: &Store, pass: Pass) -> Result<(Kind, Finding), StoreError> {
         let (kind, wanted, write) = match self {
-            Self::Left { kind, fate } => return Ok((kind, fate)),
+            Self::Left { kind, finding } => return Ok((kind, finding)),
             Self::Wanted {
                 kind,
                 snapshot,
@@ -151,17 +151,17 @@ impl Read {
         } else {
             Op::new(write.address, Action::Read)
         };
-        let reply = match target.run_aside(op).await {
-            Err(StoreError::Unreadable) => return Ok((kind, Fate::Differs)),
+        let reply = match target.apply_unmetered(op).await {
+            Err(StoreError::Unreadable) => return Ok((kind, Finding::Differs)),
             other => other?,
         };
-        let fate = match reply.outcome {
-            Outcome::Applied { .. } | Outcome::Edited { .. } => Fate::InTarget,
-            Outcome::Found(found) if found == wanted => Fate::InTarget,
-            Outcome::Found(_) if wanted.expires_at() <= Some(reply.now) => Fate::Gone,
-            Outcome::Found(Snapshot::Nothing) => Fate::Missing,
-            Outcome::Found(_) => Fate::Differs,
+        let finding = match reply.outcome {
+            Outcome::Applied { .. } | Outcome::Edited { .. } => Finding::InTarget,
+            Outcome::Found(found) if found == wanted => Finding::InTarget,
+            Outcome::Found(_) if wanted.expires_at() <= Some(reply.now) => Finding::Gone,
+            Outcome::Found(Snapshot::Nothing) => Finding::Missing,
+            Outcome::Found(_) => Finding::Differs,
         };
-        Ok((kind, fate))
+        Ok((kind, finding))
     }
 }

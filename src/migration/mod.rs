@@ -6,6 +6,7 @@ mod tally;
 
 use std::sync::Arc;
 
+use anyhow::{Context as _, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use self::{
@@ -14,7 +15,7 @@ use self::{
 };
 use crate::{
     ledger::{Memories, Record},
-    store::{Action, Address, Entry, Op, Outcome, Scan, Snapshot, Store, StoreError, Write},
+    store::{Action, Address, Entry, Export, Op, Outcome, Snapshot, Store, StoreError, Write},
 };
 
 /// Enough to fill the stores' batches.
@@ -23,46 +24,40 @@ const AT_ONCE: usize = 256;
 const BYTES_AT_ONCE: usize = 8 << 20;
 const LABELS_IN_A_READ: usize = 4096;
 
+const STOPPED: &str = "the migration stopped, and can be run again";
+
 /// The source or the target.
 pub struct Side {
     pub store: Arc<Store>,
-    pub memories: Memories,
+    pub memories: Arc<Memories>,
 }
 
-pub async fn migrate(from: &Side, to: &Side) -> Result<(), String> {
+pub async fn migrate(from: &Side, to: &Side) -> anyhow::Result<()> {
     let (source, target) = (&*from.store, &*to.store);
-    let stopped =
-        |error: StoreError| format!("the migration stopped, and can be run again: {error}");
-    if are_one_store(source, target).await.map_err(stopped)? {
-        return Err("the target is the source itself, under another name".into());
+    if are_one_store(source, target).await.context(STOPPED)? {
+        bail!("the target is the source itself, under another name");
     }
     // The source may have adopted tokens in a migration of its own.
-    from.memories.refresh().await.map_err(stopped)?;
-    let granted_before = source.wait_for_callers().await.map_err(stopped)?;
-    let copied = walk(from, target, Pass::Copy).await.map_err(stopped)?;
+    from.memories.refresh().await.context(STOPPED)?;
+    let copied = walk(from, target, Pass::Copy).await.context(STOPPED)?;
     println!("copied: {copied}");
     if copied.is_empty() {
-        return Err("the source holds nothing; check store.url and store.key_prefix".into());
+        bail!("the source holds nothing; check store.url and store.key_prefix");
     }
-    let verified = walk(from, target, Pass::Verify).await.map_err(stopped)?;
+    let verified = walk(from, target, Pass::Verify).await.context(STOPPED)?;
     println!("verified: {verified}");
     verified.verdict()?;
-    if source.wait_for_callers().await.map_err(stopped)? != granted_before {
-        return Err(
-            "the source was in use; stop every instance and every worker, and migrate to an empty target".into()
-        );
-    }
 
     let (open, listed) = (
         verified.open_grants(),
-        target.count_listed().await.map_err(stopped)?,
+        target.count_open().await.context(STOPPED)?,
     );
     if listed < open {
-        return Err(format!(
+        bail!(
             "the target lists {listed} open grants, and the source has {open}; run the migration again"
-        ));
+        );
     }
-    to.memories.inherit(&from.memories).await.map_err(stopped)?;
+    to.memories.inherit(&from.memories).await.context(STOPPED)?;
     println!("ok: the target has all that the source has, and the source is unchanged");
     Ok(())
 }
@@ -82,10 +77,10 @@ async fn are_one_store(source: &Store, target: &Store) -> Result<bool, StoreErro
         keep: 60_000,
     };
     target
-        .run_aside(Op::new(address, Action::Insert(write)))
+        .apply_unmetered(Op::new(address, Action::Insert(write)))
         .await?;
     let found = source
-        .run_aside(Op::new(address, Action::Peek))
+        .apply_unmetered(Op::new(address, Action::Peek))
         .await?
         .outcome;
     let expired = Entry {
@@ -95,7 +90,7 @@ async fn are_one_store(source: &Store, target: &Store) -> Result<bool, StoreErro
         body: Vec::new(),
     };
     target
-        .run_aside(Op::new(
+        .apply_unmetered(Op::new(
             address,
             Action::Restore {
                 over: Some(revision),
@@ -109,9 +104,9 @@ async fn are_one_store(source: &Store, target: &Store) -> Result<bool, StoreErro
 
 async fn walk(source: &Side, target: &Store, pass: Pass) -> Result<Tally, StoreError> {
     let mut tally = Tally::new(pass);
-    let mut scan = Scan::default();
-    while !scan.is_done {
-        let contents = source.store.scan(&mut scan).await?;
+    let mut export = Export::default();
+    while !export.is_done {
+        let contents = source.store.export(&mut export).await?;
         carry(
             contents.into_iter().map(Item::Content),
             source,
@@ -125,7 +120,7 @@ async fn walk(source: &Side, target: &Store, pass: Pass) -> Result<Tally, StoreE
     loop {
         let entries = source
             .store
-            .listed(after.as_ref(), LABELS_IN_A_READ)
+            .list_open(after.as_ref(), LABELS_IN_A_READ)
             .await?;
         let Some(last) = entries.last() else {
             return Ok(tally);
@@ -158,11 +153,11 @@ async fn carry(
         let read = stream::iter(load)
             .map(|item| item.read(source))
             .buffered(AT_ONCE);
-        let mut fates = read
+        let mut findings = read
             .map_ok(|read| read.bring_to(target, pass))
             .try_buffered(AT_ONCE);
-        while let Some((kind, fate)) = fates.try_next().await? {
-            tally.count(kind, fate);
+        while let Some((kind, finding)) = findings.try_next().await? {
+            tally.count(kind, finding);
         }
     }
     Ok(())

@@ -6,6 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::bail;
+
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,7 +24,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Fate {
+pub enum Finding {
     InTarget,
     /// It has expired, is void, or is no longer what the walk took it for.
     Gone,
@@ -33,7 +35,7 @@ pub enum Fate {
 
 pub struct Tally {
     pub pass: Pass,
-    counts: HashMap<(Kind, Fate), u64>,
+    counts: HashMap<(Kind, Finding), u64>,
     shown_at: Instant,
 }
 
@@ -46,8 +48,8 @@ impl Tally {
         }
     }
 
-    pub fn count(&mut self, kind: Kind, fate: Fate) {
-        *self.counts.entry((kind, fate)).or_default() += 1;
+    pub fn count(&mut self, kind: Kind, finding: Finding) {
+        *self.counts.entry((kind, finding)).or_default() += 1;
         if self.shown_at.elapsed() >= PROGRESS_INTERVAL {
             self.shown_at = Instant::now();
             eprintln!(
@@ -62,56 +64,58 @@ impl Tally {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.counts.keys().all(|(_, fate)| *fate == Fate::Gone)
+        self.counts
+            .keys()
+            .all(|(_, finding)| *finding == Finding::Gone)
     }
 
     pub fn open_grants(&self) -> u64 {
-        self.of(Kind::OpenGrant, Fate::InTarget)
+        self.of(Kind::OpenGrant, Finding::InTarget)
     }
 
-    pub fn verdict(&self) -> Result<(), String> {
+    pub fn verdict(&self) -> anyhow::Result<()> {
         let faults = [
             (
-                Fate::Differs,
+                Finding::Differs,
                 "differ in the target, and were left as they are; was either store in use?",
             ),
             (
-                Fate::Missing,
+                Finding::Missing,
                 "are missing in the target; stop every instance, and run the migration again",
             ),
             (
-                Fate::Unreadable,
+                Finding::Unreadable,
                 "in the source are damaged or from a newer release, and were not copied",
             ),
         ];
-        let found = faults.iter().filter(|(fate, _)| self.all(*fate) > 0);
+        let found = faults.iter().filter(|(finding, _)| self.all(*finding) > 0);
         let sentences: Vec<_> = found
-            .map(|(fate, meaning)| format!("{} {meaning}", self.all(*fate)))
+            .map(|(finding, meaning)| format!("{} {meaning}", self.all(*finding)))
             .collect();
         if sentences.is_empty() {
             Ok(())
         } else {
-            Err(sentences.join("; "))
+            bail!(sentences.join("; "))
         }
     }
 
-    fn of(&self, kind: Kind, fate: Fate) -> u64 {
-        self.counts.get(&(kind, fate)).copied().unwrap_or(0)
+    fn of(&self, kind: Kind, finding: Finding) -> u64 {
+        self.counts.get(&(kind, finding)).copied().unwrap_or(0)
     }
 
-    fn all(&self, fate: Fate) -> u64 {
-        self.of(Kind::Record, fate) + self.of(Kind::LiveToken, fate)
+    fn all(&self, finding: Finding) -> u64 {
+        self.of(Kind::Record, finding) + self.of(Kind::LiveToken, finding)
     }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [records, tokens, open] = [Kind::Record, Kind::LiveToken, Kind::OpenGrant]
-            .map(|kind| self.of(kind, Fate::InTarget));
+            .map(|kind| self.of(kind, Finding::InTarget));
         write!(
             out,
             "{records} records, {tokens} live tokens, {open} open grants ({} expired or void)",
-            self.all(Fate::Gone)
+            self.all(Finding::Gone)
         )
     }
 }

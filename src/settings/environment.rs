@@ -3,6 +3,7 @@
 
 use std::{collections::HashMap, env};
 
+use anyhow::{anyhow, bail};
 use config::Config;
 
 use super::spelling;
@@ -23,7 +24,7 @@ pub struct Variables {
     pub blank_key: Option<String>,
 }
 
-pub fn read(defaults: &Config, file: &Config) -> Result<Variables, String> {
+pub fn read(defaults: &Config, file: &Config) -> anyhow::Result<Variables> {
     let known = spelling::Known::from(defaults);
     let mut variables = Variables::default();
     for (name, value) in env::vars_os() {
@@ -41,7 +42,7 @@ pub fn read(defaults: &Config, file: &Config) -> Result<Variables, String> {
         }
         let value = value
             .into_string()
-            .map_err(|_| format!("{typed} is not UTF-8 text"))?;
+            .map_err(|_| anyhow!("{typed} is not UTF-8 text"))?;
         if name == KEY_PREFIX || is_client_setting(&name, "TENANT") {
             reject_odd_name(&name, &value)?;
         }
@@ -86,7 +87,7 @@ fn is_client_setting(name: &str, key: &str) -> bool {
 }
 
 /// The key prefix and a tenant are a part of every record's name.
-fn reject_odd_name(name: &str, value: &str) -> Result<(), String> {
+fn reject_odd_name(name: &str, value: &str) -> anyhow::Result<()> {
     let slip = if value.trim().is_empty() {
         "is blank"
     } else if value.trim().starts_with(['"', '\'']) {
@@ -96,15 +97,15 @@ fn reject_odd_name(name: &str, value: &str) -> Result<(), String> {
     } else {
         return Ok(());
     };
-    Err(format!(
+    bail!(
         "{name} {slip}, which would select other records; correct or remove it. If records are already stored \
          under exactly this value, move it to a --config file, where it is taken as written, as in key_prefix = \"\""
-    ))
+    )
 }
 
 /// A variable names a client or a scope in lower case, so it would not override `Orders` in the file,
 /// but add `orders` beside it.
-fn reject_twin(variable: &str, file: &Config) -> Result<(), String> {
+fn reject_twin(variable: &str, file: &Config) -> anyhow::Result<()> {
     for named in &spelling::NAMED {
         let Some(rest) = variable.strip_prefix(&format!("{PREFIX}{}__", named.section)) else {
             continue;
@@ -116,10 +117,10 @@ fn reject_twin(variable: &str, file: &Config) -> Result<(), String> {
         if !in_file.contains_key(&name)
             && let Some(twin) = in_file.keys().find(is_twin)
         {
-            return Err(format!(
+            bail!(
                 "{variable} would add {section}.{name} beside the file's {section}.{twin}, not override it; {}",
                 named.advice_on_twins
-            ));
+            );
         }
     }
     Ok(())

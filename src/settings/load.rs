@@ -2,6 +2,7 @@
 
 use std::{env, path::Path};
 
+use anyhow::bail;
 use config::{Config, ConfigError, Environment, File, FileFormat::Toml};
 
 use super::{Settings, environment};
@@ -9,16 +10,16 @@ use super::{Settings, environment};
 const DEFAULTS: &str = include_str!("../../config/default.toml");
 const CONTAINER_DEFAULTS: &str = include_str!("../../config/container.toml");
 
-pub fn load(file: Option<&Path>) -> Result<Settings, String> {
+pub fn load(file: Option<&Path>) -> anyhow::Result<Settings> {
     let mut defaults = Config::builder().add_source(File::from_str(DEFAULTS, Toml));
     if env::var_os("IDEMTOKEN_CONTAINER").is_some() {
         defaults = defaults.add_source(File::from_str(CONTAINER_DEFAULTS, Toml));
     }
-    let defaults = defaults.build().map_err(explain)?;
+    let defaults = defaults.build().map_err(explained)?;
     let file = Config::builder().add_source(Vec::from_iter(
         file.map(|path| File::from(path).format(Toml)),
     ));
-    let file = file.build().map_err(explain)?;
+    let file = file.build().map_err(explained)?;
     let variables = environment::read(&defaults, &file)?;
     let environment = Environment::with_prefix("IDEMTOKEN")
         .separator("__")
@@ -31,14 +32,12 @@ pub fn load(file: Option<&Path>) -> Result<Settings, String> {
     let settings: Settings = layers
         .build()
         .and_then(Config::try_deserialize)
-        .map_err(explain)?;
+        .map_err(explained)?;
     if let Some(name) = variables
         .blank_key
         .filter(|_| settings.auth.clients.is_empty() && !settings.auth.allow_anonymous)
     {
-        return Err(format!(
-            "{name} is blank, and no other API key is set; give it a value, or remove it"
-        ));
+        bail!("{name} is blank, and no other API key is set; give it a value, or remove it");
     }
     check_together(&settings)?;
     Ok(settings)
@@ -46,7 +45,7 @@ pub fn load(file: Option<&Path>) -> Result<Settings, String> {
 
 /// The settings of a migration's target. The source's credentials and the environment are no part of them.
 /// Its key prefix is the source's, unless the file has another.
-pub fn load_target(url: &str, file: Option<&Path>, key_prefix: &str) -> Result<Settings, String> {
+pub fn load_target(url: &str, file: Option<&Path>, key_prefix: &str) -> anyhow::Result<Settings> {
     let load = || {
         Config::builder()
             .add_source(File::from_str(DEFAULTS, Toml))
@@ -62,10 +61,10 @@ pub fn load_target(url: &str, file: Option<&Path>, key_prefix: &str) -> Result<S
             .build()?
             .try_deserialize()
     };
-    load().map_err(explain)
+    load().map_err(explained)
 }
 
-fn check_together(Settings { fields, limits, .. }: &Settings) -> Result<(), String> {
+fn check_together(Settings { fields, limits, .. }: &Settings) -> anyhow::Result<()> {
     let scope_length = fields.scope.default.chars().count() as u32;
     for (name, default, least, max) in [
         ("scope", scope_length, 1, fields.scope.max),
@@ -79,19 +78,21 @@ fn check_together(Settings { fields, limits, .. }: &Settings) -> Result<(), Stri
         ("wait_ms", fields.wait_ms.default, 0, fields.wait_ms.max),
     ] {
         if !(least..=max).contains(&default) {
-            return Err(format!(
-                "fields.{name}.default must be within {least} and fields.{name}.max"
-            ));
+            bail!("fields.{name}.default must be within {least} and fields.{name}.max");
         }
     }
     if fields.attempt.min > fields.attempt.max {
-        return Err("fields.attempt.min must not be above fields.attempt.max".into());
+        bail!("fields.attempt.min must not be above fields.attempt.max");
     }
     // A completed result has to fit once as a request and once as a reply.
     if limits.buffered_bytes / 2 < limits.body_bytes {
-        return Err("limits.buffered_bytes must be at least twice limits.body_bytes".into());
+        bail!("limits.buffered_bytes must be at least twice limits.body_bytes");
     }
     Ok(())
+}
+
+fn explained(error: ConfigError) -> anyhow::Error {
+    anyhow::Error::msg(explain(error))
 }
 
 fn explain(error: ConfigError) -> String {

@@ -1,5 +1,6 @@
 //! Catches environment variables that were meant as settings but would be ignored.
 
+use anyhow::bail;
 use config::{Config, Value, ValueKind};
 
 /// Settings under a name that the operator chooses, which the defaults therefore do not list.
@@ -34,16 +35,16 @@ impl From<&Config> for Known {
 
 impl Known {
     /// Leaves alone what merely shares the prefix, such as `IDEMTOKEN_URL` for a client.
-    pub fn reject_near_miss(&self, typed: &str) -> Result<(), String> {
+    pub fn reject_near_miss(&self, typed: &str) -> anyhow::Result<()> {
         let name = typed.to_uppercase();
         let has_short_prefix = name.starts_with("IDEMTOKEN_") && !name.starts_with("IDEMTOKEN__");
         match self.with_the_words_of(&name) {
             Some(right) if right != name => {
-                Err(format!("{typed} is not a setting; spell it {right}"))
+                bail!("{typed} is not a setting; spell it {right}")
             }
-            None if has_short_prefix && name.contains("__") => Err(format!(
-                "{typed} is not a setting; the form is IDEMTOKEN__SECTION__KEY"
-            )),
+            None if has_short_prefix && name.contains("__") => {
+                bail!("{typed} is not a setting; the form is IDEMTOKEN__SECTION__KEY")
+            }
             _ => Ok(()),
         }
     }

@@ -10,7 +10,7 @@ use std::{
 
 use tracing::{debug, info, warn};
 
-use super::{Op, Outcome, Reply, Snapshot, StoreError};
+use super::{Op, OpResult, Outcome, Snapshot, StoreError};
 use crate::telemetry::{Metrics, Throttle};
 
 pub struct Health {
@@ -36,7 +36,7 @@ impl Health {
         self.metrics.store_shards_down.set(count as i64);
     }
 
-    pub fn record(&self, op: &Op, answer: &Result<Reply, StoreError>, took: Duration) {
+    pub fn record(&self, op: &Op, answer: &Result<OpResult, StoreError>, took: Duration) {
         log(op.action.name(), answer, took.as_micros() as u64);
         self.metrics.store_seconds.observe(took.as_secs_f64());
         match answer {
@@ -59,7 +59,7 @@ impl Health {
 }
 
 /// Names kinds and sizes, and never an address or a body.
-fn log(action: &str, answer: &Result<Reply, StoreError>, micros: u64) {
+fn log(action: &str, answer: &Result<OpResult, StoreError>, micros: u64) {
     let reply = match answer {
         Ok(reply) => reply,
         Err(error) => return debug!(action, %error, micros, "store"),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Entry, Recall, Recalled};
+use super::{Entry, MemoryCheck, Shown};
 
 /// Milliseconds: a length of time, or a time on the store's clock counted from 1970.
 pub type Millis = u64;
@@ -54,7 +54,7 @@ pub struct Op {
     pub history: Option<History>,
     /// If this is set and the store can lose writes, the op only reads.
     pub needs_durable: bool,
-    pub recall: Option<Recall>,
+    pub memory_check: Option<MemoryCheck>,
     pub listing: Option<Listing>,
     pub action: Action,
 }
@@ -116,7 +116,7 @@ pub enum Action {
     Confirm {
         over: Option<Revision>,
     },
-    /// Replaces the shard's memory, if it is `over`. The op must have a [`Recall`].
+    /// Replaces the shard's memory, if it is `over`. The op must have a [`MemoryCheck`].
     Remember {
         over: Vec<u8>,
         memory: Vec<u8>,
@@ -169,15 +169,15 @@ impl Op {
             address,
             history: None,
             needs_durable: false,
-            recall: None,
+            memory_check: None,
             listing: None,
             action,
         }
     }
 
-    pub fn with(self, recall: Recall) -> Self {
+    pub fn with(self, memory_check: MemoryCheck) -> Self {
         Self {
-            recall: Some(recall),
+            memory_check: Some(memory_check),
             ..self
         }
     }
@@ -209,18 +209,18 @@ impl Op {
     }
 }
 
-pub struct Reply {
+pub struct OpResult {
     pub now: Millis,
     pub outcome: Outcome,
     /// The op named a history, and the store has another.
     pub has_other_history: bool,
-    /// Present if the op had a [`Recall`].
-    pub recalled: Option<Arc<Recalled>>,
+    /// Present if the op had a [`MemoryCheck`].
+    pub shown: Option<Arc<Shown>>,
     /// Present if the store can lose writes: what was seen, as a clause that starts with "it".
     pub loses_writes: Option<&'static str>,
 }
 
-impl Reply {
+impl OpResult {
     pub fn size(&self) -> usize {
         match &self.outcome {
             Outcome::Found(Snapshot::Record { entry, .. }) => entry.body.len(),
@@ -284,7 +284,7 @@ pub enum StoreError {
     Panicked,
     #[error("a caller's open transaction holds the record")]
     Held,
-    /// Only an op with a [`Recall`] gets this. The text has the cause and the cure.
+    /// Only an op with a [`MemoryCheck`] gets this. The text has the cause and the cure.
     #[error("{0}")]
     NoMajority(&'static str),
 }

@@ -11,31 +11,31 @@ const MAX_BATCH_JOBS: usize = 256;
 /// Bounds a batch's writes, and the records that it reads before it answers, when results are large.
 pub const MAX_BATCH_BYTES: usize = 4 << 20;
 
-/// `Note` is whatever a store sends along with an op. `Answer` is what its worker sends back.
-pub struct Queue<Note, Answer>(flume::Sender<Waiting<Note, Answer>>);
+/// `Note` is whatever a store sends along with an op. `Output` is what its worker sends back.
+pub struct Queue<Note, Output>(flume::Sender<Waiting<Note, Output>>);
 
-pub type Inbox<Note, Answer> = flume::Receiver<Waiting<Note, Answer>>;
+pub type Inbox<Note, Output> = flume::Receiver<Waiting<Note, Output>>;
 
-pub struct Waiting<Note, Answer> {
+pub struct Waiting<Note, Output> {
     /// Held weakly: once the caller gives up, the op is freed and never runs.
     op: Weak<Op>,
     note: Note,
-    caller: oneshot::Sender<Answer>,
+    caller: oneshot::Sender<Output>,
 }
 
-pub struct Job<Note, Answer> {
+pub struct Job<Note, Output> {
     pub op: Arc<Op>,
     pub note: Note,
-    caller: oneshot::Sender<Answer>,
+    caller: oneshot::Sender<Output>,
 }
 
-impl<Note, Answer> Queue<Note, Answer> {
-    pub fn new(capacity: u32) -> (Self, Inbox<Note, Answer>) {
+impl<Note, Output> Queue<Note, Output> {
+    pub fn new(capacity: u32) -> (Self, Inbox<Note, Output>) {
         let (sender, inbox) = flume::bounded(capacity as usize);
         (Self(sender), inbox)
     }
 
-    pub async fn submit(&self, op: &Arc<Op>, note: Note) -> Result<Answer, StoreError> {
+    pub async fn submit(&self, op: &Arc<Op>, note: Note) -> Result<Output, StoreError> {
         let (caller, answer) = oneshot::channel();
         self.0
             .try_send(Waiting {
@@ -54,17 +54,17 @@ impl<Note, Answer> Queue<Note, Answer> {
     }
 }
 
-impl<Note, Answer> Job<Note, Answer> {
-    pub fn answer(self, answer: Answer) {
+impl<Note, Output> Job<Note, Output> {
+    pub fn answer(self, answer: Output) {
         // The caller may have given up.
         self.caller.send(answer).ok();
     }
 }
 
-pub fn batch<Note, Answer>(
-    first: Waiting<Note, Answer>,
-    inbox: &Inbox<Note, Answer>,
-) -> Vec<Job<Note, Answer>> {
+pub fn batch<Note, Output>(
+    first: Waiting<Note, Output>,
+    inbox: &Inbox<Note, Output>,
+) -> Vec<Job<Note, Output>> {
     let mut jobs = Vec::with_capacity(MAX_BATCH_JOBS.min(1 + inbox.len()));
     let mut bytes = 0;
     for Waiting { op, note, caller } in [first].into_iter().chain(inbox.try_iter()) {
@@ -78,15 +78,15 @@ pub fn batch<Note, Answer>(
     jobs
 }
 
-pub fn ops<Note, Answer>(jobs: &[Job<Note, Answer>]) -> impl Iterator<Item = &Op> + Clone {
+pub fn ops<Note, Output>(jobs: &[Job<Note, Output>]) -> impl Iterator<Item = &Op> + Clone {
     jobs.iter().map(|job| &*job.op)
 }
 
 /// The answers of a batch that failed as a whole.
-pub fn all_failed<AnyJob, Reply, Error: Clone>(
+pub fn all_failed<AnyJob, Done, Error: Clone>(
     jobs: &[AnyJob],
     error: &Error,
-) -> Vec<Result<Reply, Error>> {
+) -> Vec<Result<Done, Error>> {
     jobs.iter().map(|_| Err(error.clone())).collect()
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use anyhow::{anyhow, bail};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 use crate::settings;
@@ -18,7 +19,7 @@ pub struct Identity {
 }
 
 impl Files {
-    pub fn read(store: &settings::Store) -> Result<Self, String> {
+    pub fn read(store: &settings::Store) -> anyhow::Result<Self> {
         let authorities = read::<CertificateDer>("store.ca_file", &store.ca_file, "certificate")?;
         let certificate = read::<CertificateDer>(
             "store.client_cert_file",
@@ -33,9 +34,7 @@ impl Files {
             (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
             (None, None) => None,
             _ => {
-                return Err(
-                    "set both store.client_cert_file and store.client_key_file, or neither".into(),
-                );
+                bail!("set both store.client_cert_file and store.client_key_file, or neither");
             }
         };
         Ok(Self {
@@ -50,14 +49,14 @@ impl Files {
 }
 
 /// The path is not quoted: it is where a key gets pasted by mistake.
-fn read<Item: PemObject>(setting: &str, path: &str, item: &str) -> Result<Option<Vec<u8>>, String> {
+fn read<Item: PemObject>(setting: &str, path: &str, item: &str) -> anyhow::Result<Option<Vec<u8>>> {
     if path.is_empty() {
         return Ok(None);
     }
     let text = fs::read_to_string(path)
-        .map_err(|why| format!("cannot read {setting} as a PEM file: {why}"))?;
+        .map_err(|why| anyhow!("cannot read {setting} as a PEM file: {why}"))?;
     let pem = text.trim_start_matches('\u{feff}').as_bytes();
-    Item::from_pem_slice(pem).map_err(|_| format!("{setting} holds no PEM {item}"))?;
+    Item::from_pem_slice(pem).map_err(|_| anyhow!("{setting} holds no PEM {item}"))?;
     Ok(Some(pem.into()))
 }
 

@@ -12,42 +12,45 @@ use super::{
 
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The store's side of the loop. A call that fails, or outlasts the loop's patience, loses its link.
+/// The store's side of the loop. A call that fails, or outlasts the loop's patience, loses its connection.
 pub trait Worker {
-    type Link;
+    type Connection;
     type Note;
-    type Reply;
+    type Done;
     type Error: Clone;
 
     /// Whether a batch's answers wait until the next batch is sent, so that the server works while the replies are
     /// written. That pays only where the server is slower than we are. Elsewhere it just shrinks the batches.
     const SENDS_BEFORE_ANSWERING: bool;
 
-    /// Looks at the server, over this link or a new one.
-    async fn inspect(&mut self, link: Option<Self::Link>) -> Result<Self::Link, Self::Error>;
+    /// Looks at the server, over this connection or a new one.
+    async fn inspect(
+        &mut self,
+        connection: Option<Self::Connection>,
+    ) -> Result<Self::Connection, Self::Error>;
 
     /// Answers at least the first job.
     async fn send(
         &self,
-        link: &mut Self::Link,
+        connection: &mut Self::Connection,
         jobs: &[JobOf<Self>],
-    ) -> Result<Vec<AnswerOf<Self>>, Self::Error>;
+    ) -> Result<Vec<OutputOf<Self>>, Self::Error>;
 
     fn timed_out() -> Self::Error;
 }
 
-type AnswerOf<W> = Result<<W as Worker>::Reply, <W as Worker>::Error>;
-type JobOf<W> = Job<<W as Worker>::Note, AnswerOf<W>>;
+type OutputOf<W> = Result<<W as Worker>::Done, <W as Worker>::Error>;
+type JobOf<W> = Job<<W as Worker>::Note, OutputOf<W>>;
 
 /// Ends when the queue is dropped. A panic drops the batch in hand, which tells its callers.
 pub async fn work<W: Worker>(
     mut worker: W,
-    inbox: Inbox<W::Note, AnswerOf<W>>,
+    inbox: Inbox<W::Note, OutputOf<W>>,
     patience: Duration,
 ) {
     let mut inspections = interval(INSPECTION_INTERVAL);
     inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut link, mut undelivered) = (None, Vec::new());
+    let (mut connection, mut undelivered) = (None, Vec::new());
     loop {
         if inbox.is_empty() || !W::SENDS_BEFORE_ANSWERING {
             deliver(&mut undelivered);
@@ -56,7 +59,7 @@ pub async fn work<W: Worker>(
             biased;
             _ = inspections.tick() => {
                 deliver(&mut undelivered);
-                link = timeout(patience, worker.inspect(link)).await.ok().and_then(Result::ok);
+                connection = timeout(patience, worker.inspect(connection)).await.ok().and_then(Result::ok);
                 inspections.reset();
                 continue;
             }
@@ -66,7 +69,7 @@ pub async fn work<W: Worker>(
             },
         };
         while !jobs.is_empty() {
-            let sending = timeout(patience, send(&mut worker, &mut link, &jobs));
+            let sending = timeout(patience, send(&mut worker, &mut connection, &jobs));
             let (sent, ()) = tokio::join!(biased; sending, async { deliver(&mut undelivered) });
             let answers = sent
                 .unwrap_or_else(|_| Err(W::timed_out()))
@@ -76,26 +79,26 @@ pub async fn work<W: Worker>(
     }
 }
 
-/// A link that went stale costs no call, since its batch goes again on a new one.
+/// A connection that went stale costs no call, since its batch goes again on a new one.
 async fn send<W: Worker>(
     worker: &mut W,
-    kept: &mut Option<W::Link>,
+    kept: &mut Option<W::Connection>,
     jobs: &[JobOf<W>],
-) -> Result<Vec<AnswerOf<W>>, W::Error> {
+) -> Result<Vec<OutputOf<W>>, W::Error> {
     loop {
-        let (mut link, may_be_stale) = match kept.take() {
-            Some(link) => (link, true),
+        let (mut connection, may_be_stale) = match kept.take() {
+            Some(connection) => (connection, true),
             // Boxed, so that each batch does not carry its state.
             None => (Box::pin(worker.inspect(None)).await?, false),
         };
-        match worker.send(&mut link, jobs).await {
+        match worker.send(&mut connection, jobs).await {
             Err(_) if may_be_stale && ops(jobs).all(Op::may_be_sent_again) => {}
-            sent => return sent.inspect(|_| *kept = Some(link)),
+            sent => return sent.inspect(|_| *kept = Some(connection)),
         }
     }
 }
 
-fn deliver<Note, Answer>(undelivered: &mut Vec<(Job<Note, Answer>, Answer)>) {
+fn deliver<Note, Output>(undelivered: &mut Vec<(Job<Note, Output>, Output)>) {
     for (job, answer) in undelivered.drain(..) {
         job.answer(answer);
     }

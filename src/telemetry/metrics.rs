@@ -1,14 +1,16 @@
-//! Every label is a `&'static str`, so none can take a caller's text.
+//! No label takes a caller's text: a route is one of the router's, and the rest are `&'static str`.
 
-use std::{sync::atomic::AtomicU64, time::Duration};
+use std::{borrow::Cow, sync::atomic::AtomicU64, time::Duration};
 
+use parking_lot::Mutex;
 use prometheus_client::{
     encoding::text,
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::{Metric, Registry},
 };
+use tracing_appender::non_blocking::ErrorCounter;
 
-type Labels<const N: usize> = [(&'static str, &'static str); N];
+type Labels<const N: usize> = [(&'static str, Cow<'static, str>); N];
 
 pub struct Metrics {
     registry: Registry,
@@ -18,7 +20,8 @@ pub struct Metrics {
     pub store_up: Gauge,
     store_risks: Family<Labels<1>, Gauge>,
     pub store_shards_down: Gauge,
-    pub log_lines_dropped: Counter,
+    log_lines_dropped: Counter,
+    dropped_by_the_log: Mutex<Option<ErrorCounter>>,
     pub store_losses: Counter,
     pub store_remembers_since: Gauge<f64, AtomicU64>,
     pub open_grants: Gauge,
@@ -31,10 +34,8 @@ pub struct Metrics {
     pub connections: Gauge,
 }
 
-impl Metrics {
-    pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-    pub fn new() -> Self {
+impl Default for Metrics {
+    fn default() -> Self {
         let mut registry = Registry::with_prefix("idemtoken");
         let all = &mut registry;
         let by_route = Family::new_with_constructor(latency as fn() -> Histogram);
@@ -141,24 +142,40 @@ impl Metrics {
                 "Open HTTP connections",
                 Gauge::default(),
             ),
+            dropped_by_the_log: Mutex::default(),
             registry,
         }
     }
+}
 
-    pub fn answered(&self, route: &'static str, outcome: &'static str, took: Duration) {
+impl Metrics {
+    pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+    pub fn answered(&self, route: &str, outcome: &'static str, took: Duration) {
+        let route = || ("route", route.to_owned().into());
         self.calls
-            .get_or_create(&[("route", route), ("outcome", outcome)])
+            .get_or_create(&[route(), ("outcome", outcome.into())])
             .inc();
         self.request_seconds
-            .get_or_create(&[("route", route)])
+            .get_or_create(&[route()])
             .observe(took.as_secs_f64());
     }
 
     pub fn store_risk(&self, risk: &'static str) -> Gauge {
-        self.store_risks.get_or_create(&[("risk", risk)]).clone()
+        self.store_risks
+            .get_or_create(&[("risk", risk.into())])
+            .clone()
+    }
+
+    pub fn count_dropped_lines_by(&self, counter: ErrorCounter) {
+        *self.dropped_by_the_log.lock() = Some(counter);
     }
 
     pub fn render(&self) -> String {
+        if let Some(dropped) = &*self.dropped_by_the_log.lock() {
+            let counted = &self.log_lines_dropped;
+            counted.inc_by(dropped.dropped_lines() as u64 - counted.get());
+        }
         let mut page = String::new();
         text::encode(&mut page, &self.registry).expect("a String takes any write");
         page.shrink_to_fit();

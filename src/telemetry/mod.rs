@@ -1,25 +1,32 @@
 //! Logs and metrics. Neither ever holds a secret, a token, a key, a subject or a result.
 
-mod log_queue;
 mod metrics;
 mod throttle;
 
-use std::{panic, sync::Arc};
+use std::{io, panic, thread, time::Duration};
 
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
     Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt,
 };
 
-pub use log_queue::LogQueue;
 pub use metrics::{Counted, Metrics};
 pub use throttle::Throttle;
 
 use crate::settings::{Log, LogFormat};
 
-pub fn start_logging(log: &Log, metrics: &Metrics) -> LogQueue {
-    let queue = LogQueue::start(metrics.log_lines_dropped.clone());
+const MAX_QUEUED_LINES: usize = 8192;
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Lines go to standard error through a queue. If nobody reads the pipe, they are dropped and counted, and calls go on.
+pub fn start_logging(log: &Log, metrics: &Metrics) -> WorkerGuard {
+    let builder = NonBlockingBuilder::default()
+        .lossy(true)
+        .buffered_lines_limit(MAX_QUEUED_LINES);
+    let (writer, queue) = builder.finish(io::stderr());
+    metrics.count_dropped_lines_by(writer.error_counter());
     let lines = fmt::layer()
-        .with_writer(Arc::new(queue.clone()))
+        .with_writer(writer)
         .with_target(false)
         .log_internal_errors(false);
     let lines = match log.format {
@@ -39,4 +46,11 @@ pub fn start_logging(log: &Log, metrics: &Metrics) -> LogQueue {
         tracing::error!(place = panic.location().map(ToString::to_string), "panic");
     }));
     queue
+}
+
+/// Gives the last lines a moment. With a full queue the library prints a notice, which a full pipe would hold for ever.
+pub fn finish_logging(queue: WorkerGuard) {
+    let (done, is_done) = flume::bounded::<()>(0);
+    thread::spawn(move || drop((queue, done)));
+    is_done.recv_timeout(FLUSH_PATIENCE).ok();
 }

@@ -76,6 +76,7 @@ SCENARIOS = {
         ({"name": "k" * 256}, INVALID),
         ({"lease": 86_401}, INVALID),
         ({"first_sent_at": days_from_now(1)}, INVALID),
+        ({"first_sent_at": "1970-01-21T10:50:17Z"}, INVALID),
     ],
 }
 

@@ -1,4 +1,4 @@
-//! Every test runs the real binary over real HTTP, on stores that it starts itself.
+//! The tests run the real binary over real HTTP, on stores that they start. Only the stores' contract uses the library.
 
 #[macro_use]
 mod harness;
@@ -7,11 +7,14 @@ mod faults;
 mod guarantees;
 mod postgres;
 
-mod api {
+mod http {
     mod auth;
     mod bad_input;
     mod docs;
     mod fingerprints;
+    mod limits;
+    mod shutdown;
+    mod telemetry;
 }
 
 mod ledger {
@@ -38,18 +41,13 @@ mod redis {
     mod upkeep;
 }
 
-mod server {
-    mod limits;
-    mod shutdown;
-    mod telemetry;
-}
-
 mod settings {
     mod loading;
     mod slips;
 }
 
 mod store {
+    mod contract;
     mod format;
     mod migration;
     mod partial_failures;

@@ -7,11 +7,11 @@ use serde_with::skip_serializing_none;
 use tokio_postgres::{Row, types::Type};
 
 use super::{
-    Database,
-    link::{Link, Parameters},
+    connection::{Parameters, PgConnection},
+    database::Database,
 };
 use crate::store::{
-    Action, Entry, History, Listing, Millis, Op, Outcome, Recall, Recalled, Reply, Revision,
+    Action, Entry, History, Listing, MemoryCheck, Millis, Op, OpResult, Outcome, Revision, Shown,
     Snapshot, StoreError, Write, queue::MAX_BATCH_BYTES,
 };
 
@@ -20,7 +20,7 @@ const MAX_OPS: usize = 64;
 const RUN: &str = "SELECT * FROM idemtoken.run($1::json, $2, $3, $4)";
 
 /// None if the op did nothing and should be sent again.
-pub type Answer = Result<Option<Reply>, StoreError>;
+pub type Output = Result<Option<OpResult>, StoreError>;
 
 /// The type `idemtoken.op` of sql/actions.sql, which says what the fields mean.
 #[skip_serializing_none]
@@ -60,26 +60,26 @@ fn bytea(bytes: &[u8]) -> Option<Bytea<'_>> {
 
 /// Answers the first ops: at least one.
 pub async fn run<'a>(
-    link: &Link,
+    connection: &PgConnection,
     database: &Database,
     loses_writes: Option<&'static str>,
     ops: impl Iterator<Item = &'a Op>,
-) -> Result<Vec<Answer>, StoreError> {
+) -> Result<Vec<Output>, StoreError> {
     let sent: Vec<_> = ops.take(MAX_OPS).collect();
     let ops: Vec<_> = sent
         .iter()
         .map(|op| SqlOp::of(op, loses_writes.is_some()))
         .collect();
     let ops = serde_json::to_string(&ops).expect("its keys are text");
-    let recalls = sent.iter().any(|op| op.recall.is_some());
+    let checks_memory = sent.iter().any(|op| op.memory_check.is_some());
     let only_peeks = sent.iter().all(|op| matches!(op.action, Action::Peek));
     let parameters: &Parameters<'_> = &[
         (&ops, Type::TEXT),
-        (&recalls, Type::BOOL),
+        (&checks_memory, Type::BOOL),
         (&only_peeks, Type::BOOL),
         (&(MAX_BATCH_BYTES as i64), Type::INT8),
     ];
-    let rows = link.commit(RUN, parameters).await?;
+    let rows = connection.commit(RUN, parameters).await?;
     *database.history.lock() = history(&rows[0]);
     Ok(rows
         .iter()
@@ -121,7 +121,7 @@ impl<'a> SqlOp<'a> {
             Some(Listing::Closed { label }) => sql.label = bytea(label),
             None => {}
         }
-        if let Some(Recall::Guard { seen, clock }) = &op.recall {
+        if let Some(MemoryCheck::Guard { seen, clock }) = &op.memory_check {
             sql.history = seen.history.as_ref().and_then(|History(mark)| bytea(mark));
             sql.memory = bytea(&seen.memory);
             (sql.earliest, sql.latest) = (Some(*clock.start()), Some(*clock.end()));
@@ -189,7 +189,7 @@ impl<'a> SqlOp<'a> {
     }
 }
 
-fn answer(row: &Row, op: &Op, loses_writes: Option<&'static str>) -> Answer {
+fn answer(row: &Row, op: &Op, loses_writes: Option<&'static str>) -> Output {
     let number = |name| row.get::<_, Option<i64>>(name).map(|number| number as u64);
     let entry = row.get::<_, Option<Vec<u8>>>("found_entry");
     let outcome = match (row.get("outcome"), entry, number("found_until")) {
@@ -211,16 +211,16 @@ fn answer(row: &Row, op: &Op, loses_writes: Option<&'static str>) -> Answer {
         _ => return Err(StoreError::Unreadable),
     };
     let history = history(row);
-    let recalled = op.recall.as_ref().map(|_| Recalled {
+    let shown = op.memory_check.as_ref().map(|_| Shown {
         history,
-        memory: row.get("recalled"),
-        ..Recalled::default()
+        memory: row.get("shown"),
+        ..Shown::default()
     });
-    Ok(Some(Reply {
+    Ok(Some(OpResult {
         now: row.get::<_, i64>("now") as Millis,
         outcome,
         has_other_history: op.history.is_some() && op.history != history,
-        recalled: recalled.map(Arc::new),
+        shown: shown.map(Arc::new),
         loses_writes,
     }))
 }

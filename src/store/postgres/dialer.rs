@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use anyhow::{anyhow, bail};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 use tokio_postgres::{Config, config::TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
-    link::Link,
+    connection::PgConnection,
     ssl_mode,
     url::{self, Parameters},
 };
@@ -34,7 +35,7 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(url: &str, store: &settings::Store) -> Result<Self, String> {
+    pub fn new(url: &str, store: &settings::Store) -> anyhow::Result<Self> {
         let mut parameters = url::read(url)?;
         let given = parameters.remove("password").unwrap_or_default();
         let password = password(&given, &store.password_file, "store.password_file")?;
@@ -71,21 +72,21 @@ impl Dialer {
         self.hosts.len() > 1
     }
 
-    pub async fn connect(&self, patience: Duration) -> Result<Link, StoreError> {
-        let open = |host| Link::open(host, self.tls.clone(), patience, self.is_read_only);
+    pub async fn connect(&self, patience: Duration) -> Result<PgConnection, StoreError> {
+        let open = |host| PgConnection::open(host, self.tls.clone(), patience, self.is_read_only);
         if !self.has_several_hosts() {
             return open(&self.hosts[0]).await;
         }
         // The time of its start tells whether two addresses lead to one server.
         let identify = |host| async move {
-            let link = open(host).await?;
-            let rows = link
+            let connection = open(host).await?;
+            let rows = connection
                 .commit(
                     "SELECT extract(epoch FROM pg_postmaster_start_time())::text",
                     &[],
                 )
                 .await?;
-            Ok::<(Link, String), _>((link, rows[0].get(0)))
+            Ok::<(PgConnection, String), _>((connection, rows[0].get(0)))
         };
         let tries = self
             .hosts
@@ -105,7 +106,7 @@ impl Dialer {
                 _ => {}
             }
         }
-        primary.map(|(link, _)| link).ok_or(failure)
+        primary.map(|(connection, _)| connection).ok_or(failure)
     }
 }
 
@@ -115,7 +116,7 @@ struct Place<'a> {
     port: &'a str,
 }
 
-fn places(parameters: &Parameters) -> Result<Vec<Place<'_>>, String> {
+fn places(parameters: &Parameters) -> anyhow::Result<Vec<Place<'_>>> {
     let list = |name: &str| {
         parameters
             .get(name)
@@ -128,12 +129,12 @@ fn places(parameters: &Parameters) -> Result<Vec<Place<'_>>, String> {
         addresses.clone()
     };
     if hosts.is_empty() || hosts.contains(&"") {
-        return Err("store.url needs a host, as in postgres://USER@HOST/DATABASE".into());
+        bail!("store.url needs a host, as in postgres://USER@HOST/DATABASE");
     }
     if ports.len() > 1 && ports.len() != hosts.len()
         || !addresses.is_empty() && addresses.len() != hosts.len()
     {
-        return Err("store.url must have as many ports and addresses as hosts".into());
+        bail!("store.url must have as many ports and addresses as hosts");
     }
     let place = |(index, host)| {
         let port = ports
@@ -151,7 +152,7 @@ fn places(parameters: &Parameters) -> Result<Vec<Place<'_>>, String> {
 }
 
 /// The library checks the values, in libpq's `name='value'` form.
-fn config(parameters: &Parameters, place: &Place<'_>) -> Result<Config, String> {
+fn config(parameters: &Parameters, place: &Place<'_>) -> anyhow::Result<Config> {
     let shared = parameters
         .iter()
         .map(|(name, value)| (name.as_str(), value.as_str()));
@@ -167,7 +168,7 @@ fn config(parameters: &Parameters, place: &Place<'_>) -> Result<Config, String> 
     };
     let text: String = shared.chain(own).map(quoted).collect();
     text.parse()
-        .map_err(|_| "store.url has a bad host, port or parameter value".into())
+        .map_err(|_| anyhow!("store.url has a bad host, port or parameter value"))
 }
 
 fn name(parameters: &Parameters, places: &[Place<'_>]) -> String {

@@ -2,9 +2,10 @@
 //! commit together.
 
 mod batch;
+mod connection;
+mod database;
 mod dialer;
 mod failure;
-mod link;
 mod reader;
 mod risks;
 mod schema;
@@ -13,27 +14,21 @@ mod trust;
 mod url;
 mod worker;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64},
-    },
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-use tokio::time::sleep;
+use async_trait::async_trait;
+use tokio::{sync::OnceCell, time::sleep};
 
 pub use schema::sql as schema_sql;
 
-use self::{batch::Answer, dialer::Dialer, reader::Reader, worker::Worker};
+use self::{batch::Output, database::Database, dialer::Dialer, reader::Reader, worker::PgWorker};
 use super::{
-    Action, Address, History, Millis, Op, Reply, StoreError, Warning, queue::Queue,
-    warnings::Warnings, worker::work,
+    Action, Address, Backend, Content, Export, Listed, Millis, Op, OpResult, Shard, StoreError,
+    Warning, queue::Queue, warnings::Warnings, worker::work,
 };
 use crate::{
-    background,
-    settings::{self, Settings},
+    background::{self, Task},
+    settings::Settings,
     telemetry::Metrics,
 };
 
@@ -42,23 +37,18 @@ const BUSY_PAUSE: Duration = Duration::from_millis(2);
 
 pub struct Postgres {
     database: Arc<Database>,
-    pub reader: Arc<Reader>,
-    queue: Queue<(), Answer>,
-}
-
-/// What the worker, the reader and the callers share.
-pub struct Database {
-    dialer: Dialer,
-    settings: settings::Store,
-    warnings: Warnings,
-    has_seen_schema: AtomicBool,
-    /// The worker's connection while it finds the schema whole, else zero. The reader follows it.
-    serving: AtomicU64,
-    history: Mutex<Option<History>>,
+    reader: Arc<Reader>,
+    queue: Queue<(), Output>,
+    granted_before_export: OnceCell<u64>,
 }
 
 impl Postgres {
-    pub fn open(url: &str, settings: &Settings, metrics: Arc<Metrics>) -> Result<Self, String> {
+    pub fn open(
+        url: &str,
+        settings: &Settings,
+        metrics: Arc<Metrics>,
+        tasks: &mut Vec<Task>,
+    ) -> anyhow::Result<Self> {
         for risk in risks::ALL {
             metrics.store_risk(risk.label).set(0);
         }
@@ -73,39 +63,78 @@ impl Postgres {
         let (queue, inbox) = Queue::new(settings.limits.queued);
         let (shared, patience) = (database.clone(), settings.store.timeout);
         background::spawn("the PostgreSQL worker", move || {
-            work(Worker::new(shared.clone()), inbox.clone(), patience)
+            work(PgWorker::new(shared.clone()), inbox.clone(), patience)
         });
+        let reader = Arc::new(Reader::new(database.clone()));
+        if !settings.store.is_read_only {
+            let sweeper = reader.clone();
+            tasks.push(Task::new(reader::SWEEP, move || {
+                sweeper.clone().keep_sweeping()
+            }));
+        }
         Ok(Self {
-            reader: Reader::sweeping(database.clone()),
             database,
+            reader,
             queue,
+            granted_before_export: OnceCell::new(),
         })
     }
+}
 
-    pub fn name(&self) -> &str {
-        &self.database.dialer.name
-    }
-
+#[async_trait]
+impl Backend for Postgres {
     /// The caller's deadline ends the loop.
-    pub async fn run(&self, op: &Arc<Op>) -> Result<Reply, StoreError> {
+    async fn apply(&self, op: &Arc<Op>) -> Result<OpResult, StoreError> {
         loop {
-            if let Some(reply) = self.queue.submit(op, ()).await?? {
-                return Ok(reply);
+            if let Some(result) = self.queue.submit(op, ()).await?? {
+                return Ok(result);
             }
             sleep(BUSY_PAUSE).await;
         }
     }
 
-    pub fn history(&self) -> Option<History> {
-        *self.database.history.lock()
+    fn shard_of(&self, _: &Address) -> Shard {
+        Shard {
+            id: 0,
+            history: *self.database.history.lock(),
+        }
     }
 
-    pub async fn inspect(&self) -> Vec<Warning> {
+    async fn check(&self) -> Vec<Warning> {
         // After a probe that timed out, this makes the worker connect again and end the probe's commit.
-        self.run(&Arc::new(Op::new(Address::default(), Action::Peek)))
-            .await
-            .ok();
+        let peek = Arc::new(Op::new(Address::default(), Action::Peek));
+        self.apply(&peek).await.ok();
         self.database.warnings.list()
+    }
+
+    async fn list_open(
+        &self,
+        after: Option<&Listed>,
+        limit: usize,
+    ) -> Result<Vec<Listed>, StoreError> {
+        self.reader.list_open(after, limit).await
+    }
+
+    async fn count_open(&self) -> Result<u64, StoreError> {
+        self.reader.count_open().await
+    }
+
+    /// A worker can call `idemtoken.complete` while no instance runs, and so change a record that was exported.
+    async fn export(&self, export: &mut Export) -> Result<Vec<Content>, StoreError> {
+        let count = || self.reader.count_granted();
+        let before = *self.granted_before_export.get_or_try_init(count).await?;
+        let page = self.reader.export(export).await?;
+        if export.is_done && count().await? != before {
+            let why = "the source was in use; stop every instance and every worker, and migrate to an empty target";
+            return Err(StoreError::Refused(why.into()));
+        }
+        Ok(page)
+    }
+}
+
+impl fmt::Display for Postgres {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.database.dialer.name)
     }
 }
 

@@ -1,7 +1,7 @@
 //! A second connection, for the sweep and for reads of many rows. They hold up no batch.
 
 use std::{
-    sync::{Arc, Weak, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -12,15 +12,16 @@ use tokio::{
 use tokio_postgres::{Row, types::Type};
 
 use super::{
-    Database, failure,
-    link::{Link, Parameters},
+    connection::{Parameters, PgConnection},
+    database::Database,
+    failure,
 };
 use crate::{
-    background::{self, Failures},
-    store::{Address, Content, Listed, Millis, Scan, StoreError},
+    background::Failures,
+    store::{Address, Content, Export, Listed, Millis, StoreError},
 };
 
-const SWEEP: &str = "the sweep of expired rows";
+pub const SWEEP: &str = "the sweep of expired rows";
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// Few enough for a short statement, even if each has the largest result.
 const SWEEP_ROWS: i32 = 500;
@@ -31,20 +32,15 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Reader {
     database: Arc<Database>,
     /// With the connection that the worker had when this one was opened.
-    link: Mutex<Option<(Link, u64)>>,
+    connection: Mutex<Option<(PgConnection, u64)>>,
 }
 
 impl Reader {
-    pub fn sweeping(database: Arc<Database>) -> Arc<Self> {
-        let reader = Arc::new(Self {
+    pub fn new(database: Arc<Database>) -> Self {
+        Self {
             database,
-            link: Mutex::default(),
-        });
-        if !reader.database.settings.is_read_only {
-            let weak = Arc::downgrade(&reader);
-            background::spawn(SWEEP, move || sweep(weak.clone()));
+            connection: Mutex::default(),
         }
-        reader
     }
 
     /// Waits for the transactions that have called `idemtoken.complete`, and counts the records that are granted.
@@ -62,7 +58,7 @@ impl Reader {
         Ok(self.query(count, &[]).await?[0].get::<_, i64>(0) as u64)
     }
 
-    pub async fn count_listed(&self) -> Result<u64, StoreError> {
+    pub async fn count_open(&self) -> Result<u64, StoreError> {
         let rows = self
             .query(
                 "SELECT count(*) FROM idemtoken.ledger WHERE open_since IS NOT NULL",
@@ -72,7 +68,7 @@ impl Reader {
         Ok(rows[0].get::<_, i64>(0) as u64)
     }
 
-    pub async fn listed(
+    pub async fn list_open(
         &self,
         after: Option<&Listed>,
         limit: usize,
@@ -100,8 +96,8 @@ impl Reader {
     }
 
     /// Records, and then live tokens, both by their primary keys. `position` orders an owner's tokens.
-    pub async fn scan(&self, scan: &mut Scan) -> Result<Vec<Content>, StoreError> {
-        let select = match scan.part {
+    pub async fn export(&self, export: &mut Export) -> Result<Vec<Content>, StoreError> {
+        let select = match export.part {
             0 => "SELECT id, id, octet_length(entry) FROM idemtoken.ledger WHERE id > $1 ORDER BY id LIMIT 1000",
             _ => {
                 "SELECT owner, owner || token, NULL::integer FROM idemtoken.live_tokens
@@ -109,8 +105,8 @@ impl Reader {
                  ORDER BY owner, position"
             }
         };
-        let rows = self.query(select, &[(&scan.after, Type::BYTEA)]).await?;
-        scan.advance(rows.last().map(|last| last.get(0)), 2);
+        let rows = self.query(select, &[(&export.after, Type::BYTEA)]).await?;
+        export.advance(rows.last().map(|last| last.get(0)), 2);
         let content = |row: &Row| {
             Some(Content::of(
                 Address::from_id(row.get(1))?,
@@ -121,15 +117,15 @@ impl Reader {
     }
 
     /// It follows the worker, so that it never reads from a former primary or a schema that is not whole.
-    /// The link is put back only after a success, so one that failed or timed out is never used again.
+    /// The connection is put back only after a success, so one that failed or timed out is never used again.
     async fn query(&self, sql: &str, parameters: &Parameters<'_>) -> Result<Vec<Row>, StoreError> {
-        let mut kept = self.link.lock().await;
+        let mut kept = self.connection.lock().await;
         let serving = self.database.serving.load(Relaxed);
-        let link = match kept
+        let connection = match kept
             .take()
-            .filter(|(link, opened_for)| *opened_for == serving && !link.is_closed())
+            .filter(|(connection, opened_for)| *opened_for == serving && !connection.is_closed())
         {
-            Some((link, _)) => link,
+            Some((connection, _)) => connection,
             None if serving == 0 => {
                 return Err(StoreError::Unavailable(
                     "PostgreSQL is not in use yet".into(),
@@ -142,46 +138,43 @@ impl Reader {
                     .await?
             }
         };
-        let rows = link.commit(sql, parameters).await?;
-        *kept = Some((link, serving));
+        let rows = connection.commit(sql, parameters).await?;
+        *kept = Some((connection, serving));
         Ok(rows)
     }
-}
 
-/// Goes on at once while rows are left, so it keeps up with any load. A sweep that fails can wait, as
-/// every read filters by expiry.
-async fn sweep(reader: Weak<Reader>) {
-    let (mut has_more, mut failures) = (false, Failures::default());
-    let (mut records_from, mut tokens_from, mut started_at) = (0_i64, 0_i64, Instant::now());
-    loop {
-        if !has_more {
-            sleep(SWEEP_INTERVAL).await;
+    /// Goes on at once while rows are left, so it keeps up with any load. A sweep that fails can wait, as
+    /// every read filters by expiry.
+    pub async fn keep_sweeping(self: Arc<Self>) {
+        let (mut has_more, mut failures) = (false, Failures::default());
+        let (mut records_from, mut tokens_from, mut started_at) = (0_i64, 0_i64, Instant::now());
+        loop {
+            if !has_more {
+                sleep(SWEEP_INTERVAL).await;
+            }
+            if started_at.elapsed() > SWEEP_RESTART {
+                (records_from, tokens_from, started_at) = (0, 0, Instant::now());
+            }
+            let parameters: &Parameters<'_> = &[
+                (&SWEEP_ROWS, Type::INT4),
+                (&records_from, Type::INT8),
+                (&tokens_from, Type::INT8),
+            ];
+            let sweeping = self.query("SELECT * FROM idemtoken.sweep($1, $2, $3)", parameters);
+            let swept = timeout(PATIENCE, sweeping).await;
+            let swept = swept.unwrap_or_else(|_| Err(failure::timed_out()));
+            (records_from, tokens_from, has_more) = match &swept {
+                Ok(rows) => (rows[0].get(0), rows[0].get(1), rows[0].get(2)),
+                // The next one may meet a restored database.
+                Err(_) => (0, 0, false),
+            };
+            // An outage has its own log lines.
+            failures.note(
+                SWEEP,
+                swept
+                    .err()
+                    .filter(|_| self.database.serving.load(Relaxed) != 0),
+            );
         }
-        let Some(reader) = reader.upgrade() else {
-            return;
-        };
-        if started_at.elapsed() > SWEEP_RESTART {
-            (records_from, tokens_from, started_at) = (0, 0, Instant::now());
-        }
-        let parameters: &Parameters<'_> = &[
-            (&SWEEP_ROWS, Type::INT4),
-            (&records_from, Type::INT8),
-            (&tokens_from, Type::INT8),
-        ];
-        let sweeping = reader.query("SELECT * FROM idemtoken.sweep($1, $2, $3)", parameters);
-        let swept = timeout(PATIENCE, sweeping).await;
-        let swept = swept.unwrap_or_else(|_| Err(failure::timed_out()));
-        (records_from, tokens_from, has_more) = match &swept {
-            Ok(rows) => (rows[0].get(0), rows[0].get(1), rows[0].get(2)),
-            // The next one may meet a restored database.
-            Err(_) => (0, 0, false),
-        };
-        // An outage has its own log lines.
-        failures.note(
-            SWEEP,
-            swept
-                .err()
-                .filter(|_| reader.database.serving.load(Relaxed) != 0),
-        );
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::link::Link;
+use super::connection::PgConnection;
 use crate::store::{StoreError, Warning};
 
 /// As long as Redis shows that it has had a replica.
@@ -129,11 +129,11 @@ impl Risk {
 }
 
 pub async fn of(
-    link: &Link,
+    connection: &PgConnection,
     is_vouched_for: bool,
     standbys: &mut Standbys,
 ) -> Result<Vec<&'static Risk>, StoreError> {
-    let row = link.commit(SETTINGS, &[]).await?.remove(0);
+    let row = connection.commit(SETTINGS, &[]).await?.remove(0);
     let seen = Seen {
         is_vouched_for,
         fsync: row.get(0),

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Database, link::Link};
+use super::{connection::PgConnection, database::Database};
 use crate::store::{
     NOT_UPGRADED,
     StoreError::{self, Refused, Unavailable},
@@ -67,8 +67,12 @@ struct State {
 }
 
 impl Schema {
-    pub async fn prepare(&mut self, link: &Link, database: &Database) -> Result<(), StoreError> {
-        let state = State::on(link).await?;
+    pub async fn prepare(
+        &mut self,
+        connection: &PgConnection,
+        database: &Database,
+    ) -> Result<(), StoreError> {
+        let state = State::on(connection).await?;
         let was_seen = database.has_seen_schema.fetch_or(state.step > 0, Relaxed);
         match state.step {
             0 if database.settings.is_read_only => {
@@ -88,21 +92,21 @@ impl Schema {
             _ if database.settings.is_read_only => {}
             step if step == STEPS.len() && !state.is_open_to_all => {}
             // A restore sets the rights last. Any change of ours before that can make it fail.
-            _ if link.commit(IS_BEING_RESTORED, &[]).await?[0].get(0) => {
+            _ if connection.commit(IS_BEING_RESTORED, &[]).await?[0].get(0) => {
                 return Err(Unavailable(
                     "pg_restore is running, so the schema idemtoken is left alone for now".into(),
                 ));
             }
             step if step < STEPS.len() => {
-                self.upgrade(link).await?;
+                self.upgrade(connection).await?;
                 database.has_seen_schema.store(true, Relaxed);
             }
-            _ => close_to_all(link).await?,
+            _ => close_to_all(connection).await?,
         }
         Ok(())
     }
 
-    async fn upgrade(&mut self, link: &Link) -> Result<(), StoreError> {
+    async fn upgrade(&mut self, connection: &PgConnection) -> Result<(), StoreError> {
         if let Some((_, error)) = self
             .last_upgrade
             .as_ref()
@@ -110,16 +114,17 @@ impl Schema {
         {
             return Err(error.clone());
         }
-        let upgraded = link.commit(&sql(), &[]).await.map(drop);
+        let upgraded = connection.commit(&sql(), &[]).await.map(drop);
         self.last_upgrade = upgraded.clone().err().map(|error| (Instant::now(), error));
         upgraded
     }
 }
 
-async fn close_to_all(link: &Link) -> Result<(), StoreError> {
-    link.commit(&format!("DO $$ BEGIN {RIGHTS} END $$"), &[])
+async fn close_to_all(connection: &PgConnection) -> Result<(), StoreError> {
+    connection
+        .commit(&format!("DO $$ BEGIN {RIGHTS} END $$"), &[])
         .await?;
-    if State::on(link).await?.is_open_to_all {
+    if State::on(connection).await?.is_open_to_all {
         let why = "every user of PostgreSQL may call idemtoken.complete, as after a restore with --no-acl; \
                    as its owner, run REVOKE ALL ON ALL FUNCTIONS IN SCHEMA idemtoken FROM PUBLIC";
         return Err(Refused(why.into()));
@@ -128,8 +133,8 @@ async fn close_to_all(link: &Link) -> Result<(), StoreError> {
 }
 
 impl State {
-    async fn on(link: &Link) -> Result<Self, StoreError> {
-        let catalog = link.commit(CATALOG, &[]).await?.remove(0);
+    async fn on(connection: &PgConnection) -> Result<Self, StoreError> {
+        let catalog = connection.commit(CATALOG, &[]).await?.remove(0);
         let (server, tables, has_keys): (i32, Vec<&str>, bool) =
             (catalog.get(0), catalog.get(1), catalog.get(2));
         if server < OLDEST_SERVER {
@@ -139,7 +144,7 @@ impl State {
             return Ok(Self::default());
         }
         let marks = format!("SELECT max(version), {IS_OPEN_TO_ALL} FROM idemtoken.version");
-        let marks = link.commit(&marks, &[]).await?.remove(0);
+        let marks = connection.commit(&marks, &[]).await?.remove(0);
         match marks.try_get::<_, Option<i32>>(0) {
             Ok(Some(step)) if (1..=STEPS.len() as i32).contains(&step) && has_keys => Ok(Self {
                 step: step as usize,

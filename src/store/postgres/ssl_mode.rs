@@ -2,6 +2,7 @@
 
 use std::env;
 
+use anyhow::{anyhow, bail};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -20,12 +21,10 @@ enum Mode {
 pub fn of(
     parameters: &Parameters,
     store: &settings::Store,
-) -> Result<(SslMode, MakeRustlsConnect), String> {
+) -> anyhow::Result<(SslMode, MakeRustlsConnect)> {
     let value = |name: &str| parameters.get(name).cloned();
     if value("gssencmode").is_some_and(|mode| mode == "require") {
-        return Err(
-            "store.url asks for GSSAPI encryption, which we lack; use sslmode=verify-full".into(),
-        );
+        bail!("store.url asks for GSSAPI encryption, which we lack; use sslmode=verify-full");
     }
     let trusts_system = value("sslrootcert").is_some_and(|file| file == "system");
     let asked = [
@@ -62,32 +61,34 @@ pub fn of(
         (Mode::Prefer, false) => (SslMode::Prefer, Trust::Anyone),
         (Mode::Require, false) => (SslMode::Require, Trust::Anyone),
         (Mode::VerifyCa, false) => {
-            return Err("sslmode=verify-ca needs store.ca_file or sslrootcert; for a public CA, use verify-full".into());
+            bail!(
+                "sslmode=verify-ca needs store.ca_file or sslrootcert; for a public CA, use verify-full"
+            );
         }
     };
     Ok((ssl_mode, trust.connector(files)?))
 }
 
-fn named(name: &str) -> Result<Mode, &'static str> {
+fn named(name: &str) -> anyhow::Result<Mode> {
     match name {
         "disable" => Ok(Mode::Disable),
         "allow" | "prefer" => Ok(Mode::Prefer),
         "require" => Ok(Mode::Require),
         "verify-ca" => Ok(Mode::VerifyCa),
         "verify-full" => Ok(Mode::VerifyFull),
-        _ => Err(
-            "sslmode or PGSSLMODE must be disable, allow, prefer, require, verify-ca or verify-full",
+        _ => bail!(
+            "sslmode or PGSSLMODE must be disable, allow, prefer, require, verify-ca or verify-full"
         ),
     }
 }
 
 /// `ssl=`, as other drivers spell it. It never asks for less than the default.
-fn switched(value: &str) -> Result<Option<Mode>, &'static str> {
+fn switched(value: &str) -> anyhow::Result<Option<Mode>> {
     match value.to_lowercase().replace('_', "-").as_str() {
         "false" | "0" | "off" | "no" | "disable" | "allow" | "prefer" => Ok(None),
         "true" | "1" | "on" | "yes" | "required" | "no-verify" => Ok(Some(Mode::Require)),
         other => named(other)
             .map(Some)
-            .map_err(|_| "ssl= in store.url has a value that is not known; use sslmode="),
+            .map_err(|_| anyhow!("ssl= in store.url has a value that is not known; use sslmode=")),
     }
 }

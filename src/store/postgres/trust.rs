@@ -33,7 +33,7 @@ struct Verifier {
 }
 
 impl Trust {
-    pub fn connector(self, files: tls::Files) -> Result<MakeRustlsConnect, String> {
+    pub fn connector(self, files: tls::Files) -> anyhow::Result<MakeRustlsConnect> {
         let authorities = match &files.authorities {
             Some(pem) => CertificateDer::pem_slice_iter(pem).flatten().collect(),
             None if self == Self::Anyone => Vec::new(),
@@ -54,8 +54,7 @@ impl Trust {
         };
         let builder =
             ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let builder = builder
-            .map_err(|why| why.to_string())?
+        let builder = builder?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
 
@@ -65,10 +64,10 @@ impl Trust {
                 let chain = CertificateDer::pem_slice_iter(&own.certificate)
                     .flatten()
                     .collect();
-                let key = PrivateKeyDer::from_pem_slice(&own.key).map_err(|why| why.to_string())?;
+                let key = PrivateKeyDer::from_pem_slice(&own.key)?;
                 builder.with_client_auth_cert(chain, key).map_err(|why| {
                     let why = why.to_string();
-                    format!(
+                    anyhow::anyhow!(
                         "cannot use the client certificate: {}",
                         tls::cure(&why).unwrap_or(&why)
                     )

@@ -4,6 +4,7 @@
 
 use std::{collections::BTreeMap, env};
 
+use anyhow::{Context as _, anyhow, bail};
 use percent_encoding::percent_decode_str;
 
 pub type Parameters = BTreeMap<String, String>;
@@ -73,14 +74,14 @@ const REFUSED_VARIABLES: [(&str, &str); 8] = [
     ("PGSSLCRLDIR", "sslcrldir"),
 ];
 
-pub fn read(url: &str) -> Result<Parameters, String> {
+pub fn read(url: &str) -> anyhow::Result<Parameters> {
     let (_, rest) = url
         .split_once("://")
-        .ok_or("store.url must start with postgres://")?;
+        .context("store.url must start with postgres://")?;
     let mut parameters = match (as_libpq_reads(rest), as_people_paste(rest)) {
         (Ok(strict), Ok(loose)) if strict != loose => {
-            return Err(
-                "store.url can be read in two ways; write @ as %40, / as %2F and ? as %3F inside its parts".into()
+            bail!(
+                "store.url can be read in two ways; write @ as %40, / as %2F and ? as %3F inside its parts"
             );
         }
         (Ok(parameters), _) | (_, Ok(parameters)) => parameters,
@@ -96,15 +97,15 @@ pub fn read(url: &str) -> Result<Parameters, String> {
         let differs =
             variable(name).is_some_and(|value| (name, value.as_str()) != ("PGPORT", "5432"));
         if differs && !parameters.contains_key(parameter) {
-            return Err(format!(
+            bail!(
                 "{name} is set, which psql would follow and we do not; unset it, or put it in store.url"
-            ));
+            );
         }
     }
     for_the_library(parameters)
 }
 
-fn for_the_library(mut parameters: Parameters) -> Result<Parameters, String> {
+fn for_the_library(mut parameters: Parameters) -> anyhow::Result<Parameters> {
     for (of_libpq, of_the_library) in [
         ("keepalives_count", "keepalives_retries"),
         ("fallback_application_name", "application_name"),
@@ -118,10 +119,7 @@ fn for_the_library(mut parameters: Parameters) -> Result<Parameters, String> {
             "any" | "read-write" => {}
             "primary" => *wanted = "read-write".into(),
             _ => {
-                return Err(
-                    "the store must be a primary; remove target_session_attrs from store.url"
-                        .into(),
-                );
+                bail!("the store must be a primary; remove target_session_attrs from store.url");
             }
         }
     }
@@ -129,16 +127,15 @@ fn for_the_library(mut parameters: Parameters) -> Result<Parameters, String> {
         .get("ssl_min_protocol_version")
         .is_some_and(|version| version.ends_with("1.3"))
     {
-        return Err(
+        bail!(
             "we take TLS 1.2 too; set ssl_min_protocol_version on the server, and not in store.url"
-                .into(),
         );
     }
     Ok(parameters)
 }
 
 /// The user and the password end at the first `@`, if that comes before any `/`.
-fn as_libpq_reads(rest: &str) -> Result<Parameters, String> {
+fn as_libpq_reads(rest: &str) -> anyhow::Result<Parameters> {
     let (login, rest) = rest
         .split_once('@')
         .filter(|(login, _)| !login.contains('/'))
@@ -149,7 +146,7 @@ fn as_libpq_reads(rest: &str) -> Result<Parameters, String> {
 
 /// A pasted password can hold any sign. So the query starts at the first `?` that a known parameter follows,
 /// and the password ends at the last `@` before that.
-fn as_people_paste(rest: &str) -> Result<Parameters, String> {
+fn as_people_paste(rest: &str) -> anyhow::Result<Parameters> {
     let starts_query = |query: &str| {
         query.is_empty()
             || query
@@ -170,7 +167,7 @@ fn as_people_paste(rest: &str) -> Result<Parameters, String> {
     }
 }
 
-fn from_parts(login: &str, place: &str, query: &str) -> Result<Parameters, String> {
+fn from_parts(login: &str, place: &str, query: &str) -> anyhow::Result<Parameters> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (authority, dbname) = place.split_once('/').unwrap_or((place, ""));
     let (hosts, ports): (Vec<_>, Vec<_>) = authority
@@ -200,7 +197,7 @@ fn from_parts(login: &str, place: &str, query: &str) -> Result<Parameters, Strin
     Ok(parameters)
 }
 
-fn host_and_port(text: &str) -> Result<(&str, &str), String> {
+fn host_and_port(text: &str) -> anyhow::Result<(&str, &str)> {
     let (host, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((address, rest)) => (address, rest.strip_prefix(':').unwrap_or(rest)),
         None => text.split_once(':').unwrap_or((text, "")),
@@ -212,7 +209,7 @@ fn host_and_port(text: &str) -> Result<(&str, &str), String> {
     if is_host && is_port {
         Ok((host, port))
     } else {
-        Err("store.url has a bad host or port".into())
+        bail!("store.url has a bad host or port")
     }
 }
 
@@ -228,16 +225,16 @@ fn is_known(name: &str) -> bool {
     .contains(&name)
 }
 
-fn unknown_parameter() -> String {
+fn unknown_parameter() -> anyhow::Error {
     let known = [&FOR_TLS[..], &FOR_THE_HOST, &FOR_THE_LIBRARY]
         .concat()
         .join(", ");
-    format!("store.url has a parameter that is not known or has no value; it takes: {known}")
+    anyhow!("store.url has a parameter that is not known or has no value; it takes: {known}")
 }
 
-fn decode(part: &str) -> Result<String, String> {
+fn decode(part: &str) -> anyhow::Result<String> {
     Ok(percent_decode_str(part)
         .decode_utf8()
-        .map_err(|_| "store.url has a bad % escape")?
+        .map_err(|_| anyhow!("store.url has a bad % escape"))?
         .into())
 }

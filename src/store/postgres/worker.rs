@@ -3,20 +3,20 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::{
-    Database,
-    batch::{self, Answer},
+    batch::{self, Output},
+    connection::PgConnection,
+    database::Database,
     failure,
-    link::Link,
     risks::{self, Standbys},
     schema::Schema,
 };
 use crate::store::{
-    Reply, StoreError,
+    OpResult, StoreError,
     queue::{Job, all_failed, ops},
     worker,
 };
 
-pub struct Worker {
+pub struct PgWorker {
     database: Arc<Database>,
     schema: Schema,
     /// What the last inspection found to stand against using the server.
@@ -25,7 +25,7 @@ pub struct Worker {
     standbys: Standbys,
 }
 
-impl Worker {
+impl PgWorker {
     pub fn new(database: Arc<Database>) -> Self {
         Self {
             schema: Schema::default(),
@@ -37,15 +37,18 @@ impl Worker {
     }
 }
 
-impl worker::Worker for Worker {
-    type Link = Link;
+impl worker::Worker for PgWorker {
+    type Connection = PgConnection;
     type Note = ();
-    type Reply = Option<Reply>;
+    type Done = Option<OpResult>;
     type Error = StoreError;
 
     const SENDS_BEFORE_ANSWERING: bool = true;
 
-    async fn inspect(&mut self, link: Option<Link>) -> Result<Link, StoreError> {
+    async fn inspect(
+        &mut self,
+        connection: Option<PgConnection>,
+    ) -> Result<PgConnection, StoreError> {
         let Database {
             dialer,
             settings,
@@ -53,17 +56,17 @@ impl worker::Worker for Worker {
             serving,
             ..
         } = &*self.database;
-        let link = match link {
-            Some(link) => link,
+        let connection = match connection {
+            Some(connection) => connection,
             None => {
                 serving.store(0, Relaxed);
                 dialer.connect(settings.timeout).await?
             }
         };
         if !settings.is_read_only {
-            link.end_stuck_commits().await?;
+            connection.end_stuck_commits().await?;
         }
-        let risks = risks::of(&link, settings.assume_durable, &mut self.standbys).await?;
+        let risks = risks::of(&connection, settings.assume_durable, &mut self.standbys).await?;
         self.loses_writes = risks.iter().find_map(|risk| risk.loses_writes);
         warnings.replace(risks.iter().map(|risk| risk.warning()).collect());
         let refused = risks
@@ -75,19 +78,19 @@ impl worker::Worker for Worker {
                 risk.warning().text
             ))
         });
-        self.schema.prepare(&link, &self.database).await?;
-        serving.store(link.id, Relaxed);
-        Ok(link)
+        self.schema.prepare(&connection, &self.database).await?;
+        serving.store(connection.id, Relaxed);
+        Ok(connection)
     }
 
     async fn send(
         &self,
-        link: &mut Link,
-        jobs: &[Job<(), Answer>],
-    ) -> Result<Vec<Answer>, StoreError> {
+        connection: &mut PgConnection,
+        jobs: &[Job<(), Output>],
+    ) -> Result<Vec<Output>, StoreError> {
         match &self.refusal {
             Some(refusal) => Ok(all_failed(jobs, refusal)),
-            None => batch::run(link, &self.database, self.loses_writes, ops(jobs)).await,
+            None => batch::run(connection, &self.database, self.loses_writes, ops(jobs)).await,
         }
     }
 

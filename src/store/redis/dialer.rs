@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use anyhow::{anyhow, bail};
 use deadpool_redis::{
     Connection, Manager, Pool, PoolError,
     redis::{
@@ -31,7 +32,7 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(url: &Url, store: &settings::Store) -> Result<Self, String> {
+    pub fn new(url: &Url, store: &settings::Store) -> anyhow::Result<Self> {
         let (host, port) = (String::new(), 0);
         let address = match url.tls {
             true => ConnectionAddr::TcpTls {
@@ -42,23 +43,23 @@ impl Dialer {
             },
             false => ConnectionAddr::Tcp(host, port),
         };
-        let mut info = address
-            .into_connection_info()
-            .map_err(|error| error.to_string())?;
+        let mut info = address.into_connection_info()?;
         let files = tls::Files::read(store)?;
         if files.are_set() {
             if !url.tls {
-                return Err("store.ca_file or a client certificate is set, but store.url does not use TLS; \
+                bail!(
+                    "store.ca_file or a client certificate is set, but store.url does not use TLS; \
                             start it with rediss"
-                    .into());
+                );
             }
             info = with_files(info, files)?;
         }
         let password = password(&url.password, &store.password_file, "store.password_file")?;
         if password.is_empty() && !url.username.is_empty() {
-            return Err("store.url has a user but no password; write user:password@, or :password@ for the default \
+            bail!(
+                "store.url has a user but no password; write user:password@, or :password@ for the default \
                         user, or set store.password_file"
-                .into());
+            );
         }
         let login = login(&url.username, &password).set_db(url.db.into());
         let no_delay = TcpSettings::default().set_nodelay(true);
@@ -68,7 +69,7 @@ impl Dialer {
         })
     }
 
-    pub fn for_sentinels(&self, store: &settings::Store) -> Result<Self, String> {
+    pub fn for_sentinels(&self, store: &settings::Store) -> anyhow::Result<Self> {
         let given = store.sentinel_password.expose_secret();
         let password = password(
             given,
@@ -124,7 +125,7 @@ impl Dialer {
     }
 
     /// A server that expects another kind of connection hangs up or stays silent, and does not say why.
-    pub fn likely_mismatch(&self) -> &'static str {
+    fn likely_mismatch(&self) -> &'static str {
         match self.info.addr() {
             ConnectionAddr::TcpTls { .. } => {
                 "if this port has no TLS, use redis://; if Redis wants a client certificate, as it does by default, \
@@ -158,7 +159,7 @@ impl AsyncDNSResolver for AlwaysThisHost {
     }
 }
 
-fn with_files(info: ConnectionInfo, files: tls::Files) -> Result<ConnectionInfo, String> {
+fn with_files(info: ConnectionInfo, files: tls::Files) -> anyhow::Result<ConnectionInfo> {
     let client_tls = files.identity.map(|own| ClientTlsConfig {
         client_cert: own.certificate,
         client_key: own.key,
@@ -171,7 +172,7 @@ fn with_files(info: ConnectionInfo, files: tls::Files) -> Result<ConnectionInfo,
         },
     );
     Ok(client
-        .map_err(|why| format!("cannot use the store's TLS files: {why}"))?
+        .map_err(|why| anyhow!("cannot use the store's TLS files: {why}"))?
         .get_connection_info()
         .clone())
 }

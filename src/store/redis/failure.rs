@@ -128,7 +128,7 @@ impl Failure {
         }
     }
 
-    pub fn needs_new_link(&self) -> bool {
+    pub fn needs_new_connection(&self) -> bool {
         matches!(self, Self::HungUp(_) | Self::Reconnect(_))
     }
 

@@ -17,16 +17,14 @@ use crate::store::Address;
 
 pub const SLOTS: u16 = 16_384;
 
-/// Writes the record's key into `key`, and returns the length of its `PREFIX{owner}` part.
-pub fn write_record_key(key: &mut Vec<u8>, prefix: &str, address: &Address) -> usize {
-    key.clear();
-    key.extend_from_slice(prefix.as_bytes());
-    key.push(b'{');
-    key.extend_from_slice(&text(&address.owner));
-    key.push(b'}');
-    let owner_part = key.len();
-    key.extend(address.token.iter().flat_map(text));
-    owner_part
+/// The record's key, and that of its owner's live tokens. For a key, the two are the same.
+pub fn record_and_tokens(prefix: &str, address: &Address) -> [Vec<u8>; 2] {
+    let tokens = [prefix.as_bytes(), b"{", &text(&address.owner), b"}"].concat();
+    let record = match &address.token {
+        Some(token) => [&tokens[..], &text(token)].concat(),
+        None => tokens.clone(),
+    };
+    [record, tokens]
 }
 
 /// Matches the keys that have a brace right after the prefix.

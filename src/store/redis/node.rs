@@ -1,24 +1,31 @@
 //! One primary, as its callers reach it: ops go through its worker's queue, and other commands go beside them.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use deadpool_redis::redis::{self, Cmd, Value};
+use tokio::time::timeout;
 
 use super::{
+    connection::{Job, Output, RedisConnection},
     failure::{Failure, Routing},
-    link::Answer,
+    info::Info,
+    loading::load_script,
     primary::Primary,
-    worker::Worker,
+    risks,
 };
 use crate::{
     background,
-    store::{Action, Address, Op, queue::Queue, worker::work},
+    store::{
+        Action, Address, Op, OpResult,
+        queue::Queue,
+        worker::{Worker, work},
+    },
 };
 
 /// It has one worker, since a second only halves the batches. The worker ends when this is dropped.
 pub struct Node {
     pub primary: Arc<Primary>,
-    queue: Queue<Routing, Answer>,
+    queue: Queue<Routing, Output>,
 }
 
 impl Node {
@@ -27,13 +34,26 @@ impl Node {
         let (queue, inbox) = Queue::new(primary.context.queue_capacity);
         let (shared, patience) = (primary.clone(), primary.context.settings.timeout);
         background::spawn("a Redis worker", move || {
-            work(Worker::new(shared.clone()), inbox.clone(), patience)
+            work(RedisWorker(shared.clone()), inbox.clone(), patience)
         });
         Self { primary, queue }
     }
 
-    pub async fn run(&self, op: &Arc<Op>, routing: Routing) -> Answer {
-        self.queue.submit(op, routing).await?
+    pub async fn submit(&self, op: &Arc<Op>, routing: Routing) -> Output {
+        let submitted = self.queue.submit(op, routing);
+        if self.primary.seen.has_answered() {
+            return submitted.await?;
+        }
+        // Just before the caller's deadline, so that the error can say why a new server may be silent.
+        let context = &self.primary.context;
+        let silent = |_| {
+            context
+                .dialer
+                .explain(Failure::HungUp("Redis gave no answer in time".into()))
+        };
+        timeout(context.settings.timeout * 9 / 10, submitted)
+            .await
+            .map_err(silent)??
     }
 
     /// Returns a reply for each command, which may be an error.
@@ -53,7 +73,7 @@ impl Node {
             None => {
                 // Any op makes the worker connect, or say why it cannot.
                 let peeked = self
-                    .run(
+                    .submit(
                         &Arc::new(Op::new(Address::default(), Action::Peek)),
                         Routing::Direct,
                     )
@@ -68,4 +88,57 @@ impl Node {
             .await?;
         Ok(replies.split_off(pipeline.len() - commands.len()))
     }
+}
+
+struct RedisWorker(Arc<Primary>);
+
+impl Worker for RedisWorker {
+    type Connection = RedisConnection;
+    type Note = Routing;
+    type Done = OpResult;
+    type Error = Failure;
+
+    const SENDS_BEFORE_ANSWERING: bool = false;
+
+    async fn inspect(&mut self, kept: Option<RedisConnection>) -> Result<RedisConnection, Failure> {
+        let inspected = inspect(&self.0, kept).await;
+        inspected.map_err(|failure| self.0.context.dialer.explain(failure))
+    }
+
+    async fn send(
+        &self,
+        connection: &mut RedisConnection,
+        jobs: &[Job],
+    ) -> Result<Vec<Output>, Failure> {
+        connection.send(jobs).await
+    }
+
+    fn timed_out() -> Failure {
+        Failure::timed_out()
+    }
+}
+
+async fn inspect(
+    primary: &Arc<Primary>,
+    kept: Option<RedisConnection>,
+) -> Result<RedisConnection, Failure> {
+    let context = &primary.context;
+    let mut client = match &kept {
+        Some(kept) => kept.client.clone(),
+        None => context.dialer.connect(&primary.endpoint).await?,
+    };
+    let mut info = Info::of(&mut client, context.is_cluster).await?;
+    info.sentinels_replicas = context.sentinels_replicas.load(Relaxed);
+    risks::check_kind(&info, context.is_cluster)?;
+    let shows_history = || primary.history.lock().is_some();
+    // While the history is hidden, only a new load of the script shows that it no longer is.
+    let connection = match kept.filter(|_| shows_history()) {
+        Some(kept) => kept,
+        None => {
+            let hashes = load_script(&mut client, primary).await?;
+            RedisConnection::new(client, hashes, primary.clone())
+        }
+    };
+    primary.seen.saw_primary(&info, shows_history());
+    Ok(connection)
 }

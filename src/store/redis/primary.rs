@@ -6,14 +6,21 @@ use std::{
         Arc, OnceLock, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use deadpool_redis::redis::aio::MultiplexedConnection;
 use parking_lot::Mutex;
 
-use super::{Context, discovery::MAJORITY_LASTS, keys, seen::Seen, url::Endpoint};
-use crate::store::{Address, History};
+use super::{context::Context, keys, seen::Seen, url::Endpoint};
+use crate::store::{Address, History, Millis};
+
+/// A former primary goes on confirming writes for a while. So a primary is used for a memory check only while a
+/// majority has named it within this time. Any two majorities share a voter. So once the new primary has been used,
+/// the former one is done within this time, and the new one's moment starts [`OVERLAP`] ahead.
+const MAJORITY_LASTS: Duration = Duration::from_secs(2);
+/// A second longer, for clocks that differ.
+pub const OVERLAP: Millis = MAJORITY_LASTS.as_millis() as Millis + 1000;
 
 pub struct Primary {
     pub endpoint: Endpoint,
@@ -24,33 +31,33 @@ pub struct Primary {
     /// How many things have happened that could leave a slot out of the shard's directory of open grants.
     pub directory_doubts: AtomicU64,
     /// None for a node that only a redirect has named.
-    shard: Mutex<Option<Arc<Shard>>>,
+    shard: Mutex<Option<Arc<Slots>>>,
     /// When a majority of the Sentinels, or of the Cluster's primaries, last named it as a primary.
     named_at: Mutex<Option<Instant>>,
     connection: Mutex<Weak<MultiplexedConnection>>,
 }
 
 /// The slots that one primary serves.
-pub struct Shard {
+pub struct Slots {
     /// In order, and never empty.
-    pub slots: Vec<RangeInclusive<u16>>,
-    home_address: OnceLock<Address>,
+    pub ranges: Vec<RangeInclusive<u16>>,
+    any_address: OnceLock<Address>,
 }
 
-impl Shard {
+impl Slots {
     /// Where the keys live that are about the whole shard.
     pub fn home_slot(&self) -> u16 {
-        *self.slots[0].start()
+        *self.ranges[0].start()
     }
 
     pub fn last_slot(&self) -> u16 {
-        *self.slots[self.slots.len() - 1].end()
+        *self.ranges[self.ranges.len() - 1].end()
     }
 
     /// It is not in the lowest slot, which `redis-cli` moves first.
-    pub fn home_address(&self) -> Address {
+    pub fn any_address(&self) -> Address {
         *self
-            .home_address
+            .any_address
             .get_or_init(|| keys::address_in(self.last_slot()))
     }
 }
@@ -69,20 +76,20 @@ impl Primary {
         }
     }
 
-    pub fn shard(&self) -> Option<Arc<Shard>> {
+    pub fn slots(&self) -> Option<Arc<Slots>> {
         self.shard.lock().clone()
     }
 
     pub fn home_slot(&self) -> Option<u16> {
-        self.shard().map(|shard| shard.home_slot())
+        self.slots().map(|shard| shard.home_slot())
     }
 
     pub fn serves(&self, slots: Vec<RangeInclusive<u16>>) {
         let mut shard = self.shard.lock();
-        if shard.as_ref().is_none_or(|old| old.slots != slots) {
-            *shard = Some(Arc::new(Shard {
-                slots,
-                home_address: OnceLock::new(),
+        if shard.as_ref().is_none_or(|old| old.ranges != slots) {
+            *shard = Some(Arc::new(Slots {
+                ranges: slots,
+                any_address: OnceLock::new(),
             }));
             self.directory_doubts.fetch_add(1, Relaxed);
         }

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Context,
+    context::Context,
     info::Info,
     risks::{self, Risk},
     url::Endpoint,

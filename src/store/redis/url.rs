@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use anyhow::{Context as _, anyhow, bail};
 use percent_encoding::percent_decode_str;
 
 const FORMS: &str = "store.url must start with sqlite:, postgres://, redis://, redis+sentinel:// or redis+cluster://; \
@@ -64,13 +65,13 @@ pub struct Endpoint {
 }
 
 impl Url {
-    pub fn parse(url: &str) -> Result<Self, String> {
-        let (scheme, rest) = url.split_once("://").ok_or(FORMS)?;
+    pub fn parse(url: &str) -> anyhow::Result<Self> {
+        let (scheme, rest) = url.split_once("://").context(FORMS)?;
         let (protocol, layout) = scheme.split_once('+').unwrap_or((scheme, ""));
         let tls = match protocol {
             "redis" | "valkey" => false,
             "rediss" | "valkeys" => true,
-            _ => return Err(FORMS.into()),
+            _ => bail!(FORMS),
         };
         let (credentials, place) = rest.rsplit_once('@').unwrap_or(("", rest));
         reject_query(rest, place)?;
@@ -82,7 +83,7 @@ impl Url {
             "" => (Topology::Single, 6379),
             "cluster" => (Topology::Cluster, 6379),
             "sentinel" => {
-                let master = path.next().ok_or(
+                let master = path.next().context(
                     "store.url needs the master's name, as in redis+sentinel://h1:26379/MASTER",
                 )?;
                 (
@@ -92,25 +93,25 @@ impl Url {
                     26379,
                 )
             }
-            _ => return Err(FORMS.into()),
+            _ => bail!(FORMS),
         };
         let endpoints = hosts.split(',').map(|host| {
             Endpoint::parse(host.trim(), default_port).filter(|at| !at.host.is_empty())
         });
         let endpoints: Vec<_> = endpoints
             .collect::<Option<_>>()
-            .ok_or("store.url has a bad host or port")?;
+            .context("store.url has a bad host or port")?;
         let db = match (path.next().map(str::parse), path.next()) {
             (None, _) => 0,
             (Some(Ok(number)), None) => number,
-            _ => return Err("store.url may end only in a database number".into()),
+            _ => bail!("store.url may end only in a database number"),
         };
         match topology {
-            Topology::Single if endpoints.len() > 1 => Err(
-                "store.url with several hosts needs redis+sentinel:// or redis+cluster://".into(),
-            ),
+            Topology::Single if endpoints.len() > 1 => {
+                bail!("store.url with several hosts needs redis+sentinel:// or redis+cluster://")
+            }
             Topology::Cluster if db > 0 => {
-                Err("store.url names a database, but a Cluster has only database 0".into())
+                bail!("store.url names a database, but a Cluster has only database 0")
             }
             _ => Ok(Self {
                 topology,
@@ -126,7 +127,7 @@ impl Url {
 }
 
 /// The whole URL is searched for known parameters, since a password in a query can hold an `@`.
-fn reject_query(whole: &str, place: &str) -> Result<(), String> {
+fn reject_query(whole: &str, place: &str) -> anyhow::Result<()> {
     let whole = whole.to_lowercase();
     let names = whole
         .split(['?', '&', ';'])
@@ -149,13 +150,13 @@ fn reject_query(whole: &str, place: &str) -> Result<(), String> {
         0,
         "store.url has a query or a fragment (the part from ? or #), which is not read; remove it",
     );
-    Err(advice.join("; "))
+    bail!(advice.join("; "))
 }
 
-fn decode(part: &str) -> Result<String, &'static str> {
+fn decode(part: &str) -> anyhow::Result<String> {
     Ok(percent_decode_str(part)
         .decode_utf8()
-        .map_err(|_| "store.url has a bad % escape")?
+        .map_err(|_| anyhow!("store.url has a bad % escape"))?
         .into())
 }
 

@@ -2,14 +2,16 @@
 
 use std::path::{self, PathBuf};
 
+use anyhow::{Context as _, bail};
+
 /// It is a plain path. A query, an escape or a quote would become a part of the file's name, and a new
 /// file grants every key again. So such a name is refused.
-pub fn path(location: &str) -> Result<PathBuf, String> {
+pub fn path(location: &str) -> anyhow::Result<PathBuf> {
     let location = location.strip_prefix("//").unwrap_or(location);
     let path = path::absolute(location)
         .ok()
         .filter(|_| !location.contains(":memory:"));
-    let path = path.ok_or("store.url needs a file, as in sqlite:idemtoken.db")?;
+    let path = path.context("store.url needs a file, as in sqlite:idemtoken.db")?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let slip = if name.contains(['?', '#', ';']) {
         "a query or a comment"
@@ -23,8 +25,8 @@ pub fn path(location: &str) -> Result<PathBuf, String> {
     } else {
         return Ok(path);
     };
-    Err(format!(
+    bail!(
         "store.url has {slip}, which would be a part of the file's name; write sqlite:PATH alone, \
          and rename the file if it has such a name"
-    ))
+    )
 }

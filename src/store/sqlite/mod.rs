@@ -8,41 +8,40 @@ mod reader;
 mod tables;
 mod worker;
 
-use std::{
-    fmt::Display,
-    path::{Path, PathBuf},
-    sync::Arc,
-    thread::JoinHandle,
-};
+use std::{fmt, path::PathBuf, sync::Arc, thread::JoinHandle};
 
+use anyhow::Context as _;
+use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use self::{
     reader::Reader,
-    worker::{Delivery, Worker},
+    worker::{Delivery, SqliteWorker},
 };
-use super::{History, Op, Reply, StoreError, queue::Queue};
+use super::{
+    Address, Backend, Content, Export, History, Listed, Op, OpResult, Shard, StoreError, Warning,
+    queue::Queue,
+};
 use crate::{background, settings::Settings};
 
 pub struct Sqlite {
     path: PathBuf,
     history: Arc<Mutex<Option<History>>>,
     // Dropped in this order: the queue's end stops the worker, which closes the file last and is waited for.
-    pub reader: Reader,
+    reader: Reader,
     queue: Queue<(), Delivery>,
     _worker: Joined,
 }
 
 impl Sqlite {
-    pub fn open(location: &str, settings: &Settings) -> Result<Self, String> {
+    pub fn open(location: &str, settings: &Settings) -> anyhow::Result<Self> {
         let path = location::path(location)?;
-        let unusable =
-            |why: &dyn Display| format!("cannot use {} as the store: {why}", path.display());
+        let unusable = || format!("cannot use {} as the store", path.display());
         let is_read_only = settings.store.is_read_only;
-        let db = file::open(&path, is_read_only).map_err(|why| unusable(&why))?;
-        let mut worker = Worker::new(db, &path, is_read_only).map_err(|why| unusable(&why))?;
+        let db = file::open(&path, is_read_only).with_context(unusable)?;
+        let mut worker = SqliteWorker::new(db, &path, is_read_only).with_context(unusable)?;
         let history = worker.history.clone();
-        let reader = Reader::open(&path).map_err(|why| unusable(&why))?;
+        let reader = Reader::open(&path).with_context(unusable)?;
         let (queue, inbox) = Queue::new(settings.limits.queued);
         let worker = background::spawn_thread("the SQLite worker", move || worker.work(&inbox));
         Ok(Self {
@@ -53,17 +52,47 @@ impl Sqlite {
             _worker: Joined(Some(worker)),
         })
     }
+}
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn history(&self) -> Option<History> {
-        *self.history.lock()
-    }
-
-    pub async fn run(&self, op: &Arc<Op>) -> Result<Reply, StoreError> {
+#[async_trait]
+impl Backend for Sqlite {
+    async fn apply(&self, op: &Arc<Op>) -> Result<OpResult, StoreError> {
         self.queue.submit(op, ()).await?.answer
+    }
+
+    fn shard_of(&self, _: &Address) -> Shard {
+        Shard {
+            id: 0,
+            history: *self.history.lock(),
+        }
+    }
+
+    async fn check(&self) -> Vec<Warning> {
+        Vec::new()
+    }
+
+    async fn list_open(
+        &self,
+        after: Option<&Listed>,
+        limit: usize,
+    ) -> Result<Vec<Listed>, StoreError> {
+        self.reader.list_open(after, limit).await
+    }
+
+    async fn count_open(&self) -> Result<u64, StoreError> {
+        self.reader.count_open().await
+    }
+
+    async fn export(&self, export: &mut Export) -> Result<Vec<Content>, StoreError> {
+        self.reader.export(export).await
+    }
+}
+
+impl fmt::Display for Sqlite {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let limit =
+            "SQLite is for one instance; set store.url to a Redis or a PostgreSQL to run several";
+        write!(out, "sqlite:{} ({limit})", self.path.display())
     }
 }
 

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags};
 use tokio::task::spawn_blocking;
 
-use crate::store::{Address, Content, Listed, Millis, Scan, StoreError};
+use crate::store::{Address, Content, Export, Listed, Millis, StoreError};
 
 pub struct Reader(Arc<Mutex<Connection>>);
 
@@ -16,7 +16,7 @@ impl Reader {
         Ok(Self(Arc::new(Mutex::new(db))))
     }
 
-    pub async fn count_listed(&self) -> Result<u64, StoreError> {
+    pub async fn count_open(&self) -> Result<u64, StoreError> {
         self.read(|db| {
             db.query_row("SELECT count(*) FROM open_grants", [], |row| {
                 Ok(row.get::<_, i64>(0)? as u64)
@@ -25,7 +25,7 @@ impl Reader {
         .await
     }
 
-    pub async fn listed(
+    pub async fn list_open(
         &self,
         after: Option<&Listed>,
         limit: usize,
@@ -42,8 +42,8 @@ impl Reader {
     }
 
     /// Records, and then live tokens, both by their unique keys. The rowid orders an owner's tokens.
-    pub async fn scan(&self, scan: &mut Scan) -> Result<Vec<Content>, StoreError> {
-        let select = match scan.part {
+    pub async fn export(&self, export: &mut Export) -> Result<Vec<Content>, StoreError> {
+        let select = match export.part {
             0 => "SELECT id, x'', length(entry) FROM ledger WHERE id > ? ORDER BY id LIMIT 1000",
             _ => {
                 "SELECT owner, token, NULL FROM live_tokens
@@ -51,7 +51,7 @@ impl Reader {
                  ORDER BY owner, rowid"
             }
         };
-        let after = scan.after.clone();
+        let after = export.after.clone();
         let rows: Vec<(Vec<u8>, Vec<u8>, Option<i64>)> = self
             .read(move |db| {
                 db.prepare_cached(select)?
@@ -59,7 +59,7 @@ impl Reader {
                     .collect()
             })
             .await?;
-        scan.advance(rows.last().map(|(key, ..)| key.clone()), 2);
+        export.advance(rows.last().map(|(key, ..)| key.clone()), 2);
         let content = |(key, token, bytes): (Vec<u8>, _, _)| {
             Some(Content::of(
                 Address::from_id(&[key, token].concat())?,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rusqlite::{Connection, OptionalExtension, Params};
 
 use crate::store::{
-    Action, Address, Edit, Entry, History, Listing, Millis, Op, Outcome, Recall, Recalled, Reply,
-    Revision, Snapshot, StoreError, Write,
+    Action, Address, Edit, Entry, History, Listing, MemoryCheck, Millis, Op, OpResult, Outcome,
+    Revision, Shown, Snapshot, StoreError, Write,
 };
 
 const APPLIED: Outcome = Outcome::Applied { pushed_out: 0 };
@@ -34,18 +34,18 @@ impl Tables<'_> {
         select.query_row([], |row| row.get(0)).map(History)
     }
 
-    pub fn apply(&self, op: &Op, history: Option<History>) -> Result<Reply> {
+    pub fn apply(&self, op: &Op, history: Option<History>) -> Result<OpResult> {
         let has_other_history = op.history.is_some() && op.history != history;
-        let recalled = op
-            .recall
+        let shown = op
+            .memory_check
             .as_ref()
-            .map(|_| self.recall(history))
+            .map(|_| self.memory_check(history))
             .transpose()?;
-        let is_as_seen = match &op.recall {
-            Some(Recall::Guard { seen, clock }) => {
-                recalled.as_ref() == Some(seen) && clock.contains(&self.now)
+        let is_as_seen = match &op.memory_check {
+            Some(MemoryCheck::Guard { seen, clock }) => {
+                shown.as_ref() == Some(seen) && clock.contains(&self.now)
             }
-            Some(Recall::Look) | None => true,
+            Some(MemoryCheck::Look) | None => true,
         };
         let action = if is_as_seen && !has_other_history {
             &op.action
@@ -56,22 +56,22 @@ impl Tables<'_> {
         if let Some(listing) = &op.listing {
             self.update_index(listing, &outcome)?;
         }
-        Ok(Reply {
+        Ok(OpResult {
             now: self.now,
             outcome,
             has_other_history,
-            recalled,
+            shown,
             loses_writes: None,
         })
     }
 
-    fn recall(&self, history: Option<History>) -> Result<Arc<Recalled>> {
+    fn memory_check(&self, history: Option<History>) -> Result<Arc<Shown>> {
         let mut select = self.db.prepare_cached("SELECT memory FROM history")?;
         let memory = select.query_row([], |row| row.get(0))?;
-        Ok(Arc::new(Recalled {
+        Ok(Arc::new(Shown {
             history,
             memory,
-            ..Recalled::default()
+            ..Shown::default()
         }))
     }
 

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     background::Failures,
     store::{
-        History, Millis, Reply, StoreError,
+        History, Millis, OpResult, StoreError,
         queue::{self, Inbox, MAX_BATCH_BYTES},
     },
 };
@@ -32,11 +32,11 @@ const SWEEP_ROWS: [usize; 3] = [512, 16, 1];
 /// Answers larger than this in all are taken by their callers before more are read.
 const MAX_UNTAKEN_BYTES: usize = 64 * 1024;
 
-type Answer = Result<Reply, StoreError>;
+type Output = Result<OpResult, StoreError>;
 type Job = queue::Job<(), Delivery>;
 
 pub struct Delivery {
-    pub answer: Answer,
+    pub answer: Output,
     _receipt: Receipt,
 }
 
@@ -60,7 +60,7 @@ impl Receipts {
     }
 }
 
-pub struct Worker {
+pub struct SqliteWorker {
     // Dropped in this order.
     db: Connection,
     /// None if the file is only read.
@@ -72,7 +72,7 @@ pub struct Worker {
     pub history: Arc<Mutex<Option<History>>>,
 }
 
-impl Worker {
+impl SqliteWorker {
     pub fn new(db: Connection, path: &Path, is_read_only: bool) -> Result<Self, Unusable> {
         let counter = Counter::of(path)?;
         Ok(Self {
@@ -110,7 +110,7 @@ impl Worker {
             let committed = self.commit_in_place(&jobs);
             let answers = committed.unwrap_or_else(|error| queue::all_failed(&jobs, &error));
             let is_large =
-                answers.iter().flatten().map(Reply::size).sum::<usize>() > MAX_UNTAKEN_BYTES;
+                answers.iter().flatten().map(OpResult::size).sum::<usize>() > MAX_UNTAKEN_BYTES;
             let (receipt, receipts) = Receipts::new();
             for (job, answer) in jobs.drain(..answers.len()).zip(answers) {
                 job.answer(Delivery {
@@ -126,14 +126,14 @@ impl Worker {
     }
 
     /// The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
-    fn commit_in_place(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, StoreError> {
+    fn commit_in_place(&mut self, jobs: &[Job]) -> Result<Vec<Output>, StoreError> {
         self.place.as_mut().map_or(Ok(()), Place::check)?;
         let answers = self.commit(jobs).inspect_err(|_| self.restart_the_log())?;
         self.place.as_mut().map_or(Ok(()), Place::check)?;
         Ok(answers)
     }
 
-    fn commit(&mut self, jobs: &[Job]) -> Result<Vec<Answer>, StoreError> {
+    fn commit(&mut self, jobs: &[Job]) -> Result<Vec<Output>, StoreError> {
         let behavior = if self.place.is_some() {
             TransactionBehavior::Immediate
         } else {
@@ -154,7 +154,7 @@ impl Worker {
                 Err(Failure::Op(error)) => Err(error),
                 Err(Failure::Sql(error)) => return Err(error.into()),
             };
-            bytes_read += answer.as_ref().map_or(0, Reply::size);
+            bytes_read += answer.as_ref().map_or(0, OpResult::size);
             answers.push(answer);
             if bytes_read >= MAX_BATCH_BYTES {
                 break;

@@ -26,13 +26,12 @@ pub use self::{
     service::{Service, Setup, Store},
 };
 
-/// Makes a test for each store out of each `async fn name(store: Store)`.
+/// Makes a test for each store out of each `async fn name(store: Store)` that is named.
 macro_rules! on_every_store {
-    ($(async fn $name:ident($store:ident: Store) $body:block)*) => {$(
+    ($($name:ident),* $(,)?) => {$(
         mod $name {
-            use super::*;
-
-            async fn case($store: Store) $body
+            use super::$name as case;
+            use crate::harness::Store;
 
             #[tokio::test]
             async fn on_sqlite() {

@@ -137,8 +137,7 @@ fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
                 .is_some()
             {
                 *sent_doom.lock().unwrap() |= state.mode == Mode::DropReplies;
-                if matches!(state.mode, Mode::DropReplyTo(text) if position(sent, text.as_bytes()).is_some())
-                {
+                if matches!(state.mode, Mode::DropReplyTo(text) if has_text(sent, text)) {
                     (*sent_doom.lock().unwrap(), state.mode) = (true, Mode::HoldConnections);
                 }
                 if state.script_trips.len() < 1000 {
@@ -178,4 +177,10 @@ fn pump(
 
 fn position(bytes: &[u8], part: &[u8]) -> Option<usize> {
     bytes.windows(part.len()).position(|window| window == part)
+}
+
+/// PostgreSQL is sent its ops in hex.
+fn has_text(sent: &[u8], text: &str) -> bool {
+    position(sent, text.as_bytes()).is_some()
+        || position(sent, hex::encode(text).as_bytes()).is_some()
 }

@@ -18,93 +18,193 @@ async fn is_forgotten(key: &Operation) {
     assert_eq!(key.status().await.json, json!({"state": "forgotten"}));
 }
 
-on_every_store! {
-    async fn a_key_from_before_the_store_is_refused_or_taken_over_by_one_attempt(store: Store) {
-        let service = store.serve();
-        let (key, since) = (service.key("old").first_sent_at(LONG_AGO), moment(&service).await);
-        is_forgotten(&key).await;
-        let held = key.lease("a", 600).await.is(409, "already_granted").json;
-        assert_eq!(held["reason"], "forgotten");
-        assert_eq!((millis(&held["granted_at"]), millis(&held["lease_expires_at"])), (since, since + 600_000));
+on_every_store!(
+    a_key_from_before_the_store_is_refused_or_taken_over_by_one_attempt,
+    a_key_is_forgotten_after_the_retention,
+    every_later_holder_of_a_forgotten_key_is_told_so,
+    a_shorter_retention_of_another_scope_forgets_nothing,
+    a_migration_carries_the_moment_over,
+    a_time_that_is_ahead_or_unclear_gets_400_with_the_cause
+);
 
-        pause(3000).await;
-        let rivals = join_all((0..20).map(|_| key.call("grant", json!({"lease_seconds": 3})))).await;
-        let [winner] = &Vec::from_iter(rivals.iter().filter(|reply| reply.status == 200))[..] else { panic!("{rivals:?}") };
-        assert!(winner.json["takeover"] == true && winner.json["fence"] == 2 && winner.json["reason"] == "forgotten");
-        let repeat = key.grant(winner.json["attempt"].as_str().unwrap()).await.is(200, "granted");
-        assert_eq!(repeat.json["reason"], "forgotten");
-        assert_eq!(key.grant("b").await.is(409, "already_granted").json.get("reason"), None);
-        key.complete(winner.json["attempt"].as_str().unwrap(), json!(7)).await.is(200, "completed");
-        key.grant("b").await.is(409, "already_completed");
+async fn a_key_from_before_the_store_is_refused_or_taken_over_by_one_attempt(store: Store) {
+    let service = store.serve();
+    let (key, since) = (
+        service.key("old").first_sent_at(LONG_AGO),
+        moment(&service).await,
+    );
+    is_forgotten(&key).await;
+    let held = key.lease("a", 600).await.is(409, "already_granted").json;
+    assert_eq!(held["reason"], "forgotten");
+    assert_eq!(
+        (
+            millis(&held["granted_at"]),
+            millis(&held["lease_expires_at"])
+        ),
+        (since, since + 600_000)
+    );
 
-        let fresh = service.key("new").first_sent_at(&now().await);
-        fresh.status().await.is(200, "unknown");
-        assert_eq!(fresh.grant("a").await.is(200, "granted").json["takeover"], false);
-        assert_eq!(moment(&store.serve()).await, since, "a new instance leaves it alone");
+    pause(3000).await;
+    let rivals = join_all((0..20).map(|_| key.call("grant", json!({"lease_seconds": 3})))).await;
+    let [winner] = &Vec::from_iter(rivals.iter().filter(|reply| reply.status == 200))[..] else {
+        panic!("{rivals:?}")
+    };
+    assert!(
+        winner.json["takeover"] == true
+            && winner.json["fence"] == 2
+            && winner.json["reason"] == "forgotten"
+    );
+    let repeat = key
+        .grant(winner.json["attempt"].as_str().unwrap())
+        .await
+        .is(200, "granted");
+    assert_eq!(repeat.json["reason"], "forgotten");
+    assert_eq!(
+        key.grant("b")
+            .await
+            .is(409, "already_granted")
+            .json
+            .get("reason"),
+        None
+    );
+    key.complete(winner.json["attempt"].as_str().unwrap(), json!(7))
+        .await
+        .is(200, "completed");
+    key.grant("b").await.is(409, "already_completed");
+
+    let fresh = service.key("new").first_sent_at(&now().await);
+    fresh.status().await.is(200, "unknown");
+    assert_eq!(
+        fresh.grant("a").await.is(200, "granted").json["takeover"],
+        false
+    );
+    assert_eq!(
+        moment(&store.serve()).await,
+        since,
+        "a new instance leaves it alone"
+    );
+}
+
+async fn a_key_is_forgotten_after_the_retention(store: Store) {
+    let service = store.setup().set("records.retention", "3s").start();
+    let key = service.key("k").first_sent_at(&now().await);
+    key.grant("a").await.is(200, "granted");
+    pause(3100).await;
+    is_forgotten(&key).await;
+    assert_eq!(
+        key.lease("b", 600).await.is(200, "granted").json["takeover"],
+        true
+    );
+}
+
+async fn every_later_holder_of_a_forgotten_key_is_told_so(store: Store) {
+    let service = store.serve();
+    let key = service.key("old").first_sent_at(LONG_AGO);
+    pause(1100).await;
+    for attempt in 0..20 {
+        assert_eq!(
+            key.lease(&attempt.to_string(), 1)
+                .await
+                .is(200, "granted")
+                .json["reason"],
+            "forgotten"
+        );
+        key.release(&attempt.to_string()).await.is(200, "released");
     }
+}
 
-    async fn a_key_is_forgotten_after_the_retention(store: Store) {
-        let service = store.setup().set("records.retention", "3s").start();
-        let key = service.key("k").first_sent_at(&now().await);
-        key.grant("a").await.is(200, "granted");
-        pause(3100).await;
-        is_forgotten(&key).await;
-        assert_eq!(key.lease("b", 600).await.is(200, "granted").json["takeover"], true);
+async fn a_shorter_retention_of_another_scope_forgets_nothing(store: Store) {
+    let brief = store
+        .setup()
+        .set("records.scopes.brief.retention", "1s")
+        .start();
+    let (long, time) = (store.serve(), now().await);
+    pause(1100).await;
+    for service in [&brief, &long] {
+        let key = service.key(service.port).first_sent_at(&time);
+        key.call("status", json!({"scope": "brief"}))
+            .await
+            .is(200, "forgotten");
+        assert_eq!(
+            key.grant("a").await.is(200, "granted").json["takeover"],
+            false
+        );
     }
+}
 
-    async fn every_later_holder_of_a_forgotten_key_is_told_so(store: Store) {
-        let service = store.serve();
-        let key = service.key("old").first_sent_at(LONG_AGO);
-        pause(1100).await;
-        for attempt in 0..20 {
-            assert_eq!(key.lease(&attempt.to_string(), 1).await.is(200, "granted").json["reason"], "forgotten");
-            key.release(&attempt.to_string()).await.is(200, "released");
+async fn a_migration_carries_the_moment_over(store: Store) {
+    let (source, last) = (Store::sqlite(), Cluster::start(0, ""));
+    let first = source.serve();
+    first.key("k").grant("a").await.is(200, "granted");
+    for (from, to) in [(source.url(), store.url()), (store.url(), last.url())] {
+        assert_has(
+            &Setup::on(&from)
+                .arg("migrate")
+                .arg("--to")
+                .arg(&to)
+                .finish()
+                .1,
+            "\nok:",
+        );
+        assert_eq!(moment(&Setup::on(&to).start()).await, moment(&first).await);
+    }
+}
+
+async fn a_time_that_is_ahead_or_unclear_gets_400_with_the_cause(store: Store) {
+    let service = store.serve();
+    for (time, cause) in [
+        ("2001-01-01T00:00:00", "has no offset"),
+        ("2001-01-01 00:00:00.5", "has no offset"),
+        ("2001-01-01", "date with no time"),
+        ("2999-01-01T00:00:00Z", "ahead"),
+        ("yesterday", "RFC 3339"),
+        ("2001-01-01 00:00:00 CET", "offset or UTC"),
+        ("Mon, 01 Jan 2001 00:00:00 IST", "offset or UTC"),
+        ("1970-01-21T10:50:17Z", "slip of units"),
+        ("0001-01-01T00:00:00Z", "never set"),
+        ("1767017", "slip of units"),
+        ("1767017763000000", "check its unit"),
+    ] {
+        for verb in ["grant", "cancel", "status"] {
+            let refusal = service
+                .key("k")
+                .first_sent_at(time)
+                .call(verb, json!({}))
+                .await
+                .is(400, "invalid_request");
+            assert!(
+                refusal.text.contains("`first_sent_at`") && refusal.text.contains(cause),
+                "{}",
+                refusal.text
+            );
         }
     }
-
-    async fn a_shorter_retention_of_another_scope_forgets_nothing(store: Store) {
-        let brief = store.setup().set("records.scopes.brief.retention", "1s").start();
-        let (long, time) = (store.serve(), now().await);
-        pause(1100).await;
-        for service in [&brief, &long] {
-            let key = service.key(service.port).first_sent_at(&time);
-            key.call("status", json!({"scope": "brief"})).await.is(200, "forgotten");
-            assert_eq!(key.grant("a").await.is(200, "granted").json["takeover"], false);
-        }
+    service.key("k").status().await.is(200, "unknown");
+    for time in [
+        "2001-01-01 00:00:00+02:00",
+        "2001-01-01t00:00:00.123456789z",
+        "2001-01-01 00:00:00-07",
+    ] {
+        service
+            .key("k")
+            .first_sent_at(time)
+            .status()
+            .await
+            .is(200, "forgotten");
     }
-
-    async fn a_migration_carries_the_moment_over(store: Store) {
-        let (source, last) = (Store::sqlite(), Cluster::start(0, ""));
-        let first = source.serve();
-        first.key("k").grant("a").await.is(200, "granted");
-        for (from, to) in [(source.url(), store.url()), (store.url(), last.url())] {
-            assert_has(&Setup::on(&from).arg("migrate").arg("--to").arg(&to).finish().1, "\nok:");
-            assert_eq!(moment(&Setup::on(&to).start()).await, moment(&first).await);
-        }
-    }
-
-    async fn a_time_that_is_ahead_or_unclear_gets_400_with_the_cause(store: Store) {
-        let service = store.serve();
-        for (time, cause) in [
-            ("2001-01-01T00:00:00", "has no offset"),
-            ("2001-01-01 00:00:00.5", "has no offset"),
-            ("2001-01-01", "date with no time"),
-            ("2999-01-01T00:00:00Z", "ahead"),
-            ("yesterday", "RFC 3339"),
-        ] {
-            for verb in ["grant", "cancel", "status"] {
-                let refusal = service.key("k").first_sent_at(time).call(verb, json!({})).await.is(400, "invalid_request");
-                assert!(refusal.text.contains("`first_sent_at`") && refusal.text.contains(cause), "{}", refusal.text);
-            }
-        }
-        service.key("k").status().await.is(200, "unknown");
-        for time in ["2001-01-01 00:00:00+02:00", "2001-01-01t00:00:00.123456789z", "2001-01-01 00:00:00-07", "0001-01-01T00:00:00Z"] {
-            service.key("k").first_sent_at(time).status().await.is(200, "forgotten");
-        }
-        let just_now = now().await;
-        service.key("k").first_sent_at(&just_now.replace('Z', "+01:00")).status().await.is(200, "forgotten");
-        service.key("k").first_sent_at(&just_now.replace('Z', "-00:00")).grant("a").await.is(200, "granted");
-    }
+    let just_now = now().await;
+    service
+        .key("k")
+        .first_sent_at(&just_now.replace('Z', "+01:00"))
+        .status()
+        .await
+        .is(200, "forgotten");
+    service
+        .key("k")
+        .first_sent_at(&just_now.replace('Z', "-00:00"))
+        .grant("a")
+        .await
+        .is(200, "granted");
 }
 
 #[tokio::test]
@@ -198,5 +298,43 @@ async fn a_cluster_remembers_since_the_latest_of_its_shards() {
     let new = Setup::on(&cluster.url()).start();
     for key in &keys {
         is_forgotten(&key.via(&new)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_time_is_the_same_in_each_of_its_usual_forms() {
+    let service = Setup::new().start();
+    pause(2100).await;
+    let now = jiff::Timestamp::now();
+    let an_hour_ago = now - jiff::SignedDuration::from_hours(1);
+    for (time, state) in [(now, "unknown"), (an_hour_ago, "forgotten")] {
+        let in_berlin = time + jiff::SignedDuration::from_hours(1);
+        let forms = [
+            json!(time.as_second()),
+            json!(time.as_second().to_string()),
+            json!(time.as_second() as f64 + 0.25),
+            json!(time.as_millisecond()),
+            json!(time.strftime("%F %T UTC").to_string()),
+            json!(time.strftime("%a, %d %b %Y %T GMT").to_string()),
+            json!(in_berlin.strftime("%F %T +0100").to_string()),
+            json!(
+                in_berlin
+                    .strftime("%F %T%.f +0100 CET m=+0.001")
+                    .to_string()
+            ),
+            json!(in_berlin.strftime("%a, %d %b %Y %T +0100").to_string()),
+            json!(
+                in_berlin
+                    .strftime("%a %b %d %Y %T GMT+0100 (Central European Time)")
+                    .to_string()
+            ),
+        ];
+        for form in forms {
+            let status = service
+                .key("k")
+                .call("status", json!({"first_sent_at": form}))
+                .await;
+            assert_eq!(status.outcome(), state, "{form}: {}", status.text);
+        }
     }
 }

@@ -198,22 +198,29 @@ async fn shrink(
     failure
 }
 
-on_every_store! {
-    async fn the_store_agrees_with_the_model(store: Store) {
-        rlimit::increase_nofile_limit(u64::MAX).unwrap();
-        let (service, mut seeded) = (store.serve(), TestRunner::deterministic());
-        let cases: Vec<_> = (0..300).map(|case| (sequences().new_tree(&mut seeded).unwrap(), case % 2 == 1)).collect();
-        let runs = cases.iter().map(async |(tree, is_token)| follow(&tree.current(), fresh_operation(&service, *is_token).await).await);
-        let mut ends = Vec::new();
-        for (run, (tree, is_token)) in join_all(runs).await.into_iter().zip(cases) {
-            match run {
-                Ok(model) => ends.push(model),
-                Err(failure) => panic!("{}", shrink(tree, &service, is_token, failure).await),
-            }
+on_every_store!(the_store_agrees_with_the_model);
+
+async fn the_store_agrees_with_the_model(store: Store) {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let (service, mut seeded) = (store.serve(), TestRunner::deterministic());
+    let cases: Vec<_> = (0..300)
+        .map(|case| (sequences().new_tree(&mut seeded).unwrap(), case % 2 == 1))
+        .collect();
+    let runs = cases.iter().map(async |(tree, is_token)| {
+        follow(&tree.current(), fresh_operation(&service, *is_token).await).await
+    });
+    let mut ends = Vec::new();
+    for (run, (tree, is_token)) in join_all(runs).await.into_iter().zip(cases) {
+        match run {
+            Ok(model) => ends.push(model),
+            Err(failure) => panic!("{}", shrink(tree, &service, is_token, failure).await),
         }
-        for state in ["granted", "released", "completed", "cancelled"] {
-            assert!(ends.iter().any(|model| model.state == state), "no sequence ended {state}");
-        }
-        assert!(ends.iter().any(|model| model.takeover && model.fence > 2));
     }
+    for state in ["granted", "released", "completed", "cancelled"] {
+        assert!(
+            ends.iter().any(|model| model.state == state),
+            "no sequence ended {state}"
+        );
+    }
+    assert!(ends.iter().any(|model| model.takeover && model.fence > 2));
 }

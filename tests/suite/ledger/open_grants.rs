@@ -16,14 +16,28 @@ async fn keys(api: &Api, filter: Value) -> Vec<String> {
         .collect()
 }
 
-on_every_store! {
-    async fn a_grant_is_listed_with_all_that_settles_it_until_it_is_settled(store: Store) {
-        let service = store.serve();
-        let (token, key) = (service.token(json!({})).await, service.key("<k>\0'"));
-        token.grant("a").await.is(200, "granted");
-        pause(5).await;
-        let lease = key.call("grant", json!({"lease_seconds": 60})).await.is(200, "granted").json;
-        assert_eq!(service.open_grants(json!({})).await, [
+on_every_store!(
+    a_grant_is_listed_with_all_that_settles_it_until_it_is_settled,
+    only_a_caller_with_an_attempt_or_a_lease_is_tracked,
+    a_renewal_keeps_its_place_and_a_takeover_goes_to_the_end,
+    pages_and_filters_miss_nothing_and_repeat_nothing,
+    an_expired_grant_leaves_the_index_by_itself,
+    an_override_replaces_or_erases_a_result_or_lets_the_work_run_again
+);
+
+async fn a_grant_is_listed_with_all_that_settles_it_until_it_is_settled(store: Store) {
+    let service = store.serve();
+    let (token, key) = (service.token(json!({})).await, service.key("<k>\0'"));
+    token.grant("a").await.is(200, "granted");
+    pause(5).await;
+    let lease = key
+        .call("grant", json!({"lease_seconds": 60}))
+        .await
+        .is(200, "granted")
+        .json;
+    assert_eq!(
+        service.open_grants(json!({})).await,
+        [
             json!({
                 "scope": "default", "subject": null, "token": token.identity["token"], "attempt": "a", "fence": 1,
                 "takeover": false, "granted_at": token.status().await.json["granted_at"], "lease_expires_at": null,
@@ -32,83 +46,152 @@ on_every_store! {
                 "scope": "pay", "subject": "42", "key": "<k>\0'", "attempt": lease["attempt"], "fence": 1, "takeover": false,
                 "granted_at": key.status().await.json["granted_at"], "lease_expires_at": lease["lease_expires_at"],
             }),
-        ]);
-        eventually("the gauges follow", async || service.metric("oldest_open_grant_age_seconds").await >= 1.0).await;
-        assert_eq!(service.metric("open_grants").await, 2.0);
+        ]
+    );
+    eventually("the gauges follow", async || {
+        service.metric("oldest_open_grant_age_seconds").await >= 1.0
+    })
+    .await;
+    assert_eq!(service.metric("open_grants").await, 2.0);
 
-        token.complete("a", json!(1)).await.is(200, "completed");
-        key.release(lease["attempt"].as_str().unwrap()).await.is(200, "released");
-        assert_eq!(store.index_size(), 0, "no identity stays in clear");
-        assert_eq!(service.post("/grants/list", "").await.json, json!({"grants": []}));
-        eventually("the gauge follows", async || service.metric("open_grants").await == 0.0).await;
-        assert_eq!(service.metric("oldest_open_grant_age_seconds").await, 0.0);
+    token.complete("a", json!(1)).await.is(200, "completed");
+    key.release(lease["attempt"].as_str().unwrap())
+        .await
+        .is(200, "released");
+    assert_eq!(store.index_size(), 0, "no identity stays in clear");
+    assert_eq!(
+        service.post("/grants/list", "").await.json,
+        json!({"grants": []})
+    );
+    eventually("the gauge follows", async || {
+        service.metric("open_grants").await == 0.0
+    })
+    .await;
+    assert_eq!(service.metric("oldest_open_grant_age_seconds").await, 0.0);
+}
+
+async fn only_a_caller_with_an_attempt_or_a_lease_is_tracked(store: Store) {
+    let service = store
+        .setup()
+        .set("records.scopes.private.track_open", false)
+        .start();
+    let plain = service.key("plain");
+    let made_here = plain.call("grant", json!({})).await.is(200, "granted").json;
+    service
+        .key("private")
+        .call("grant", json!({"scope": "private", "attempt": "a"}))
+        .await
+        .is(200, "granted");
+    plain.grant("a duplicate").await.is(409, "already_granted");
+    store
+        .setup()
+        .set("records.track_open", false)
+        .start()
+        .key("off")
+        .grant("a")
+        .await
+        .is(200, "granted");
+    assert_eq!(store.index_size(), 0);
+
+    plain
+        .grant(made_here["attempt"].as_str().unwrap())
+        .await
+        .is(200, "granted");
+    assert_eq!(keys(&service, json!({})).await, ["plain"]);
+}
+
+async fn a_renewal_keeps_its_place_and_a_takeover_goes_to_the_end(store: Store) {
+    let service = store.serve();
+    for key in ["taken", "renewed", "third"] {
+        service.key(key).lease("a", 1).await.is(200, "granted");
+        pause(5).await;
     }
+    pause(1100).await;
+    service
+        .key("renewed")
+        .lease("a", 60)
+        .await
+        .is(200, "granted");
+    service.key("taken").grant("b").await.is(200, "granted");
+    assert_eq!(
+        keys(&service, json!({})).await,
+        ["renewed", "third", "taken"]
+    );
+    service.key("young").grant("a").await.is(200, "granted");
+    assert_eq!(
+        keys(&service, json!({"older_than_seconds": 1})).await[..2],
+        ["renewed", "third"]
+    );
+    assert!(
+        keys(&service, json!({"older_than_seconds": 600}))
+            .await
+            .is_empty()
+    );
+}
 
-    async fn only_a_caller_with_an_attempt_or_a_lease_is_tracked(store: Store) {
-        let service = store.setup().set("records.scopes.private.track_open", false).start();
-        let plain = service.key("plain");
-        let made_here = plain.call("grant", json!({})).await.is(200, "granted").json;
-        service.key("private").call("grant", json!({"scope": "private", "attempt": "a"})).await.is(200, "granted");
-        plain.grant("a duplicate").await.is(409, "already_granted");
-        store.setup().set("records.track_open", false).start().key("off").grant("a").await.is(200, "granted");
-        assert_eq!(store.index_size(), 0);
+async fn pages_and_filters_miss_nothing_and_repeat_nothing(store: Store) {
+    pages_and_filters(&store.serve()).await;
+}
 
-        plain.grant(made_here["attempt"].as_str().unwrap()).await.is(200, "granted");
-        assert_eq!(keys(&service, json!({})).await, ["plain"]);
-    }
+async fn an_expired_grant_leaves_the_index_by_itself(store: Store) {
+    let service = store.setup().set("records.retention", "1s").start();
+    service.key("k").grant("a").await.is(200, "granted");
+    wait_until("the index is empty", || store.index_size() == 0);
+    assert!(keys(&service, json!({})).await.is_empty());
+}
 
-    async fn a_renewal_keeps_its_place_and_a_takeover_goes_to_the_end(store: Store) {
-        let service = store.serve();
-        for key in ["taken", "renewed", "third"] {
-            service.key(key).lease("a", 1).await.is(200, "granted");
-            pause(5).await;
+async fn an_override_replaces_or_erases_a_result_or_lets_the_work_run_again(store: Store) {
+    let service = store.serve();
+    for operation in service.token_and_key().await {
+        let correct = |attempt, state, result: Value| {
+            operation.call(
+                "override",
+                json!({"attempt": attempt, "state": state, "result": result}),
+            )
+        };
+        operation.grant("a").await.is(200, "granted");
+        correct("a", "completed", json!(2))
+            .await
+            .is(409, "not_holder");
+        operation.complete("a", json!(1)).await.is(200, "completed");
+        let granted_at = operation.status().await.json["granted_at"].clone();
+        correct("b", "completed", json!(2))
+            .await
+            .is(409, "not_holder");
+        correct("a", "granted", Value::Null)
+            .await
+            .is(400, "invalid_request");
+        correct("a", "released", json!(2))
+            .await
+            .is(400, "invalid_request");
+
+        correct("a", "completed", json!([2]))
+            .await
+            .is(200, "completed");
+        assert_eq!(
+            operation.grant("b").await.is(409, "already_completed").json["result"],
+            json!([2])
+        );
+        correct("a", "completed", Value::Null)
+            .await
+            .is(200, "completed");
+        let status = operation.status().await.is(200, "completed").json;
+        assert!(
+            status.get("result").is_none() && status["granted_at"] == granted_at,
+            "{status}"
+        );
+
+        for _repeat in 0..2 {
+            correct("a", "released", Value::Null)
+                .await
+                .is(200, "released");
         }
-        pause(1100).await;
-        service.key("renewed").lease("a", 60).await.is(200, "granted");
-        service.key("taken").grant("b").await.is(200, "granted");
-        assert_eq!(keys(&service, json!({})).await, ["renewed", "third", "taken"]);
-        service.key("young").grant("a").await.is(200, "granted");
-        assert_eq!(keys(&service, json!({"older_than_seconds": 1})).await[..2], ["renewed", "third"]);
-        assert!(keys(&service, json!({"older_than_seconds": 600})).await.is_empty());
-    }
-
-    async fn pages_and_filters_miss_nothing_and_repeat_nothing(store: Store) {
-        pages_and_filters(&store.serve()).await;
-    }
-
-    async fn an_expired_grant_leaves_the_index_by_itself(store: Store) {
-        let service = store.setup().set("records.retention", "1s").start();
-        service.key("k").grant("a").await.is(200, "granted");
-        wait_until("the index is empty", || store.index_size() == 0);
-        assert!(keys(&service, json!({})).await.is_empty());
-    }
-
-    async fn an_override_replaces_or_erases_a_result_or_lets_the_work_run_again(store: Store) {
-        let service = store.serve();
-        for operation in service.token_and_key().await {
-            let correct = |attempt, state, result: Value| operation.call("override", json!({"attempt": attempt, "state": state, "result": result}));
-            operation.grant("a").await.is(200, "granted");
-            correct("a", "completed", json!(2)).await.is(409, "not_holder");
-            operation.complete("a", json!(1)).await.is(200, "completed");
-            let granted_at = operation.status().await.json["granted_at"].clone();
-            correct("b", "completed", json!(2)).await.is(409, "not_holder");
-            correct("a", "granted", Value::Null).await.is(400, "invalid_request");
-            correct("a", "released", json!(2)).await.is(400, "invalid_request");
-
-            correct("a", "completed", json!([2])).await.is(200, "completed");
-            assert_eq!(operation.grant("b").await.is(409, "already_completed").json["result"], json!([2]));
-            correct("a", "completed", Value::Null).await.is(200, "completed");
-            let status = operation.status().await.is(200, "completed").json;
-            assert!(status.get("result").is_none() && status["granted_at"] == granted_at, "{status}");
-
-            for _repeat in 0..2 {
-                correct("a", "released", Value::Null).await.is(200, "released");
-            }
-            operation.grant("a").await.is(409, "not_holder");
-            let next = operation.grant("b").await.is(200, "granted").json;
-            assert!(next["takeover"] == true && next["fence"] == 2);
-            correct("a", "released", Value::Null).await.is(409, "not_holder");
-        }
+        operation.grant("a").await.is(409, "not_holder");
+        let next = operation.grant("b").await.is(200, "granted").json;
+        assert!(next["takeover"] == true && next["fence"] == 2);
+        correct("a", "released", Value::Null)
+            .await
+            .is(409, "not_holder");
     }
 }
 

@@ -177,7 +177,7 @@ async fn a_grant_whose_note_in_the_directory_is_lost_with_its_connection_is_list
         node.run("CLIENT KILL TYPE normal");
     }
     service.until_ready().await;
-    for _census in 0..3 {
+    for _recount in 0..3 {
         assert_eq!(service.open_grants(json!({})).await.len(), 1);
         pause(1500).await;
     }

@@ -98,7 +98,7 @@ async fn a_half_moved_slot_does_not_freeze_the_gauges_and_is_logged() {
     .await;
     service
         .process
-        .logs("the census of open grants keeps failing");
+        .logs("the count of open grants keeps failing");
 }
 
 #[tokio::test]

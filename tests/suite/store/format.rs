@@ -121,67 +121,144 @@ fn get(store: &Store, owner: &str, token: &str) -> Vec<u8> {
     }
 }
 
-on_every_store! {
-    async fn what_is_written_has_the_frozen_form(store: Store) {
-        let service = serve(&store);
-        assert_eq!(redis_key(KEY_OWNER, ""), REDIS_KEY);
-        let key = service.key("order-1");
-        key.call("grant", json!({"attempt": "a", "lease_seconds": 300, "fingerprint": fingerprinted()})).await.is(200, "granted");
-        let granted = get(&store, KEY_OWNER, "");
-        let granted_at = millis(&key.status().await.json["granted_at"]);
-        assert_eq!(granted[0], 1);
-        assert_eq!(granted[9..], bytes(&format!("{granted_at:012x} 000000000000 00 0161 01 00 00 01ac02 01{FINGERPRINT} 00")));
-        key.complete("a", json!([7])).await.is(200, "completed");
-        assert_eq!(get(&store, KEY_OWNER, "")[9..], [&granted[9..21], &[2], &granted[22..], b"[7]"].concat());
+on_every_store!(
+    what_is_written_has_the_frozen_form,
+    what_was_stored_opens_whole,
+    a_record_of_an_unknown_version_gets_503_and_stays_as_it_is
+);
 
-        for (owner, identity) in [(TOKEN_OWNER, json!({"scope": "pay", "subject": 42, "token": TOKEN})), (LONE_TOKEN_OWNER, json!({"token": TOKEN}))] {
-            put_live_token(&store, owner);
-            service.post("/tokens/cancel", identity).await.is(200, "cancelled");
-            assert_eq!(get(&store, owner, TOKEN)[15..], bytes(&format!("{} 03", FAR.1)));
-        }
+async fn what_is_written_has_the_frozen_form(store: Store) {
+    let service = serve(&store);
+    assert_eq!(redis_key(KEY_OWNER, ""), REDIS_KEY);
+    let key = service.key("order-1");
+    key.call(
+        "grant",
+        json!({"attempt": "a", "lease_seconds": 300, "fingerprint": fingerprinted()}),
+    )
+    .await
+    .is(200, "granted");
+    let granted = get(&store, KEY_OWNER, "");
+    let granted_at = millis(&key.status().await.json["granted_at"]);
+    assert_eq!(granted[0], 1);
+    assert_eq!(
+        granted[9..],
+        bytes(&format!(
+            "{granted_at:012x} 000000000000 00 0161 01 00 00 01ac02 01{FINGERPRINT} 00"
+        ))
+    );
+    key.complete("a", json!([7])).await.is(200, "completed");
+    assert_eq!(
+        get(&store, KEY_OWNER, "")[9..],
+        [&granted[9..21], &[2], &granted[22..], b"[7]"].concat()
+    );
+
+    for (owner, identity) in [
+        (
+            TOKEN_OWNER,
+            json!({"scope": "pay", "subject": 42, "token": TOKEN}),
+        ),
+        (LONE_TOKEN_OWNER, json!({"token": TOKEN})),
+    ] {
+        put_live_token(&store, owner);
+        service
+            .post("/tokens/cancel", identity)
+            .await
+            .is(200, "cancelled");
+        assert_eq!(
+            get(&store, owner, TOKEN)[15..],
+            bytes(&format!("{} 03", FAR.1))
+        );
     }
+}
 
-    async fn what_was_stored_opens_whole(store: Store) {
-        let service = serve(&store);
-        let key = service.key("order-1");
-        // Attempt `b`, fence 2, taken over from `a`, granted at 1 s past 1970, a lease of 300 s.
-        let grant = format!("0162 02 01 01e807 01ac02 01{FINGERPRINT} 010161");
-        for (state, body, more) in [
-            ("granted", format!("00 {grant}"), json!({"lease_expires_at": "2027-01-15T08:05:00.000Z"})),
-            ("released", format!("01 {grant}"), json!({})),
-            ("completed", format!("02 {grant} 5b375d"), json!({"result": [7]})),
+async fn what_was_stored_opens_whole(store: Store) {
+    let service = serve(&store);
+    let key = service.key("order-1");
+    // Attempt `b`, fence 2, taken over from `a`, granted at 1 s past 1970, a lease of 300 s.
+    let grant = format!("0162 02 01 01e807 01ac02 01{FINGERPRINT} 010161");
+    for (state, body, more) in [
+        (
+            "granted",
+            format!("00 {grant}"),
+            json!({"lease_expires_at": "2027-01-15T08:05:00.000Z"}),
+        ),
+        ("released", format!("01 {grant}"), json!({})),
+        (
+            "completed",
+            format!("02 {grant} 5b375d"),
+            json!({"result": [7]}),
+        ),
+    ] {
+        put(
+            &store,
+            KEY_OWNER,
+            "",
+            &bytes(&format!("{HEADER} 000000000000 {body}")),
+        );
+        let mut expected = json!({
+            "state": state, "attempt": "b", "fence": 2, "takeover": true,
+            "granted_at": "1970-01-01T00:00:01.000Z", "expires_at": "2100-01-01T00:00:00.000Z",
+        });
+        expected
+            .as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
+        assert_eq!(key.status().await.json, expected);
+        let retired = key
+            .call(
+                "grant",
+                json!({"attempt": "a", "fingerprint": fingerprinted()}),
+            )
+            .await;
+        retired.is(
+            409,
+            if state == "completed" {
+                "already_completed"
+            } else {
+                "not_holder"
+            },
+        );
+    }
+}
+
+async fn a_record_of_an_unknown_version_gets_503_and_stays_as_it_is(store: Store) {
+    let service = serve(&store);
+    let token = Operation {
+        api: service.api.clone(),
+        identity: json!({"scope": "pay", "subject": 42, "token": TOKEN}),
+    };
+    put_live_token(&store, TOKEN_OWNER);
+    let newer = bytes(&format!(
+        "02{} 000000000000 00 0161 01 00 00 00 00 00",
+        &HEADER[2..]
+    ));
+    // The last three start as a grant to `a` does, and are damaged after that.
+    let damaged = [
+        "09",
+        "00 0161",
+        "00 0161 01 07 00 00 00 00",
+        "00 0161 01 00 00 00 00 00 31",
+    ];
+    let damaged = damaged.map(|body| bytes(&format!("{HEADER} 000000000000 {body}")));
+    for unreadable in [newer, vec![1], vec![]].into_iter().chain(damaged) {
+        for (operation, owner, token) in [
+            (&service.key("order-1"), KEY_OWNER, ""),
+            (&token, TOKEN_OWNER, TOKEN),
         ] {
-            put(&store, KEY_OWNER, "", &bytes(&format!("{HEADER} 000000000000 {body}")));
-            let mut expected = json!({
-                "state": state, "attempt": "b", "fence": 2, "takeover": true,
-                "granted_at": "1970-01-01T00:00:01.000Z", "expires_at": "2100-01-01T00:00:00.000Z",
-            });
-            expected.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-            assert_eq!(key.status().await.json, expected);
-            let retired = key.call("grant", json!({"attempt": "a", "fingerprint": fingerprinted()})).await;
-            retired.is(409, if state == "completed" { "already_completed" } else { "not_holder" });
-        }
-    }
-
-    async fn a_record_of_an_unknown_version_gets_503_and_stays_as_it_is(store: Store) {
-        let service = serve(&store);
-        let token = Operation { api: service.api.clone(), identity: json!({"scope": "pay", "subject": 42, "token": TOKEN}) };
-        put_live_token(&store, TOKEN_OWNER);
-        let newer = bytes(&format!("02{} 000000000000 00 0161 01 00 00 00 00 00", &HEADER[2..]));
-        // The last three start as a grant to `a` does, and are damaged after that.
-        let damaged = ["09", "00 0161", "00 0161 01 07 00 00 00 00", "00 0161 01 00 00 00 00 00 31"];
-        let damaged = damaged.map(|body| bytes(&format!("{HEADER} 000000000000 {body}")));
-        for unreadable in [newer, vec![1], vec![]].into_iter().chain(damaged) {
-            for (operation, owner, token) in [(&service.key("order-1"), KEY_OWNER, ""), (&token, TOKEN_OWNER, TOKEN)] {
-                put(&store, owner, token, &unreadable);
-                for reply in [operation.grant("a").await, operation.complete("a", json!(1)).await, operation.release("a").await, operation.cancel().await, operation.status().await] {
-                    reply.is(503, "store_unavailable");
-                }
-                assert_eq!(get(&store, owner, token), unreadable);
+            put(&store, owner, token, &unreadable);
+            for reply in [
+                operation.grant("a").await,
+                operation.complete("a", json!(1)).await,
+                operation.release("a").await,
+                operation.cancel().await,
+                operation.status().await,
+            ] {
+                reply.is(503, "store_unavailable");
             }
+            assert_eq!(get(&store, owner, token), unreadable);
         }
-        service.key("another").grant("a").await.is(200, "granted");
     }
+    service.key("another").grant("a").await.is(200, "granted");
 }
 
 #[tokio::test]

@@ -191,25 +191,39 @@ async fn a_good_bound_token_goes_along_and_a_void_one_does_not_come_back() {
     }
 }
 
-on_every_store! {
-    async fn a_store_is_no_second_copy_of_itself(store: Store) {
-        let service = store.serve();
-        service.key("k").grant("a").await.is(200, "granted");
-        let other_name = store.url().replace("127.0.0.1", "localhost").replace("/test.db", "/./test.db");
-        assert_has(&migration(&service.setup, &other_name).refusal(), "the source itself");
-    }
+on_every_store!(
+    a_store_is_no_second_copy_of_itself,
+    results_of_a_megabyte_go_along_under_a_256_mib_cap
+);
 
-    async fn results_of_a_megabyte_go_along_under_a_256_mib_cap(store: Store) {
-        let (service, target) = (store.serve(), Store::redis());
-        let result = "x".repeat(1_000_000);
-        for key in 0..300 {
-            service.key(key).grant("a").await.is(200, "granted");
-            let body = format!(r#"{{"scope":"pay","subject":42,"key":{key},"attempt":"a","result":"{result}"}}"#);
-            service.post("/keys/complete", body).await.is(200, "completed");
-        }
-        let capped = migration(&service.setup, &target.url()).after_shell("ulimit -d 262144");
-        assert_has(&capped.finish().1, "verified: 300 records");
+async fn a_store_is_no_second_copy_of_itself(store: Store) {
+    let service = store.serve();
+    service.key("k").grant("a").await.is(200, "granted");
+    let other_name = store
+        .url()
+        .replace("127.0.0.1", "localhost")
+        .replace("/test.db", "/./test.db");
+    assert_has(
+        &migration(&service.setup, &other_name).refusal(),
+        "the source itself",
+    );
+}
+
+async fn results_of_a_megabyte_go_along_under_a_256_mib_cap(store: Store) {
+    let (service, target) = (store.serve(), Store::redis());
+    let result = "x".repeat(1_000_000);
+    for key in 0..300 {
+        service.key(key).grant("a").await.is(200, "granted");
+        let body = format!(
+            r#"{{"scope":"pay","subject":42,"key":{key},"attempt":"a","result":"{result}"}}"#
+        );
+        service
+            .post("/keys/complete", body)
+            .await
+            .is(200, "completed");
     }
+    let capped = migration(&service.setup, &target.url()).after_shell("ulimit -d 262144");
+    assert_has(&capped.finish().1, "verified: 300 records");
 }
 
 #[tokio::test(flavor = "multi_thread")]

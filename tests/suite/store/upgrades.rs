@@ -38,7 +38,7 @@ async fn answers_as_before(url: &str, answers: &Value) {
     for (operation, status) in operations(&service, answers) {
         assert_eq!(operation.status().await.json, status);
     }
-    // Once at the start, and once after the first census.
+    // Once at the start, and once after the first recount.
     for _ in 0..2 {
         assert_eq!(
             json!(service.open_grants(json!({})).await),

@@ -1,6 +1,9 @@
 """The checks that the service makes on a request, with its default limits."""
 
+import contextlib
+import re
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 
 from ._outcome import Json
 
@@ -51,9 +54,22 @@ def integer_of(value: object) -> int | None:
     return int(value) if value == int(value) else None
 
 
-def seconds_of(text: object) -> float | None:
+def seconds_of(value: object) -> float | None:
+    """As src/http/time.rs."""
+    text = str(value).strip().upper()
     try:
-        time = datetime.fromisoformat(str(text).strip().upper().replace("Z", "+00:00"))
+        number = float(text)
+        seconds = number if number < 1e11 else number / 1000
     except ValueError:
-        return None
-    return time.timestamp() if time.tzinfo else None
+        seconds = seconds_in_words(text)
+    return seconds if 365 * 86_400 <= seconds < 1e11 else None
+
+
+def seconds_in_words(text: str) -> float:
+    with_offset = re.sub(r" ?(Z|UTC?|GMT)$", " +0000", text)
+    iso = re.sub(r" ?([+-]\d\d):?(\d\d)( [A-Z]+)?$", r"\1:\2", with_offset)
+    for parse, form in [(datetime.fromisoformat, iso), (parsedate_to_datetime, with_offset)]:
+        with contextlib.suppress(ValueError):
+            if (time := parse(form)).tzinfo:
+                return time.timestamp()
+    return 0

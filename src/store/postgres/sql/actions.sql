@@ -126,9 +126,9 @@ BEGIN
     RETURN idemtoken.put(op, seen, (seen.stored).entry);
 END $$;
 
-CREATE FUNCTION idemtoken.remember(op idemtoken.op, recalled bytea) RETURNS text LANGUAGE plpgsql AS $$
+CREATE FUNCTION idemtoken.remember(op idemtoken.op, shown bytea) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-    IF op.expected <> recalled THEN RETURN 'found'; END IF;
+    IF op.expected <> shown THEN RETURN 'found'; END IF;
     IF NOT pg_try_advisory_xact_lock(1768187245, 1) THEN RETURN 'busy'; END IF;
     INSERT INTO idemtoken.memory AS kept VALUES (true, op.body)
     ON CONFLICT (is_the_row) DO UPDATE SET memory = op.body WHERE kept.memory = op.expected;

@@ -1,7 +1,7 @@
 -- Runs a JSON array of ops in one transaction, and returns a row for each. actions.sql has the ops and the outcomes.
 -- It stops early once the records that it returns fill the room.
-CREATE OR REPLACE FUNCTION idemtoken.run(ops json, recalls boolean, only_peeks boolean, room bigint)
-RETURNS TABLE (now bigint, outcome text, pushed_out bigint, found_entry bytea, found_until bigint, history bytea, recalled bytea)
+CREATE OR REPLACE FUNCTION idemtoken.run(ops json, checks_memory boolean, only_peeks boolean, room bigint)
+RETURNS TABLE (now bigint, outcome text, pushed_out bigint, found_entry bytea, found_until bigint, history bytea, shown bytea)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     op idemtoken.op;
@@ -17,10 +17,10 @@ BEGIN
     END IF;
     history := idemtoken.history();
     now := idemtoken.now();
-    IF recalls THEN
+    IF checks_memory THEN
         -- No TRUNCATE may come between this read and those of the records.
         LOCK idemtoken.ledger IN ACCESS SHARE MODE;
-        recalled := coalesce((SELECT memory FROM idemtoken.memory), '');
+        shown := coalesce((SELECT memory FROM idemtoken.memory), '');
     END IF;
 
     FOR op IN SELECT * FROM json_populate_recordset(NULL::idemtoken.op, ops) LOOP
@@ -32,8 +32,8 @@ BEGIN
             WHERE owner = op.owner AND token = op.token AND idemtoken.is_live(expires_at, now);
         END IF;
         SELECT * INTO stored FROM idemtoken.ledger WHERE id = op.id;
-        -- The sweep may just have taken the record, so a recall needs the time after the read.
-        IF recalls THEN now := idemtoken.now(); END IF;
+        -- The sweep may just have taken the record, so a memory check needs the time after the read.
+        IF checks_memory THEN now := idemtoken.now(); END IF;
         IF stored.expires_at > now THEN
             seen := (now, stored.entry, NULL::bigint, stored);
         ELSE
@@ -41,7 +41,7 @@ BEGIN
         END IF;
 
         IF op.history IS NOT NULL AND op.history IS DISTINCT FROM history
-            OR op.memory <> recalled OR now NOT BETWEEN op.earliest AND op.latest THEN
+            OR op.memory <> shown OR now NOT BETWEEN op.earliest AND op.latest THEN
             op.action := 'read';
         END IF;
         pushed_out := 0;
@@ -54,8 +54,8 @@ BEGIN
             WHEN 'restore' THEN outcome := idemtoken.restore(op, seen);
             WHEN 'confirm' THEN outcome := idemtoken.confirm(op, seen);
             WHEN 'remember' THEN
-                outcome := idemtoken.remember(op, recalled);
-                recalled := coalesce((SELECT memory FROM idemtoken.memory), '');
+                outcome := idemtoken.remember(op, shown);
+                shown := coalesce((SELECT memory FROM idemtoken.memory), '');
             WHEN 'probe' THEN outcome := 'applied';
             WHEN 'read', 'peek' THEN outcome := 'found';
         END CASE;

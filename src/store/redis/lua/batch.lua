@@ -1,38 +1,34 @@
 
 -- Runs a batch of ops, each of them atomic and safe to run twice.
--- KEYS:    for each op, its record, and its owner's live tokens if it has a token; then the keys of the extras
---          A cross-slot call declares no KEYS, and has the same names at the start of ARGV.
--- ARGV:    for each op, packed: token, history, recall, listing, opcode, the action's own arguments
---          last, packed: whether a WAIT follows, whether the history is needed, the most record bytes to
---          return, the number of ops
--- Returns: the time, the history and what was recalled if they were read, then each op's reply or error.
+-- KEYS:    for each op, its record and its owner's live tokens; then any other keys that the ops name.
+--          A call that spans a Cluster's slots declares none, and has each op's two keys at the end of ARGV.
+-- ARGV:    the number of ops, the most record bytes to return, and whether the history is needed, a WAIT follows,
+--          and more than issue, consume and read are needed.
+--          Then for each op: how many arguments follow, its token, an action's name, and that action's parameters.
+--          For example:  7  TOKEN  if_history HISTORY  consume KEEP REVISION BODY
+-- Returns: the time, the history and the memory if they were read, then each op's reply or error.
 --          Ops past the byte limit are not run.
-local actions = { issue, consume, read, insert, replace, edit, restore, touch, remember }
-local key_names, next_key = #KEYS > 0 and KEYS or ARGV, 1
-local replies, served_key = { now, history, false }, nil
+local keys = #KEYS > 0 and KEYS or { unpack(ARGV, #ARGV - 2 * op_count + 1) }
+local replies, at, served_key = { now, history, false }, 6, nil
+if needs_other_actions then
+  define_record_actions()
+  define_memory_actions()
+end
 
-for index = #ARGV - op_count, #ARGV - 1 do
-  local args = ARGV[index]
-  local token, its_history, its_recall, listing, opcode, from = unpack('>Bc0Bc0I4c0I4c0B', args)
-  local record_key, tokens_key = key_names[next_key], token ~= '' and key_names[next_key + 1]
-  next_key = next_key + (tokens_key and 2 or 1)
-
-  local action = (its_history == '' or its_history == history) and actions[opcode] or read
-  local ok, reply
-  if its_recall == '' and listing == '' then
-    ok, reply = pcall(action, record_key, tokens_key, token, args, from)
-  else
-    ok, reply = pcall(run_with_extras, its_recall, listing, action, record_key, tokens_key, token, args, from)
-  end
+for op = 1, op_count do
+  local record_key, tokens_key = keys[2 * op - 1], keys[2 * op]
+  local last, token, name = at + ARGV[at], ARGV[at + 1], ARGV[at + 2]
+  local ok, reply = pcall(actions[name], record_key, tokens_key, token, unpack(ARGV, at + 3, last))
   if ok then served_key = record_key elseif type(reply) ~= 'table' then reply = { err = reply } end
   replies[#replies + 1] = reply
   if room <= 0 then break end
+  at = last + 1
 end
 
 -- WAIT covers only what came before this connection's last write. After mere reads it would pass
 -- at once on Redis 8 and Valkey, though no replica has the record that was read. An op that is run
 -- a second time can be such a read, so every batch ends with a write.
-if wait_follows == 1 and served_key then touch(served_key) end
+if wait_follows and served_key then actions.touch(served_key) end
 
-replies[3] = recalled or false
+replies[3] = shown
 return replies

@@ -1,17 +1,23 @@
 
--- GET, compare, DEL: trades a live token for its record.
--- Arguments: keep, revision, body
-local function consume(record_key, tokens_key, token, args, from)
-  local keep, revision, body = unpack('>I6c8I4c0', args, from)
+-- POST /tokens/consume: trades a live token for its record, which says who has the grant.
+function actions.consume(record_key, tokens_key, token, keep, revision, body)
+  -- GET the subject's live tokens.
   local tokens = readable(call('GET', tokens_key))
+
+  -- Compare. If the token is not among them, the record tells a duplicate from a guess.
   local at, live_until = find_live(tokens, token)
-  if not at then return read(record_key) end
+  if not at then return read(record_key, tokens_key, token) end
   if IS_FULL and call('EXISTS', record_key) == 0 then error('FULL memory', 0) end
 
   -- The record comes first: a script that fails halfway keeps its earlier writes.
-  local record = pack('>Bc8I6I6', 1, revision, now, live_until) .. body
-  local expires_at = now + keep > live_until and now + keep or live_until
-  if call('SET', record_key, record, 'NX', 'GET', 'PXAT', digits(expires_at)) then return read(record_key) end
+  local record = encode('>Bc8I6I6', 1, revision, now, live_until) .. body
+  local expires_at = now + keep
+  if expires_at < live_until then expires_at = live_until end
+  if call('SET', record_key, record, 'NX', 'GET', 'PXAT', digits(expires_at)) then
+    return read(record_key, tokens_key, token)
+  end
+
+  -- DEL the token.
   if #tokens == 1 + LIVE_BYTES then
     call('DEL', tokens_key)
   else

@@ -1,9 +1,12 @@
 -- The stored format of docs/format.md, shared by the files that follow. script.rs joins them into
 -- one script, whose KEYS, ARGV and reply are described in batch.lua.
---
--- Redis runs the whole script on every call, and most calls carry one op. Each function that is defined
--- costs such a call about 2%, so these first files have few.
-local try, unpack, pack, find = redis.pcall, struct.unpack, struct.pack, string.find
+local try, decode, encode, find = redis.pcall, struct.unpack, struct.pack, string.find
+local op_count, room = ARGV[1] + 0, ARGV[2] + 0
+local needs_history, wait_follows, needs_other_actions = ARGV[3] == '1', ARGV[4] == '1', ARGV[5] == '1'
+
+-- Each action takes the record's key, the key of its owner's live tokens, the token or '', and its own parameters.
+-- If it writes, it returns its reply and true. If its guard fails, it returns what `read` finds.
+local actions = {}
 
 -- Redis does not say which command it has refused. A key that is on another node of a Cluster is no such refusal.
 local function call(command, ...)
@@ -14,13 +17,12 @@ local function call(command, ...)
   error(is_refusal and { err = 'REFUSED ' .. command } or reply)
 end
 
--- In a format, numbers are big-endian: B is a byte, I4 a count, I6 milliseconds. c8 is a revision.
--- Bc0 and I4c0 are bytes that start with their length. Every value starts with its version, \1.
+-- In a format, numbers are big-endian: B is a byte, I6 is milliseconds, c8 a revision and c16 a token.
+-- Every value starts with its version, \1.
 -- A record goes on with its revision, written_at and token_expires_at, and then its body.
 -- An owner's live tokens go on, oldest first, with each token and its expiry.
 local FIRST_LIVE, LIVE_BYTES = 2, 22
 
-local wait_follows, needs_history, room, op_count = unpack('>BBI4I4', ARGV[#ARGV])
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
@@ -43,18 +45,18 @@ local function find_live(tokens, token)
   -- A match that starts in the middle of an entry is not a token.
   while at and at % LIVE_BYTES ~= FIRST_LIVE do at = find(tokens, token, at + 1, true) end
   if not at then return end
-  local expires_at = unpack('>I6', tokens, at + #token)
+  local expires_at = decode('>I6', tokens, at + #token)
   if expires_at > now then return at, expires_at end
 end
 
 -- Returns a snapshot: {expires_at, record}, {expires_at} for a live token, or {}.
--- The other actions return one too if their guard fails. If they write, they return their reply and true.
 local function read(record_key, tokens_key, token)
   local record = readable(call('GET', record_key))
   if record then
     room = room - #record
     return { call('PEXPIRETIME', record_key), record }
   end
-  local _, expires_at = find_live(tokens_key and readable(call('GET', tokens_key)), token)
+  local _, expires_at = find_live(token ~= '' and readable(call('GET', tokens_key)), token)
   return { expires_at }
 end
+actions.read = read

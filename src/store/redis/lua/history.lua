@@ -4,11 +4,17 @@
 -- the same script as the write, since a node can be demoted and promoted under an open connection.
 -- This is '' where they are hidden, and false if no op needs them.
 local history, replication = false, nil
-if needs_history == 1 then
-  replication = redis.pcall('INFO', 'replication')
+if needs_history then
+  replication = try('INFO', 'replication')
   -- A writable replica has its primary's id, but not its primary's data.
   if type(replication) ~= 'string' or not find(replication, 'role:master', 1, true) then replication = '' end
   local _, before_id = find(replication, 'master_replid:', 1, true)
   local id = before_id and tonumber(replication:sub(before_id + 1, before_id + 10), 16)
-  history = id and pack('>I5', id) or ''
+  history = id and encode('>I5', id) or ''
+end
+
+-- For a bound token: goes on to the next action only in the history that issued it.
+function actions.if_history(record_key, tokens_key, token, its_history, next_action, ...)
+  if its_history ~= history then return read(record_key, tokens_key, token) end
+  return actions[next_action](record_key, tokens_key, token, ...)
 end

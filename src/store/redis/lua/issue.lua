@@ -1,22 +1,20 @@
 
--- Makes a token live.
--- Arguments: ttl, at_least_until, max_live
--- Reply: how many older tokens were pushed out
-local function issue(record_key, tokens_key, token, args, from)
-  local ttl, at_least_until, max_live = unpack('>I6I6I4', args, from)
+-- POST /tokens: makes a token live. Its reply is how many older tokens were pushed out.
+function actions.issue(record_key, tokens_key, token, ttl, at_least_until, max_live)
   -- A late second run must not bring a consumed token back.
-  if call('EXISTS', record_key) == 1 then return read(record_key) end
+  if call('EXISTS', record_key) == 1 then return read(record_key, tokens_key, token) end
   if IS_FULL then error('FULL memory', 0) end
 
-  local expires_at = now + ttl > at_least_until and now + ttl or at_least_until
-  local only_new = pack('>Bc16I6', 1, token, expires_at)
+  local expires_at = at_least_until == '0' and now + ttl or math.max(now + ttl, at_least_until + 0)
+  local only_new = encode('>Bc16I6', 1, token, expires_at)
   local tokens = readable(call('SET', tokens_key, only_new, 'NX', 'GET', 'PXAT', digits(expires_at)))
   if not tokens or find_live(tokens, token) then return 0, true end
 
   -- Keeps the newest that are still live. Neighbours are copied as one piece, so the work is linear.
+  max_live = tonumber(max_live)
   local newest_first, piece_end, kept, pushed_out = { only_new:sub(FIRST_LIVE) }, #tokens, 1, 0
   for at = #tokens - LIVE_BYTES + 1, FIRST_LIVE, -LIVE_BYTES do
-    local live_until = unpack('>I6', tokens, at + #token)
+    local live_until = decode('>I6', tokens, at + #token)
     if live_until > now and kept < max_live then
       kept = kept + 1
       if live_until > expires_at then expires_at = live_until end

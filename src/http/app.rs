@@ -1,0 +1,106 @@
+//! What every handler shares, and how it asks the ledger.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::{
+    api_keys::{Caller, Clients},
+    budget::Budget,
+    checks::Checks,
+    problem::Problem,
+    reply::Reply,
+};
+use crate::{
+    ledger::{Call, Claim, Identity, Ledger, Memories},
+    settings::Settings,
+    store::Store,
+    telemetry::Metrics,
+};
+
+pub struct App {
+    pub settings: Settings,
+    pub clients: Clients,
+    pub checks: Checks,
+    pub budget: Budget,
+    pub ledger: Ledger,
+    pub store: Arc<Store>,
+    pub metrics: Arc<Metrics>,
+    /// Cancelled once the service has been told to stop.
+    pub draining: CancellationToken,
+}
+
+impl App {
+    pub fn new(
+        settings: Settings,
+        clients: Clients,
+        store: Arc<Store>,
+        memories: Arc<Memories>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let draining = CancellationToken::new();
+        Self {
+            ledger: Ledger::new(
+                store.clone(),
+                memories,
+                &settings,
+                metrics.clone(),
+                draining.clone(),
+            ),
+            checks: Checks::new(&settings.fields),
+            budget: Budget::new(settings.limits.buffered_bytes),
+            settings,
+            clients,
+            store,
+            metrics,
+            draining,
+        }
+    }
+
+    /// After a 5xx, even from a panic, a caller needs the attempt that was made for it in order to repeat the call.
+    pub async fn grant(
+        &self,
+        identity: &Identity<'_>,
+        claim: Claim,
+        wait: Duration,
+    ) -> Result<Reply, Problem> {
+        let made_here = (!claim.has_own_attempt).then(|| claim.attempt.clone());
+        let call = Call::Grant(claim);
+        let answering = AssertUnwindSafe(self.ledger.answer(identity, &call, wait));
+        match answering.catch_unwind().await {
+            Ok(Ok(answer)) => Ok(answer.into()),
+            Ok(Err(refusal)) => Err(Problem::from(refusal).with_attempt(made_here)),
+            Err(_) => Err(Problem::panicked().with_attempt(made_here)),
+        }
+    }
+
+    /// Answers any other call, and logs what an operator does.
+    pub async fn answer(
+        &self,
+        caller: &Caller,
+        identity: &Identity<'_>,
+        call: Call,
+    ) -> Result<Reply, Problem> {
+        let answer = self.ledger.answer(identity, &call, Duration::ZERO).await;
+        let reply = answer.map(Reply::from).map_err(Problem::from);
+        let act = match call {
+            Call::Override { .. } => "override",
+            Call::Complete { .. } | Call::Release { .. } if caller.is_operator => {
+                "settled by an admin"
+            }
+            _ => return reply,
+        };
+        let outcome = reply
+            .as_ref()
+            .map_or_else(Problem::code, |reply| reply.outcome);
+        warn!(
+            client = caller.client.name.as_str(),
+            route = caller.route.as_str(),
+            outcome,
+            "{act}"
+        );
+        reply
+    }
+}

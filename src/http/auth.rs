@@ -1,0 +1,53 @@
+//! The extractors that let a caller in. Each is named for the least role that it takes.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{FromRequestParts, MatchedPath},
+    http::request::Parts,
+};
+
+use super::{admission::Admission, api_keys::Caller, app::App, codes, problem::Problem};
+use crate::settings::Role;
+
+pub struct Issuer(pub Caller);
+pub struct Full(pub Caller);
+pub struct Admin(pub Caller);
+
+impl FromRequestParts<Arc<App>> for Issuer {
+    type Rejection = Problem;
+
+    async fn from_request_parts(head: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
+        admit(head, app, Role::Issuer).map(Self)
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Full {
+    type Rejection = Problem;
+
+    async fn from_request_parts(head: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
+        admit(head, app, Role::Full).map(Self)
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Admin {
+    type Rejection = Problem;
+
+    async fn from_request_parts(head: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
+        admit(head, app, Role::Admin).map(Self)
+    }
+}
+
+fn admit(head: &mut Parts, app: &App, least_role: Role) -> Result<Caller, Problem> {
+    let route = head
+        .extensions
+        .remove::<MatchedPath>()
+        .ok_or(codes::INTERNAL)?;
+    let caller = app.clients.admit(&head.headers, route, least_role)?;
+    let connection = head.extensions.get::<Arc<Admission>>();
+    if connection.is_some_and(|connection| connection.admit()) {
+        Ok(caller)
+    } else {
+        Err(codes::OVERLOADED.into())
+    }
+}

@@ -1,0 +1,169 @@
+//! Every error: its status, its stable code, and what the caller should do next.
+
+use axum::http::StatusCode;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Code {
+    pub status: StatusCode,
+    pub name: &'static str,
+    pub advice: &'static str,
+}
+
+const fn code(status: u16, name: &'static str, advice: &'static str) -> Code {
+    let Ok(status) = StatusCode::from_u16(status) else {
+        panic!("not an HTTP status")
+    };
+    Code {
+        status,
+        name,
+        advice,
+    }
+}
+
+pub const INVALID_REQUEST: Code = code(
+    400,
+    "invalid_request",
+    "Correct the field that is named here, and send the call again.",
+);
+pub const FIRST_SENT_AT_REQUIRED: Code = code(
+    400,
+    "first_sent_at_required",
+    "Send `first_sent_at`, a time no later than this key's first try. Or use a durable store; `idemtoken check` says \
+     what this one lacks. Or set store.allow_key_loss = true, and accept that a key can be granted twice.",
+);
+
+pub fn first_sent_at_required(seen: &str) -> String {
+    let cures = FIRST_SENT_AT_REQUIRED.advice;
+    format!(
+        "The store can lose writes: {seen}. So it cannot tell a new key from a lost one. {cures}"
+    )
+}
+
+pub const UNAUTHORIZED: Code = code(
+    401,
+    "unauthorized",
+    "Send a valid API key as `Authorization: Bearer KEY`.",
+);
+pub const FORBIDDEN: Code = code(
+    403,
+    "forbidden",
+    "This API key's role does not allow this route. An `issuer` may only call POST /tokens.",
+);
+pub const NOT_ADMIN: Code = Code {
+    advice: "This route needs an API key with the role `admin`.",
+    ..FORBIDDEN
+};
+pub const ADMIN_IS_CLOSED: Code = Code {
+    advice: "The admin routes are closed. To open them, give the service an admin's API key: set \
+             IDEMTOKEN__AUTH__CLIENTS__OPS__KEY and IDEMTOKEN__AUTH__CLIENTS__OPS__ROLE=admin, after which every caller \
+             needs a key. Or set auth.anonymous_admin (IDEMTOKEN__AUTH__ANONYMOUS_ADMIN=true), which opens them to \
+             whoever reaches the port.",
+    ..FORBIDDEN
+};
+pub const NOT_FOUND: Code = code(
+    404,
+    "not_found",
+    "There is no such route. Check the base URL; /docs lists the routes.",
+);
+pub const METHOD_NOT_ALLOWED: Code = code(
+    405,
+    "method_not_allowed",
+    "Use a method from the Allow header.",
+);
+pub const REQUEST_TIMEOUT: Code = code(
+    408,
+    "request_timeout",
+    "The request did not arrive in time, and nothing changed. Send it again.",
+);
+pub const ALREADY_GRANTED: Code = code(
+    409,
+    "already_granted",
+    "An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.",
+);
+pub const MAY_BE_GRANTED: Code = Code {
+    advice: "The store does not remember back to `first_sent_at`, so an attempt may be at work. Do not do it now. \
+             Claim again after `lease_expires_at`, and then look for the order first.",
+    ..ALREADY_GRANTED
+};
+pub const ALREADY_COMPLETED: Code = code(
+    409,
+    "already_completed",
+    "The work is done. Do not do it again; show the first result.",
+);
+pub const CANCELLED: Code = code(
+    409,
+    "cancelled",
+    "This was cancelled. Do not do the work; start over with a new token or key.",
+);
+pub const NOT_HOLDER: Code = code(
+    409,
+    "not_holder",
+    "This attempt does not hold the grant. Stop, and ask for status to learn what happened.",
+);
+pub const TOKEN_INVALID: Code = code(
+    410,
+    "token_invalid",
+    "The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.",
+);
+pub const TOKEN_VOID: Code = Code {
+    advice: "The token is void: the store has restarted, failed over or been restored since it was issued, and may have lost its use. \
+             Do not do the work. Look for the order in your own table; if there is none, show the form with a new token.",
+    ..TOKEN_INVALID
+};
+pub const KEY_FORGOTTEN: Code = code(
+    410,
+    "key_forgotten",
+    "The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. \
+     Look for the order in your own table, or claim with a lease and look after the takeover.",
+);
+pub const FIRST_SENT_AHEAD: Code = Code {
+    advice: "`first_sent_at` is over a minute ahead of the store's clock. Check its offset, and the clock that made it.",
+    ..INVALID_REQUEST
+};
+pub const TOO_LARGE: Code = code(
+    413,
+    "too_large",
+    "The body is over the limit. Send less; to complete, send a smaller result.",
+);
+pub const UNSUPPORTED_MEDIA_TYPE: Code = code(
+    415,
+    "unsupported_media_type",
+    "Send the body as JSON, with `Content-Type: application/json`.",
+);
+pub const COMPRESSED: Code = Code {
+    advice: "The body has a Content-Encoding. Send it uncompressed.",
+    ..UNSUPPORTED_MEDIA_TYPE
+};
+pub const FINGERPRINT_MISMATCH: Code = code(
+    422,
+    "fingerprint_mismatch",
+    "This token or key was used for a different request. Do not do the work; a new request needs a new one.",
+);
+pub const INTERNAL: Code = code(
+    500,
+    "internal",
+    "The service failed, and the outcome is unknown. Repeat the call with the same attempt.",
+);
+pub const STORE_UNAVAILABLE: Code = code(
+    503,
+    "store_unavailable",
+    "The store gave no sure answer, so the outcome is unknown. Do not do the work yet; repeat the call with the same attempt.",
+);
+pub const STORE_FULL: Code = Code {
+    advice: "The store is full, and takes no new tokens or records. Do not do the work yet; repeat the call with the same attempt.",
+    ..STORE_UNAVAILABLE
+};
+pub const HISTORY_HIDDEN: Code = Code {
+    advice: "Redis hides INFO replication from scripts, so it could lose this key unnoticed. Do not do the work. \
+             Allow +info, or set store.assume_durable or store.allow_key_loss.",
+    ..STORE_UNAVAILABLE
+};
+pub const RECORD_HELD: Code = Code {
+    advice: "A transaction that called idemtoken.complete is still open, so the outcome is unknown. Repeat the call when it has ended.",
+    ..STORE_UNAVAILABLE
+};
+pub const OVERLOADED: Code = code(
+    503,
+    "overloaded",
+    "This instance cannot take the call now, and the outcome is unknown. Repeat it shortly with the same attempt.",
+);

@@ -1,0 +1,87 @@
+//! The layer around every route: its span, its log line, its metrics, and the budget for a large reply.
+
+use std::{sync::Arc, time::Instant};
+
+use axum::{
+    body::{Body, HttpBody, to_bytes},
+    extract::{MatchedPath, Request, State},
+    http::StatusCode,
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use tracing::{Instrument, Level, enabled, error, info};
+
+use super::{
+    app::App,
+    budget::{Budget, FREE_BYTES},
+    problem::Problem,
+    reply::Observed,
+    trace::Trace,
+};
+
+/// In place of the route of a request that no handler takes.
+const OTHER: &str = "other";
+
+pub async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let (started, trace) = (Instant::now(), Trace::of(request.headers()));
+    let path = request.extensions().get::<MatchedPath>().cloned();
+    let route = path.as_ref().map_or(OTHER, MatchedPath::as_str);
+    let span = trace.span(route);
+    let mut response = next.run(request).instrument(span.clone()).await;
+    let is_large = response.body().size_hint().lower() > FREE_BYTES as u64;
+    // A page has no outcome, and shares its bytes with all its readers.
+    if is_large && response.extensions().get::<Observed>().is_some() {
+        response = within(&app.budget, response).await;
+    }
+    if let Some(observed) = response.extensions_mut().remove() {
+        span.in_scope(|| record(&app, route, &trace, response.status(), observed, started));
+    }
+    trace.echo_request_id(response)
+}
+
+async fn within(budget: &Budget, response: Response) -> Response {
+    let (head, body) = response.into_parts();
+    let bytes = to_bytes(body, usize::MAX)
+        .await
+        .expect("a reply is in memory");
+    match budget.hold(bytes) {
+        Ok(held) => Response::from_parts(head, Body::from(held)),
+        Err(overloaded) => Problem::from(overloaded).into_response(),
+    }
+}
+
+fn record(
+    app: &App,
+    route: &str,
+    trace: &Trace,
+    status: StatusCode,
+    observed: Observed,
+    started: Instant,
+) {
+    let route = if status == StatusCode::METHOD_NOT_ALLOWED {
+        OTHER
+    } else {
+        route
+    };
+    let (Observed { outcome, cause }, took) = (observed, started.elapsed());
+    app.metrics.answered(route, outcome, took);
+    let is_logged = app.settings.log.requests || enabled!(Level::DEBUG);
+    if !is_logged && cause.is_none() {
+        return;
+    }
+    let (request_id, trace_id) = (trace.request_id(), trace.trace_id());
+    let (request_id, status, micros) = (
+        request_id.as_deref(),
+        status.as_u16(),
+        took.as_micros() as u64,
+    );
+    if let Some(cause) = cause {
+        error!(route, request_id, trace_id, cause, "request failed");
+    }
+    if is_logged {
+        info!(
+            route,
+            status, outcome, micros, request_id, trace_id, "request"
+        );
+    }
+}

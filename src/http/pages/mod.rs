@@ -1,0 +1,4 @@
+//! The pages for people.
+
+pub mod console;
+pub mod docs;

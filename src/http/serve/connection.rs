@@ -1,0 +1,176 @@
+//! Serves one connection until it closes, goes quiet or is drained.
+
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    http::{HeaderValue, Request, header::CONNECTION},
+    response::Response,
+};
+use futures_util::FutureExt;
+use http_body_util::BodyExt;
+use hyper::{
+    body::{Body, Incoming},
+    server::conn::http1,
+    service::{Service as _, service_fn},
+};
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use socket2::SockRef;
+use tokio::{
+    io::{self, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::timeouts::{Phase, Timeouts};
+use crate::{
+    http::{
+        admission::Admission,
+        app::App,
+        codes,
+        problem::Problem,
+        reply::{PROBLEM_JSON, Reply},
+        routes::router,
+    },
+    telemetry::Counted,
+};
+
+/// Bounds a request's headers, and with them the memory of a connection.
+const MAX_BUFFER_BYTES: usize = 16 * 1024;
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_BYTES: u32 = 16 * 1024;
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct Service {
+    app: Arc<App>,
+    router: TowerToHyperService<Router>,
+    closing: CancellationToken,
+}
+
+impl Service {
+    pub fn new(app: Arc<App>) -> Self {
+        Self {
+            router: TowerToHyperService::new(router(app.clone())),
+            app,
+            closing: CancellationToken::new(),
+        }
+    }
+
+    pub fn close_when_idle(&self) {
+        self.closing.cancel();
+    }
+
+    pub async fn serve(self: Arc<Self>, mut stream: TcpStream, admission: Arc<Admission>) {
+        let _counted = Counted::new(&self.app.metrics.connections);
+        stream.set_nodelay(true).ok();
+        // The kernel's buffers count against a container's memory, and would take megabytes for a slow reader.
+        #[cfg(target_os = "linux")]
+        SockRef::from(&stream)
+            .set_tcp_notsent_lowat(MAX_UNSENT_BYTES)
+            .ok();
+
+        let must_close = tokio::select! {
+            biased;
+            () = admission.until_closed() => true,
+            () = self.serve_and_close(&mut stream, &admission) => false,
+        };
+        if must_close {
+            // A reset frees those buffers at once.
+            SockRef::from(&stream).set_linger(Some(Duration::ZERO)).ok();
+        }
+    }
+
+    async fn serve_and_close(&self, stream: &mut TcpStream, admission: &Arc<Admission>) {
+        let limits = &self.app.settings.limits;
+        let timeouts = Timeouts::new(limits.header_timeout, limits.idle_timeout);
+        let stalled = self.serve_requests(stream, &timeouts, admission).await;
+
+        let closing = async {
+            if stalled == Some(Phase::Headers) {
+                stream.write_all(&slow_headers_reply()).await?;
+            }
+            stream.shutdown().await?;
+            // Closing on unread bytes resets the connection, which can destroy a refusal on its way.
+            io::copy(stream, &mut io::sink()).await
+        };
+        if stalled != Some(Phase::Idle) {
+            timeout(LINGER, closing).await.ok();
+        }
+    }
+
+    /// Returns the phase in which the caller stalled, if it did.
+    async fn serve_requests(
+        &self,
+        stream: &mut TcpStream,
+        timeouts: &Timeouts,
+        admission: &Arc<Admission>,
+    ) -> Option<Phase> {
+        // Boxed, so that an idle connection does not carry a request's state.
+        let answer = service_fn(|request| {
+            self.answer(request, timeouts, admission)
+                .map(Ok::<_, Infallible>)
+                .boxed()
+        });
+        let mut builder = http1::Builder::new();
+        builder
+            .max_buf_size(MAX_BUFFER_BYTES)
+            .header_read_timeout(None);
+        let mut http = pin!(builder.serve_connection(TokioIo::new(timeouts.watch(stream)), answer));
+        tokio::select! {
+            biased;
+            _ = &mut http => return None,
+            phase = timeouts.stalled() => return Some(phase),
+            () = self.closing.cancelled() => {}
+        }
+        http.as_mut().graceful_shutdown();
+        http.await.ok();
+        None
+    }
+
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        timeouts: &Timeouts,
+        admission: &Arc<Admission>,
+    ) -> Response {
+        timeouts.enter(Phase::Answering);
+        let is_read = Arc::new(AtomicBool::new(request.body().is_end_stream()));
+        let at_the_end = {
+            let is_read = is_read.clone();
+            async move {
+                is_read.store(true, Relaxed);
+                None
+            }
+        };
+        let mut request = request.map(|body| body.with_trailers(at_the_end));
+        request.extensions_mut().insert(admission.clone());
+        let Ok(mut response) = self.router.call(request).await;
+        timeouts.enter(Phase::Idle);
+        // An unread body ends the connection. Unless told, a client would send its next call on it.
+        if !is_read.load(Relaxed) || self.app.draining.is_cancelled() {
+            response
+                .headers_mut()
+                .insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+}
+
+/// The whole reply to headers that came too slowly, when there is no request to answer.
+fn slow_headers_reply() -> Vec<u8> {
+    let Reply { status, json, .. } = Problem::from(codes::REQUEST_TIMEOUT).into();
+    let length = json.len();
+    let head = format!(
+        "HTTP/1.1 {status}\r\ncontent-type: {PROBLEM_JSON}\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n"
+    );
+    [head.into_bytes(), json].concat()
+}

@@ -1,0 +1,73 @@
+//! Reads `first_sent_at` as programs send it. It rounds down, which errs on the safe side.
+
+use jiff::{
+    Timestamp, civil,
+    fmt::{rfc2822, strtime},
+};
+
+use crate::store::Millis;
+
+/// As seconds this is in the year 5138, and as milliseconds in 1973.
+const LEAST_MILLIS: f64 = 1e11;
+const YEAR_1971: i64 = 365 * 86_400_000;
+const UTC: [&str; 4] = ["UTC", "GMT", "UT", "Z"];
+
+pub fn parse(text: &str) -> Result<Millis, &'static str> {
+    let text = text.trim();
+    let millis = match text.parse::<f64>() {
+        Ok(number) if number < LEAST_MILLIS => (number * 1000.0) as i64,
+        Ok(number) if number < LEAST_MILLIS * 1000.0 => number as i64,
+        Ok(_) => return Err("it is too large for Unix seconds or milliseconds; check its unit"),
+        Err(_) => from_words(text)
+            .ok_or_else(|| fault_in(text))?
+            .as_millisecond(),
+    };
+    if millis < YEAR_1971 {
+        return Err(
+            "it is in 1970 or before, which is a slip of units or a time that was never set",
+        );
+    }
+    Ok(millis as Millis)
+}
+
+/// A zone's name, such as CET or IST, counts only beside an offset, since it can mean several.
+fn from_words(text: &str) -> Option<Timestamp> {
+    if let Ok(time) = text.parse() {
+        return Some(time);
+    }
+    // As JavaScript prints a Date.
+    let (without_name, _) = text.split_once(" (").unwrap_or((text, ""));
+    if let Ok(time) = strtime::parse("%a %b %d %Y %H:%M:%S GMT%z", without_name) {
+        return time.to_timestamp().ok();
+    }
+    let words: Vec<_> = text.split_whitespace().collect();
+    let is_zone = |word: &&str| word.starts_with(['+', '-']) || UTC.contains(word);
+    let (time, zone) = words.split_at(words.iter().position(is_zone)?);
+    let (time, offset) = (
+        time.join(" "),
+        if UTC.contains(&zone[0]) {
+            "+0000"
+        } else {
+            zone[0]
+        },
+    );
+    // As Ruby, Go and SQL print a time, or else as HTTP and mail do.
+    let printed = format!("{time}{offset}").parse().ok();
+    printed.or_else(|| {
+        Some(
+            rfc2822::parse(&format!("{time} {offset}"))
+                .ok()?
+                .timestamp(),
+        )
+    })
+}
+
+fn fault_in(text: &str) -> &'static str {
+    match text.parse::<civil::DateTime>() {
+        Ok(_) if text.contains(':') => "it has no offset; add one, or UTC",
+        Ok(_) => "it is a date with no time; send a time with an offset",
+        Err(_) => {
+            "it must be Unix seconds, or a time with an offset or UTC, as in RFC 3339: 2027-01-15T08:00:00Z"
+        }
+    }
+}

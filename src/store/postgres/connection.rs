@@ -1,0 +1,137 @@
+//! One connection. It keeps no state between transactions, so PgBouncer's transaction mode works.
+//! Every statement goes through [`PgConnection::commit`], so that none can hold up the database's other users.
+
+use std::{
+    future::poll_fn,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use tokio_postgres::{
+    AsyncMessage, Client, Config, Row,
+    error::DbError,
+    types::{ToSql, Type},
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::store::StoreError;
+
+/// Under PostgreSQL's default deadlock_timeout, so that in a deadlock it is we who give way.
+const LOCK_PATIENCE: Duration = Duration::from_millis(800);
+/// How long the server bears with an instance that is frozen or cut off.
+const SILENCE_MILLIS: u32 = 3000;
+
+/// A commit waits for a missing standby for ever, even after its client has gone. So each says in a comment how long
+/// it may wait, and any instance ends those that are over their time. A cancel request could not reach the
+/// commit of an instance that has died, and it can crash PgBouncer.
+/// A login may have set a role, which can neither see nor cancel the login's own sessions.
+const END_STUCK_COMMITS: &str = r"DO $$ BEGIN
+    SET LOCAL ROLE NONE;
+    PERFORM pg_cancel_backend(pid) FROM pg_stat_activity
+    WHERE wait_event = 'SyncRep' AND usename = session_user AND query_start <= clock_timestamp()
+        - substring(query FROM '^COMMIT /\* idemtoken waits (\d+ ms) \*/$')::interval;
+END $$";
+
+pub type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
+
+pub struct PgConnection {
+    client: Client,
+    /// Tells one connection from the next. It is never zero.
+    pub id: u64,
+    begin: String,
+    commit: String,
+    was_warned: Arc<AtomicBool>,
+    _driver: AbortOnDropHandle<()>,
+}
+
+impl PgConnection {
+    /// The server gives up on a statement after `patience`.
+    pub async fn open(
+        config: &Config,
+        tls: MakeRustlsConnect,
+        patience: Duration,
+        is_read_only: bool,
+    ) -> Result<Self, StoreError> {
+        let (client, mut connection) = config.connect(tls).await?;
+        let was_warned = Arc::new(AtomicBool::new(false));
+        let warnings = was_warned.clone();
+        let driver = tokio::spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await
+            {
+                if matches!(message, AsyncMessage::Notice(notice) if is_about_an_unconfirmed_commit(&notice))
+                {
+                    warnings.store(true, SeqCst);
+                }
+            }
+        });
+        Ok(Self {
+            client,
+            id: rand::random_range(1..=u64::MAX),
+            begin: begin(patience, is_read_only),
+            commit: format!("COMMIT /* idemtoken waits {} ms */", millis(patience / 2)),
+            was_warned,
+            _driver: AbortOnDropHandle::new(driver),
+        })
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.client.is_closed()
+    }
+
+    /// Runs one statement as a transaction, in one round trip.
+    pub async fn commit(
+        &self,
+        sql: &str,
+        parameters: &Parameters<'_>,
+    ) -> Result<Vec<Row>, StoreError> {
+        self.was_warned.store(false, SeqCst);
+        // The client sends each of these when it is first polled, and they are polled in order.
+        let (begun, rows, committed) = tokio::join!(
+            biased;
+            self.client.batch_execute(&self.begin),
+            self.client.query_typed(sql, parameters),
+            self.client.batch_execute(&self.commit),
+        );
+        let rows = begun.and(rows)?;
+        committed?;
+        // A commit whose wait for the standby is cancelled succeeds, with only a warning.
+        if self.was_warned.load(SeqCst) {
+            return Err(StoreError::Unavailable(
+                "PostgreSQL's standby did not confirm a commit".into(),
+            ));
+        }
+        Ok(rows)
+    }
+
+    pub async fn end_stuck_commits(&self) -> Result<(), StoreError> {
+        self.commit(END_STUCK_COMMITS, &[]).await.map(drop)
+    }
+}
+
+/// The defaults of the database and the role may be anything, so each transaction sets what it relies on.
+/// With only index scans left, a plan does not depend on how large the tables were when they were last analysed.
+fn begin(patience: Duration, is_read_only: bool) -> String {
+    format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED {}; SET LOCAL statement_timeout = {}; SET LOCAL lock_timeout = {}; \
+         SET LOCAL idle_in_transaction_session_timeout = {SILENCE_MILLIS}; SET LOCAL tcp_user_timeout = {SILENCE_MILLIS}; \
+         SET LOCAL synchronous_commit = on; SET LOCAL client_min_messages = warning; \
+         SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off",
+        if is_read_only { "READ ONLY" } else { "" },
+        millis(patience),
+        millis(LOCK_PATIENCE.min(patience / 2)),
+    )
+}
+
+/// Zero would mean no limit.
+fn millis(time: Duration) -> u128 {
+    time.as_millis().clamp(1, i32::MAX as u128)
+}
+
+/// The warning has no code of its own, and its text is in the server's language.
+fn is_about_an_unconfirmed_commit(notice: &DbError) -> bool {
+    notice.routine() == Some("SyncRepWaitForLSN")
+}

@@ -1,0 +1,126 @@
+//! Which slots of a Cluster have open grants, so that a list need not read all 16,384.
+//!
+//! Each shard has a *directory*: a hash from such a slot to a random number. A batch that lists a grant also
+//! writes its slot there. The tidying removes the slots that have emptied.
+//!
+//! A slot can be left out when a connection breaks or slots move. So after either, and at its start, an instance
+//! reads every slot of the shard, until its tidying has added those that are missing.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use deadpool_redis::redis::{self, Cmd};
+use futures_util::future::try_join_all;
+use tokio::time::{sleep, timeout};
+
+use super::routes::Routes;
+use crate::{
+    background::Failures,
+    store::{
+        StoreError,
+        redis::{failure::Failure, keys, node::Node, primary::Slots},
+    },
+};
+
+pub const TIDYING: &str = "the tidying of the Cluster's list of slots with open grants";
+const TIDYING_PAUSE: Duration = Duration::from_secs(2);
+
+/// A slot stays if its number has changed, since it has then had a new grant.
+const REMOVE_UNCHANGED: &str = "for at = 1, #ARGV, 2 do
+  if redis.call('HGET', KEYS[1], ARGV[at]) == ARGV[at + 1] then redis.call('HDEL', KEYS[1], ARGV[at]) end
+end";
+
+struct Directory {
+    key: String,
+    shard: Arc<Slots>,
+    slots: HashMap<u16, u64>,
+}
+
+pub async fn slots_to_read(routes: &Routes) -> Result<Vec<u16>, StoreError> {
+    if !routes.context.is_cluster {
+        return Ok(vec![0]);
+    }
+    let mut slots = BTreeSet::new();
+    for node in routes.primaries()? {
+        let directory = directory(routes, &node).await?;
+        slots.extend(directory.slots.keys());
+        if node.primary.directory_doubts.load(Relaxed) > 0 {
+            slots.extend(directory.every_slot());
+        }
+    }
+    Ok(slots.into_iter().collect())
+}
+
+pub async fn keep_tidy(routes: Arc<Routes>) {
+    let mut failures = Failures::default();
+    loop {
+        let primaries = routes.primaries().unwrap_or_default();
+        let tidying = try_join_all(primaries.iter().map(|node| tidy(&routes, node)));
+        let tidied = timeout(routes.context.settings.timeout, tidying).await;
+        failures.note(
+            TIDYING,
+            tidied
+                .unwrap_or_else(|_| Err(Failure::timed_out().into()))
+                .err(),
+        );
+        sleep(TIDYING_PAUSE).await;
+    }
+}
+
+async fn tidy(routes: &Routes, node: &Arc<Node>) -> Result<(), StoreError> {
+    let doubts = node.primary.directory_doubts.load(Relaxed);
+    let directory = directory(routes, node).await?;
+    let mut slots: BTreeSet<_> = directory.slots.keys().copied().collect();
+    if doubts > 0 {
+        slots.extend(directory.every_slot());
+    }
+    let slots = Vec::from_iter(slots);
+
+    let (mut missing, mut emptied) = (Vec::new(), Vec::new());
+    for (slot, size) in slots.iter().zip(routes.index_sizes(&slots).await?) {
+        match (directory.slots.get(slot), size) {
+            (None, 1..) => missing.push((slot, rand::random::<u64>())),
+            (Some(number), 0) => emptied.push((slot, number)),
+            _ => {}
+        }
+    }
+    let mut changes =
+        Vec::from_iter((!missing.is_empty()).then(|| Cmd::hset_multiple(&directory.key, &missing)));
+    for emptied in emptied.chunks(256) {
+        changes.push(
+            redis::cmd("EVAL")
+                .arg(REMOVE_UNCHANGED)
+                .arg(1)
+                .arg(&directory.key)
+                .arg(emptied)
+                .take(),
+        );
+    }
+    routes.ask_node(node, &changes).await?;
+    // Those that arose meanwhile are left for the next round.
+    node.primary.directory_doubts.fetch_sub(doubts, Relaxed);
+    Ok(())
+}
+
+async fn directory(routes: &Routes, node: &Arc<Node>) -> Result<Directory, StoreError> {
+    let shard = node.primary.slots().expect("a routed primary has slots");
+    let key = keys::directory_key(routes.key_prefix(), shard.home_slot());
+    let fields: HashMap<String, u64> = routes.ask_once(node, Cmd::hgetall(&key)).await?;
+    let slots = fields
+        .into_iter()
+        .filter_map(|(slot, number)| Some((slot.parse().ok()?, number)));
+    Ok(Directory {
+        key,
+        shard,
+        slots: slots.filter(|(slot, _)| *slot < keys::SLOTS).collect(),
+    })
+}
+
+impl Directory {
+    fn every_slot(&self) -> impl Iterator<Item = u16> {
+        self.shard.ranges.iter().cloned().flatten()
+    }
+}

@@ -1,0 +1,220 @@
+//! Finds the primaries of a Sentinel group or a Cluster, and counts the votes for each. primary.rs says why.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::{Duration, Instant},
+};
+
+use deadpool_redis::{PoolError, redis::aio::MultiplexedConnection};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio::time::{sleep, timeout};
+
+use super::view::{Shards, View, ask_cluster, ask_sentinel};
+use crate::store::{
+    StoreError,
+    redis::{
+        dialer::Dialer,
+        failure::Failure,
+        url::{Endpoint, Topology},
+    },
+};
+
+const PAUSE_BETWEEN_QUESTIONS: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Layout {
+    pub shards: Shards,
+    /// When a majority last named each primary.
+    pub named_at: HashMap<Endpoint, Instant>,
+    pub sentinels_replicas: u64,
+}
+
+pub struct Discovery {
+    topology: Topology,
+    dialer: Dialer,
+    seeds: Vec<Endpoint>,
+    /// Each source that is being asked, with its last answer.
+    sources: BTreeMap<Endpoint, Option<Report>>,
+    /// One for each source, so that a frozen one holds up no other.
+    questions: FuturesUnordered<BoxFuture<'static, (Source, Report)>>,
+}
+
+struct Source {
+    endpoint: Endpoint,
+    connection: Option<MultiplexedConnection>,
+}
+
+struct Report {
+    /// The answer is no older than this, however late it arrives.
+    asked_at: Instant,
+    view: Result<View, Failure>,
+}
+
+/// Which answer to believe, from the worst to the best.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Worth {
+    NoAnswer,
+    /// It says what the operator must change.
+    Refusal,
+    View {
+        epoch: u64,
+    },
+}
+
+impl Discovery {
+    pub fn new(topology: Topology, seeds: Vec<Endpoint>, dialer: Dialer) -> Self {
+        let mut discovery = Self {
+            topology,
+            dialer,
+            seeds: seeds.clone(),
+            sources: BTreeMap::new(),
+            questions: FuturesUnordered::new(),
+        };
+        discovery.add_sources(seeds);
+        discovery
+    }
+
+    /// Returns once each source has answered or failed.
+    pub async fn first_layout(&mut self) -> Result<Layout, StoreError> {
+        loop {
+            let layout = self.next_layout().await;
+            if self.sources.values().all(Option::is_some) {
+                return layout;
+            }
+        }
+    }
+
+    /// Returns as soon as any one source has answered or failed.
+    pub async fn next_layout(&mut self) -> Result<Layout, StoreError> {
+        let (source, answer) = self
+            .questions
+            .next()
+            .await
+            .expect("the seeds are always being asked");
+        self.sources.insert(source.endpoint.clone(), Some(answer));
+        let newest = self.newest_view();
+        let layout = newest.clone().map(|view| self.layout(view));
+        let wanted = newest.ok().map(|view| self.wanted_sources(view));
+
+        if wanted
+            .as_ref()
+            .is_none_or(|wanted| wanted.contains(&source.endpoint))
+        {
+            self.ask(source, PAUSE_BETWEEN_QUESTIONS);
+        } else {
+            self.sources.remove(&source.endpoint);
+        }
+        self.add_sources(wanted.unwrap_or_default());
+        layout
+    }
+
+    fn newest_view(&self) -> Result<&View, StoreError> {
+        let views = self.sources.values().flatten().map(|answer| &answer.view);
+        let best = views.max_by_key(|view| match view {
+            Ok(view) => Worth::View { epoch: view.epoch },
+            Err(Failure::Final(_)) => Worth::Refusal,
+            Err(_) => Worth::NoAnswer,
+        });
+        let best = best.expect("one source has just answered");
+        best.as_ref().map_err(|failure| failure.clone().into())
+    }
+
+    fn layout(&self, view: &View) -> Layout {
+        let voters = self.voters(view);
+        // A Sentinel that the URL leaves out still has a vote.
+        let majority = voters.len().max(view.sentinels) / 2 + 1;
+        let named_at = primaries(view).into_iter().filter_map(|primary| {
+            let mut votes: Vec<_> = voters
+                .iter()
+                .filter_map(|voter| self.vote(voter, &primary))
+                .collect();
+            votes.sort();
+            Some((primary, votes.into_iter().nth_back(majority - 1)?))
+        });
+        Layout {
+            shards: view.shards.clone(),
+            named_at: named_at.collect(),
+            sentinels_replicas: view.sentinels_replicas,
+        }
+    }
+
+    fn voters(&self, view: &View) -> BTreeSet<Endpoint> {
+        match self.topology {
+            Topology::Cluster => primaries(view),
+            _ => self.seeds.iter().cloned().collect(),
+        }
+    }
+
+    /// When the voter was last asked, if it then named this primary.
+    fn vote(&self, voter: &Endpoint, primary: &Endpoint) -> Option<Instant> {
+        let answer = self.sources.get(voter)?.as_ref()?;
+        let shards = &answer.view.as_ref().ok()?.shards;
+        shards
+            .iter()
+            .any(|(_, named)| named == primary)
+            .then_some(answer.asked_at)
+    }
+
+    fn wanted_sources(&self, view: &View) -> Vec<Endpoint> {
+        let voters = Vec::from_iter(self.voters(view));
+        [&self.seeds[..], &voters, &view.nodes].concat()
+    }
+
+    fn add_sources(&mut self, endpoints: Vec<Endpoint>) {
+        for endpoint in endpoints {
+            if !self.sources.contains_key(&endpoint) {
+                self.sources.insert(endpoint.clone(), None);
+                self.ask(
+                    Source {
+                        endpoint,
+                        connection: None,
+                    },
+                    Duration::ZERO,
+                );
+            }
+        }
+    }
+
+    fn ask(&mut self, mut source: Source, pause: Duration) {
+        let (topology, dialer) = (self.topology.clone(), self.dialer.clone());
+        let question = async move {
+            sleep(pause).await;
+            let asked_at = Instant::now();
+            let view = timeout(PATIENCE, source.view(&topology, &dialer)).await;
+            let view = view
+                .unwrap_or_else(|_| Err(Failure::HungUp("Redis gave no answer in time".into())));
+            let view = view.map_err(|failure| dialer.explain(failure));
+            (source, Report { asked_at, view })
+        };
+        self.questions.push(question.boxed());
+    }
+}
+
+impl Source {
+    /// The connection is kept only after a success.
+    async fn view(&mut self, topology: &Topology, dialer: &Dialer) -> Result<View, Failure> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => match dialer.connect(&self.endpoint).await {
+                Err(PoolError::Backend(error)) if *topology != Topology::Cluster => {
+                    return Err(Failure::of_sentinel(error));
+                }
+                opened => opened?,
+            },
+        };
+        let view = match topology {
+            Topology::Sentinel { master } => ask_sentinel(&mut connection, master).await?,
+            _ => ask_cluster(&mut connection, &self.endpoint).await?,
+        };
+        self.connection = Some(connection);
+        Ok(view)
+    }
+}
+
+fn primaries(view: &View) -> BTreeSet<Endpoint> {
+    view.shards
+        .iter()
+        .map(|(_, primary)| primary.clone())
+        .collect()
+}

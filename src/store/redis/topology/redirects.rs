@@ -1,0 +1,74 @@
+//! Takes an op to the primary that has its slot, and that a majority has named.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::time::sleep;
+use tracing::debug;
+
+use super::routes::Routes;
+use crate::store::{
+    Op, OpResult, StoreError,
+    redis::{
+        failure::{Failure, Routing},
+        node::Node,
+    },
+};
+
+const PAUSE: Duration = Duration::from_millis(10);
+/// Long enough for each voter to be asked again.
+const MAJORITY_PATIENCE: Duration = Duration::from_secs(1);
+
+const NO_SENTINEL_MAJORITY: &str = "no majority of the Sentinels has just named this Redis as the primary, so there \
+    may be two; store.url must list every Sentinel, and most of them must answer";
+const NO_CLUSTER_MAJORITY: &str = "no majority of the Cluster's primaries has just named this Redis as a primary, so \
+    there may be two; most of them must answer";
+
+/// The caller's deadline ends the loop.
+pub async fn apply(routes: &Routes, op: &Arc<Op>) -> Result<OpResult, StoreError> {
+    let (mut node, mut routing) = (routes.for_address(&op.address)?, Routing::Direct);
+    let (mut was_redirected, mut waiting_since) = (false, None);
+    let patience = MAJORITY_PATIENCE.min(routes.context.settings.timeout / 2);
+    loop {
+        if let Err(no_majority) = check_majority(op, &node) {
+            if waiting_since.get_or_insert_with(Instant::now).elapsed() > patience {
+                return Err(no_majority);
+            }
+            sleep(PAUSE).await;
+            (node, routing) = (routes.for_address(&op.address)?, Routing::Direct);
+            continue;
+        }
+        match node.submit(op, routing).await {
+            // The op may have been held up on its way, so only this second check is sure.
+            Ok(result) => return check_majority(op, &node).map(|()| result),
+            Err(Failure::InSharedCall) => routing = Routing::Alone,
+            Err(Failure::Redirected { to, routing: next }) => {
+                debug!(from = %node.primary.endpoint, to, "Redis Cluster redirected the call");
+                // Two nodes can point at each other until they hear the same news.
+                if was_redirected {
+                    sleep(PAUSE).await;
+                }
+                was_redirected = true;
+                (node, routing) = (routes.redirected(&node, &to)?, next);
+            }
+            Err(Failure::Migrating) => {
+                debug!(on = %node.primary.endpoint, "the slot is half moved");
+                sleep(PAUSE).await;
+                (node, routing) = (routes.for_address(&op.address)?, Routing::Alone);
+            }
+            Err(failure) => return Err(failure.into()),
+        }
+    }
+}
+
+fn check_majority(op: &Op, node: &Node) -> Result<(), StoreError> {
+    if op.memory_check.is_none() || node.primary.has_majority() {
+        Ok(())
+    } else if node.primary.context.is_cluster {
+        Err(StoreError::NoMajority(NO_CLUSTER_MAJORITY))
+    } else {
+        Err(StoreError::NoMajority(NO_SENTINEL_MAJORITY))
+    }
+}
