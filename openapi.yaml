@@ -1,11 +1,13 @@
 openapi: 3.1.0
 info:
   title: idemtoken
-  version: 0.2.0
+  version: 0.3.0
   description: |-
     Lets any backend run an operation once.
 
     **Only a 200 from consume or claim means "do the work".** Every duplicate, refusal and doubt is a non-2xx.
+
+    Store each order under its form's first token, the **reference**, in a UNIQUE column. After a 409 or a 410, look for the order there first.
 
     A **token** is issued when a page is rendered. A **key** is chosen by the caller. Once granted, both follow the same rules.
 
@@ -113,9 +115,9 @@ paths:
           $ref: '#/components/responses/request_timeout'
         '409':
           description: |-
-            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
 
-            `already_completed`: The work is done. Do not do it again; show the first result.
+            `already_completed`: The work is done. Do not do it again; show `result`, or look for the order in your own table.
 
             `cancelled`: This was cancelled. Do not do the work; start over with a new token or key.
 
@@ -130,14 +132,14 @@ paths:
                     status: 409
                     title: Conflict
                     code: already_granted
-                    detail: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+                    detail: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
                     granted_at: 2027-01-15T08:00:00.000Z
                 already_completed:
                   value:
                     status: 409
                     title: Conflict
                     code: already_completed
-                    detail: The work is done. Do not do it again; show the first result.
+                    detail: The work is done. Do not do it again; show `result`, or look for the order in your own table.
                     result:
                       order_id: 1001
                 cancelled:
@@ -153,7 +155,7 @@ paths:
                     code: not_holder
                     detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
         '410':
-          description: '`token_invalid`: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.'
+          description: '`token_invalid`: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. Look for the order in your own table; if there is none, show the form with a new token and the same reference.'
           content:
             application/problem+json:
               schema:
@@ -164,7 +166,7 @@ paths:
                     status: 410
                     title: Gone
                     code: token_invalid
-                    detail: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.
+                    detail: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. Look for the order in your own table; if there is none, show the form with a new token and the same reference.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -291,7 +293,7 @@ paths:
           description: |-
             `not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
 
-            `already_completed`: The work is done. Do not do it again; show the first result.
+            `already_completed`: The work is done. Do not do it again; show `result`, or look for the order in your own table.
           content:
             application/problem+json:
               schema:
@@ -308,7 +310,7 @@ paths:
                     status: 409
                     title: Conflict
                     code: already_completed
-                    detail: The work is done. Do not do it again; show the first result.
+                    detail: The work is done. Do not do it again; show `result`, or look for the order in your own table.
                     result:
                       order_id: 1001
         '413':
@@ -359,9 +361,9 @@ paths:
           $ref: '#/components/responses/request_timeout'
         '409':
           description: |-
-            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
 
-            `already_completed`: The work is done. Do not do it again; show the first result.
+            `already_completed`: The work is done. Do not do it again; show `result`, or look for the order in your own table.
           content:
             application/problem+json:
               schema:
@@ -372,18 +374,18 @@ paths:
                     status: 409
                     title: Conflict
                     code: already_granted
-                    detail: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+                    detail: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
                     granted_at: 2027-01-15T08:00:00.000Z
                 already_completed:
                   value:
                     status: 409
                     title: Conflict
                     code: already_completed
-                    detail: The work is done. Do not do it again; show the first result.
+                    detail: The work is done. Do not do it again; show `result`, or look for the order in your own table.
                     result:
                       order_id: 1001
         '410':
-          description: '`token_invalid`: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.'
+          description: '`token_invalid`: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. Look for the order in your own table; if there is none, show the form with a new token and the same reference.'
           content:
             application/problem+json:
               schema:
@@ -394,7 +396,7 @@ paths:
                     status: 410
                     title: Gone
                     code: token_invalid
-                    detail: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.
+                    detail: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. Look for the order in your own table; if there is none, show the form with a new token and the same reference.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -501,9 +503,9 @@ paths:
           $ref: '#/components/responses/request_timeout'
         '409':
           description: |-
-            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
 
-            `already_completed`: The work is done. Do not do it again; show the first result.
+            `already_completed`: The work is done. Do not do it again; show `result`, or look for the order in your own table.
 
             `cancelled`: This was cancelled. Do not do the work; start over with a new token or key.
 
@@ -518,14 +520,14 @@ paths:
                     status: 409
                     title: Conflict
                     code: already_granted
-                    detail: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+                    detail: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
                     granted_at: 2027-01-15T08:00:00.000Z
                 already_completed:
                   value:
                     status: 409
                     title: Conflict
                     code: already_completed
-                    detail: The work is done. Do not do it again; show the first result.
+                    detail: The work is done. Do not do it again; show `result`, or look for the order in your own table.
                     result:
                       order_id: 1001
                 cancelled:
@@ -679,7 +681,7 @@ paths:
           description: |-
             `not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
 
-            `already_completed`: The work is done. Do not do it again; show the first result.
+            `already_completed`: The work is done. Do not do it again; show `result`, or look for the order in your own table.
           content:
             application/problem+json:
               schema:
@@ -696,7 +698,7 @@ paths:
                     status: 409
                     title: Conflict
                     code: already_completed
-                    detail: The work is done. Do not do it again; show the first result.
+                    detail: The work is done. Do not do it again; show `result`, or look for the order in your own table.
                     result:
                       order_id: 1001
         '413':
@@ -747,9 +749,9 @@ paths:
           $ref: '#/components/responses/request_timeout'
         '409':
           description: |-
-            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
 
-            `already_completed`: The work is done. Do not do it again; show the first result.
+            `already_completed`: The work is done. Do not do it again; show `result`, or look for the order in your own table.
           content:
             application/problem+json:
               schema:
@@ -760,14 +762,14 @@ paths:
                     status: 409
                     title: Conflict
                     code: already_granted
-                    detail: An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.
+                    detail: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
                     granted_at: 2027-01-15T08:00:00.000Z
                 already_completed:
                   value:
                     status: 409
                     title: Conflict
                     code: already_completed
-                    detail: The work is done. Do not do it again; show the first result.
+                    detail: The work is done. Do not do it again; show `result`, or look for the order in your own table.
                     result:
                       order_id: 1001
         '410':

@@ -42,8 +42,17 @@ enum Command {
 const SETTINGS_HELP: &str = "\
 Settings come from the defaults, then --config, then IDEMTOKEN__SECTION__KEY:
   IDEMTOKEN__SERVER__LISTEN=127.0.0.1:8080
-  IDEMTOKEN__STORE__URL=sqlite:idemtoken.db    or redis://127.0.0.1:6379, or postgres://USER@HOST/DATABASE
-A running service documents its API at /docs.";
+
+The store is one of these:
+  IDEMTOKEN__STORE__URL=sqlite:idemtoken.db
+  IDEMTOKEN__STORE__URL=redis://HOST:6379    or redis+sentinel://HOSTS/MASTER, or redis+cluster://HOSTS
+  IDEMTOKEN__STORE__URL=postgres://USER@HOST/DATABASE
+
+Beyond loopback it needs API keys. Callers send one as `Authorization: Bearer KEY`:
+  IDEMTOKEN__AUTH__CLIENTS__SHOP__KEY=...    at least 16 characters
+  IDEMTOKEN__AUTH__CLIENTS__SHOP__ROLE=full    or issuer, or admin for /console
+
+config/default.toml lists every setting. A running service documents its API at /docs.";
 
 fn main() -> ExitCode {
     let cli = Cli::parse();

@@ -13,7 +13,10 @@ import org.springframework.web.bind.annotation.RequestParam;
 import org.springframework.web.bind.annotation.RestController;
 import org.springframework.web.util.HtmlUtils;
 
-/** It names nothing from javax or jakarta, so it needs no change between Spring's versions. */
+/**
+ * It needs one bean: {@code new Idemtoken("http://idemtoken:8080", apiKey)}. It names nothing from javax or jakarta, so it
+ * needs no change between Spring's versions.
+ */
 @RestController
 public class CheckoutController {
     private final Idemtoken idem;

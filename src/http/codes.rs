@@ -78,7 +78,8 @@ pub const REQUEST_TIMEOUT: Code = code(
 pub const ALREADY_GRANTED: Code = code(
     409,
     "already_granted",
-    "An attempt was granted this, and may have done the work. Do not do it. Ask for status later, or use wait_ms.",
+    "An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; \
+     if there is none, try again later, or use wait_ms.",
 );
 pub const MAY_BE_GRANTED: Code = Code {
     advice: "The store does not remember back to `first_sent_at`, so an attempt may be at work. Do not do it now. \
@@ -88,7 +89,7 @@ pub const MAY_BE_GRANTED: Code = Code {
 pub const ALREADY_COMPLETED: Code = code(
     409,
     "already_completed",
-    "The work is done. Do not do it again; show the first result.",
+    "The work is done. Do not do it again; show `result`, or look for the order in your own table.",
 );
 pub const CANCELLED: Code = code(
     409,
@@ -103,11 +104,13 @@ pub const NOT_HOLDER: Code = code(
 pub const TOKEN_INVALID: Code = code(
     410,
     "token_invalid",
-    "The token is unknown, expired, replaced, or for another scope or subject. Do not do the work; show the form again with a new token.",
+    "The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. \
+     Look for the order in your own table; if there is none, show the form with a new token and the same reference.",
 );
 pub const TOKEN_VOID: Code = Code {
     advice: "The token is void: the store has restarted, failed over or been restored since it was issued, and may have lost its use. \
-             Do not do the work. Look for the order in your own table; if there is none, show the form with a new token.",
+             Do not do the work. Look for the order in your own table; if there is none, show the form with a new token \
+             and the same reference.",
     ..TOKEN_INVALID
 };
 pub const KEY_FORGOTTEN: Code = code(

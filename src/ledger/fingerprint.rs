@@ -1,4 +1,10 @@
-//! Hashes what a JSON value means, however it is written. The hash is frozen; docs/format.md defines it.
+//! Hashes what a JSON value means, however it is written. The hash is frozen. It is SHA-256 over:
+//!
+//! - `true`, `false` or `null`: the word.
+//! - A string: `"`, then its UTF-8 with escapes resolved. A lone surrogate takes three bytes.
+//! - A number: `#`, then [`Number::canonical`], so 2.50 is `#25e-1`. If its exponent does not fit 32 bits, its own text.
+//! - An array: `[`, then each element's hash.
+//! - An object: `{`, then each member's name's hash and value's hash, stably sorted by the name's hash.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;

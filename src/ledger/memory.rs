@@ -15,7 +15,7 @@ const VERSION: u8 = 2;
 /// An instance notes its retentions as in use for this long, and does so again when half of that is left.
 const NOTED_AHEAD: Millis = 10_000;
 
-/// Stored as JSON: see docs/format.md.
+/// Stored as JSON, with these names. Times are milliseconds since 1970, and a history is in hex.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Memory {
     version: u8,
@@ -109,6 +109,7 @@ impl Memory {
     }
 
     /// Redis's migration. The SQL stores have theirs in SQL.
+    /// Version 1 has the moment in 6 bytes, a byte that is not used, and the history after a length byte.
     fn from_version_1(bytes: &[u8]) -> Option<Self> {
         let &[a, b, c, d, e, f, _may_go_back, _length, ref history @ ..] = bytes else {
             return None;

@@ -91,7 +91,7 @@ impl Default for Metrics {
             store_remembers_since: add(
                 all,
                 "store_remembers_since_seconds",
-                "Nothing is lost from then on",
+                "The Unix time since which the store has lost nothing",
                 Gauge::default(),
             ),
             tokens_bound: add(
@@ -109,13 +109,13 @@ impl Default for Metrics {
             open_grants: add(
                 all,
                 "open_grants",
-                "Tracked grants that are not settled",
+                "Listed grants that are not settled, in the whole store; up to 15 seconds late",
                 Gauge::default(),
             ),
             oldest_open_grant_age: add(
                 all,
                 "oldest_open_grant_age_seconds",
-                "Age of the oldest one",
+                "Age of the oldest open grant",
                 Gauge::default(),
             ),
             takeovers: add(

@@ -26,7 +26,7 @@ def install(origin, project):
         go mod init shop && npm init --yes
     """
     env = {"REPOSITORY": f"file://{origin}"}
-    steps = start + code_in("docs/clients.md", "Install", "sh")
+    steps = start + code_in("docs/guide.md", "Install", "sh")
     subprocess.run(["bash", "-euc", steps], cwd=project, env=os.environ | env, check=True)
 
 

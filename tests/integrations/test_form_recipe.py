@@ -1,4 +1,4 @@
-"""The form in docs/integration.md, as it is printed there."""
+"""The form in docs/guide.md, as it is printed there."""
 
 from types import SimpleNamespace
 
@@ -13,7 +13,7 @@ class Shop:
         recipe = vars(idemtoken) | {"idem": idemtoken.Idemtoken(url), "orders": self}
         recipe |= {"render": lambda notice, **hidden: SimpleNamespace(notice=notice, hidden=hidden)}
         recipe |= {"thank_you": lambda order: f"thank you for the {order['sku']}"}
-        exec(code_in("docs/integration.md", "A form", "python"), recipe)
+        exec(code_in("docs/guide.md", "A form", "python"), recipe)
         self.new_form = lambda: recipe["new_form"](42)
         self.submit = lambda form, sku: recipe["submit"](42, sku=sku, **form.hidden)
 

@@ -1,4 +1,14 @@
-"""A checkout whose order and completion commit together. docs/integration.md explains it."""
+"""A checkout whose order and completion commit together. docs/guide.md explains it.
+
+Start idemtoken on your PostgreSQL database, and then:
+
+    pip install -r examples/django_shop/requirements.txt
+    export PGHOST=127.0.0.1 PGUSER=shop PGPASSWORD=… PGDATABASE=shop
+    export SHOP_IDEMTOKEN=http://127.0.0.1:8080 SHOP_SECRET=a-long-random-text
+    export PYTHONPATH=examples/django_shop DJANGO_SETTINGS_MODULE=store.settings
+    django-admin migrate --run-syncdb
+    django-admin runserver
+"""
 
 import secrets
 from collections.abc import Callable

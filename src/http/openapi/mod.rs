@@ -17,6 +17,8 @@ Lets any backend run an operation once.
 
 **Only a 200 from consume or claim means \"do the work\".** Every duplicate, refusal and doubt is a non-2xx.
 
+Store each order under its form's first token, the **reference**, in a UNIQUE column. After a 409 or a 410, look for the order there first.
+
 A **token** is issued when a page is rendered. A **key** is chosen by the caller. Once granted, both follow the same rules.
 
 A 4xx changes nothing. After a 5xx or a timeout the outcome is unknown: repeat the call with the same `attempt`.

@@ -9,7 +9,7 @@ CREATE INDEX IF NOT EXISTS open_grants_by_age ON open_grants (since);
 
 CREATE TABLE IF NOT EXISTS memory (since INTEGER NOT NULL) STRICT;
 
--- One row. history.rs explains the first three columns, and docs/format.md the last.
+-- One row. history.rs explains the first three columns, and ledger/memory.rs the last.
 CREATE TABLE history (
     mark       BLOB NOT NULL,
     commits    INTEGER NOT NULL,

@@ -1,7 +1,5 @@
 use std::{fs, path::Path, process::Command};
 
-use config::{Config, File};
-
 use crate::harness::*;
 
 #[tokio::test]
@@ -32,58 +30,44 @@ fn no_example_has_an_attempt_that_a_consume_would_take() {
     }
 }
 
-/// Every setting that has a default, by its dotted name.
-fn defaults(name: &str, value: &Value) -> Vec<(String, Value)> {
-    let Value::Object(table) = value else {
-        return vec![(name.into(), value.clone())];
-    };
-    let child = |key| format!("{name}.{key}").trim_start_matches('.').to_owned();
-    table
-        .iter()
-        .flat_map(|(key, value)| defaults(&child(key), value))
-        .collect()
+#[test]
+fn the_help_names_the_stores_and_the_api_keys() {
+    let (_, help) = Setup::new().arg("--help").finish();
+    for part in ["sqlite:", "redis://", "postgres://", "API keys"] {
+        assert_has(&help, part);
+    }
+}
+
+#[tokio::test]
+async fn the_runbooks_first_step_lists_a_stuck_grant() {
+    let key = "an admin's key for a test";
+    let setup = Setup::new().set("auth.anonymous_admin", false);
+    let service = setup
+        .set("auth.clients.ops.key", key)
+        .set("auth.clients.ops.role", "admin")
+        .start();
+    let stuck = service.with_key(key).key("stuck");
+    stuck.grant("a").await.is(200, "granted");
+    let step = documented("docs/runbook.md", "/grants/list")
+        .replace(":8080", &format!(":{}", service.port));
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &step.replace(":900", ":0")]);
+    let listed = shell.env("ADMIN_KEY", key).output().unwrap().stdout;
+    assert_has(&String::from_utf8_lossy(&listed), r#""key":"stuck""#);
 }
 
 #[test]
-fn the_reference_has_every_setting_with_its_default() {
-    let reference = fs::read_to_string("docs/settings.md").unwrap();
-    let rows: Vec<Vec<_>> = reference
-        .lines()
-        .map(|line| line.split('|').skip(1).map(str::trim).collect())
-        .collect();
-    let file = Config::builder()
-        .add_source(File::with_name("config/default.toml"))
-        .build()
+fn the_runbooks_query_finds_only_a_cart_with_an_order_on_each_side_of_the_moment() {
+    let db = rusqlite::Connection::open_in_memory().unwrap();
+    let orders = "CREATE TABLE orders (user_id, cart_id, created_at);
+                  INSERT INTO orders VALUES (1, 10, 99), (1, 10, 101), (1, 11, 100), (2, 10, 98), (2, 12, 102)";
+    db.execute_batch(orders).unwrap();
+    let mut query = db
+        .prepare(&documented("docs/runbook.md", ":moment"))
         .unwrap();
-    let settings = defaults("", &file.try_deserialize().unwrap());
-    assert!(settings.len() > 40);
-    for (name, value) in settings {
-        // A request field has one row, with its default and its maximum.
-        let (row_name, column) = match name.rsplit_once('.') {
-            Some((field, "default")) => (field, 1),
-            Some((field, "max")) => (field, 2),
-            Some((field, "min")) => (field, 3),
-            _ => (&name[..], 1),
-        };
-        let is_its_row = |row: &&Vec<&str>| {
-            row.first()
-                .is_some_and(|names| names.contains(&format!("`{row_name}`")))
-        };
-        let row = rows
-            .iter()
-            .find(is_its_row)
-            .unwrap_or_else(|| panic!("{name} has no row"));
-        let expected = match value {
-            Value::String(text) if text.is_empty() => "none".into(),
-            Value::String(text) => format!("`{text}`"),
-            other => other.to_string(),
-        };
-        assert_eq!(
-            row[column].trim_end_matches(" characters"),
-            expected,
-            "{name}"
-        );
-    }
+    let rows = query.query_map(&[(":moment", &100)], |row| row.try_into());
+    let found: Vec<(i64, i64, i64)> = rows.unwrap().map(Result::unwrap).collect();
+    assert_eq!(found, [(1, 10, 2)]);
 }
 
 #[test]

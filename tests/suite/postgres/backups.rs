@@ -1,4 +1,4 @@
-//! The steps of docs/postgresql.md, and restores that go otherwise.
+//! The steps of docs/deploying.md, and restores that go otherwise.
 
 use std::{env, process::Command};
 
@@ -7,7 +7,7 @@ use crate::harness::*;
 
 fn follow_the_docs(server: &Postgres, step: &str) {
     let path = format!("{}:/usr/bin:/bin", env::var("POSTGRES_BIN").unwrap());
-    let steps = documented("docs/postgresql.md", step);
+    let steps = documented("docs/deploying.md", step);
     succeeds(
         server
             .tool("/bin/sh", "shop", &["-ec", &steps])

@@ -1,4 +1,4 @@
-//! Format version 1, frozen. These values come from docs/format.md, not from the service's code.
+//! Format version 1, frozen. These values are worked out from the format's description, not by the service's code.
 //! Never change one: a new version adds its own, and these must go on opening.
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};

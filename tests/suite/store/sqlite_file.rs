@@ -182,9 +182,9 @@ async fn a_damaged_newer_or_foreign_file_is_refused_and_left_untouched() {
     }
 }
 
-/// Runs the block of docs/operations.md that has this word.
+/// Runs the block of docs/deploying.md that has this word.
 fn follow_the_manual(word: &str, service: &Service) {
-    let manual = fs::read_to_string("docs/operations.md").unwrap();
+    let manual = fs::read_to_string("docs/deploying.md").unwrap();
     let mut blocks = manual
         .split("```sh\n")
         .skip(1)

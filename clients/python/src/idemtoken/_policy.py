@@ -68,16 +68,28 @@ class Rejected(Exception):
 
 @dataclass(frozen=True)
 class Policy:
+    """The middleware's options, with their defaults."""
+
     required: bool | Callable[[Any], bool] = False
+    """Whether a request must have a key. It can be a function of the request."""
     methods: Collection[str] = ("POST", "PATCH")
+    """Other methods pass through."""
     scope: str = "http"
+    """The idemtoken scope, which sets the retention. Replies are stored in clear text for that long."""
     wait_seconds: float = 5
+    """How long a repeat waits for the first reply."""
     lease_seconds: int | None = None
+    """Lets a repeat take over from a dead worker, so the handler can run twice. With a shared transaction it is 5, and
+    applies only to the views that share it. Above READ COMMITTED it is not renewed."""
     max_request_bytes: int = 10 * 1024 * 1024
+    """A body is held in memory, to be hashed."""
     docs_url: str = "https://datatracker.ietf.org/doc/draft-ietf-httpapi-idempotency-key-header/"
+    """The link in errors."""
     header: str = "Idempotency-Key"
     keep_statuses: Callable[[int], bool] | None = None
+    """The statuses to keep, or a function. After any other of 400 or more, a repeat runs again."""
     render_error: RenderError | None = None
+    """Turns our error into your own JSON, or into `(status, headers, body)`."""
 
     def keeps(self, status: int) -> bool:
         if self.keep_statuses is None:

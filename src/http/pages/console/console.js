@@ -77,8 +77,8 @@ function lease(grant, now) {
 }
 
 function row(grant, now) {
-  const holder = grant.takeover ? `${grant.fence}, after a takeover` : `${grant.fence}`;
-  const texts = [duration(now - Date.parse(grant.granted_at)), grant.scope, grant.subject ?? "", grant.token ?? grant.key, holder, lease(grant, now)];
+  const fence = grant.takeover ? `${grant.fence}, after a takeover` : `${grant.fence}`;
+  const texts = [duration(now - Date.parse(grant.granted_at)), grant.scope, grant.subject ?? "", grant.token ?? grant.key, fence, lease(grant, now)];
   const cells = texts.map((text) => element("td", text));
   cells.forEach((cell, column) => (cell.dataset.name = find("#grants thead tr").cells[column].textContent));
   cells[0].title = grant.granted_at;

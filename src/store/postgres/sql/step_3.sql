@@ -13,7 +13,7 @@ IF done = 1 THEN
     INSERT INTO idemtoken.memory SELECT true, idemtoken.now() + 1, mark FROM idemtoken.present_history;
 END IF;
 
--- The memory becomes one value: see docs/format.md. A bound token that names no history of this database came by
+-- The memory becomes one value: see ledger/memory.rs. A bound token that names no history of this database came by
 -- `idemtoken migrate`, so its mark is adopted.
 ALTER TABLE idemtoken.memory ADD memory bytea;
 UPDATE idemtoken.memory SET memory = convert_to(json_build_object(

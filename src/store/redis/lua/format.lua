@@ -1,4 +1,4 @@
--- The stored format of docs/format.md, shared by the files that follow. script.rs joins them into
+-- The stored format, shared by the files that follow. script.rs joins them into
 -- one script, whose KEYS, ARGV and reply are described in batch.lua.
 local try, decode, encode, find = redis.pcall, struct.unpack, struct.pack, string.find
 local op_count, room = ARGV[1] + 0, ARGV[2] + 0
