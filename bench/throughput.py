@@ -101,8 +101,10 @@ def connections(plan: Plan, servers: Servers) -> Iterator[Figure]:
 def keys(plan: Plan, servers: Servers) -> Iterator[Figure]:
     redis = servers.redis()
     ours = servers.idemtoken(redis.redis_url)
-    runs = plan.interleave({name: on_empty(plan, ours, [redis], workload=[name]) for name in ("keys", "hot")})
+    runs = plan.interleave({name: on_empty(plan, ours, [redis], workload=[name]) for name in ("keys", "timed", "hot")})
     yield rate("claim+complete", runs["keys"])
+    yield rate("claim+complete with first_sent_at", runs["timed"])
+    yield ratio("claim+complete, with first_sent_at ÷ without", runs["timed"], runs["keys"])
     yield rate("duplicates on one hot key", runs["hot"])
 
 

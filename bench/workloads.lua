@@ -1,6 +1,7 @@
 -- wrk script for the work that only idemtoken does. It prints the same RESULT line as pairs.lua.
 --
 --   wrk ... -s workloads.lua URL -- keys        claim a new key, then complete it
+--   wrk ... -s workloads.lua URL -- timed       the same, with first_sent_at
 --   wrk ... -s workloads.lua URL -- open N      claim N new keys, then stop
 --   wrk ... -s workloads.lua URL -- hot         duplicates of one completed key
 --   wrk ... -s workloads.lua URL -- live N      issue one token each for N new subjects, then stop
@@ -23,12 +24,12 @@ local function key_call(verb, key, more)
   return post("/keys/" .. verb, key, '{"scope":"pay","subject":"42","key":"' .. key .. '"' .. more .. "}")
 end
 
-local workloads = {
-  keys = {
+local function claim_then_complete(claim_fields)
+  return {
     request = function()
       local key = table.remove(claimed)
       if key then return key_call("complete", key, ',"attempt":"a","result":{"order_id":1001}') end
-      return key_call("claim", fresh_id(), ',"attempt":"a"')
+      return key_call("claim", fresh_id(), ',"attempt":"a"' .. claim_fields)
     end,
     response = function(status, headers, body)
       if status ~= 200 then
@@ -39,7 +40,13 @@ local workloads = {
         consumed = consumed + 1
       end
     end,
-  },
+  }
+end
+
+local workloads = {
+  keys = claim_then_complete(""),
+  -- The store was just emptied, so the time must be after its moment.
+  timed = claim_then_complete(',"first_sent_at":' .. os.time() + 2),
   open = {
     request = function() return key_call("claim", "open-" .. fresh_id(), ',"attempt":"a"') end,
     response = function(status)

@@ -43,10 +43,10 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(pages::docs::router())
         .method_not_allowed_fallback(async || Problem::from(codes::METHOD_NOT_ALLOWED))
         .fallback(not_found)
-        .layer(CatchPanicLayer::custom(|_| {
-            Problem::panicked().into_response()
-        }))
-        .layer(from_fn_with_state(app.clone(), observe))
+        .layer((
+            from_fn_with_state(app.clone(), observe),
+            CatchPanicLayer::custom(|_| Problem::panicked().into_response()),
+        ))
         .with_state(app)
 }
 

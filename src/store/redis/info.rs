@@ -29,7 +29,9 @@ impl Info {
         let mut questions = redis::pipe();
         questions.ignore_errors().cmd("INFO");
         questions.cmd("INFO").arg("commandstats");
-        questions.cmd("CONFIG").arg("GET").arg("*appendfsync*");
+        questions
+            .cmd("CONFIG")
+            .arg(("GET", "appendfsync", "no-appendfsync-on-rewrite"));
         let (info, commands, config): (
             RedisResult<String>,
             RedisResult<String>,

@@ -7,7 +7,7 @@
 //! - `PREFIXopen{tag}`: the same on a Cluster, for one slot. The tag is the lowest number in that slot.
 //! - `PREFIXslots{tag}`: on a Cluster, the slots of one shard that have such an index
 //! - `PREFIXsince`, or `PREFIXsince{tag}` on a Cluster: a primary's memory
-//! - `PREFIXspare{tag}HASH`: on a Cluster, a copy of that. The script adds the hash of its history.
+//! - `PREFIXspare{tag}HISTORY`: on a Cluster, a copy of that. The script adds the history.
 
 use std::sync::LazyLock;
 

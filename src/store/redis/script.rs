@@ -3,6 +3,7 @@
 use std::{sync::Arc, vec};
 
 use deadpool_redis::redis::{Cmd, ToRedisArgs, Value, from_redis_value};
+use hex::FromHex;
 
 use super::{
     failure::Failure,
@@ -19,6 +20,7 @@ const LUA: &str = concat!(
     include_str!("lua/issue.lua"),
     include_str!("lua/consume.lua"),
     include_str!("lua/history.lua"),
+    include_str!("lua/actions.lua"),
     include_str!("lua/records.lua"),
     include_str!("lua/memory.lua"),
     include_str!("lua/batch.lua"),
@@ -39,7 +41,8 @@ pub fn source(is_full: bool, is_cluster: bool) -> String {
         is_cluster.then_some("allow-cross-slot-keys"),
     ];
     let flags = flags.into_iter().flatten().collect::<Vec<_>>().join(",");
-    format!("#!lua flags={flags}\nlocal IS_FULL = {is_full}\n{LUA}")
+    let constants = format!("local IS_FULL, MAX_BATCH_BYTES = {is_full}, {MAX_BATCH_BYTES}");
+    format!("#!lua flags={flags}\n{constants}\n{LUA}")
 }
 
 /// How the script is called.
@@ -85,8 +88,8 @@ pub fn call<'a>(
             // A Cluster would refuse this one among the keys of another slot.
             other_keys.extend((!is_cluster).then(|| memory_key.into()));
         }
-        if let Some(History(mark)) = &op.history {
-            add(&mut steps, ("if_history", &mark[..]));
+        if let Some(history) = op.history {
+            add(&mut steps, ("if_history", history.to_text()));
         }
         let may_write = !op.needs_durable || options.loses_writes.is_none();
         add_action(
@@ -102,14 +105,14 @@ pub fn call<'a>(
     let needs_history = ops
         .clone()
         .any(|op| op.history.is_some() || op.memory_check.is_some());
-    let needs_other_actions = options.wait_follows || !ops.clone().all(is_about_a_token_alone);
-    let about_the_batch = (
-        ops.count(),
-        MAX_BATCH_BYTES,
-        needs_history,
-        options.wait_follows,
-        needs_other_actions,
-    );
+    let kind = if options.wait_follows {
+        "wait"
+    } else if ops.clone().all(is_about_a_token_alone) {
+        "tokens"
+    } else {
+        "records"
+    };
+    let about_the_batch = (ops.count(), needs_history, kind);
     if options.is_cross_slot {
         command.arg(0).arg(about_the_batch).arg(argv).arg(keys);
     } else {
@@ -126,7 +129,7 @@ pub fn call<'a>(
 
 /// It asks for the history. It names these keys and touches none.
 pub fn empty_batch(hash: &str, keys: &[String]) -> Cmd {
-    let about_the_batch = (0, MAX_BATCH_BYTES, true, false, false);
+    let about_the_batch = (0, true, "tokens");
     Cmd::new()
         .arg(("EVALSHA", hash, keys.len(), keys))
         .arg(about_the_batch)
@@ -160,7 +163,10 @@ fn add_action(steps: &mut Args, action: &Action) {
             ttl,
             at_least_until,
             max_live,
-        } => add(steps, ("issue", ttl, at_least_until, max_live)),
+        } => {
+            add(steps, ("issue", ttl, max_live));
+            add(steps, Some(at_least_until).filter(|until| **until > 0));
+        }
         Action::Consume(write) => add_write("consume", write),
         Action::Read | Action::Peek => add(steps, "read"),
         Action::Insert(write) => add_write("insert", write),
@@ -216,7 +222,7 @@ fn add_listing(steps: &mut Args, index_key: &str, listing: &Listing) {
 fn add_memory_check(steps: &mut Args, memory_key: &str, spare_key: &str, check: &MemoryCheck) {
     add(steps, ("show_memory", memory_key, spare_key));
     if let MemoryCheck::Guard { seen, clock } = check {
-        let history = or_empty(seen.history.as_ref().map(|History(mark)| mark));
+        let history = seen.history.map(History::to_text).unwrap_or_default();
         add(steps, ("if_as_seen", history, seen.evictions, &seen.memory));
         add(steps, (clock.start(), clock.end()));
     }
@@ -250,7 +256,8 @@ impl Returned {
         let shown = from_redis_value(parts.next().unwrap_or_default()).ok();
         let (has_read_history, history) = (
             mark.is_some(),
-            mark.and_then(|mark| mark.try_into().ok()).map(History),
+            mark.and_then(|mark| FromHex::from_hex(mark).ok())
+                .map(History),
         );
         Ok(Self {
             now: now as Millis,

@@ -2,25 +2,22 @@
 -- Runs a batch of ops, each of them atomic and safe to run twice.
 -- KEYS:    for each op, its record and its owner's live tokens; then any other keys that the ops name.
 --          A call that spans a Cluster's slots declares none, and has each op's two keys at the end of ARGV.
--- ARGV:    the number of ops, the most record bytes to return, and whether the history is needed, a WAIT follows,
---          and more than issue, consume and read are needed.
+-- ARGV:    the number of ops; whether the history is needed; and `tokens` if issue, consume and read are enough,
+--          `wait` if a WAIT follows, or else `records`.
 --          Then for each op: how many arguments follow, its token, an action's name, and that action's parameters.
 --          For example:  7  TOKEN  if_history HISTORY  consume KEEP REVISION BODY
 -- Returns: the time, the history and the memory if they were read, then each op's reply or error.
---          Ops past the byte limit are not run.
+--          Once the replies hold MAX_BATCH_BYTES of records, the ops that are left are not run.
 local keys = #KEYS > 0 and KEYS or { unpack(ARGV, #ARGV - 2 * op_count + 1) }
-local replies, at, served_key = { now, history, false }, 6, nil
-if needs_other_actions then
-  define_record_actions()
-  define_memory_actions()
-end
+-- The table has room for one reply, since growing it costs a lone call 2%.
+local replies, at, served_key = { now, history, false, false }, 4, nil
 
 for op = 1, op_count do
   local record_key, tokens_key = keys[2 * op - 1], keys[2 * op]
   local last, token, name = at + ARGV[at], ARGV[at + 1], ARGV[at + 2]
   local ok, reply = pcall(actions[name], record_key, tokens_key, token, unpack(ARGV, at + 3, last))
   if ok then served_key = record_key elseif type(reply) ~= 'table' then reply = { err = reply } end
-  replies[#replies + 1] = reply
+  replies[3 + op] = reply
   if room <= 0 then break end
   at = last + 1
 end

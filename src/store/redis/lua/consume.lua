@@ -1,6 +1,6 @@
 
 -- POST /tokens/consume: trades a live token for its record, which says who has the grant.
-function actions.consume(record_key, tokens_key, token, keep, revision, body)
+local function consume(record_key, tokens_key, token, keep, revision, body)
   -- GET the subject's live tokens.
   local tokens = readable(call('GET', tokens_key))
 
@@ -10,7 +10,7 @@ function actions.consume(record_key, tokens_key, token, keep, revision, body)
   if IS_FULL and call('EXISTS', record_key) == 0 then error('FULL memory', 0) end
 
   -- The record comes first: a script that fails halfway keeps its earlier writes.
-  local record = encode('>Bc8I6I6', 1, revision, now, live_until) .. body
+  local record = struct.pack('>Bc8I6I6', 1, revision, now, live_until) .. body
   local expires_at = now + keep
   if expires_at < live_until then expires_at = live_until end
   if call('SET', record_key, record, 'NX', 'GET', 'PXAT', digits(expires_at)) then

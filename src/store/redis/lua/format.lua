@@ -1,19 +1,15 @@
 -- The stored format, shared by the files that follow. script.rs joins them into
 -- one script, whose KEYS, ARGV and reply are described in batch.lua.
-local try, decode, encode, find = redis.pcall, struct.unpack, struct.pack, string.find
-local op_count, room = ARGV[1] + 0, ARGV[2] + 0
-local needs_history, wait_follows, needs_other_actions = ARGV[3] == '1', ARGV[4] == '1', ARGV[5] == '1'
-
--- Each action takes the record's key, the key of its owner's live tokens, the token or '', and its own parameters.
--- If it writes, it returns its reply and true. If its guard fails, it returns what `read` finds.
-local actions = {}
+local op_count, needs_history = ARGV[1] + 0, ARGV[2] == '1'
+local needs_other_actions, wait_follows = ARGV[3] ~= 'tokens', ARGV[3] == 'wait'
+local room = MAX_BATCH_BYTES
 
 -- Redis does not say which command it has refused. A key that is on another node of a Cluster is no such refusal.
 local function call(command, ...)
-  local reply = try(command, ...)
+  local reply = redis.pcall(command, ...)
   if type(reply) ~= 'table' or not reply.err then return reply end
-  local is_refusal = find(reply.err, '^NOPERM') or find(reply.err, '^ERR') and not find(reply.err, 'cluster')
-    and not find(reply.err, 'slot')
+  local is_refusal = reply.err:find('^NOPERM') or reply.err:find('^ERR') and not reply.err:find('cluster')
+    and not reply.err:find('slot')
   error(is_refusal and { err = 'REFUSED ' .. command } or reply)
 end
 
@@ -41,11 +37,11 @@ end
 
 -- Returns the position and the expiry of a live token, or nothing.
 local function find_live(tokens, token)
-  local at = tokens and find(tokens, token, FIRST_LIVE, true)
+  local at = tokens and tokens:find(token, FIRST_LIVE, true)
   -- A match that starts in the middle of an entry is not a token.
-  while at and at % LIVE_BYTES ~= FIRST_LIVE do at = find(tokens, token, at + 1, true) end
+  while at and at % LIVE_BYTES ~= FIRST_LIVE do at = tokens:find(token, at + 1, true) end
   if not at then return end
-  local expires_at = decode('>I6', tokens, at + #token)
+  local expires_at = struct.unpack('>I6', tokens, at + #token)
   if expires_at > now then return at, expires_at end
 end
 
@@ -59,4 +55,3 @@ local function read(record_key, tokens_key, token)
   local _, expires_at = find_live(token ~= '' and readable(call('GET', tokens_key)), token)
   return { expires_at }
 end
-actions.read = read

@@ -1,12 +1,12 @@
 
 -- POST /tokens: makes a token live. Its reply is how many older tokens were pushed out.
-function actions.issue(record_key, tokens_key, token, ttl, at_least_until, max_live)
+local function issue(record_key, tokens_key, token, ttl, max_live, at_least_until)
   -- A late second run must not bring a consumed token back.
   if call('EXISTS', record_key) == 1 then return read(record_key, tokens_key, token) end
   if IS_FULL then error('FULL memory', 0) end
 
-  local expires_at = at_least_until == '0' and now + ttl or math.max(now + ttl, at_least_until + 0)
-  local only_new = encode('>Bc16I6', 1, token, expires_at)
+  local expires_at = at_least_until and math.max(now + ttl, at_least_until + 0) or now + ttl
+  local only_new = struct.pack('>Bc16I6', 1, token, expires_at)
   local tokens = readable(call('SET', tokens_key, only_new, 'NX', 'GET', 'PXAT', digits(expires_at)))
   if not tokens or find_live(tokens, token) then return 0, true end
 
@@ -14,7 +14,7 @@ function actions.issue(record_key, tokens_key, token, ttl, at_least_until, max_l
   max_live = tonumber(max_live)
   local newest_first, piece_end, kept, pushed_out = { only_new:sub(FIRST_LIVE) }, #tokens, 1, 0
   for at = #tokens - LIVE_BYTES + 1, FIRST_LIVE, -LIVE_BYTES do
-    local live_until = decode('>I6', tokens, at + #token)
+    local live_until = struct.unpack('>I6', tokens, at + #token)
     if live_until > now and kept < max_live then
       kept = kept + 1
       if live_until > expires_at then expires_at = live_until end

@@ -2,7 +2,7 @@
 -- See store/memory_check.rs. It has the count of evictions, whether this primary was promoted, and the memory.
 local shown = false
 
-local function define_memory_actions()
+if needs_other_actions then
   -- On a Cluster, the memory has a spare copy in another slot, so that one of the two stays while a slot moves.
   -- The spare is read first. Its name has the history, so it cannot have come with a slot from another shard.
   local SPARE_LASTS = 60000
@@ -11,14 +11,14 @@ local function define_memory_actions()
   function actions.show_memory(record_key, tokens_key, token, its_memory_key, start_of_spare_key, next_action, ...)
     if not shown then
       memory_key = its_memory_key
-      spare_key = start_of_spare_key ~= '' and start_of_spare_key .. redis.sha1hex(history)
-      local memory = spare_key and try('GET', spare_key)
+      spare_key = start_of_spare_key ~= '' and start_of_spare_key .. history
+      local memory = spare_key and redis.pcall('GET', spare_key)
       if type(memory) ~= 'string' then memory = call('GET', memory_key) or '' end
 
-      local stats = try('INFO', 'stats')
-      local at = type(stats) == 'string' and find(stats, 'evicted_keys:', 1, true)
+      local stats = redis.pcall('INFO', 'stats')
+      local at = type(stats) == 'string' and stats:find('evicted_keys:', 1, true)
       local evictions = at and tonumber(stats:match('%d+', at)) or 0
-      shown = { evictions, find(replication, 'second_repl_offset:%d') and 1 or 0, memory }
+      shown = { evictions, replication:find('second_repl_offset:%d') and 1 or 0, memory }
     end
     return actions[next_action](record_key, tokens_key, token, ...)
   end
@@ -33,8 +33,8 @@ local function define_memory_actions()
 
   function actions.remember(_, _, _, over, memory)
     if over ~= shown[3] then return {} end
-    local has_spare = spare_key and try('SET', spare_key, memory, 'PX', SPARE_LASTS).ok
-    if has_spare then try('SET', memory_key, memory) else call('SET', memory_key, memory) end
+    local has_spare = spare_key and redis.pcall('SET', spare_key, memory, 'PX', SPARE_LASTS).ok
+    if has_spare then redis.pcall('SET', memory_key, memory) else call('SET', memory_key, memory) end
     shown[3] = memory
     return 0, true
   end

@@ -1,11 +1,11 @@
 
 -- The other actions of store/op.rs. Each function that is defined costs a lone call about 2%, so these are
 -- defined only for a batch that needs them.
-local function define_record_actions()
+if needs_other_actions then
   local HEADER, HEADER_BYTES = '>xc8I6I6', 21
 
   local function entry(revision, written_at, token_expires_at, body)
-    return encode('>Bc8I6I6', 1, revision, written_at, token_expires_at) .. body
+    return struct.pack('>Bc8I6I6', 1, revision, written_at, token_expires_at) .. body
   end
 
   local function body_starts_with(record, prefix)
@@ -27,8 +27,8 @@ local function define_record_actions()
 
   function actions.replace(record_key, tokens_key, token, keep, revision, body, over)
     local record = readable(call('GET', record_key))
-    if not record or decode(HEADER, record) ~= over then return read(record_key, tokens_key, token) end
-    local _, _, token_expires_at = decode(HEADER, record)
+    if not record or struct.unpack(HEADER, record) ~= over then return read(record_key, tokens_key, token) end
+    local _, _, token_expires_at = struct.unpack(HEADER, record)
     put_over(record_key, entry(revision, now, token_expires_at, body), keep)
     return 0, true
   end
@@ -37,7 +37,7 @@ local function define_record_actions()
   function actions.edit(record_key, tokens_key, token, keep, revision, prefix, replacement, suffix)
     local record = readable(call('GET', record_key))
     if not body_starts_with(record, prefix) then return read(record_key, tokens_key, token) end
-    local _, written_at, token_expires_at = decode(HEADER, record)
+    local _, written_at, token_expires_at = struct.unpack(HEADER, record)
     local body = replacement .. record:sub(HEADER_BYTES + #prefix + 1) .. suffix
     room = room - #record
     return { put_over(record_key, entry(revision, written_at, token_expires_at, body), keep), record, 1 }, true
@@ -46,7 +46,7 @@ local function define_record_actions()
   -- With no new record, it only confirms the revision. An empty revision stands for no record.
   function actions.restore(record_key, _, _, over, new_record, expires_at)
     local record = readable(call('GET', record_key))
-    if (record and decode(HEADER, record) or '') ~= over then return read(record_key, nil, '') end
+    if (record and struct.unpack(HEADER, record) or '') ~= over then return read(record_key, nil, '') end
     if not new_record then return 0, true end
     if IS_FULL and not record then error('FULL memory', 0) end
     call('SET', record_key, new_record, 'PXAT', expires_at)
@@ -71,7 +71,7 @@ local function define_record_actions()
     if wrote then
       call('ZADD', index_key, since == '0' and digits(now) or since, label)
     elseif body_starts_with(reply[2], holder) then
-      local _, written_at = decode(HEADER, reply[2])
+      local _, written_at = struct.unpack(HEADER, reply[2])
       call('ZADD', index_key, 'NX', digits(written_at), label)
     end
     return reply
