@@ -107,6 +107,8 @@ async fn an_op_whose_keys_are_half_moved_writes_nothing_and_holds_up_no_other() 
         .set("store.bind_tokens", "never")
         .set("store.timeout", "1s")
         .start();
+    // After a move, a list reads every slot of two shards, which can outlast that timeout in a debug build.
+    let lister = Setup::on(&cluster.url()).start();
     // The slot has three keys: the index of open grants, the live tokens and a record.
     for moved in 0..3 {
         cluster.nodes.iter().for_each(|node| node.run("FLUSHALL"));
@@ -154,7 +156,7 @@ async fn an_op_whose_keys_are_half_moved_writes_nothing_and_holds_up_no_other() 
                 "granted"
             },
         );
-        let listed = service.open_grants(json!({"subject": moved})).await;
+        let listed = lister.open_grants(json!({"subject": moved})).await;
         assert_eq!(listed.len(), usize::from(!has_record_and_index));
         unused.grant("b").await.is(200, "granted");
         unused.grant("a").await.is(409, "already_granted");
