@@ -34,7 +34,7 @@ impl Process {
             .stderr(output)
             .spawn();
         let child = child.unwrap_or_else(|why| {
-            panic!("cannot run {command:?}: {why}; scripts/test installs Redis")
+            panic!("cannot run {command:?}: {why}; `scripts/test --all` installs it")
         });
         Self {
             child,
