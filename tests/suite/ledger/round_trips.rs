@@ -37,6 +37,13 @@ async fn the_common_calls_take_one_script_call_in_one_round_trip() {
     );
 }
 
+/// The service counts open grants on the same connection, so that command may come first in a trip.
+fn from_the_script_call(trip: &[u8]) -> &[u8] {
+    let name_at = trip.windows(7).position(|word| word == b"EVALSHA").unwrap();
+    let command_at = trip[..name_at].iter().rposition(|&byte| byte == b'*');
+    &trip[command_at.unwrap()..]
+}
+
 #[tokio::test]
 async fn a_late_second_run_of_any_script_changes_nothing() {
     let redis = Redis::start("");
@@ -60,7 +67,7 @@ async fn a_late_second_run_of_any_script_changes_nothing() {
     assert_eq!(before.len(), 2, "the consumed token is deleted");
     for trip in proxy.take_script_trips() {
         let mut replay = std::net::TcpStream::connect(("127.0.0.1", redis.port)).unwrap();
-        replay.write_all(&trip).unwrap();
+        replay.write_all(from_the_script_call(&trip)).unwrap();
         let mut reply_kind = [0];
         replay.read_exact(&mut reply_kind).unwrap();
         assert_eq!((&reply_kind, dump()), (b"*", before.clone()));
