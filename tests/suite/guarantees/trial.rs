@@ -20,7 +20,7 @@ pub struct Trial {
 
 impl Trial {
     pub async fn new(service: &Service) -> Self {
-        service.until_ready().await;
+        until_new_keys_are_served(service).await;
         let mut kinds = [const { Vec::new() }; 3];
         for number in 0..ORDERS {
             let token = service.token(json!({"subject": number})).await;
@@ -86,13 +86,7 @@ impl Trial {
         assert_eq!([tokens, timed, plain], documented[..]);
         assert!(!documented.contains(&"twice"));
 
-        eventually("new orders are served", async || {
-            let key = service
-                .key(rand::random::<u64>())
-                .first_sent_at(&now().await);
-            key.call("grant", json!({})).await.status == 200
-        })
-        .await;
+        until_new_keys_are_served(service).await;
         service
             .token(json!({}))
             .await
@@ -100,6 +94,17 @@ impl Trial {
             .await
             .is(200, "granted");
     }
+}
+
+/// After a store's restart, a key is forgotten if it was first sent before the service saw the new history.
+async fn until_new_keys_are_served(service: &Service) {
+    eventually("new keys are served", async || {
+        let key = service
+            .key(rand::random::<u64>())
+            .first_sent_at(&now().await);
+        key.call("grant", json!({})).await.status == 200
+    })
+    .await;
 }
 
 fn cell(orders: &[Order]) -> &'static str {
