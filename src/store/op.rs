@@ -182,6 +182,19 @@ impl Op {
         }
     }
 
+    /// What a store is to do: see `needs_durable`.
+    pub fn allowed_action(&self, store_loses_writes: bool) -> &Action {
+        if self.needs_durable && store_loses_writes {
+            &Action::Read
+        } else {
+            &self.action
+        }
+    }
+
+    pub fn names_another_history(&self, of_the_store: Option<History>) -> bool {
+        self.history.is_some() && self.history != of_the_store
+    }
+
     /// A release that took effect, and whose reply was lost, could meet the next holder and be refused as if it had
     /// changed nothing. So such a write gets 503. It follows a read at once, so its connection is never merely stale.
     pub fn may_be_sent_again(&self) -> bool {

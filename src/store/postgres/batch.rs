@@ -97,11 +97,7 @@ fn history(row: &Row) -> Option<History> {
 
 impl<'a> SqlOp<'a> {
     fn of(op: &'a Op, store_loses_writes: bool) -> Self {
-        let action = if op.needs_durable && store_loses_writes {
-            &Action::Read
-        } else {
-            &op.action
-        };
+        let action = op.allowed_action(store_loses_writes);
         let mut sql = Self {
             action: action.name(),
             id: Some(Bytea(op.address.id().into())),
@@ -219,7 +215,7 @@ fn answer(row: &Row, op: &Op, loses_writes: Option<&'static str>) -> Output {
     Ok(Some(OpResult {
         now: row.get::<_, i64>("now") as Millis,
         outcome,
-        has_other_history: op.history.is_some() && op.history != history,
+        has_other_history: op.names_another_history(history),
         shown: shown.map(Arc::new),
         loses_writes,
     }))

@@ -91,11 +91,8 @@ pub fn call<'a>(
         if let Some(history) = op.history {
             add(&mut steps, ("if_history", history.to_text()));
         }
-        let may_write = !op.needs_durable || options.loses_writes.is_none();
-        add_action(
-            &mut steps,
-            if may_write { &op.action } else { &Action::Read },
-        );
+        let action = op.allowed_action(options.loses_writes.is_some());
+        add_action(&mut steps, action);
         add(&mut argv, steps.len());
         argv.append(&mut steps);
     }
@@ -290,7 +287,7 @@ impl Returned {
             Ok(OpResult {
                 now,
                 outcome: outcome(reply)?,
-                has_other_history: op.history.is_some() && op.history != history,
+                has_other_history: op.names_another_history(history),
                 shown: shown.clone(),
                 loses_writes: options.loses_writes,
             })

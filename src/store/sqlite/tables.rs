@@ -35,7 +35,7 @@ impl Tables<'_> {
     }
 
     pub fn apply(&self, op: &Op, history: Option<History>) -> Result<OpResult> {
-        let has_other_history = op.history.is_some() && op.history != history;
+        let has_other_history = op.names_another_history(history);
         let shown = op
             .memory_check
             .as_ref()
