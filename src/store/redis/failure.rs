@@ -10,6 +10,8 @@ use crate::store::{
     tls,
 };
 
+const NO_ANSWER: &str = "Redis gave no answer in time";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Routing {
     /// The op shares a script call with the rest of its batch.
@@ -148,7 +150,12 @@ impl Failure {
     }
 
     pub fn timed_out() -> Self {
-        Self::Reconnect(Unavailable("Redis gave no answer in time".into()))
+        Self::Reconnect(Unavailable(NO_ANSWER.into()))
+    }
+
+    /// A timeout of a server that may expect another kind of connection, which the dialer can explain.
+    pub fn silent() -> Self {
+        Self::HungUp(NO_ANSWER.into())
     }
 }
 

@@ -46,11 +46,7 @@ impl Node {
         }
         // Just before the caller's deadline, so that the error can say why a new server may be silent.
         let context = &self.primary.context;
-        let silent = |_| {
-            context
-                .dialer
-                .explain(Failure::HungUp("Redis gave no answer in time".into()))
-        };
+        let silent = |_| context.dialer.explain(Failure::silent());
         timeout(context.settings.timeout * 9 / 10, submitted)
             .await
             .map_err(silent)??

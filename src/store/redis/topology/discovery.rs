@@ -182,8 +182,7 @@ impl Discovery {
             sleep(pause).await;
             let asked_at = Instant::now();
             let view = timeout(PATIENCE, source.view(&topology, &dialer)).await;
-            let view = view
-                .unwrap_or_else(|_| Err(Failure::HungUp("Redis gave no answer in time".into())));
+            let view = view.unwrap_or_else(|_| Err(Failure::silent()));
             let view = view.map_err(|failure| dialer.explain(failure));
             (source, Report { asked_at, view })
         };
