@@ -37,6 +37,7 @@ struct Directory {
     key: String,
     shard: Arc<Slots>,
     slots: HashMap<u16, u64>,
+    may_lack_slots: bool,
 }
 
 pub async fn slots_to_read(routes: &Routes) -> Result<Vec<u16>, StoreError> {
@@ -45,11 +46,7 @@ pub async fn slots_to_read(routes: &Routes) -> Result<Vec<u16>, StoreError> {
     }
     let mut slots = BTreeSet::new();
     for node in routes.primaries()? {
-        let directory = directory(routes, &node).await?;
-        slots.extend(directory.slots.keys());
-        if node.primary.directory_doubts.load(Relaxed) > 0 {
-            slots.extend(directory.every_slot());
-        }
+        slots.extend(directory(routes, &node).await?.slots_to_read());
     }
     Ok(slots.into_iter().collect())
 }
@@ -73,11 +70,7 @@ pub async fn keep_tidy(routes: Arc<Routes>) {
 async fn tidy(routes: &Routes, node: &Arc<Node>) -> Result<(), StoreError> {
     let doubts = node.primary.directory_doubts.load(Relaxed);
     let directory = directory(routes, node).await?;
-    let mut slots: BTreeSet<_> = directory.slots.keys().copied().collect();
-    if doubts > 0 {
-        slots.extend(directory.every_slot());
-    }
-    let slots = Vec::from_iter(slots);
+    let slots = Vec::from_iter(directory.slots_to_read());
 
     let (mut missing, mut emptied) = (Vec::new(), Vec::new());
     for (slot, size) in slots.iter().zip(routes.index_sizes(&slots).await?) {
@@ -108,6 +101,9 @@ async fn tidy(routes: &Routes, node: &Arc<Node>) -> Result<(), StoreError> {
 async fn directory(routes: &Routes, node: &Arc<Node>) -> Result<Directory, StoreError> {
     let shard = node.primary.slots().expect("a routed primary has slots");
     let key = keys::directory_key(routes.key_prefix(), shard.home_slot());
+    // During the read, a tidying can end a doubt, and a new connection can raise one.
+    let is_in_doubt = || node.primary.directory_doubts.load(Relaxed) > 0;
+    let was_in_doubt = is_in_doubt();
     let fields: HashMap<String, u64> = routes.ask_once(node, Cmd::hgetall(&key)).await?;
     let slots = fields
         .into_iter()
@@ -116,11 +112,16 @@ async fn directory(routes: &Routes, node: &Arc<Node>) -> Result<Directory, Store
         key,
         shard,
         slots: slots.filter(|(slot, _)| *slot < keys::SLOTS).collect(),
+        may_lack_slots: was_in_doubt || is_in_doubt(),
     })
 }
 
 impl Directory {
-    fn every_slot(&self) -> impl Iterator<Item = u16> {
-        self.shard.ranges.iter().cloned().flatten()
+    fn slots_to_read(&self) -> BTreeSet<u16> {
+        let mut slots: BTreeSet<_> = self.slots.keys().copied().collect();
+        if self.may_lack_slots {
+            slots.extend(self.shard.ranges.iter().cloned().flatten());
+        }
+        slots
     }
 }
