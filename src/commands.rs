@@ -121,7 +121,7 @@ pub fn migrate(mut source: Settings, url: &str, target_file: Option<&Path>) -> a
     run(1, async {
         let source = open_side("source", source).await.context("the source")?;
         let target = open_side("target", target).await.context("the target")?;
-        migration::migrate(&source, &target).await
+        migration::migrate(&source, &target, |line| println!("{line}")).await
     })
 }
 

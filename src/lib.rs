@@ -3,7 +3,7 @@
 //! A request flows straight down and back, and imports run the same way:
 //!
 //! - `http` has the routes, and turns requests into calls and answers into replies.
-//! - `ledger` holds the rules, and runs them against a store.
+//! - [`ledger`] holds the rules, and runs them against a store.
 //! - [`store`] does guarded writes on Redis, PostgreSQL or SQLite, and knows no rule.
 //!
 //! The public items are for the binary and the tests. They are no stable API.
@@ -11,8 +11,8 @@
 pub mod background;
 pub mod commands;
 mod http;
-mod ledger;
-mod migration;
+pub mod ledger;
+pub mod migration;
 pub mod settings;
 pub mod store;
 pub mod telemetry;

@@ -23,6 +23,7 @@ SETTINGS = {
     "RECORDS__RETENTION": f"{DECADES}s",
     "FIELDS__TTL_SECONDS__MAX": str(DECADES),
     "FIELDS__TTL_SECONDS__DEFAULT": str(DECADES),
+    "AUTH__ANONYMOUS_ADMIN": "true",
 }
 ATTEMPT = "the-first-attempt"
 
@@ -57,18 +58,6 @@ def fill(port: int) -> list[dict[str, Any]]:
     return identities
 
 
-def migrated_token(binary: str, folder: Path, url: str) -> dict[str, Any]:
-    """A token that is bound to the history of another store."""
-    redis_port, port = launch.free_port(), launch.free_port()
-    source = {**SETTINGS, "STORE__URL": f"redis://127.0.0.1:{redis_port}"}
-    with launch.redis(folder, redis_port):
-        with launch.service([binary], port, source):
-            token = new_token(port)
-        env = {**os.environ, "IDEMTOKEN__STORE__URL": source["STORE__URL"]}
-        subprocess.run([binary, "migrate", "--to", url], env=env, check=True)
-    return token
-
-
 def answers(port: int, identities: list[dict[str, Any]]) -> dict[str, Any]:
     def status(identity: dict[str, Any]) -> Any:
         return post(port, "/tokens/status" if "token" in identity else "/keys/status", identity)
@@ -93,17 +82,15 @@ def write(binary: str, kind: str, out: Path, servers: ExitStack) -> None:
         url = f"postgres://postgres@127.0.0.1:{store_port}/postgres"
     else:
         cluster = ["--cluster-enabled", "yes", "--cluster-port", str(launch.free_port())] * (kind == "cluster")
-        # A durable Redis gave unbound tokens, which outlive the start from this file.
+        # Only a durable Redis takes keys without a time.
         durable = ["--appendonly", "yes", "--appendfsync", "always"]
         servers.enter_context(launch.redis(folder, store_port, cluster + durable))
         if cluster:
             subprocess.run([*redis_cli, "CLUSTER", "ADDSLOTSRANGE", "0", "16383"], check=True)
         url = f"{'redis+cluster' if cluster else 'redis'}://127.0.0.1:{store_port}"
 
-    can_migrate = "migrate" in subprocess.run([binary, "--help"], capture_output=True, text=True, check=True).stdout
-    migrated = [migrated_token(binary, folder, url)] if can_migrate and kind in ("sqlite", "postgres") else []
     with launch.service([binary], port, {**SETTINGS, "STORE__URL": url}):
-        answered = answers(port, fill(port) + migrated)
+        answered = answers(port, fill(port))
     (out / f"{kind}.json").write_text(json.dumps(answered, ensure_ascii=False) + "\n")
 
     if kind == "sqlite":

@@ -32,7 +32,8 @@ pub struct Side {
     pub memories: Arc<Memories>,
 }
 
-pub async fn migrate(from: &Side, to: &Side) -> anyhow::Result<()> {
+/// Tells each step's outcome to `report`.
+pub async fn migrate(from: &Side, to: &Side, report: impl Fn(String)) -> anyhow::Result<()> {
     let (source, target) = (&*from.store, &*to.store);
     if are_one_store(source, target).await.context(STOPPED)? {
         bail!("the target is the source itself, under another name");
@@ -40,12 +41,12 @@ pub async fn migrate(from: &Side, to: &Side) -> anyhow::Result<()> {
     // The source may have adopted tokens in a migration of its own.
     from.memories.refresh().await.context(STOPPED)?;
     let copied = walk(from, target, Pass::Copy).await.context(STOPPED)?;
-    println!("copied: {copied}");
+    report(format!("copied: {copied}"));
     if copied.is_empty() {
         bail!("the source holds nothing; check store.url and store.key_prefix");
     }
     let verified = walk(from, target, Pass::Verify).await.context(STOPPED)?;
-    println!("verified: {verified}");
+    report(format!("verified: {verified}"));
     verified.verdict()?;
 
     let (open, listed) = (
@@ -58,7 +59,7 @@ pub async fn migrate(from: &Side, to: &Side) -> anyhow::Result<()> {
         );
     }
     to.memories.inherit(&from.memories).await.context(STOPPED)?;
-    println!("ok: the target has all that the source has, and the source is unchanged");
+    report("ok: the target has all that the source has, and the source is unchanged".into());
     Ok(())
 }
 

@@ -16,7 +16,7 @@ pub use load::{load, load_target};
 pub use secret::{password, read_secret};
 use values::{address, choice, duration, level, optional_period, period, positive};
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     pub server: Server,
@@ -28,7 +28,7 @@ pub struct Settings {
     pub log: Log,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Server {
     #[serde(deserialize_with = "address")]
@@ -115,7 +115,7 @@ struct Scope {
     track_open: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Fields {
     pub scope: Defaulted<String>,
@@ -128,14 +128,14 @@ pub struct Fields {
     pub wait_ms: Defaulted<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Bounded {
     #[serde(deserialize_with = "positive")]
     pub max: u32,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Length {
     #[serde(deserialize_with = "positive")]
@@ -144,7 +144,7 @@ pub struct Length {
     pub max: u32,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Defaulted<T> {
     pub default: T,
@@ -172,7 +172,7 @@ pub struct Limits {
     pub idle_timeout: Duration,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Auth {
     pub allow_anonymous: bool,
@@ -181,7 +181,7 @@ pub struct Auth {
     pub clients: BTreeMap<String, Client>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Client {
     pub key: Option<SecretString>,
@@ -200,7 +200,7 @@ pub enum Role {
     Admin,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Log {
     #[serde(deserialize_with = "level")]

@@ -37,7 +37,7 @@ const NOT_UPGRADED: &str =
 
 /// It displays its name, without its credentials. tests/suite/store/contract.rs holds every store to this.
 #[async_trait]
-trait Backend: Display + Send + Sync {
+pub trait Backend: Display + Send + Sync {
     /// Does the op atomically.
     async fn apply(&self, op: &Arc<Op>) -> Result<OpResult, StoreError>;
 

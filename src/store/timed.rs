@@ -59,12 +59,19 @@ impl Store {
             .tokens_bound
             .set(settings.store.binds_tokens().into());
         let store = Self {
-            backend,
-            timeout: settings.store.timeout,
             most_result_bytes_by_handle: is_postgres.then_some(settings.limits.body_bytes),
-            health: Health::new(metrics),
+            ..Self::on(backend, settings.store.timeout, metrics)
         };
         Ok((store, tasks))
+    }
+
+    pub fn on(backend: Box<dyn Backend>, timeout: Duration, metrics: Arc<Metrics>) -> Self {
+        Self {
+            backend,
+            timeout,
+            most_result_bytes_by_handle: None,
+            health: Health::new(metrics),
+        }
     }
 
     pub async fn apply(&self, op: Op) -> Result<OpResult, StoreError> {

@@ -1,4 +1,5 @@
-//! The tests run the real binary over real HTTP, on stores that they start. Only the stores' contract uses the library.
+//! The tests run the real binary over real HTTP, on stores that they start.
+//! Only the stores' contract and the simulation use the library.
 
 #[macro_use]
 mod harness;
@@ -6,6 +7,7 @@ mod harness;
 mod faults;
 mod guarantees;
 mod postgres;
+mod simulation;
 
 mod http {
     mod auth;

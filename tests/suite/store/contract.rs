@@ -8,7 +8,10 @@ use idemtoken::{
     store::{Store as Opened, *},
 };
 
-use crate::harness::{PATIENCE, Store};
+use crate::{
+    harness::{PATIENCE, Store},
+    simulation::store::InMemory,
+};
 
 const HOUR: Millis = 3_600_000;
 
@@ -120,7 +123,28 @@ fn record(
     }
 }
 
-on_every_store!(
+/// The simulation is worth only as much as its store is like the real ones, so that one is held to this too.
+macro_rules! of_every_store {
+    ($($name:ident),*) => {$(
+        mod $name {
+            use super::*;
+
+            async fn on_a_server(server: Store) {
+                $name(&open(&server).await).await;
+            }
+
+            on_every_store!(on_a_server);
+
+            #[tokio::test]
+            async fn in_memory() {
+                let store = InMemory::new(History::default(), tokio::time::Instant::now());
+                $name(&Opened::on(Box::new(store), PATIENCE, Arc::default())).await;
+            }
+        }
+    )*};
+}
+
+of_every_store!(
     of_many_inserts_one_wins_and_is_stamped_with_the_stores_time,
     a_consume_needs_the_live_token_ends_it_and_keeps_its_expiry,
     the_cap_drops_the_oldest_live_tokens_and_a_second_run_drops_none,
@@ -134,8 +158,7 @@ on_every_store!(
     an_export_finds_every_record_and_an_owners_tokens_in_order
 );
 
-async fn of_many_inserts_one_wins_and_is_stamped_with_the_stores_time(server: Store) {
-    let store = &open(&server).await;
+async fn of_many_inserts_one_wins_and_is_stamped_with_the_stores_time(store: &Opened) {
     let rivals = join_all(
         (0..100).map(|revision| wrote(store, key(1), write(Action::Insert, revision, "a", HOUR))),
     )
@@ -152,8 +175,7 @@ async fn of_many_inserts_one_wins_and_is_stamped_with_the_stores_time(server: St
     assert!(read(store, key(2)).await == Snapshot::Nothing);
 }
 
-async fn a_consume_needs_the_live_token_ends_it_and_keeps_its_expiry(server: Store) {
-    let store = &open(&server).await;
+async fn a_consume_needs_the_live_token_ends_it_and_keeps_its_expiry(store: &Opened) {
     assert_eq!(
         wrote(store, token(1), write(Action::Consume, 1, "a", 1)).await,
         None
@@ -180,8 +202,7 @@ async fn a_consume_needs_the_live_token_ends_it_and_keeps_its_expiry(server: Sto
     assert!(read(store, token(1)).await == record(2, at, Some(expires_at), "b", expires_at));
 }
 
-async fn the_cap_drops_the_oldest_live_tokens_and_a_second_run_drops_none(server: Store) {
-    let store = &open(&server).await;
+async fn the_cap_drops_the_oldest_live_tokens_and_a_second_run_drops_none(store: &Opened) {
     for (number, ttl) in [(5, HOUR), (4, 300), (3, HOUR), (2, 300), (1, HOUR)] {
         wrote(store, token(number), issue(ttl, 9)).await.unwrap();
     }
@@ -203,8 +224,7 @@ async fn the_cap_drops_the_oldest_live_tokens_and_a_second_run_drops_none(server
     }
 }
 
-async fn a_token_is_found_though_its_bytes_also_start_in_its_neighbours_expiry(server: Store) {
-    let store = &open(&server).await;
+async fn a_token_is_found_though_its_bytes_also_start_in_its_neighbours_expiry(store: &Opened) {
     const ENDS_IN_4: Millis = 0x0404_0404_0404;
     wrote(
         store,
@@ -230,8 +250,7 @@ async fn a_token_is_found_though_its_bytes_also_start_in_its_neighbours_expiry(s
     );
 }
 
-async fn a_replace_needs_the_revision_and_never_shortens_a_life(server: Store) {
-    let store = &open(&server).await;
+async fn a_replace_needs_the_revision_and_never_shortens_a_life(store: &Opened) {
     assert_eq!(
         wrote(store, key(1), write(over_the_first, 2, "b", HOUR)).await,
         None
@@ -249,8 +268,7 @@ async fn a_replace_needs_the_revision_and_never_shortens_a_life(server: Store) {
     assert!(read(store, key(1)).await == record(2, second, None, "b", first + HOUR));
 }
 
-async fn an_edit_needs_the_prefix_keeps_the_stamp_and_returns_what_was_there(server: Store) {
-    let store = &open(&server).await;
+async fn an_edit_needs_the_prefix_keeps_the_stamp_and_returns_what_was_there(store: &Opened) {
     assert_eq!(wrote(store, key(1), edit("old")).await, None);
     let at = wrote(store, key(1), write(Action::Insert, 1, "old\0middle", HOUR))
         .await
@@ -273,8 +291,7 @@ async fn an_edit_needs_the_prefix_keeps_the_stamp_and_returns_what_was_there(ser
     assert!(read(store, key(1)).await == record(9, at, None, "new\0middle!", at + HOUR));
 }
 
-async fn an_expired_record_is_absent(server: Store) {
-    let store = &open(&server).await;
+async fn an_expired_record_is_absent(store: &Opened) {
     wrote(store, key(1), write(Action::Insert, 1, "old", 20))
         .await
         .unwrap();
@@ -290,8 +307,7 @@ async fn an_expired_record_is_absent(server: Store) {
     assert!(read(store, key(1)).await == record(3, at, None, "c", at + HOUR));
 }
 
-async fn a_restore_writes_exactly_what_it_is_given(server: Store) {
-    let store = &open(&server).await;
+async fn a_restore_writes_exactly_what_it_is_given(store: &Opened) {
     const FAR: Millis = 4_102_444_800_000;
     let restore = |over, revision, expires_at| Action::Restore {
         over,
@@ -311,8 +327,7 @@ async fn a_restore_writes_exactly_what_it_is_given(server: Store) {
     assert!(read(store, token(1)).await == record(3, 7, Some(8), "x", FAR - 1));
 }
 
-async fn the_index_changes_only_with_a_write_or_for_the_holder(server: Store) {
-    let store = &open(&server).await;
+async fn the_index_changes_only_with_a_write_or_for_the_holder(store: &Opened) {
     let open = |label: &str, since, holder: &str| {
         Some(Listing::Open {
             label: label.into(),
@@ -401,8 +416,7 @@ async fn the_index_changes_only_with_a_write_or_for_the_holder(server: Store) {
     );
 }
 
-async fn a_guard_holds_only_while_the_memory_and_the_history_are_as_seen(server: Store) {
-    let store = &open(&server).await;
+async fn a_guard_holds_only_while_the_memory_and_the_history_are_as_seen(store: &Opened) {
     let run = async |action, memory_check| {
         store
             .apply(Op::new(key(1), action).with(memory_check))
@@ -444,8 +458,7 @@ async fn a_guard_holds_only_while_the_memory_and_the_history_are_as_seen(server:
     }
 }
 
-async fn an_export_finds_every_record_and_an_owners_tokens_in_order(server: Store) {
-    let store = &open(&server).await;
+async fn an_export_finds_every_record_and_an_owners_tokens_in_order(store: &Opened) {
     let keys = (0..2500_u128).map(|number| Address {
         owner: number.to_be_bytes(),
         token: None,

@@ -1,0 +1,129 @@
+//! The real ledger, on a store in memory and on a clock that runs only while everything waits.
+//!
+//! A seed chooses everything, so `SEED=N SEEDS=1 scripts/test simulation` plays a failure again.
+//!
+//! - [`world`] has the store, the instances, and what an operator or a fault does to them.
+//! - [`rivals`] makes the calls, and [`checker`] holds their answers to the guarantees.
+
+mod checker;
+mod dice;
+mod instance;
+mod rivals;
+pub mod store;
+mod trace;
+mod world;
+
+use std::{collections::BTreeMap, env, thread};
+
+use tokio::{runtime, task::LocalSet};
+
+use self::{trace::Report, world::World};
+
+fn number_in(variable: &str) -> Option<u64> {
+    let text = env::var(variable).ok()?;
+    Some(text.parse().expect("a number"))
+}
+
+fn run(seed: u64) -> Report {
+    let runtime = runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build();
+    LocalSet::new().block_on(&runtime.unwrap(), World::play(seed))
+}
+
+/// Plays seeds until it has made this many trips to the store.
+fn run_until(steps: u64, seeds: impl Iterator<Item = u64>) -> Totals {
+    let mut totals = Totals::default();
+    for seed in seeds {
+        totals.add(Totals::of(seed, run(seed)));
+        if totals.steps >= steps {
+            break;
+        }
+    }
+    totals
+}
+
+#[derive(Default)]
+struct Totals {
+    seeds: u64,
+    steps: u64,
+    events: BTreeMap<&'static str, u64>,
+    /// For each broken guarantee: how many seeds broke it, and the shortest trace.
+    failures: BTreeMap<String, (u64, String)>,
+}
+
+impl Totals {
+    fn of(seed: u64, report: Report) -> Self {
+        let failure = report
+            .failure
+            .map(|(what, trace)| (what, (1, format!("SEED={seed}\n{trace}"))));
+        Self {
+            seeds: 1,
+            steps: report.steps,
+            events: report.events,
+            failures: failure.into_iter().collect(),
+        }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.seeds += other.seeds;
+        self.steps += other.steps;
+        for (event, count) in other.events {
+            *self.events.entry(event).or_default() += count;
+        }
+        for (what, (count, trace)) in other.failures {
+            let (sum, shortest) = self.failures.entry(what).or_insert((0, trace.clone()));
+            *sum += count;
+            if trace.len() < shortest.len() {
+                *shortest = trace;
+            }
+        }
+    }
+}
+
+#[test]
+#[should_panic = "a guarantee was broken"]
+fn no_seed_breaks_a_guarantee() {
+    const THREADS: u64 = 2;
+    let first = number_in("SEED").unwrap_or(1);
+    let last = number_in("SEEDS").map_or(u64::MAX, |count| first + count - 1);
+    let steps = number_in("STEPS").unwrap_or(300_000);
+    let threads = (0..THREADS).map(|offset| {
+        let seeds = (first + offset..=last).step_by(THREADS as usize);
+        thread::spawn(move || run_until(steps / THREADS, seeds))
+    });
+    let mut totals = Totals::default();
+    for thread in Vec::from_iter(threads) {
+        totals.add(thread.join().unwrap());
+    }
+
+    println!(
+        "{} seeds, {} steps: {:?}",
+        totals.seeds, totals.steps, totals.events
+    );
+    for (what, (seeds, trace)) in &totals.failures {
+        println!("\n{what}, with {seeds} seeds. One of them:\n{trace}");
+    }
+    assert!(totals.failures.is_empty(), "a guarantee was broken");
+}
+
+#[test]
+fn a_seed_plays_the_same_way_each_time_and_a_few_seeds_meet_every_answer_and_fault() {
+    let [once, again] = [(); 2].map(|()| run_until(u64::MAX, 1..=25));
+    assert_eq!((once.steps, &once.events), (again.steps, &again.events));
+    let answers = [
+        "granted",
+        "taken over",
+        "completed",
+        "released",
+        "cancelled",
+        "void",
+        "key forgotten",
+        "needs a time",
+        "unavailable",
+    ];
+    for event in answers.iter().chain(&world::EVENTS) {
+        assert!(once.events.contains_key(event), "no seed met {event:?}");
+    }
+}
