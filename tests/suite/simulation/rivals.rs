@@ -55,6 +55,7 @@ enum Verb {
 /// Returns when the last rival is done.
 pub async fn place_orders(world: Rc<World>, end: Millis) {
     let (dice, mut orders) = (&world.dice, Vec::new());
+    let longest_pause = dice.pick(&[1_500, 8_000]);
     while world.elapsed() < end {
         let kind = dice.pick(&[Kind::Token, Kind::TimedKey, Kind::TimedKey, Kind::PlainKey]);
         orders.push(spawn_local(compete(
@@ -62,7 +63,7 @@ pub async fn place_orders(world: Rc<World>, end: Millis) {
             orders.len() as u64,
             kind,
         )));
-        pause(dice.within(0..=1200)).await;
+        pause(dice.within(0..=longest_pause)).await;
     }
     for order in orders {
         order.await.unwrap();
@@ -187,7 +188,7 @@ impl Rival {
                 .await;
             return;
         }
-        if !matches!(self.insist(Verb::Grant).await, "granted" | "taken over") {
+        if !self.gets_the_grant().await {
             return;
         }
         if dice.percent(40) {
@@ -208,6 +209,17 @@ impl Rival {
                 .order
                 .note(format!("{} dies at its work", self.attempt)),
         }
+    }
+
+    /// Whatever it is told, a rival may come back.
+    async fn gets_the_grant(&self) -> bool {
+        for _ in 0..self.order.world.dice.within(1..=4) {
+            if matches!(self.insist(Verb::Grant).await, "granted" | "taken over") {
+                return true;
+            }
+            pause(self.order.some_time()).await;
+        }
+        false
     }
 
     /// Repeats a call whose outcome is unknown. Copies of it may come much later.

@@ -70,8 +70,8 @@ impl World {
 
         let end = world.elapsed() + TROUBLE_LASTS;
         let orders = spawn_local(rivals::place_orders(world.clone(), end));
-        let mut events = vec!["deploy"];
-        events.extend(EVENTS.iter().filter(|_| world.dice.percent(30)));
+        let mut events = vec![world.dice.pick(&EVENTS)];
+        events.extend(EVENTS.iter().filter(|_| world.dice.percent(25)));
         let longest_pause = world.dice.pick(&[2_000, 10_000]);
         while world.elapsed() < end {
             pause(world.dice.within(0..=longest_pause)).await;
