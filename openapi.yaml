@@ -1078,7 +1078,7 @@ components:
       description: |-
         `invalid_request`: Correct the field that is named here, and send the call again.
 
-        `first_sent_at_required`: Send `first_sent_at`, a time no later than this key's first try. Or use a durable store; `idemtoken check` says what this one lacks. Or set store.allow_key_loss = true, and accept that a key can be granted twice.
+        `first_sent_at_required`: Send `first_sent_at`: a time no later than this key's first try, which must be the same with every try. Or use a durable store; `idemtoken check` says what this one lacks. Or set store.allow_key_loss = true, and accept that a key can be granted twice.
       content:
         application/problem+json:
           schema:
@@ -1095,7 +1095,7 @@ components:
                 status: 400
                 title: Bad Request
                 code: first_sent_at_required
-                detail: 'The store can lose writes: it has appendonly off. So it cannot tell a new key from a lost one. Send `first_sent_at`, a time no later than this key''s first try. Or use a durable store; `idemtoken check` says what this one lacks. Or set store.allow_key_loss = true, and accept that a key can be granted twice.'
+                detail: 'The store can lose writes: it has appendonly off. So it cannot tell a new key from a lost one. Send `first_sent_at`: a time no later than this key''s first try, which must be the same with every try. Or use a durable store; `idemtoken check` says what this one lacks. Or set store.allow_key_loss = true, and accept that a key can be granted twice.'
     unauthorized:
       description: '`unauthorized`: Send a valid API key as `Authorization: Bearer KEY`.'
       content:
@@ -1270,9 +1270,10 @@ components:
           - 'null'
           format: date-time
           description: |-
-            A time no later than the operation's first try, such as when the cart was made: Unix seconds or milliseconds, or
-            text with an offset or UTC, at most a minute ahead. With it, a key that the store may have forgotten is never
-            granted in silence. A store that can lose writes takes no new key without it.
+            A time no later than the operation's first try, such as when the cart was made. It comes from a server's clock, and is
+            the same with every try. Send Unix seconds or milliseconds, or text with an offset or UTC. With it, a key that the
+            store may have forgotten is never granted in silence. A store that can lose writes takes no new key without it.
+            If it is up to 5 seconds ahead of the store's clock, the call waits for that.
       additionalProperties: false
     CancelToken:
       type: object
@@ -1369,9 +1370,10 @@ components:
           - 'null'
           format: date-time
           description: |-
-            A time no later than the operation's first try, such as when the cart was made: Unix seconds or milliseconds, or
-            text with an offset or UTC, at most a minute ahead. With it, a key that the store may have forgotten is never
-            granted in silence. A store that can lose writes takes no new key without it.
+            A time no later than the operation's first try, such as when the cart was made. It comes from a server's clock, and is
+            the same with every try. Send Unix seconds or milliseconds, or text with an offset or UTC. With it, a key that the
+            store may have forgotten is never granted in silence. A store that can lose writes takes no new key without it.
+            If it is up to 5 seconds ahead of the store's clock, the call waits for that.
       additionalProperties: false
     CompleteKey:
       type: object
@@ -1977,9 +1979,10 @@ components:
           - 'null'
           format: date-time
           description: |-
-            A time no later than the operation's first try, such as when the cart was made: Unix seconds or milliseconds, or
-            text with an offset or UTC, at most a minute ahead. With it, a key that the store may have forgotten is never
-            granted in silence. A store that can lose writes takes no new key without it.
+            A time no later than the operation's first try, such as when the cart was made. It comes from a server's clock, and is
+            the same with every try. Send Unix seconds or milliseconds, or text with an offset or UTC. With it, a key that the
+            store may have forgotten is never granted in silence. A store that can lose writes takes no new key without it.
+            If it is up to 5 seconds ahead of the store's clock, the call waits for that.
       additionalProperties: false
     StatusToken:
       type: object

@@ -15,11 +15,11 @@ use tracing::{info, warn};
 
 use crate::{
     background,
-    http::{App, Clients, Server, first_sent_at_required},
-    ledger::Memories,
+    http::{App, Clients, Problem, Server},
+    ledger::{Refusal, Watch},
     migration::{self, Side},
     settings::{self, Settings},
-    store::{self, Action, Address, MemoryCheck, Op, Store, StoreError},
+    store::{self, Action, Address, Op, Store, StoreError},
     telemetry::{self, Metrics},
 };
 
@@ -32,18 +32,19 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
     let log = telemetry::start_logging(&settings.log, &metrics);
     let outcome = run(settings.server.threads, async {
         let server = Server::bind(&settings)?;
-        let Side { store, memories } = open(&settings, &metrics).await?;
+        let Side { store, watch } = open(&settings, &metrics).await?;
         // A store that is merely away may come back, so only a refusal stops the start.
         let is_new = match store.probe_all().await {
             Err(StoreError::Refused(reason)) => bail!(reason),
             Err(_) => None,
-            Ok(()) => {
-                if let Some(refusal) = refusal_of_keys(&store, &settings).await {
-                    warn!("{refusal}");
+            Ok(()) => watch.refresh().await.ok().map(|shards| {
+                if let Some(refusal) =
+                    watch.refusal_of_plain_keys(&shards, &settings.fields.scope.default)
+                {
+                    warn!("{}", about_plain_keys(refusal));
                 }
-                let shards = memories.refresh().await.ok();
-                shards.map(|shards| shards.iter().all(|shard| shard.is_first))
-            }
+                shards.iter().all(|shard| shard.is_first)
+            }),
         };
         let api_keys = if settings.auth.clients.is_empty() {
             "off"
@@ -52,7 +53,7 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
         };
         info!(address = %server.address(), store = %store, store_is_new = is_new, api_keys, "listening");
 
-        let app = App::new(settings, clients, store, memories, metrics.clone());
+        let app = App::new(settings, clients, store, watch, metrics.clone());
         background::start(app.ledger.tasks());
         server.run(Arc::new(app)).await;
         Ok(())
@@ -67,7 +68,7 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
 pub fn check(settings: &Settings) -> anyhow::Result<()> {
     Clients::new(settings)?;
     run(1, async {
-        let store = open(settings, &Arc::default()).await?.store;
+        let Side { store, watch } = open(settings, &Arc::default()).await?;
         println!("store: {store}");
         let probed = store.probe_all().await;
         let warnings = store.check().await;
@@ -75,13 +76,10 @@ pub fn check(settings: &Settings) -> anyhow::Result<()> {
             println!("warning: {}", warning.text);
         }
         probed?;
-        if let Some(refusal) = refusal_of_keys(&store, settings).await {
-            println!("keys: {refusal}");
-        }
-        for address in store.shards() {
-            let look = Op::new(address, Action::Peek).with(MemoryCheck::Look);
-            let looked = store.apply_unmetered(look).await;
-            looked.context("a key with first_sent_at would get 503")?;
+        let shards = watch.refresh().await.context("a key would get 503")?;
+        if let Some(refusal) = watch.refusal_of_plain_keys(&shards, &settings.fields.scope.default)
+        {
+            println!("keys: {}", about_plain_keys(refusal));
         }
         if settings.store.binds_tokens() {
             println!(
@@ -100,15 +98,13 @@ pub fn check(settings: &Settings) -> anyhow::Result<()> {
     })
 }
 
-async fn refusal_of_keys(store: &Store, settings: &Settings) -> Option<String> {
-    let seen = store
-        .loses_writes()
-        .await
-        .filter(|_| !settings.store.allow_key_loss)?;
-    Some(format!(
-        "a new key without first_sent_at gets 400 first_sent_at_required. {}",
-        first_sent_at_required(seen)
-    ))
+fn about_plain_keys(refusal: Refusal) -> String {
+    let problem = Problem::from(refusal);
+    format!(
+        "a new key without first_sent_at gets 400 {}. {}",
+        problem.code(),
+        problem.detail()
+    )
 }
 
 pub fn schema() -> anyhow::Result<()> {
@@ -142,8 +138,8 @@ async fn open(settings: &Settings, metrics: &Arc<Metrics>) -> anyhow::Result<Sid
     let (store, tasks) = Store::open(settings, metrics.clone()).await?;
     background::start(tasks);
     let store = Arc::new(store);
-    let memories = Arc::new(Memories::new(store.clone(), settings, metrics.clone()));
-    Ok(Side { store, memories })
+    let watch = Arc::new(Watch::new(store.clone(), settings, metrics.clone()));
+    Ok(Side { store, watch })
 }
 
 /// For images without curl.

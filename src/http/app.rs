@@ -14,7 +14,7 @@ use super::{
     reply::Reply,
 };
 use crate::{
-    ledger::{Call, Claim, Identity, Ledger, Memories},
+    ledger::{Call, Claim, Identity, Ledger, Watch},
     settings::Settings,
     store::Store,
     telemetry::Metrics,
@@ -37,14 +37,14 @@ impl App {
         settings: Settings,
         clients: Clients,
         store: Arc<Store>,
-        memories: Arc<Memories>,
+        watch: Arc<Watch>,
         metrics: Arc<Metrics>,
     ) -> Self {
         let draining = CancellationToken::new();
         Self {
             ledger: Ledger::new(
                 store.clone(),
-                memories,
+                watch,
                 &settings,
                 metrics.clone(),
                 draining.clone(),

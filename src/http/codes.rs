@@ -28,17 +28,15 @@ pub const INVALID_REQUEST: Code = code(
 pub const FIRST_SENT_AT_REQUIRED: Code = code(
     400,
     "first_sent_at_required",
-    "Send `first_sent_at`, a time no later than this key's first try. Or use a durable store; `idemtoken check` says \
-     what this one lacks. Or set store.allow_key_loss = true, and accept that a key can be granted twice.",
+    "Send `first_sent_at`: a time no later than this key's first try, which must be the same with every try. \
+     Or use a durable store; `idemtoken check` says what this one lacks. Or set store.allow_key_loss = true, and \
+     accept that a key can be granted twice.",
 );
-
-pub fn first_sent_at_required(seen: &str) -> String {
-    let cures = FIRST_SENT_AT_REQUIRED.advice;
-    format!(
-        "The store can lose writes: {seen}. So it cannot tell a new key from a lost one. {cures}"
-    )
-}
-
+pub const AFTER_PROMOTION: Code = Code {
+    advice: "Send `first_sent_at`: a time no later than this key's first try, which must be the same with every try. \
+             Or, once no caller repeats a call from before the promotion, set store.allow_key_loss = true until then.",
+    ..FIRST_SENT_AT_REQUIRED
+};
 pub const UNAUTHORIZED: Code = code(
     401,
     "unauthorized",
@@ -120,7 +118,7 @@ pub const KEY_FORGOTTEN: Code = code(
      Look for the order in your own table, or claim with a lease and look after the takeover.",
 );
 pub const FIRST_SENT_AHEAD: Code = Code {
-    advice: "`first_sent_at` is over a minute ahead of the store's clock. Check its offset, and the clock that made it.",
+    advice: "Check its offset, the clock that made it, and the store's clock.",
     ..INVALID_REQUEST
 };
 pub const TOO_LARGE: Code = code(

@@ -69,9 +69,10 @@ pub struct LeaseSeconds(#[serde(deserialize_with = "integer")] pub i64);
 #[schema(example = 2000)]
 pub struct WaitMs(#[serde(deserialize_with = "integer")] pub i64);
 
-/// A time no later than the operation's first try, such as when the cart was made: Unix seconds or milliseconds, or
-/// text with an offset or UTC, at most a minute ahead. With it, a key that the store may have forgotten is never
-/// granted in silence. A store that can lose writes takes no new key without it.
+/// A time no later than the operation's first try, such as when the cart was made. It comes from a server's clock, and is
+/// the same with every try. Send Unix seconds or milliseconds, or text with an offset or UTC. With it, a key that the
+/// store may have forgotten is never granted in silence. A store that can lose writes takes no new key without it.
+/// If it is up to 5 seconds ahead of the store's clock, the call waits for that.
 #[derive(Deserialize, ToSchema)]
 #[schema(value_type = String, format = DateTime)]
 pub struct FirstSentAt(#[serde(deserialize_with = "time")] pub Millis);

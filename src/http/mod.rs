@@ -25,5 +25,5 @@ mod trace;
 
 pub use api_keys::Clients;
 pub use app::App;
-pub use codes::first_sent_at_required;
+pub use problem::Problem;
 pub use serve::Server;

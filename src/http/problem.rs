@@ -13,7 +13,7 @@ use super::{
     reply::{Reply, Time},
 };
 use crate::{
-    ledger::{Cause, Refusal},
+    ledger::{Cause, MOST_AHEAD, Refusal},
     store::StoreError,
 };
 
@@ -78,6 +78,11 @@ impl Problem {
         self.saying(detail)
     }
 
+    fn after(self, sentence: &str) -> Self {
+        let detail = format!("{sentence} {}", self.0.detail);
+        self.saying(detail)
+    }
+
     fn because(self, cause: &str) -> Self {
         self.adding(&format!("The cause: {cause}."))
     }
@@ -92,6 +97,10 @@ impl Problem {
 
     pub fn code(&self) -> &'static str {
         self.0.code
+    }
+
+    pub fn detail(&self) -> &str {
+        &self.0.detail
     }
 }
 
@@ -119,8 +128,9 @@ impl From<Refusal> for Problem {
             Refusal::TokenInvalid => codes::TOKEN_INVALID,
             Refusal::TokenVoid => codes::TOKEN_VOID,
             Refusal::KeyForgotten(_) => codes::KEY_FORGOTTEN,
-            Refusal::FirstSentAhead => codes::FIRST_SENT_AHEAD,
+            Refusal::FirstSentAhead(_) => codes::FIRST_SENT_AHEAD,
             Refusal::FirstSentRequired(_) => codes::FIRST_SENT_AT_REQUIRED,
+            Refusal::AfterPromotion { .. } => codes::AFTER_PROMOTION,
             Refusal::HistoryHidden => codes::HISTORY_HIDDEN,
             Refusal::AlreadyGranted {
                 forgotten: Some(_), ..
@@ -153,8 +163,19 @@ impl From<Refusal> for Problem {
                 problem = problem
                     .because(cause.map_or("the key is older than the retention", Cause::describe));
             }
+            Refusal::FirstSentAhead(by) => {
+                let (ahead, most) = (by as f64 / 1000.0, MOST_AHEAD / 1000);
+                problem = problem.after(&format!("`first_sent_at` is {ahead} seconds ahead of the store's clock, and a call waits for at most {most}."));
+            }
             Refusal::FirstSentRequired(seen) => {
-                problem.0.detail = codes::first_sent_at_required(seen).into()
+                problem = problem.after(&format!("The store can lose writes: {seen}. So it cannot tell a new key from a lost one."));
+            }
+            Refusal::AfterPromotion { until } => {
+                let until = Time(until);
+                problem = problem.after(&format!(
+                    "A replica that was not waited for may have been promoted, so the store cannot tell a new key from a \
+                     lost one until {until}."
+                ));
             }
             Refusal::Store(StoreError::NoMajority(why)) => problem = problem.because(why),
             Refusal::TokenVoid => problem.0.reason = Some("void"),

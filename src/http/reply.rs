@@ -1,6 +1,9 @@
 //! The bodies of successful replies. Their comments become the descriptions in openapi.yaml.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::{
+    fmt,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use axum::{
     body::Body,
@@ -145,11 +148,15 @@ impl From<Answer> for Reply {
 
 pub struct Time(pub Millis);
 
+impl fmt::Display for Time {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(self.0)).fmt(out)
+    }
+}
+
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(&humantime::format_rfc3339_millis(
-            UNIX_EPOCH + Duration::from_millis(self.0),
-        ))
+        to.collect_str(self)
     }
 }
 

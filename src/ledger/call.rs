@@ -81,9 +81,14 @@ pub enum Refusal {
     TokenVoid,
     /// With no cause, the key is older than the retention.
     KeyForgotten(Option<Cause>),
-    FirstSentAhead,
+    /// By this much, against the store's clock.
+    FirstSentAhead(Millis),
     /// The store can lose writes, for this reason, so it could not tell a new key from a lost one.
     FirstSentRequired(&'static str),
+    /// The same, until this time, because a replica that may have lacked writes was promoted.
+    AfterPromotion {
+        until: Millis,
+    },
     /// The store could have gone back in time unnoticed.
     HistoryHidden,
     AlreadyGranted {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{Ledger, MAX_ROUNDS, Refusal, Space, Token};
-use crate::store::{Action, Address, History, Millis, Op, Outcome};
+use crate::store::{Action, Address, History, Millis, Op, Outcome, Precondition};
 
 /// Over all rounds, this gives a Cluster's routes time to follow a slot that has moved.
 const REROUTING_PAUSE: Duration = Duration::from_millis(50);
@@ -21,17 +21,15 @@ impl Ledger {
         let ttl = Millis::from(ttl_seconds) * 1000;
         for round in 0..MAX_ROUNDS {
             let (token, address) = self.mint(space);
-            let op = Op {
-                history: token.history(),
-                ..Op::new(
-                    address,
-                    Action::Issue {
-                        ttl,
-                        at_least_until: 0,
-                        max_live,
-                    },
-                )
+            let issue = Action::Issue {
+                ttl,
+                at_least_until: 0,
+                max_live,
             };
+            let precondition = token
+                .history()
+                .map_or(Precondition::None, Precondition::History);
+            let op = Op::new(address, issue).with(precondition);
             let reply = self.store.apply(op).await?;
             if let Outcome::Applied { pushed_out } = reply.outcome {
                 self.metrics.tokens_pushed_out.inc_by(pushed_out);

@@ -3,13 +3,11 @@
 mod call;
 mod change;
 mod fingerprint;
-mod forgetting;
 mod gauges;
 mod identity;
 mod issue;
 mod label;
-mod memories;
-mod memory;
+mod loss;
 mod number;
 mod open_grants;
 mod record;
@@ -22,12 +20,12 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
 pub use call::{Answer, Call, Claim, Correction, Found, Refusal};
 pub use fingerprint::Fingerprint;
 pub use identity::{Identity, Name, Space};
-pub use memories::Memories;
-pub use memory::Cause;
+pub use loss::{Cause, MOST_AHEAD, Watch};
 pub use number::Number;
 pub use open_grants::{OpenGrant, Page, Query};
 pub use record::{Grant, Record, Stored};
@@ -37,8 +35,8 @@ use self::{rounds::Rounds, waiting::Waiters};
 use crate::{
     background::Task,
     settings::{Records, Settings},
-    store::{Millis, Store},
-    telemetry::Metrics,
+    store::Store,
+    telemetry::{Metrics, Throttle},
 };
 
 /// A list holds thousands of labels while it runs, so further ones wait for their turn.
@@ -50,12 +48,10 @@ pub struct Ledger {
     store: Arc<Store>,
     records: Records,
     waiters: Waiters,
-    memories: Arc<Memories>,
+    watch: Arc<Watch>,
     binds_tokens: bool,
-    /// Whether a key is refused where the store could lose it unnoticed.
-    protects_keys: bool,
-    /// The same, for a store that hides its history.
-    needs_history: bool,
+    allows_key_loss: bool,
+    new_stamp_lines: Throttle,
     list_turns: Semaphore,
     metrics: Arc<Metrics>,
 }
@@ -63,7 +59,7 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(
         store: Arc<Store>,
-        memories: Arc<Memories>,
+        watch: Arc<Watch>,
         settings: &Settings,
         metrics: Arc<Metrics>,
         draining: CancellationToken,
@@ -74,23 +70,20 @@ impl Ledger {
             store,
             records: settings.records.clone(),
             waiters,
-            memories,
+            watch,
             binds_tokens: settings.store.binds_tokens(),
-            protects_keys: !settings.store.allow_key_loss,
-            needs_history: !settings.store.allow_key_loss && !settings.store.assume_durable,
+            allows_key_loss: settings.store.allow_key_loss,
+            new_stamp_lines: Throttle::default(),
             list_turns,
             metrics,
         }
     }
 
     pub fn tasks(&self) -> Vec<Task> {
-        let (memories, store, metrics) = (
-            self.memories.clone(),
-            self.store.clone(),
-            self.metrics.clone(),
-        );
+        let (watch, store, metrics) =
+            (self.watch.clone(), self.store.clone(), self.metrics.clone());
         vec![
-            Task::new(memories::NAME, move || memories.clone().keep_fresh()),
+            Task::new(Watch::NAME, move || watch.clone().keep_fresh()),
             Task::new(gauges::NAME, move || {
                 gauges::keep(store.clone(), metrics.clone())
             }),
@@ -109,16 +102,16 @@ impl Ledger {
         call: &Call,
         wait: Duration,
     ) -> Result<Answer, Refusal> {
-        let mut answer = self.answer_now(identity, call).await;
+        let Some(address) = identity.address() else {
+            return rules::without_a_token(call);
+        };
+        let rounds = Rounds::new(self, identity, call, address);
+        let mut answer = rounds.answer().await;
         if !wait.is_zero()
             && let Err(held @ Refusal::AlreadyGranted { .. }) = answer
         {
             // Boxed, so that calls which never wait do not carry its state.
-            answer = Box::pin(
-                self.waiters
-                    .wait(held, wait, || self.answer_now(identity, call)),
-            )
-            .await;
+            answer = Box::pin(self.waiters.wait(held, wait, || rounds.answer())).await;
         }
         match &mut answer {
             Err(Refusal::TokenVoid) => {
@@ -132,26 +125,18 @@ impl Ledger {
 
     fn handle(&self, identity: &Identity<'_>, grant: &Grant) -> Option<String> {
         let granted = || Record::start_when_granted_to(&grant.attempt);
-        self.store
-            .handle(|| identity.address(), granted, self.retention(identity))
+        let retention = self.watch.retention(&identity.space.scope);
+        self.store.handle(|| identity.address(), granted, retention)
     }
 
-    fn retention(&self, identity: &Identity<'_>) -> Millis {
-        self.memories.retentions.of_scope(&identity.space.scope)
-    }
-
-    async fn answer_now(&self, identity: &Identity<'_>, call: &Call) -> Result<Answer, Refusal> {
-        let Some(address) = identity.address() else {
-            return rules::without_a_token(call);
-        };
-        Rounds {
-            ledger: self,
-            identity,
-            call,
-            address,
-            retention: self.retention(identity),
+    fn tell_of_new_stamp(&self, scope: &str) {
+        self.metrics.keys_stamped_anew.inc();
+        if self.new_stamp_lines.is_due() {
+            warn!(
+                scope,
+                "a duplicate has a later first_sent_at than its key's first use, so it would be granted again after a loss; \
+                 have the caller send the same time with every try"
+            );
         }
-        .answer()
-        .await
     }
 }

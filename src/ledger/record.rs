@@ -102,6 +102,16 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// When its last holder was first granted, or when it was cancelled.
+    pub fn used_at(&self) -> Millis {
+        match &self.record {
+            Record::Granted(grant) | Record::Released(grant) | Record::Completed(grant) => {
+                grant.granted_at.unwrap_or(self.written_at)
+            }
+            Record::Cancelled => self.written_at,
+        }
+    }
+
     pub fn decode(entry: Entry, expires_at: Millis) -> Result<Self, StoreError> {
         let Entry {
             revision,

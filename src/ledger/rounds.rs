@@ -2,26 +2,33 @@
 //! the store returns what it found, and the rules decide on that. So a first call and a duplicate each take
 //! one round trip.
 
-use std::sync::Arc;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use tokio::time::sleep;
 
 use super::{
-    Answer, Call, Found, Identity, Ledger, MAX_ROUNDS, Refusal, Stored,
+    Answer, Call, Found, Identity, Ledger, MAX_ROUNDS, Name, Refusal, Stored,
     change::{Change, Guard},
-    forgetting::{self, Doubt},
-    memories::Remembered,
+    loss::{Key, Verdict},
     rules::{self, Decision, Facts},
 };
 use crate::store::{
-    Action, Address, Entry, MemoryCheck, Millis, Op, OpResult, Outcome, Revision, Shown, Snapshot,
-    StoreError,
+    Action, Address, Entry, Millis, Op, Outcome, Precondition, Revision, Snapshot, StoreError,
 };
 
 pub struct Rounds<'a> {
-    pub ledger: &'a Ledger,
-    pub identity: &'a Identity<'a>,
-    pub call: &'a Call,
-    pub address: Address,
-    pub retention: Millis,
+    ledger: &'a Ledger,
+    identity: &'a Identity<'a>,
+    call: &'a Call,
+    address: Address,
+    retention: Millis,
+    /// Present if the call is about a key, and a loss could make its answer wrong.
+    key: Option<Key<'a>>,
+    /// A call that waits meets its record many times, and counts once.
+    was_stamped_anew: AtomicBool,
 }
 
 /// One trip to the store.
@@ -29,8 +36,7 @@ struct Round<'a> {
     /// With none, the round only reads.
     change: Option<Change<'a>>,
     guard: Guard,
-    /// Present for a key with `first_sent_at`.
-    memory_check: Option<MemoryCheck>,
+    precondition: Precondition,
     /// None in the first round, which is a guess.
     facts: Option<Facts>,
     /// The answer if the holder's own transaction has locked the record.
@@ -38,6 +44,37 @@ struct Round<'a> {
 }
 
 impl<'a> Rounds<'a> {
+    pub fn new(
+        ledger: &'a Ledger,
+        identity: &'a Identity<'a>,
+        call: &'a Call,
+        address: Address,
+    ) -> Self {
+        let Identity {
+            space,
+            name,
+            first_sent_at,
+        } = identity;
+        let retention = ledger.watch.retention(&space.scope);
+        let guards_plain_key =
+            !ledger.allows_key_loss && matches!(call, Call::Grant(_) | Call::Cancel);
+        let is_watched =
+            matches!(name, Name::Key(_)) && (first_sent_at.is_some() || guards_plain_key);
+        Self {
+            ledger,
+            identity,
+            call,
+            address,
+            retention,
+            key: is_watched.then_some(Key {
+                scope: &space.scope,
+                first_sent_at: *first_sent_at,
+                retention,
+            }),
+            was_stamped_anew: false.into(),
+        }
+    }
+
     pub async fn answer(&self) -> Result<Answer, Refusal> {
         let mut round = self.first_round();
         for _ in 0..MAX_ROUNDS {
@@ -49,7 +86,6 @@ impl<'a> Rounds<'a> {
                 }
                 reply => reply?,
             };
-            let mut facts = self.facts(&reply, round.facts);
             let found = match reply.outcome {
                 Outcome::Found(snapshot) => decode(snapshot)?,
                 written => {
@@ -57,111 +93,88 @@ impl<'a> Rounds<'a> {
                     return self.confirm(change, revision, written, reply.now).await;
                 }
             };
-            let mut memory_check = self.identity.first_sent_at.map(|_| MemoryCheck::Look);
-            if let Some(first_sent_at) = self.identity.first_sent_at.filter(|_| found.looks_free())
-            {
-                // Boxed, so that other calls do not carry its state.
-                let remembered = Box::pin(self.remembered(reply.shown, reply.now)).await?;
-                facts.doubt = Some(self.doubt(
-                    forgetting::last_known_free(first_sent_at, &found),
-                    &remembered,
-                ));
-                memory_check = facts.doubt.map(|doubt| doubt.guard(&remembered, reply.now));
-            }
-            let (guard, while_held) = (guard_of(&found), rules::while_held(&found));
-            match rules::decide(self.call, found, facts)? {
-                Decision::Answer(answer) => return Ok(answer),
-                Decision::Write(change) => {
-                    round = Round {
-                        change: Some(change),
-                        guard,
-                        memory_check,
-                        facts: Some(facts),
-                        while_held,
-                    }
+            self.notice_a_new_stamp(&found);
+
+            let is_void = reply.has_other_history || round.facts.is_some_and(Facts::is_void);
+            let (verdict, precondition) = match &self.key {
+                Some(key) if rules::needs_verdict(self.call, &found) => {
+                    let shown = reply.shown.ok_or(StoreError::Unreadable)?;
+                    let judging =
+                        self.ledger
+                            .watch
+                            .judge(self.address, key, &found, &shown, reply.now);
+                    // Boxed, so that other calls do not carry its state.
+                    Box::pin(judging).await?
                 }
+                _ if is_void => (Verdict::Void, self.usual_precondition()),
+                _ => (Verdict::Trusted, self.usual_precondition()),
+            };
+            if let Verdict::Early(wait) = verdict {
+                sleep(Duration::from_millis(wait)).await;
+                round = self.first_round();
+                continue;
             }
+
+            let facts = Facts {
+                is_token: self.address.token.is_some(),
+                verdict,
+                now: reply.now,
+                called_at: round.facts.map_or(reply.now, |facts| facts.called_at),
+            };
+            let (guard, while_held) = (guard_of(&found), rules::while_held(&found));
+            round = match rules::decide(self.call, found, facts)? {
+                Decision::Answer(answer) => return Ok(answer),
+                Decision::Write(change) => Round {
+                    change: Some(change),
+                    guard,
+                    precondition,
+                    facts: Some(facts),
+                    while_held,
+                },
+            };
         }
         Err(Refusal::Overloaded)
     }
 
-    /// A key with `first_sent_at` is written at once only if the memory that was last seen leaves no doubt.
+    /// A key is written at once only if the memory that was last seen leaves no doubt about it.
     fn first_round(&self) -> Round<'a> {
-        let mut round = Round {
-            change: rules::likely_change(self.call),
-            guard: if self.address.token.is_some() {
-                Guard::LiveToken
-            } else {
-                Guard::Absent
+        let likely_change = rules::likely_change(self.call);
+        let (change, precondition) = match &self.key {
+            None => (likely_change, self.usual_precondition()),
+            Some(key) => match self.ledger.watch.guess(&self.address, key) {
+                Some(precondition) => (likely_change, precondition),
+                None => (None, Precondition::Look),
             },
-            memory_check: None,
+        };
+        Round {
+            change,
+            guard: self
+                .address
+                .token
+                .map_or(Guard::Absent, |_| Guard::LiveToken),
+            precondition,
             facts: None,
             while_held: Refusal::Store(StoreError::Held),
-        };
-        if let Some(first_sent_at) = self.identity.first_sent_at {
-            let last_seen = self
-                .ledger
-                .memories
-                .last_seen(&self.address)
-                .filter(|seen| self.may_rest_on(&seen.shown));
-            let guard = last_seen.and_then(|seen| self.doubt(first_sent_at, &seen).guess(&seen));
-            round.change = round.change.filter(|_| guard.is_some());
-            round.memory_check = guard.or(Some(MemoryCheck::Look));
         }
-        round
     }
 
-    async fn remembered(
-        &self,
-        shown: Option<Arc<Shown>>,
-        now: Millis,
-    ) -> Result<Arc<Remembered>, Refusal> {
-        let shown = shown.ok_or(StoreError::Unreadable)?;
-        if !self.may_rest_on(&shown) {
-            return Err(Refusal::HistoryHidden);
+    /// Whatever the round finds, the next verdict then has its evidence.
+    fn usual_precondition(&self) -> Precondition {
+        match self.identity.name.history() {
+            Some(history) => Precondition::History(history),
+            None if self.key.is_some() => Precondition::Look,
+            None => Precondition::None,
         }
-        Ok(self
-            .ledger
-            .memories
-            .update(self.address, &shown, now)
-            .await?)
-    }
-
-    fn may_rest_on(&self, shown: &Shown) -> bool {
-        shown.history.is_some() || !self.ledger.needs_history
-    }
-
-    fn doubt(&self, free_at: Millis, remembered: &Remembered) -> Doubt {
-        Doubt::new(
-            free_at,
-            remembered,
-            &self.identity.space.scope,
-            self.retention,
-        )
-    }
-
-    /// Without `first_sent_at`, a key whose record was lost cannot be told from a new one.
-    fn needs_durable(&self) -> bool {
-        self.ledger.protects_keys
-            && self.address.token.is_none()
-            && self.identity.first_sent_at.is_none()
-            && matches!(self.call, Call::Grant(_) | Call::Cancel)
     }
 
     fn op(&self, round: &Round<'a>, revision: Revision) -> Op {
-        let mark = self.identity.name.history();
-        let mut op = Op {
-            history: mark.map(|mark| self.ledger.memories.history_for(mark, &self.address)),
-            needs_durable: self.needs_durable() && matches!(round.guard, Guard::Absent),
-            memory_check: round.memory_check.clone(),
-            ..Op::new(self.address, Action::Read)
-        };
+        let mut op = Op::new(self.address, Action::Read).with(round.precondition.clone());
         let Some(change) = &round.change else {
             return op;
         };
         op.action = change.action(round.guard, revision, self.retention);
-        if change.is_holders_own() {
-            op.history = None;
+        if change.is_holders_own() && self.address.token.is_some() {
+            op.precondition = Precondition::None;
         }
         if self.ledger.records.tracks_open(&self.identity.space.scope) {
             op.listing = change.listing(self.identity, self.call);
@@ -169,15 +182,13 @@ impl<'a> Rounds<'a> {
         op
     }
 
-    fn facts(&self, reply: &OpResult, earlier: Option<Facts>) -> Facts {
-        Facts {
-            is_token: self.address.token.is_some(),
-            is_void: reply.has_other_history || earlier.is_some_and(|facts| facts.is_void),
-            first_sent_at: self.identity.first_sent_at,
-            doubt: None,
-            loses_writes: reply.loses_writes.filter(|_| self.needs_durable()),
-            now: reply.now,
-            called_at: earlier.map_or(reply.now, |facts| facts.called_at),
+    /// No key is written before its time. So a later time than the record's is not the one of the first try.
+    fn notice_a_new_stamp(&self, found: &Found) {
+        if let (Found::Record(stored), Some(first_sent_at)) = (found, self.identity.first_sent_at)
+            && first_sent_at > stored.used_at()
+            && !self.was_stamped_anew.swap(true, Relaxed)
+        {
+            self.ledger.tell_of_new_stamp(&self.identity.space.scope);
         }
     }
 

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::{
     Answer, Call, Claim, Correction, Found, Grant, Record, Refusal, Stored,
     change::Change,
-    forgetting::{self, Doubt},
+    loss::{Moment, Verdict},
     record::UNKNOWN_HOLDER,
 };
 use crate::store::{Millis, StoreError};
@@ -28,19 +28,17 @@ type Ruling<'a> = Result<Decision<'a>, Refusal>;
 #[derive(Clone, Copy)]
 pub struct Facts {
     pub is_token: bool,
-    /// The token is bound to another history than the store's.
-    pub is_void: bool,
-    pub first_sent_at: Option<Millis>,
-    /// Present for a key that has `first_sent_at` and looks free.
-    pub doubt: Option<Doubt>,
-    /// Present if the call needs a store that keeps every write, and this one may not.
-    pub loses_writes: Option<&'static str>,
+    pub verdict: Verdict,
     pub now: Millis,
     /// When this call first reached the store.
     pub called_at: Millis,
 }
 
 impl Facts {
+    pub fn is_void(self) -> bool {
+        matches!(self.verdict, Verdict::Void)
+    }
+
     fn has_reached(self, time: Option<Millis>) -> bool {
         time.is_some_and(|time| time <= self.now)
     }
@@ -59,21 +57,26 @@ pub fn likely_change(call: &Call) -> Option<Change<'_>> {
     }
 }
 
+/// Whether the answer would say that the work has not been done, which is untrue if its record was lost.
+pub fn needs_verdict(call: &Call, found: &Found) -> bool {
+    match (call, found) {
+        (
+            Call::Cancel,
+            Found::Record(Stored {
+                record: Record::Cancelled,
+                ..
+            }),
+        ) => true,
+        _ => found.looks_free(),
+    }
+}
+
 pub fn decide(call: &Call, found: Found, facts: Facts) -> Ruling<'_> {
-    if facts
-        .first_sent_at
-        .is_some_and(|time| forgetting::is_ahead(time, facts.now))
-    {
-        return Err(Refusal::FirstSentAhead);
-    }
-    if let Some(doubt) = facts.doubt.filter(|doubt| doubt.is_forgotten(facts.now)) {
-        return forgotten(call, found, doubt, facts);
-    }
-    if let (Found::Nothing, Some(seen)) = (&found, facts.loses_writes) {
-        return Err(Refusal::FirstSentRequired(seen));
+    if let Verdict::Forgotten(loss) = facts.verdict {
+        return forgotten(call, found, loss, facts);
     }
     // A void token that looks free may have been used, and that use may be what the store lost.
-    let may_be_used = facts.is_void && found.looks_free();
+    let may_be_used = facts.is_void() && found.looks_free();
     match call {
         Call::Grant(_) | Call::Cancel if may_be_used => Err(Refusal::TokenVoid),
         Call::Status if may_be_used => Ok(Decision::Answer(Answer::Status(Found::Nothing))),
@@ -101,7 +104,8 @@ pub fn without_a_token(call: &Call) -> Result<Answer, Refusal> {
 }
 
 /// A claim with a lease goes on as if an unknown holder had the grant.
-fn forgotten(call: &Call, found: Found, doubt: Doubt, facts: Facts) -> Ruling<'_> {
+fn forgotten(call: &Call, found: Found, loss: Option<Moment>, facts: Facts) -> Ruling<'_> {
+    let cause = loss.map(|moment| moment.cause);
     let (claim, lease_seconds) = match call {
         Call::Grant(
             claim @ Claim {
@@ -110,7 +114,7 @@ fn forgotten(call: &Call, found: Found, doubt: Doubt, facts: Facts) -> Ruling<'_
             },
         ) => (claim, *seconds),
         Call::Status => return Ok(Decision::Answer(Answer::Forgotten)),
-        _ => return Err(Refusal::KeyForgotten(doubt.cause())),
+        _ => return Err(Refusal::KeyForgotten(cause)),
     };
     let mut unknown_holder = match found {
         Found::Record(Stored {
@@ -122,7 +126,7 @@ fn forgotten(call: &Call, found: Found, doubt: Doubt, facts: Facts) -> Ruling<'_
     if !unknown_holder.follows_unknown_holder() {
         unknown_holder.retired.push(UNKNOWN_HOLDER.into());
     }
-    let granted_at = doubt.loss().map(|moment| moment.since);
+    let granted_at = loss.map(|moment| moment.since);
     let lease_expires_at = granted_at.map(|time| time + Millis::from(lease_seconds) * 1000);
     if unknown_holder.retired.contains(&claim.attempt) {
         Err(Refusal::NotHolder)
@@ -130,7 +134,7 @@ fn forgotten(call: &Call, found: Found, doubt: Doubt, facts: Facts) -> Ruling<'_
         Err(Refusal::AlreadyGranted {
             granted_at,
             lease_expires_at,
-            forgotten: doubt.cause(),
+            forgotten: cause,
         })
     } else {
         Ok(Decision::Write(Change::TakeOver(Grant {
@@ -159,7 +163,7 @@ fn grant(claim: &Claim, found: Found, facts: Facts) -> Ruling<'_> {
             Ok(renew(claim, held, stored.written_at, facts))
         }
         Record::Granted(held)
-            if !facts.is_void && facts.has_reached(held.lease_expires_at(stored.written_at)) =>
+            if !facts.is_void() && facts.has_reached(held.lease_expires_at(stored.written_at)) =>
         {
             Ok(Decision::Write(Change::TakeOver(take_over(claim, held))))
         }

@@ -1,13 +1,13 @@
 //! One record, live token or open grant on its way from the source to the target.
 
-use super::{
-    Side,
-    tally::{Finding, Kind, Pass},
-};
+use super::tally::{Finding, Kind, Pass};
 use crate::{
     ledger::{Identity, Record, Stored, Token},
     store::{Action, Address, Content, Listed, Listing, Op, Outcome, Snapshot, Store, StoreError},
 };
+
+const GOOD_AGAIN: &str = "the source has an open grant of a token that the target issued in its present history, where \
+    that token could be granted again; settle the open grants first, or restart the target";
 
 pub enum Item {
     Content(Content),
@@ -35,7 +35,7 @@ impl Item {
         }
     }
 
-    pub async fn read(self, source: &Side) -> Result<Read, StoreError> {
+    pub async fn read(self, source: &Store, target: &Store) -> Result<Read, StoreError> {
         let (kind, address) = match &self {
             Self::Content(Content::Record { address, .. }) => (Kind::Record, Some(*address)),
             Self::Content(Content::LiveToken(address)) => (Kind::LiveToken, Some(*address)),
@@ -48,18 +48,7 @@ impl Item {
         let Some(address) = address else {
             return left(Finding::Unreadable);
         };
-        let history = address
-            .token
-            .and_then(|token| Token::from_bytes(token).history())
-            .map(|mark| source.memories.history_for(mark, &address));
-        let reply = match source
-            .store
-            .apply_unmetered(Op {
-                history,
-                ..Op::new(address, Action::Peek)
-            })
-            .await
-        {
+        let reply = match source.apply_unmetered(Op::new(address, Action::Peek)).await {
             Err(StoreError::Unreadable) => return left(Finding::Unreadable),
             other => other?,
         };
@@ -67,10 +56,22 @@ impl Item {
             return left(Finding::Unreadable);
         };
 
-        // The target adopts the history of every shard, and could take a void token for a good one.
         let record = record_in(&snapshot);
-        if reply.has_other_history && record.as_ref().is_none_or(Record::looks_free) {
-            return left(Finding::Gone);
+        if let Some(history) = address
+            .token
+            .and_then(|token| Token::from_bytes(token).history())
+        {
+            // The target may be the store that issued it, and may have used it since.
+            let is_good_there = target.shard_of(&address).history == Some(history);
+            match (&snapshot, &record) {
+                (Snapshot::LiveToken { .. }, _) | (_, Some(Record::Released(_))) => {
+                    return left(Finding::Gone);
+                }
+                (_, Some(Record::Granted(_))) if is_good_there => {
+                    return Err(StoreError::Refused(GOOD_AGAIN.into()));
+                }
+                _ => {}
+            }
         }
         match self.write(address, &snapshot, record) {
             Some(write) => Ok(Read::Wanted {

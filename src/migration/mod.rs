@@ -1,5 +1,6 @@
 //! `idemtoken migrate`: copies all that one store holds to another, and then reads both again to compare.
-//! It only ever adds to the target, so it can be run again.
+//! It only ever adds to the target, so it can be run again. The target has a history of its own, so bound
+//! tokens are void there, and only those with a holder or an outcome are copied.
 
 mod item;
 mod tally;
@@ -14,7 +15,7 @@ use self::{
     tally::{Pass, Tally},
 };
 use crate::{
-    ledger::{Memories, Record},
+    ledger::{Record, Watch},
     store::{Action, Address, Entry, Export, Op, Outcome, Snapshot, Store, StoreError, Write},
 };
 
@@ -29,7 +30,7 @@ const STOPPED: &str = "the migration stopped, and can be run again";
 /// The source or the target.
 pub struct Side {
     pub store: Arc<Store>,
-    pub memories: Arc<Memories>,
+    pub watch: Arc<Watch>,
 }
 
 /// Tells each step's outcome to `report`.
@@ -38,14 +39,12 @@ pub async fn migrate(from: &Side, to: &Side, report: impl Fn(String)) -> anyhow:
     if are_one_store(source, target).await.context(STOPPED)? {
         bail!("the target is the source itself, under another name");
     }
-    // The source may have adopted tokens in a migration of its own.
-    from.memories.refresh().await.context(STOPPED)?;
-    let copied = walk(from, target, Pass::Copy).await.context(STOPPED)?;
+    let copied = walk(source, target, Pass::Copy).await.context(STOPPED)?;
     report(format!("copied: {copied}"));
     if copied.is_empty() {
         bail!("the source holds nothing; check store.url and store.key_prefix");
     }
-    let verified = walk(from, target, Pass::Verify).await.context(STOPPED)?;
+    let verified = walk(source, target, Pass::Verify).await.context(STOPPED)?;
     report(format!("verified: {verified}"));
     verified.verdict()?;
 
@@ -58,7 +57,10 @@ pub async fn migrate(from: &Side, to: &Side, report: impl Fn(String)) -> anyhow:
             "the target lists {listed} open grants, and the source has {open}; run the migration again"
         );
     }
-    to.memories.inherit(&from.memories).await.context(STOPPED)?;
+    to.watch
+        .begin_after_migration(&from.watch)
+        .await
+        .context(STOPPED)?;
     report("ok: the target has all that the source has, and the source is unchanged".into());
     Ok(())
 }
@@ -103,11 +105,11 @@ async fn are_one_store(source: &Store, target: &Store) -> Result<bool, StoreErro
     Ok(!matches!(found, Outcome::Found(Snapshot::Nothing)))
 }
 
-async fn walk(source: &Side, target: &Store, pass: Pass) -> Result<Tally, StoreError> {
+async fn walk(source: &Store, target: &Store, pass: Pass) -> Result<Tally, StoreError> {
     let mut tally = Tally::new(pass);
     let mut export = Export::default();
     while !export.is_done {
-        let contents = source.store.export(&mut export).await?;
+        let contents = source.export(&mut export).await?;
         carry(
             contents.into_iter().map(Item::Content),
             source,
@@ -119,10 +121,7 @@ async fn walk(source: &Side, target: &Store, pass: Pass) -> Result<Tally, StoreE
     // After the records, since a label is listed only beside its record.
     let mut after = None;
     loop {
-        let entries = source
-            .store
-            .list_open(after.as_ref(), LABELS_IN_A_READ)
-            .await?;
+        let entries = source.list_open(after.as_ref(), LABELS_IN_A_READ).await?;
         let Some(last) = entries.last() else {
             return Ok(tally);
         };
@@ -140,7 +139,7 @@ async fn walk(source: &Side, target: &Store, pass: Pass) -> Result<Tally, StoreE
 /// Both stages keep their order, so an owner's tokens reach the target oldest first.
 async fn carry(
     items: impl Iterator<Item = Item>,
-    source: &Side,
+    source: &Store,
     target: &Store,
     tally: &mut Tally,
 ) -> Result<(), StoreError> {
@@ -152,7 +151,7 @@ async fn carry(
             load.push(item);
         }
         let read = stream::iter(load)
-            .map(|item| item.read(source))
+            .map(|item| item.read(source, target))
             .buffered(AT_ONCE);
         let mut findings = read
             .map_ok(|read| read.bring_to(target, pass))

@@ -64,9 +64,7 @@ impl Tally {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.counts
-            .keys()
-            .all(|(_, finding)| *finding == Finding::Gone)
+        self.counts.is_empty()
     }
 
     pub fn open_grants(&self) -> u64 {

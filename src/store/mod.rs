@@ -5,9 +5,9 @@
 mod entry;
 mod export;
 mod health;
-mod memory_check;
 mod op;
 mod postgres;
+mod precondition;
 mod queue;
 mod redis;
 mod sqlite;
@@ -22,12 +22,12 @@ use async_trait::async_trait;
 
 pub use entry::Entry;
 pub use export::{Content, Export};
-pub use memory_check::{MemoryCheck, Shown};
 pub use op::{
     Action, Address, Edit, History, Listed, Listing, Millis, Op, OpResult, Outcome, Revision,
     Snapshot, StoreError, Write,
 };
 pub use postgres::schema_sql;
+pub use precondition::{Durability, MEMORY_REVISION_BYTES, Origin, Precondition, Replicas, Shown};
 pub use timed::Store;
 pub use warnings::Warning;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Entry, MemoryCheck, Shown};
+use super::{Durability, Entry, Precondition, Shown};
 
 /// Milliseconds: a length of time, or a time on the store's clock counted from 1970.
 pub type Millis = u64;
@@ -50,11 +50,7 @@ impl History {
 
 pub struct Op {
     pub address: Address,
-    /// If this is set and the store has another history, the op only reads.
-    pub history: Option<History>,
-    /// If this is set and the store can lose writes, the op only reads.
-    pub needs_durable: bool,
-    pub memory_check: Option<MemoryCheck>,
+    pub precondition: Precondition,
     pub listing: Option<Listing>,
     pub action: Action,
 }
@@ -116,7 +112,7 @@ pub enum Action {
     Confirm {
         over: Option<Revision>,
     },
-    /// Replaces the shard's memory, if it is `over`. The op must have a [`MemoryCheck`].
+    /// Replaces the shard's memory, if it is `over`. The op must have [`Precondition::Look`].
     Remember {
         over: Vec<u8>,
         memory: Vec<u8>,
@@ -167,32 +163,27 @@ impl Op {
     pub fn new(address: Address, action: Action) -> Self {
         Self {
             address,
-            history: None,
-            needs_durable: false,
-            memory_check: None,
+            precondition: Precondition::None,
             listing: None,
             action,
         }
     }
 
-    pub fn with(self, memory_check: MemoryCheck) -> Self {
+    pub fn with(self, precondition: Precondition) -> Self {
         Self {
-            memory_check: Some(memory_check),
+            precondition,
             ..self
         }
     }
 
-    /// What a store is to do: see `needs_durable`.
-    pub fn allowed_action(&self, store_loses_writes: bool) -> &Action {
-        if self.needs_durable && store_loses_writes {
-            &Action::Read
-        } else {
-            &self.action
+    /// What a server is to be asked. Its durability is known only on our side, so that part is checked here.
+    pub fn as_sent(&self, durability: Durability) -> (&Precondition, &Action) {
+        match &self.precondition {
+            Precondition::AsSeen { seen, .. } if seen.durability != durability => {
+                (&Precondition::Look, &Action::Read)
+            }
+            precondition => (precondition, &self.action),
         }
-    }
-
-    pub fn names_another_history(&self, of_the_store: Option<History>) -> bool {
-        self.history.is_some() && self.history != of_the_store
     }
 
     /// A release that took effect, and whose reply was lost, could meet the next holder and be refused as if it had
@@ -227,10 +218,8 @@ pub struct OpResult {
     pub outcome: Outcome,
     /// The op named a history, and the store has another.
     pub has_other_history: bool,
-    /// Present if the op had a [`MemoryCheck`].
+    /// Present if the op's precondition shows the memory.
     pub shown: Option<Arc<Shown>>,
-    /// Present if the store can lose writes: what was seen, as a clause that starts with "it".
-    pub loses_writes: Option<&'static str>,
 }
 
 impl OpResult {
@@ -297,7 +286,7 @@ pub enum StoreError {
     Panicked,
     #[error("a caller's open transaction holds the record")]
     Held,
-    /// Only an op with a [`MemoryCheck`] gets this. The text has the cause and the cure.
+    /// Only an op that shows the memory gets this. The text has the cause and the cure.
     #[error("{0}")]
     NoMajority(&'static str),
 }

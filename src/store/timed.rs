@@ -130,16 +130,6 @@ impl Store {
         ))
     }
 
-    /// Why any shard that answers can lose writes.
-    pub async fn loses_writes(&self) -> Option<&'static str> {
-        let peek = |address| self.apply_unmetered(Op::new(address, Action::Peek));
-        let results = join_all(self.shards().into_iter().map(peek)).await;
-        results
-            .iter()
-            .flatten()
-            .find_map(|result| result.loses_writes)
-    }
-
     /// False while calls fail because of the store, which is logged where it happens.
     pub fn is_up(&self) -> bool {
         self.health.is_up()

@@ -27,6 +27,7 @@ pub struct Metrics {
     pub open_grants: Gauge,
     pub oldest_open_grant_age: Gauge,
     pub takeovers: Counter,
+    pub keys_stamped_anew: Counter,
     pub tokens_bound: Gauge,
     pub tokens_voided: Counter,
     pub tokens_pushed_out: Counter,
@@ -93,6 +94,12 @@ impl Default for Metrics {
                 "store_remembers_since_seconds",
                 "The Unix time since which the store has lost nothing",
                 Gauge::default(),
+            ),
+            keys_stamped_anew: add(
+                all,
+                "keys_stamped_anew",
+                "Duplicates whose first_sent_at was later than their key's first use",
+                Counter::default(),
             ),
             tokens_bound: add(
                 all,

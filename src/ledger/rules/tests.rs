@@ -1,7 +1,6 @@
 //! The rules that follow the clock, at the last millisecond before and the first one after.
 
 use super::*;
-use crate::ledger::memory::Moment;
 
 const WRITTEN_AT: Millis = 1_000_000;
 const LEASE_END: Millis = WRITTEN_AT + 60_000;
@@ -45,10 +44,7 @@ fn stored(record: Record) -> Found {
 fn at(now: Millis) -> Facts {
     Facts {
         is_token: true,
-        is_void: false,
-        first_sent_at: None,
-        doubt: None,
-        loses_writes: None,
+        verdict: Verdict::Trusted,
         now,
         called_at: now,
     }
@@ -69,7 +65,6 @@ fn ruling(call: Call, found: Found, facts: Facts) -> &'static str {
         Err(Refusal::TokenInvalid) => "token invalid",
         Err(Refusal::TokenVoid) => "void",
         Err(Refusal::KeyForgotten(_)) => "forgotten",
-        Err(Refusal::FirstSentAhead) => "ahead",
         Err(Refusal::NotHolder) => "not holder",
         _ => "something else",
     }
@@ -164,7 +159,7 @@ fn a_void_token_starts_nothing_but_its_surviving_record_answers() {
             call,
             found,
             Facts {
-                is_void: true,
+                verdict: Verdict::Void,
                 ..at(LEASE_END)
             },
         )
@@ -196,68 +191,21 @@ fn a_void_token_starts_nothing_but_its_surviving_record_answers() {
 }
 
 #[test]
-fn a_key_is_forgotten_up_to_the_millisecond_before_the_moment() {
-    const RETENTION: Millis = 100_000;
-    let key = |call, found, first_sent_at, since, now| {
-        let doubt = Some(Doubt {
-            free_at: forgetting::last_known_free(first_sent_at, &found),
-            moment: Moment {
-                since,
-                ..Moment::default()
-            },
-            retention: RETENTION,
-        });
-        ruling(
-            call,
-            found,
-            Facts {
-                is_token: false,
-                first_sent_at: Some(first_sent_at),
-                doubt,
-                ..at(now)
-            },
-        )
+fn a_forgotten_key_is_taken_over_one_lease_after_the_moment() {
+    let key = |call, now| {
+        let moment = Moment {
+            since: WRITTEN_AT,
+            ..Moment::default()
+        };
+        let facts = Facts {
+            is_token: false,
+            verdict: Verdict::Forgotten(Some(moment)),
+            ..at(now)
+        };
+        ruling(call, Found::Nothing, facts)
     };
-    let (moment, leased) = (WRITTEN_AT, || Call::Grant(claim("b", Some(60))));
-    assert_eq!(
-        key(ask("b"), Found::Nothing, moment - 1, moment, moment),
-        "forgotten"
-    );
-    assert_eq!(
-        key(ask("b"), Found::Nothing, moment, moment, moment + RETENTION),
-        "grant"
-    );
-    assert_eq!(
-        key(
-            ask("b"),
-            Found::Nothing,
-            moment,
-            moment,
-            moment + RETENTION + 1
-        ),
-        "forgotten"
-    );
-    assert_eq!(
-        key(ask("b"), Found::Nothing, moment + 60_000, moment, moment),
-        "grant"
-    );
-    assert_eq!(
-        key(ask("b"), Found::Nothing, moment + 60_001, moment, moment),
-        "ahead"
-    );
-    assert_eq!(
-        key(leased(), Found::Nothing, 0, moment, LEASE_END - 1),
-        "already granted"
-    );
-    assert_eq!(
-        key(leased(), Found::Nothing, 0, moment, LEASE_END),
-        "take over"
-    );
-
-    let released = || stored(Record::Released(retire(&first_grant(&claim("a", None)))));
-    assert_eq!(key(ask("b"), released(), 0, moment, moment), "grant");
-    assert_eq!(
-        key(ask("b"), released(), 0, moment + 1, moment + 1),
-        "forgotten"
-    );
+    let leased = || Call::Grant(claim("b", Some(60)));
+    assert_eq!(key(ask("b"), LEASE_END), "forgotten");
+    assert_eq!(key(leased(), LEASE_END - 1), "already granted");
+    assert_eq!(key(leased(), LEASE_END), "take over");
 }

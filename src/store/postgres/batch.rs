@@ -11,8 +11,8 @@ use super::{
     database::Database,
 };
 use crate::store::{
-    Action, Entry, History, Listing, MemoryCheck, Millis, Op, OpResult, Outcome, Revision, Shown,
-    Snapshot, StoreError, Write, queue::MAX_BATCH_BYTES,
+    Action, Durability, Entry, History, Listing, Millis, Op, OpResult, Origin, Outcome,
+    Precondition, Revision, Shown, Snapshot, StoreError, Write, queue::MAX_BATCH_BYTES,
 };
 
 /// Each op can take a lock, and PostgreSQL's default allows for this many in a transaction.
@@ -41,7 +41,8 @@ struct SqlOp<'a> {
     since: Option<Millis>,
     holder: Option<Bytea<'a>>,
     history: Option<Bytea<'a>>,
-    memory: Option<Bytea<'a>>,
+    looks: Option<bool>,
+    memory_revision: Option<Bytea<'a>>,
     earliest: Option<Millis>,
     latest: Option<Millis>,
 }
@@ -62,16 +63,13 @@ fn bytea(bytes: &[u8]) -> Option<Bytea<'_>> {
 pub async fn run<'a>(
     connection: &PgConnection,
     database: &Database,
-    loses_writes: Option<&'static str>,
+    durability: Durability,
     ops: impl Iterator<Item = &'a Op>,
 ) -> Result<Vec<Output>, StoreError> {
     let sent: Vec<_> = ops.take(MAX_OPS).collect();
-    let ops: Vec<_> = sent
-        .iter()
-        .map(|op| SqlOp::of(op, loses_writes.is_some()))
-        .collect();
+    let ops: Vec<_> = sent.iter().map(|op| SqlOp::of(op, durability)).collect();
     let ops = serde_json::to_string(&ops).expect("its keys are text");
-    let checks_memory = sent.iter().any(|op| op.memory_check.is_some());
+    let checks_memory = sent.iter().any(|op| op.precondition.shows_memory());
     let only_peeks = sent.iter().all(|op| matches!(op.action, Action::Peek));
     let parameters: &Parameters<'_> = &[
         (&ops, Type::TEXT),
@@ -84,7 +82,7 @@ pub async fn run<'a>(
     Ok(rows
         .iter()
         .zip(sent)
-        .map(|(row, op)| answer(row, op, loses_writes))
+        .map(|(row, op)| answer(row, op, durability))
         .collect())
 }
 
@@ -96,14 +94,13 @@ fn history(row: &Row) -> Option<History> {
 }
 
 impl<'a> SqlOp<'a> {
-    fn of(op: &'a Op, store_loses_writes: bool) -> Self {
-        let action = op.allowed_action(store_loses_writes);
+    fn of(op: &'a Op, durability: Durability) -> Self {
+        let (precondition, action) = op.as_sent(durability);
         let mut sql = Self {
             action: action.name(),
             id: Some(Bytea(op.address.id().into())),
             owner: bytea(&op.address.owner),
             token: op.address.token.as_ref().and_then(|token| bytea(token)),
-            history: op.history.as_ref().and_then(|History(mark)| bytea(mark)),
             ..Self::of_action(action)
         };
         match &op.listing {
@@ -117,10 +114,15 @@ impl<'a> SqlOp<'a> {
             Some(Listing::Closed { label }) => sql.label = bytea(label),
             None => {}
         }
-        if let Some(MemoryCheck::Guard { seen, clock }) = &op.memory_check {
-            sql.history = seen.history.as_ref().and_then(|History(mark)| bytea(mark));
-            sql.memory = bytea(&seen.memory);
-            (sql.earliest, sql.latest) = (Some(*clock.start()), Some(*clock.end()));
+        match precondition {
+            Precondition::None => {}
+            Precondition::History(History(mark)) => sql.history = bytea(mark),
+            Precondition::Look => sql.looks = Some(true),
+            Precondition::AsSeen { seen, clock } => {
+                sql.history = seen.history.as_ref().and_then(|History(mark)| bytea(mark));
+                sql.memory_revision = bytea(seen.memory_revision());
+                (sql.earliest, sql.latest) = (Some(*clock.start()), Some(*clock.end()));
+            }
         }
         sql
     }
@@ -185,7 +187,7 @@ impl<'a> SqlOp<'a> {
     }
 }
 
-fn answer(row: &Row, op: &Op, loses_writes: Option<&'static str>) -> Output {
+fn answer(row: &Row, op: &Op, durability: Durability) -> Output {
     let number = |name| row.get::<_, Option<i64>>(name).map(|number| number as u64);
     let entry = row.get::<_, Option<Vec<u8>>>("found_entry");
     let outcome = match (row.get("outcome"), entry, number("found_until")) {
@@ -207,16 +209,23 @@ fn answer(row: &Row, op: &Op, loses_writes: Option<&'static str>) -> Output {
         _ => return Err(StoreError::Unreadable),
     };
     let history = history(row);
-    let shown = op.memory_check.as_ref().map(|_| Shown {
-        history,
-        memory: row.get("shown"),
-        ..Shown::default()
-    });
+    let shown = match (row.get("shown"), &op.precondition) {
+        (Some(memory), _) => Some(Arc::new(Shown {
+            history,
+            origin: number("timeline").map_or(Origin::Unclear, |timeline| {
+                Origin::Timeline(timeline as u32)
+            }),
+            durability,
+            memory,
+            ..Shown::default()
+        })),
+        (None, Precondition::AsSeen { seen, .. }) => Some(seen.clone()),
+        (None, _) => None,
+    };
     Ok(Some(OpResult {
         now: row.get::<_, i64>("now") as Millis,
         outcome,
-        has_other_history: op.names_another_history(history),
-        shown: shown.map(Arc::new),
-        loses_writes,
+        has_other_history: op.precondition.names_another_history(history),
+        shown,
     }))
 }

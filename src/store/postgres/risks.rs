@@ -1,16 +1,12 @@
 //! What on a PostgreSQL server would break the promise, and the fix. Any user may read all of this.
 
-use std::time::{Duration, Instant};
-
 use super::connection::PgConnection;
-use crate::store::{StoreError, Warning};
-
-/// As long as Redis shows that it has had a replica.
-const STANDBY_LINGERS: Duration = Duration::from_secs(3600);
+use crate::store::{Durability, Replicas, StoreError, Warning};
 
 /// The setting is empty, a list of names, or `[FIRST | ANY] N (names)`. A plain list waits for one.
 /// Only a superuser sees which standby is waited for, so this matches the names as the server does.
-/// A backup streams the log too, and is known by its program's name.
+/// A subscriber and a backup stream the log too. A subscriber's sender is connected to a database. A base backup
+/// reports its progress, and streams through a slot that it names itself. An archiver is known only by its name.
 const SETTINGS: &str = r#"
     WITH setting AS (SELECT current_setting('synchronous_standby_names') AS text),
     names AS (
@@ -18,7 +14,10 @@ const SETTINGS: &str = r#"
         FROM setting, regexp_matches(regexp_replace(text, '^\s*(any|first)?\s*\d+\s*\(', '', 'i'), '"((?:[^"]|"")*)"|([^\s,()"]+)', 'g') name),
     senders AS (
         SELECT EXISTS (SELECT FROM names WHERE name IN ('*', lower(application_name))) AS is_named,
-               pid NOT IN (SELECT coalesce(active_pid, 0) FROM pg_replication_slots WHERE slot_type = 'logical')
+               pid NOT IN (SELECT pid FROM pg_stat_activity WHERE datid IS NOT NULL
+                           UNION ALL SELECT pid FROM pg_stat_progress_basebackup
+                           UNION ALL SELECT coalesce(active_pid, 0) FROM pg_replication_slots
+                                     WHERE temporary AND starts_with(slot_name, 'pg_basebackup_'))
                    AND application_name !~ '^(pg_basebackup|pg_receivewal|barman_)' AS is_standby
         FROM pg_stat_replication)
     SELECT current_setting('fsync'), (SELECT reset_val FROM pg_settings WHERE name = 'synchronous_commit'),
@@ -46,33 +45,17 @@ struct Seen {
     standbys: i64,
     named: i64,
     named_standbys: i64,
-    may_have_standby: bool,
+    /// The URL has several hosts, so one of them is a standby, even while it is away.
+    plans_failover: bool,
     /// Neon has no disk to sync. Each commit waits for its walproposer, which makes it durable.
     is_neon: bool,
 }
 
-/// A standby that is away can be promoted too, so any sign of one counts.
-pub struct Standbys {
-    are_in_url: bool,
-    seen_at: Option<Instant>,
-}
-
-impl Standbys {
-    pub fn new(are_in_url: bool) -> Self {
-        Self {
-            are_in_url,
-            seen_at: None,
-        }
-    }
-
-    fn may_exist(&mut self, attached: i64) -> bool {
-        if attached > 0 {
-            self.seen_at = Some(Instant::now());
-        }
-        self.are_in_url
-            || self
-                .seen_at
-                .is_some_and(|at| at.elapsed() < STANDBY_LINGERS)
+impl Seen {
+    fn may_leave_a_standby_out(&self) -> bool {
+        self.standbys > self.named_standbys
+            || self.standbys > 0 && self.named > self.awaited
+            || self.plans_failover && self.awaited == 0
     }
 }
 
@@ -100,14 +83,9 @@ pub const ALL: [&Risk; 4] = [
         label: "replicas_not_awaited",
         advice: "has standbys that are not waited for, and promoting one can lose records; \
                  wait for each of them by name in synchronous_standby_names",
-        loses_writes: Some("it has standbys that are not waited for"),
+        loses_writes: None,
         fails_require_durable: false,
-        shows_in: |seen| {
-            let can_be_left_out = seen.standbys > seen.named_standbys
-                || seen.standbys > 0 && seen.named > seen.awaited
-                || seen.may_have_standby && seen.awaited == 0;
-            !seen.is_vouched_for && can_be_left_out
-        },
+        shows_in: |seen| !seen.is_vouched_for && seen.may_leave_a_standby_out(),
     },
     &Risk {
         label: "replicas_missing",
@@ -131,8 +109,8 @@ impl Risk {
 pub async fn of(
     connection: &PgConnection,
     is_vouched_for: bool,
-    standbys: &mut Standbys,
-) -> Result<Vec<&'static Risk>, StoreError> {
+    plans_failover: bool,
+) -> Result<(Vec<&'static Risk>, Durability), StoreError> {
     let row = connection.commit(SETTINGS, &[]).await?.remove(0);
     let seen = Seen {
         is_vouched_for,
@@ -142,11 +120,17 @@ pub async fn of(
         standbys: row.get(3),
         named: row.get(4),
         named_standbys: row.get(5),
-        may_have_standby: standbys.may_exist(row.get(3)),
+        plans_failover,
         is_neon: row.get(6),
     };
-    Ok(ALL
+    let risks: Vec<_> = ALL
         .into_iter()
         .filter(|risk| (risk.shows_in)(&seen))
-        .collect())
+        .collect();
+    let durability = Durability::new(
+        risks.iter().find_map(|risk| risk.loses_writes),
+        Replicas::of(seen.may_leave_a_standby_out(), seen.awaited > 0),
+        plans_failover && !is_vouched_for,
+    );
+    Ok((risks, durability))
 }

@@ -15,10 +15,11 @@ use crate::store::{
 };
 
 const OLDEST_SERVER: i32 = 140_000;
-const STEPS: [&str; 3] = [
+const STEPS: [&str; 4] = [
     include_str!("sql/step_1.sql"),
     include_str!("sql/step_2.sql"),
     include_str!("sql/step_3.sql"),
+    include_str!("sql/step_4.sql"),
 ];
 const FUNCTIONS: [&str; 5] = [
     include_str!("sql/functions.sql"),

@@ -6,12 +6,11 @@ use super::{
     batch::{self, Output},
     connection::PgConnection,
     database::Database,
-    failure,
-    risks::{self, Standbys},
+    failure, risks,
     schema::Schema,
 };
 use crate::store::{
-    OpResult, StoreError,
+    Durability, OpResult, StoreError,
     queue::{Job, all_failed, ops},
     worker,
 };
@@ -21,8 +20,7 @@ pub struct PgWorker {
     schema: Schema,
     /// What the last inspection found to stand against using the server.
     refusal: Option<StoreError>,
-    loses_writes: Option<&'static str>,
-    standbys: Standbys,
+    durability: Durability,
 }
 
 impl PgWorker {
@@ -30,8 +28,7 @@ impl PgWorker {
         Self {
             schema: Schema::default(),
             refusal: None,
-            loses_writes: None,
-            standbys: Standbys::new(database.dialer.has_several_hosts()),
+            durability: Durability::default(),
             database,
         }
     }
@@ -66,8 +63,13 @@ impl worker::Worker for PgWorker {
         if !settings.is_read_only {
             connection.end_stuck_commits().await?;
         }
-        let risks = risks::of(&connection, settings.assume_durable, &mut self.standbys).await?;
-        self.loses_writes = risks.iter().find_map(|risk| risk.loses_writes);
+        let (risks, durability) = risks::of(
+            &connection,
+            settings.assume_durable,
+            dialer.has_several_hosts(),
+        )
+        .await?;
+        self.durability = durability;
         warnings.replace(risks.iter().map(|risk| risk.warning()).collect());
         let refused = risks
             .iter()
@@ -90,7 +92,7 @@ impl worker::Worker for PgWorker {
     ) -> Result<Vec<Output>, StoreError> {
         match &self.refusal {
             Some(refusal) => Ok(all_failed(jobs, refusal)),
-            None => batch::run(connection, &self.database, self.loses_writes, ops(jobs)).await,
+            None => batch::run(connection, &self.database, self.durability, ops(jobs)).await,
         }
     }
 

@@ -70,7 +70,7 @@ impl RedisConnection {
             } else {
                 &self.hashes.usual
             },
-            loses_writes: self.primary.seen.loses_writes(),
+            durability: self.primary.seen.durability(),
             is_cross_slot: context.is_cluster && jobs.iter().all(|job| job.note == Routing::Direct),
             wait_follows,
         };

@@ -28,15 +28,11 @@ impl Info {
     ) -> Result<Self, Failure> {
         let mut questions = redis::pipe();
         questions.ignore_errors().cmd("INFO");
-        questions.cmd("INFO").arg("commandstats");
         questions
             .cmd("CONFIG")
             .arg(("GET", "appendfsync", "no-appendfsync-on-rewrite"));
-        let (info, commands, config): (
-            RedisResult<String>,
-            RedisResult<String>,
-            RedisResult<HashMap<_, _>>,
-        ) = questions.query_async(connection).await?;
+        let (info, config): (RedisResult<String>, RedisResult<HashMap<_, _>>) =
+            questions.query_async(connection).await?;
         let cluster_nodes = match is_cluster {
             true => redis::cmd("CLUSTER")
                 .arg("NODES")
@@ -45,7 +41,7 @@ impl Info {
                 .unwrap_or_default(),
             false => String::new(),
         };
-        let info = info.unwrap_or_default() + &commands.unwrap_or_default();
+        let info = info.unwrap_or_default();
         let shown = info
             .lines()
             .filter_map(|line| line.split_once(':'))
@@ -111,14 +107,9 @@ impl Info {
         self.cluster_nodes.contains("->-") || self.cluster_nodes.contains("-<-")
     }
 
-    /// A replica that is away can be promoted too, so this counts all that there is any sign of.
+    /// A Sentinel or a Cluster can promote a replica that is away, so this counts those too.
     pub fn known_replicas(&self) -> u64 {
-        // Unlike a backup, a replica attaches with PSYNC.
-        let had_one_lately = self.is("role", "master")
-            && self.shows_replication()
-            && self.get("cmdstat_psync").is_some();
         (self.replicas().len() as u64)
-            .max(had_one_lately.into())
             .max(self.sentinels_replicas)
             .max(self.replicas_in_cluster())
     }

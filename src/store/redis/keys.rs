@@ -8,6 +8,7 @@
 //! - `PREFIXslots{tag}`: on a Cluster, the slots of one shard that have such an index
 //! - `PREFIXsince`, or `PREFIXsince{tag}` on a Cluster: a primary's memory
 //! - `PREFIXspare{tag}HISTORY`: on a Cluster, a copy of that. The script adds the history.
+//! - `PREFIXlog`: beside a replica that is not waited for, whether the server has started from its own log
 
 use std::sync::LazyLock;
 
@@ -70,6 +71,10 @@ pub fn memory_key(prefix: &str, home_slot: Option<u16>) -> String {
 
 pub fn spare_memory_key(prefix: &str, last_slot: u16) -> String {
     in_slot(prefix, "spare", Some(last_slot))
+}
+
+pub fn own_log_key(prefix: &str) -> String {
+    format!("{prefix}log")
 }
 
 /// An address that no caller has.

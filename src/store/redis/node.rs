@@ -9,6 +9,7 @@ use super::{
     connection::{Job, Output, RedisConnection},
     failure::{Failure, Routing},
     info::Info,
+    keys,
     loading::load_script,
     primary::Primary,
     risks,
@@ -128,13 +129,19 @@ async fn inspect(
     risks::check_kind(&info, context.is_cluster)?;
     let shows_history = || primary.history.lock().is_some();
     // While the history is hidden, only a new load of the script shows that it no longer is.
-    let connection = match kept.filter(|_| shows_history()) {
+    let mut connection = match kept.filter(|_| shows_history()) {
         Some(kept) => kept,
         None => {
             let hashes = load_script(&mut client, primary).await?;
             RedisConnection::new(client, hashes, primary.clone())
         }
     };
-    primary.seen.saw_primary(&info, shows_history());
+    // A Cluster has no such key, and would answer with a redirect.
+    let own_log = Cmd::get(keys::own_log_key(&context.settings.key_prefix));
+    let has_started_from_own_log =
+        !context.has_failovers && own_log.query_async(&mut connection.client).await == Ok(true);
+    primary
+        .seen
+        .saw_primary(&info, shows_history(), has_started_from_own_log);
     Ok(connection)
 }

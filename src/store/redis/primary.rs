@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::{context::Context, keys, seen::Seen, url::Endpoint};
 use crate::store::{Address, History, Millis};
 
-/// A former primary goes on confirming writes for a while. So a primary is used for a memory check only while a
+/// A former primary goes on confirming writes for a while. So a primary shows its memory only while a
 /// majority has named it within this time. Any two majorities share a voter. So once the new primary has been used,
 /// the former one is done within this time, and the new one's moment starts [`OVERLAP`] ahead.
 const MAJORITY_LASTS: Duration = Duration::from_secs(2);

@@ -82,14 +82,7 @@ pub const ALL: [&Risk; 12] = [
         },
         ..PLAIN
     },
-    &Risk {
-        label: "replicas_not_awaited",
-        advice: "has replicas that are not waited for, so a failover can lose keys; attach every replica to \
-                 the primary itself, and set store.min_replicas to their number, even if some cannot be promoted",
-        loses_writes: Some("it has replicas that are not waited for"),
-        shows_in: |node, awaited| node.known_replicas() > awaited,
-        ..PLAIN
-    },
+    &REPLICAS_NOT_AWAITED,
     &Risk {
         label: "replicas_missing",
         advice: "has fewer replicas than store.min_replicas; calls get 503 until they are back",
@@ -119,6 +112,14 @@ pub const ALL: [&Risk; 12] = [
     &HISTORY_HIDDEN,
     &MEMORY_FULL,
 ];
+
+pub const REPLICAS_NOT_AWAITED: Risk = Risk {
+    label: "replicas_not_awaited",
+    advice: "has replicas that are not waited for, so a failover can lose keys; attach every replica to \
+             the primary itself, and set store.min_replicas to their number, even if some cannot be promoted",
+    shows_in: |node, awaited| node.known_replicas() > awaited,
+    ..PLAIN
+};
 
 pub const UNKNOWN: Risk = Risk {
     label: "unknown",

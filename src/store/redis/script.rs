@@ -11,8 +11,8 @@ use super::{
     primary::{OVERLAP, Primary},
 };
 use crate::store::{
-    Action, Entry, History, Listing, MemoryCheck, Millis, Op, OpResult, Outcome, Shown, Snapshot,
-    StoreError, Write, queue::MAX_BATCH_BYTES,
+    Action, Durability, Entry, History, Listing, Millis, Op, OpResult, Origin, Outcome,
+    Precondition, Replicas, Shown, Snapshot, StoreError, Write, queue::MAX_BATCH_BYTES,
 };
 
 const LUA: &str = concat!(
@@ -49,7 +49,7 @@ pub fn source(is_full: bool, is_cluster: bool) -> String {
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
     pub hash: &'a str,
-    pub loses_writes: Option<&'static str>,
+    pub durability: Durability,
     /// The ops are in many slots of one Cluster node, so the call cannot declare their keys.
     pub is_cross_slot: bool,
     pub wait_follows: bool,
@@ -65,6 +65,10 @@ pub fn call<'a>(
         primary.context.is_cluster,
     );
     let (mut keys, mut other_keys, mut argv) = (Args::new(), Args::new(), Args::new());
+    // After a restart, the data has the log's mark, which must be gone before a replica copies it.
+    let marks_own_log = !primary.context.has_failovers
+        && (options.durability.replicas == Replicas::NotAwaited
+            || primary.seen.has_started_from_own_log());
     for op in ops.clone() {
         keys.extend(keys::record_and_tokens(prefix, &op.address));
         let mut steps = Args::with_capacity(8);
@@ -74,25 +78,27 @@ pub fn call<'a>(
             add_listing(&mut steps, &index_key, listing);
             other_keys.push(index_key.into());
         }
-        if let Some(check) = &op.memory_check {
+        let (precondition, action) = op.as_sent(options.durability);
+        if let Precondition::History(history) = precondition {
+            add(&mut steps, ("if_history", history.to_text()));
+        }
+        if precondition.shows_memory() {
             let slots = primary.slots().filter(|_| is_cluster);
             let memory_key =
                 keys::memory_key(prefix, slots.as_ref().map(|slots| slots.home_slot()));
             let spare_key = slots.map(|slots| keys::spare_memory_key(prefix, slots.last_slot()));
-            add_memory_check(
+            add(
                 &mut steps,
-                &memory_key,
-                &spare_key.unwrap_or_default(),
-                check,
+                ("read_memory", &memory_key, spare_key.unwrap_or_default()),
             );
+            add_memory_check(&mut steps, precondition);
             // A Cluster would refuse this one among the keys of another slot.
             other_keys.extend((!is_cluster).then(|| memory_key.into()));
         }
-        if let Some(history) = op.history {
-            add(&mut steps, ("if_history", history.to_text()));
-        }
-        let action = op.allowed_action(options.loses_writes.is_some());
         add_action(&mut steps, action);
+        if matches!(action, Action::Remember { .. }) && marks_own_log {
+            add(&mut steps, keys::own_log_key(prefix));
+        }
         add(&mut argv, steps.len());
         argv.append(&mut steps);
     }
@@ -101,7 +107,7 @@ pub fn call<'a>(
     command.arg("EVALSHA").arg(options.hash);
     let needs_history = ops
         .clone()
-        .any(|op| op.history.is_some() || op.memory_check.is_some());
+        .any(|op| !matches!(op.precondition, Precondition::None));
     let kind = if options.wait_follows {
         "wait"
     } else if ops.clone().all(is_about_a_token_alone) {
@@ -136,7 +142,7 @@ pub fn empty_batch(hash: &str, keys: &[String]) -> Cmd {
 fn is_about_a_token_alone(op: &Op) -> bool {
     use Action::{Consume, Issue, Peek, Read};
     op.listing.is_none()
-        && op.memory_check.is_none()
+        && !op.precondition.shows_memory()
         && matches!(op.action, Issue { .. } | Consume(_) | Read | Peek)
 }
 
@@ -216,13 +222,21 @@ fn add_listing(steps: &mut Args, index_key: &str, listing: &Listing) {
     }
 }
 
-fn add_memory_check(steps: &mut Args, memory_key: &str, spare_key: &str, check: &MemoryCheck) {
-    add(steps, ("show_memory", memory_key, spare_key));
-    if let MemoryCheck::Guard { seen, clock } = check {
-        let history = seen.history.map(History::to_text).unwrap_or_default();
-        add(steps, ("if_as_seen", history, seen.evictions, &seen.memory));
-        add(steps, (clock.start(), clock.end()));
-    }
+fn add_memory_check(steps: &mut Args, precondition: &Precondition) {
+    let Precondition::AsSeen { seen, clock } = precondition else {
+        return add(steps, "look");
+    };
+    let history = seen.history.map(History::to_text).unwrap_or_default();
+    add(
+        steps,
+        (
+            "if_as_seen",
+            history,
+            seen.evictions,
+            seen.memory_revision(),
+        ),
+    );
+    add(steps, (clock.start(), clock.end()));
 }
 
 /// What one call of the script returned.
@@ -278,8 +292,14 @@ impl Returned {
             let overlap = if overlaps { OVERLAP } else { 0 };
             Arc::new(Shown {
                 history,
+                origin: match was_promoted {
+                    true => Origin::Promotion,
+                    false if primary.seen.has_started_from_own_log() => Origin::NoPromotion,
+                    false => Origin::Unclear,
+                },
                 evictions,
                 overlap,
+                durability: options.durability,
                 memory,
             })
         });
@@ -287,9 +307,12 @@ impl Returned {
             Ok(OpResult {
                 now,
                 outcome: outcome(reply)?,
-                has_other_history: op.names_another_history(history),
-                shown: shown.clone(),
-                loses_writes: options.loses_writes,
+                has_other_history: op.precondition.names_another_history(history),
+                // The script sends the memory only if some op has not seen it.
+                shown: match &op.precondition {
+                    Precondition::AsSeen { seen, .. } if shown.is_none() => Some(seen.clone()),
+                    _ => shown.clone(),
+                },
             })
         })
     }

@@ -13,7 +13,7 @@ use super::{
     risks::{self, Risk},
     url::Endpoint,
 };
-use crate::store::{StoreError, Warning, warnings::Warnings};
+use crate::store::{Durability, Replicas, StoreError, Warning, warnings::Warnings};
 
 /// A Redis at its limit is full one moment and not the next, so the risk stands this long.
 const FULL_LINGERS: Duration = Duration::from_secs(5);
@@ -30,6 +30,8 @@ struct Look {
     /// None until the primary has been looked at.
     risks: Option<Vec<&'static Risk>>,
     replicas: Vec<Endpoint>,
+    durability: Durability,
+    has_started_from_own_log: bool,
     found_full_at: Option<Instant>,
 }
 
@@ -56,8 +58,12 @@ impl Seen {
         self.last.lock().replicas.clone()
     }
 
-    pub fn loses_writes(&self) -> Option<&'static str> {
-        self.find(|risk| risk.loses_writes.is_some())?.loses_writes
+    pub fn durability(&self) -> Durability {
+        self.last.lock().durability
+    }
+
+    pub fn has_started_from_own_log(&self) -> bool {
+        self.last.lock().has_started_from_own_log
     }
 
     /// Whether the settings allow serving from this primary.
@@ -78,7 +84,7 @@ impl Seen {
         Ok(())
     }
 
-    pub fn saw_primary(&self, info: &Info, shows_history: bool) {
+    pub fn saw_primary(&self, info: &Info, shows_history: bool, has_started_from_own_log: bool) {
         let settings = &self.context.settings;
         let mut risks = risks::of(info, settings);
         if !shows_history && (settings.binds_tokens() || !settings.assume_durable) {
@@ -97,6 +103,13 @@ impl Seen {
                 .map(|risk| risk.warning(&self.primary))
                 .collect(),
         );
+        let awaited = settings.min_replicas.into();
+        last.durability = Durability::new(
+            risks.iter().find_map(|risk| risk.loses_writes),
+            Replicas::of(info.known_replicas() > awaited, awaited > 0),
+            self.context.has_failovers && !settings.assume_durable,
+        );
+        last.has_started_from_own_log = has_started_from_own_log;
         last.risks = Some(risks);
         last.replicas = info
             .replicas()

@@ -11,12 +11,15 @@ use rusqlite::{
     Connection, OpenFlags, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
 };
 
-use super::history::Counter;
 use crate::store::NOT_UPGRADED;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"idem");
 /// Each is applied once. `user_version` counts them.
-const STEPS: [&str; 2] = [include_str!("step_1.sql"), include_str!("step_2.sql")];
+const STEPS: [&str; 3] = [
+    include_str!("step_1.sql"),
+    include_str!("step_2.sql"),
+    include_str!("step_3.sql"),
+];
 const VERSION: i32 = STEPS.len() as i32;
 /// The files hold live tokens and results.
 pub const PRIVATE: u32 = 0o600;
@@ -81,9 +84,6 @@ fn open_checked(path: &Path) -> Result<Connection, Unusable> {
     }
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
 
-    // A backup is not in WAL mode, and lacks whatever was written after it.
-    let is_backup =
-        db.query_row("PRAGMA journal_mode", [], |row| row.get::<_, String>(0))? != "wal";
     // macOS reaches the disk only with fullfsync.
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON",
@@ -101,7 +101,6 @@ fn open_checked(path: &Path) -> Result<Connection, Unusable> {
     if done == 0 {
         setup.execute("UPDATE history SET memory = x''", [])?;
     }
-    Counter::of(path)?.start(&setup, is_backup)?;
     setup.commit()?;
     for suffix in ["", "-wal", "-shm"] {
         // Only a file's owner can do this. Whoever gave it to another user has chosen its mode.

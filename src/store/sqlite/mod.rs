@@ -1,11 +1,11 @@
 //! The embedded store: one file, and one thread that owns it.
 
 mod file;
-mod history;
 mod location;
 mod place;
 mod reader;
 mod tables;
+mod witness;
 mod worker;
 
 use std::{fmt, path::PathBuf, sync::Arc, thread::JoinHandle};

@@ -9,7 +9,7 @@ CREATE INDEX IF NOT EXISTS open_grants_by_age ON open_grants (since);
 
 CREATE TABLE IF NOT EXISTS memory (since INTEGER NOT NULL) STRICT;
 
--- One row. history.rs explains the first three columns, and ledger/memory.rs the last.
+-- One row. witness.rs explains the first two columns, and ledger/loss/memory.rs the last.
 CREATE TABLE history (
     mark       BLOB NOT NULL,
     commits    INTEGER NOT NULL,
@@ -18,14 +18,9 @@ CREATE TABLE history (
 ) STRICT;
 INSERT INTO history VALUES (randomblob(5), 0, NULL, x'');
 
--- A bound token came by `idemtoken migrate`, so its mark is adopted.
 UPDATE history SET memory = CAST(json_object(
     'version', 2,
     'since', coalesce((SELECT since FROM memory), CAST(unixepoch('subsec') * 1000 AS INTEGER) + 1),
-    'cause', 'new', 'history', lower(hex(mark)), 'evictions', 0, 'retentions', json_array(),
-    'adopted', json((
-        SELECT json_group_array(DISTINCT lower(hex(substr(token, 12))))
-        FROM (SELECT token FROM live_tokens UNION ALL SELECT substr(id, 17) FROM ledger)
-        WHERE hex(substr(token, 7, 1)) LIKE '8_'))
+    'cause', 'new', 'history', lower(hex(mark)), 'evictions', 0, 'retentions', json_array()
 ) AS BLOB);
 DROP TABLE memory;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rusqlite::{Connection, OptionalExtension, Params};
 
 use crate::store::{
-    Action, Address, Edit, Entry, History, Listing, MemoryCheck, Millis, Op, OpResult, Outcome,
-    Revision, Shown, Snapshot, StoreError, Write,
+    Action, Address, Edit, Entry, History, Listing, Millis, Op, OpResult, Outcome, Revision, Shown,
+    Snapshot, StoreError, Write,
 };
 
 const APPLIED: Outcome = Outcome::Applied { pushed_out: 0 };
@@ -29,25 +29,16 @@ pub struct Tables<'a> {
 }
 
 impl Tables<'_> {
-    pub fn history(&self) -> rusqlite::Result<History> {
-        let mut select = self.db.prepare_cached("SELECT mark FROM history")?;
-        select.query_row([], |row| row.get(0)).map(History)
-    }
-
-    pub fn apply(&self, op: &Op, history: Option<History>) -> Result<OpResult> {
-        let has_other_history = op.names_another_history(history);
-        let shown = op
-            .memory_check
-            .as_ref()
-            .map(|_| self.memory_check(history))
-            .transpose()?;
-        let is_as_seen = match &op.memory_check {
-            Some(MemoryCheck::Guard { seen, clock }) => {
-                shown.as_ref() == Some(seen) && clock.contains(&self.now)
-            }
-            Some(MemoryCheck::Look) | None => true,
+    pub fn apply(&self, op: &Op, history: History) -> Result<OpResult> {
+        let mut shown = Shown {
+            history: Some(history),
+            ..Shown::default()
         };
-        let action = if is_as_seen && !has_other_history {
+        if op.precondition.shows_memory() {
+            let mut select = self.db.prepare_cached("SELECT memory FROM history")?;
+            shown.memory = select.query_row([], |row| row.get(0))?;
+        }
+        let action = if op.precondition.holds(&shown, self.now) {
             &op.action
         } else {
             &Action::Read
@@ -59,20 +50,9 @@ impl Tables<'_> {
         Ok(OpResult {
             now: self.now,
             outcome,
-            has_other_history,
-            shown,
-            loses_writes: None,
+            has_other_history: op.precondition.names_another_history(shown.history),
+            shown: op.precondition.shows_memory().then(|| Arc::new(shown)),
         })
-    }
-
-    fn memory_check(&self, history: Option<History>) -> Result<Arc<Shown>> {
-        let mut select = self.db.prepare_cached("SELECT memory FROM history")?;
-        let memory = select.query_row([], |row| row.get(0))?;
-        Ok(Arc::new(Shown {
-            history,
-            memory,
-            ..Shown::default()
-        }))
     }
 
     fn update_index(&self, listing: &Listing, outcome: &Outcome) -> Result<usize> {

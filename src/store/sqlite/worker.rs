@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    io,
     path::Path,
     sync::Arc,
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
@@ -13,9 +14,9 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::{
     file::Unusable,
-    history::Counter,
     place::Place,
     tables::{Failure, Tables},
+    witness::{Progress, Witness},
 };
 use crate::{
     background::Failures,
@@ -64,22 +65,28 @@ pub struct SqliteWorker {
     // Dropped in this order.
     db: Connection,
     /// None if the file is only read.
-    place: Option<Place>,
-    counter: Counter,
-    /// A restored file that is only read cannot be given its new history, so it shows none.
-    shows_history: bool,
+    writer: Option<Writer>,
     /// As of the last batch.
     pub history: Arc<Mutex<Option<History>>>,
 }
 
+struct Writer {
+    place: Place,
+    witness: Witness,
+}
+
 impl SqliteWorker {
     pub fn new(db: Connection, path: &Path, is_read_only: bool) -> Result<Self, Unusable> {
-        let counter = Counter::of(path)?;
+        let writer = match is_read_only {
+            true => None,
+            false => Some(Writer {
+                place: Place::of(path)?,
+                witness: Witness::of(path),
+            }),
+        };
         Ok(Self {
-            shows_history: !is_read_only || counter.agrees_with(&db)?,
             db,
-            place: (!is_read_only).then(|| Place::of(path)).transpose()?,
-            counter,
+            writer,
             history: Arc::default(),
         })
     }
@@ -125,70 +132,29 @@ impl SqliteWorker {
         }
     }
 
-    /// The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
     fn commit_in_place(&mut self, jobs: &[Job]) -> Result<Vec<Output>, StoreError> {
-        self.place.as_mut().map_or(Ok(()), Place::check)?;
-        let answers = self.commit(jobs).inspect_err(|_| self.restart_the_log())?;
-        self.place.as_mut().map_or(Ok(()), Place::check)?;
-        Ok(answers)
-    }
-
-    fn commit(&mut self, jobs: &[Job]) -> Result<Vec<Output>, StoreError> {
-        let behavior = if self.place.is_some() {
-            TransactionBehavior::Immediate
-        } else {
-            TransactionBehavior::Deferred
+        let Some(writer) = &mut self.writer else {
+            let transaction = self.db.transaction()?;
+            let history = Progress::of(&transaction)?.history;
+            return apply_all(&transaction, jobs, history);
         };
-        let transaction = self.db.transaction_with_behavior(behavior)?;
-        let changes_before = transaction.total_changes();
-        let tables = Tables {
-            db: &transaction,
-            now: now(),
-        };
-        let history = Some(tables.history()?).filter(|_| self.shows_history);
-        let mut answers = Vec::with_capacity(jobs.len());
-        let mut bytes_read = 0;
-        for job in jobs {
-            let answer = match tables.apply(&job.op, history) {
-                Ok(reply) => Ok(reply),
-                Err(Failure::Op(error)) => Err(error),
-                Err(Failure::Sql(error)) => return Err(error.into()),
-            };
-            bytes_read += answer.as_ref().map_or(0, OpResult::size);
-            answers.push(answer);
-            if bytes_read >= MAX_BATCH_BYTES {
-                break;
-            }
-        }
-        let has_written = transaction.total_changes() > changes_before;
-        let commits = has_written
-            .then(|| Counter::next(&transaction))
-            .transpose()?;
-        if let Some(place) = self.place.as_ref().filter(|_| has_written) {
-            let number =
-                |name| transaction.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
-            let bytes = u64::from(number("page_count")?) * u64::from(number("page_size")?);
-            let no_room =
-                |why| StoreError::Unavailable(format!("the SQLite file cannot grow: {why}"));
-            place.make_room_for(bytes).map_err(no_room)?;
-        }
-        transaction.commit()?;
-        if let Some(commits) = commits {
-            let unwritable = |why| {
-                StoreError::Unavailable(format!("cannot write SQLite's -commits file: {why}"))
-            };
-            self.counter.write(commits).map_err(unwritable)?;
-        }
-        *self.history.lock() = history;
+        // The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
+        writer.place.check()?;
+        writer.witness.wait_for_turn().map_err(no_witness)?;
+        let committed = writer.commit(&mut self.db, jobs);
+        writer.witness.end_turn().map_err(no_witness)?;
+        let (answers, history) = committed.inspect_err(|_| restart_the_log(&self.db))?;
+        writer.place.check()?;
+        *self.history.lock() = Some(history);
         Ok(answers)
     }
 
     /// Says whether expired rows may be left. A sweep that fails can wait, as every read filters by expiry.
     fn sweep(&mut self) -> Result<bool, Failure> {
-        let Some(place) = &mut self.place else {
+        let Some(writer) = &mut self.writer else {
             return Ok(false);
         };
-        place.check()?;
+        writer.place.check()?;
         let tables = Tables {
             db: &self.db,
             now: now(),
@@ -199,16 +165,73 @@ impl SqliteWorker {
             if has_more.is_ok() {
                 break;
             }
-            self.restart_the_log();
+            restart_the_log(&self.db);
         }
         has_more
     }
+}
 
-    /// After this, the next write uses the room that the log already has.
-    fn restart_the_log(&self) {
-        // The failure that led here is the one to report.
-        self.db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)").ok();
+impl Writer {
+    fn commit(
+        &mut self,
+        db: &mut Connection,
+        jobs: &[Job],
+    ) -> Result<(Vec<Output>, History), StoreError> {
+        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut progress = Progress::of(&transaction)?;
+        let may_have_gone_back = !self.witness.agrees_with(progress);
+        if may_have_gone_back {
+            progress.history = History(rand::random());
+        }
+        let changes_before = transaction.total_changes();
+        let answers = apply_all(&transaction, jobs, progress.history)?;
+        if may_have_gone_back || transaction.total_changes() > changes_before {
+            progress.count_commit(&transaction)?;
+            self.make_room_for(&transaction)?;
+        }
+        transaction.commit()?;
+        self.witness.note(progress).map_err(no_witness)?;
+        Ok((answers, progress.history))
     }
+
+    fn make_room_for(&self, db: &Connection) -> Result<(), StoreError> {
+        let number = |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+        let bytes = u64::from(number("page_count")?) * u64::from(number("page_size")?);
+        let no_room = |why| StoreError::Unavailable(format!("the SQLite file cannot grow: {why}"));
+        self.place.make_room_for(bytes).map_err(no_room)
+    }
+}
+
+/// Answers the first jobs: at least one.
+fn apply_all(db: &Connection, jobs: &[Job], history: History) -> Result<Vec<Output>, StoreError> {
+    let tables = Tables { db, now: now() };
+    let mut answers = Vec::with_capacity(jobs.len());
+    let mut bytes_read = 0;
+    for job in jobs {
+        let answer = match tables.apply(&job.op, history) {
+            Ok(reply) => Ok(reply),
+            Err(Failure::Op(error)) => Err(error),
+            Err(Failure::Sql(error)) => return Err(error.into()),
+        };
+        bytes_read += answer.as_ref().map_or(0, OpResult::size);
+        answers.push(answer);
+        if bytes_read >= MAX_BATCH_BYTES {
+            break;
+        }
+    }
+    Ok(answers)
+}
+
+/// After this, the next write uses the room that the log already has.
+fn restart_the_log(db: &Connection) {
+    // The failure that led here is the one to report.
+    db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)").ok();
+}
+
+fn no_witness(why: io::Error) -> StoreError {
+    StoreError::Unavailable(format!(
+        "cannot write the witness of the SQLite file: {why}"
+    ))
 }
 
 fn now() -> Millis {

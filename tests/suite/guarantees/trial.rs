@@ -1,5 +1,7 @@
 //! Sends the same tokens and keys before and after a fault, and holds the result to a row of docs/guarantees.md.
 
+use std::time::{Duration, Instant};
+
 use futures_util::future::join_all;
 
 use crate::harness::*;
@@ -13,9 +15,24 @@ struct Order {
     outcomes: Vec<String>,
 }
 
+impl Order {
+    async fn stamp_once(&mut self, ahead_millis: u64) {
+        if self.is_timed && self.operation.identity.get("first_sent_at").is_none() {
+            // The store may have just forgotten, in this very millisecond.
+            pause(3).await;
+            self.operation = self
+                .operation
+                .clone()
+                .first_sent_at(&in_millis(ahead_millis));
+        }
+    }
+}
+
 pub struct Trial {
     /// Tokens, keys with `first_sent_at`, and keys without.
     kinds: [Vec<Order>; 3],
+    /// How far the callers' clock is ahead.
+    pub ahead_millis: u64,
 }
 
 impl Trial {
@@ -34,7 +51,10 @@ impl Trial {
                 });
             }
         }
-        Self { kinds }
+        Self {
+            kinds,
+            ahead_millis: 0,
+        }
     }
 
     /// A new attempt asks for each grant.
@@ -45,15 +65,14 @@ impl Trial {
 
     /// A new attempt on each instance asks for each grant. The orders come one by one, over this time.
     pub async fn spread(&mut self, instances: &[&Service], millis: u64) {
+        let ahead_millis = self.ahead_millis;
         let orders = self
             .kinds
             .iter_mut()
             .flat_map(|orders| orders.iter_mut().zip(0..));
         join_all(orders.map(async |(order, number)| {
             pause(millis * number / ORDERS).await;
-            if order.is_timed && order.outcomes.is_empty() {
-                order.operation = order.operation.clone().first_sent_at(&now().await);
-            }
+            order.stamp_once(ahead_millis).await;
             let ask = async |instance: &&Service| {
                 order.operation.via(instance).call("grant", json!({})).await
             };
@@ -63,6 +82,33 @@ impl Trial {
                 .extend(replies.iter().map(|reply| reply.outcome().to_owned()));
         }))
         .await;
+    }
+
+    /// One attempt, whose work leaves no effect, makes this call for each order.
+    pub async fn send_from_a_failing_attempt(&mut self, service: &Service, verb: &str) {
+        service.until_ready().await;
+        for order in self.kinds.iter_mut().flatten() {
+            order.stamp_once(0).await;
+            order
+                .operation
+                .via(service)
+                .call(verb, json!({"attempt": "an-attempt-that-fails"}))
+                .await;
+        }
+    }
+
+    /// New attempts ask for each grant without a pause, until its record has long been gone.
+    pub async fn send_through_the_end_of(&mut self, retention: Duration, service: &Service) {
+        for order in self.kinds.iter_mut().flat_map(|orders| &mut orders[..8]) {
+            order.stamp_once(self.ahead_millis).await;
+            let (operation, started) = (order.operation.via(service), Instant::now());
+            let mut is_last = false;
+            while !is_last {
+                is_last = started.elapsed() > retention * 3 / 2;
+                let reply = operation.call("grant", json!({})).await;
+                order.outcomes.push(reply.outcome().into());
+            }
+        }
     }
 
     /// Also makes sure that new orders are served again.

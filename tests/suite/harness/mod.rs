@@ -97,3 +97,9 @@ pub async fn now() -> String {
     pause(3).await;
     humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
 }
+
+/// A time that is this far ahead.
+pub fn in_millis(ahead: u64) -> String {
+    humantime::format_rfc3339_millis(std::time::SystemTime::now() + Duration::from_millis(ahead))
+        .to_string()
+}

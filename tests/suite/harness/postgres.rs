@@ -172,6 +172,13 @@ impl Postgres {
         self.restart();
     }
 
+    /// In place of any database of that name. Nobody may be connected to the template.
+    pub fn copy_database(&self, template: &str, copy: &str) {
+        let drop = format!("DROP DATABASE IF EXISTS {copy} WITH (FORCE)");
+        let create = format!("CREATE DATABASE {copy} TEMPLATE {template} OWNER shop");
+        self.psql("postgres", &[&drop, &create]).unwrap();
+    }
+
     pub fn restart_cleanly(&mut self) {
         self.stop();
         self.restart();

@@ -23,7 +23,9 @@ on_every_store!(
     a_key_is_forgotten_after_the_retention,
     every_later_holder_of_a_forgotten_key_is_told_so,
     a_shorter_retention_of_another_scope_forgets_nothing,
-    a_migration_carries_the_moment_over,
+    a_migration_starts_the_moment_again,
+    a_call_that_is_a_little_ahead_waits_for_the_stores_clock,
+    a_duplicate_that_was_stamped_anew_gets_its_usual_answer_and_is_counted,
     a_time_that_is_ahead_or_unclear_gets_400_with_the_cause
 );
 
@@ -132,22 +134,52 @@ async fn a_shorter_retention_of_another_scope_forgets_nothing(store: Store) {
     }
 }
 
-async fn a_migration_carries_the_moment_over(store: Store) {
-    let (source, last) = (Store::sqlite(), Cluster::start(0, ""));
-    let first = source.serve();
-    first.key("k").grant("a").await.is(200, "granted");
-    for (from, to) in [(source.url(), store.url()), (store.url(), last.url())] {
-        assert_has(
-            &Setup::on(&from)
-                .arg("migrate")
-                .arg("--to")
-                .arg(&to)
-                .finish()
-                .1,
-            "\nok:",
-        );
-        assert_eq!(moment(&Setup::on(&to).start()).await, moment(&first).await);
+async fn a_migration_starts_the_moment_again(store: Store) {
+    let (source, target) = (Store::sqlite(), store.serve());
+    let service = source.serve();
+    let time = now().await;
+    let [used, unused] = ["used", "unused"].map(|key| service.key(key).first_sent_at(&time));
+    used.grant("a").await.is(200, "granted");
+    let migration = source.setup().arg("migrate").arg("--to").arg(&store.url());
+    assert_has(&migration.finish().1, "\nok:");
+    used.via(&target)
+        .grant("b")
+        .await
+        .is(409, "already_granted");
+    is_forgotten(&unused.via(&target)).await;
+    assert_has(&unused.via(&target).cancel().await.text, "migrated");
+}
+
+async fn a_call_that_is_a_little_ahead_waits_for_the_stores_clock(store: Store) {
+    let service = Setup::with_only(&store.url()).start();
+    let time = json!(in_millis(400));
+    let key = service.key("k").first_sent_at(time.as_str().unwrap());
+    key.call("grant", json!({})).await.is(200, "granted");
+    assert!(millis(&key.status().await.json["granted_at"]) >= millis(&time));
+
+    let late = service.key("late").first_sent_at(&in_millis(30_000));
+    let refusal = late
+        .call("grant", json!({}))
+        .await
+        .is(400, "invalid_request");
+    assert_has(&refusal.text, "seconds ahead of the store's clock");
+}
+
+async fn a_duplicate_that_was_stamped_anew_gets_its_usual_answer_and_is_counted(store: Store) {
+    let service = Setup::with_only(&store.url()).start();
+    let key = service.key("k").first_sent_at(&now().await);
+    for (status, outcome) in [(200, "granted"), (409, "already_granted")] {
+        key.call("grant", json!({})).await.is(status, outcome);
     }
+    assert_eq!(service.metric("keys_stamped_anew_total").await, 0.0);
+    for time in [now().await, in_millis(30_000)] {
+        let anew = key.clone().first_sent_at(&time);
+        anew.call("grant", json!({"wait_ms": 120}))
+            .await
+            .is(409, "already_granted");
+    }
+    assert_eq!(service.metric("keys_stamped_anew_total").await, 2.0);
+    service.process.logs("the same time with every try");
 }
 
 async fn a_time_that_is_ahead_or_unclear_gets_400_with_the_cause(store: Store) {
@@ -230,6 +262,8 @@ async fn a_restart_or_a_flush_is_seen_by_the_very_next_call_of_any_instance() {
             service.restart();
             service.until_ready().await;
             done.via(&service).grant("b").await.is(409, "cancelled");
+            // The store may have lost a takeover that came after this cancel was lost.
+            done.via(&service).cancel().await.is(410, "key_forgotten");
         }
         is_forgotten(&lost.via(&service)).await;
         is_forgotten(&released.via(&service)).await;
@@ -337,4 +371,29 @@ async fn a_time_is_the_same_in_each_of_its_usual_forms() {
             assert_eq!(status.outcome(), state, "{form}: {}", status.text);
         }
     }
+}
+
+#[tokio::test]
+async fn a_claim_sends_as_much_after_thirty_changes_of_the_settings_as_before() {
+    let redis = Redis::start("");
+    let proxy = Proxy::start(redis.port);
+    let mut setup = Setup::with_only(&proxy.url());
+    let mut sizes = Vec::new();
+    for scope in 0..30 {
+        setup = setup.set(&format!("records.scopes.s{scope}.retention"), "90d");
+        let service = setup.clone().start();
+        let key = service.key(100 + scope).first_sent_at(&now().await);
+        proxy.take_script_trips();
+        key.call("grant", json!({})).await.is(200, "granted");
+        let trips = proxy.take_script_trips();
+        let claim = trips
+            .iter()
+            .find(|trip| trip.windows(6).any(|word| word == b"insert"));
+        sizes.push(claim.unwrap().len());
+    }
+    assert!(
+        sizes[20..].iter().min() <= sizes[..10].iter().min(),
+        "{sizes:?}"
+    );
+    assert!(redis.query::<u32>("STRLEN idem:since") < 3000);
 }

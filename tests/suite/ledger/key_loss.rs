@@ -1,4 +1,4 @@
-//! A store that can lose writes takes no new key without `first_sent_at`.
+//! A store that can lose writes takes no new key without `first_sent_at`. A replica is no such cause until it is promoted.
 
 use crate::harness::*;
 
@@ -12,6 +12,7 @@ async fn refuses_new_keys(setup: Setup, seen: &str) {
         for part in [
             seen,
             "`first_sent_at`",
+            "the same with every try",
             "durable store",
             "store.allow_key_loss",
         ] {
@@ -28,7 +29,7 @@ async fn refuses_new_keys(setup: Setup, seen: &str) {
         .await
         .is(200, "granted");
 
-    // Once it has a record, it needs no time.
+    // A duplicate needs no time. After a release, the next grant could be the one that is lost.
     key.clone()
         .first_sent_at(&now().await)
         .grant(ATTEMPT)
@@ -38,7 +39,9 @@ async fn refuses_new_keys(setup: Setup, seen: &str) {
         .await
         .is(409, "already_granted");
     key.release(ATTEMPT).await.is(200, "released");
-    key.call("grant", json!({})).await.is(200, "granted");
+    key.call("grant", json!({}))
+        .await
+        .is(400, "first_sent_at_required");
 }
 
 async fn takes_new_keys(setup: Setup) {
@@ -76,20 +79,71 @@ async fn each_way_in_which_redis_can_lose_writes_is_named_with_the_cures() {
 }
 
 #[tokio::test]
-async fn a_replica_counts_until_it_is_waited_for_even_while_it_is_away() {
+async fn a_replica_that_is_not_waited_for_refuses_keys_only_on_a_store_that_has_served_none() {
     let primary = Redis::start(DURABLE);
     let replica = primary.replica(DURABLE);
     let setup = || Setup::with_only(&primary.url());
+    refuses_new_keys(setup(), "replicas").await;
+    drop(replica);
+    wait_until("it is missed", || primary.info("connected_slaves") == "0");
+    takes_new_keys(setup()).await;
+
+    let _replica = primary.replica(DURABLE);
+    takes_new_keys(setup()).await;
+    let risk = "store_risk{risk=\"replicas_not_awaited\"}";
+    assert_eq!(setup().start().metric(risk).await, 1.0);
+}
+
+#[tokio::test]
+async fn a_restart_of_a_primary_beside_its_replica_refuses_nothing_and_a_promotion_by_a_restart_does()
+ {
+    let mut primary = Redis::start(DURABLE);
+    takes_new_keys(Setup::with_only(&primary.url())).await;
+    let mut replica = primary.replica(DURABLE);
+    takes_new_keys(Setup::with_only(&primary.url())).await;
+    primary.restart();
+    wait_until("it has loaded", || primary.info("loading") == "0");
+    takes_new_keys(Setup::with_only(&primary.url())).await;
+
+    wait_until("it is in step", || {
+        primary.is_settled(1) && replica.is_settled(0)
+    });
+    takes_new_keys(Setup::with_only(&primary.url()).set("records.retention", "1d")).await;
+    let memory = |redis: &Redis| redis.query::<Vec<u8>>("GET idem:since");
+    wait_until("it has the note", || memory(&replica) == memory(&primary));
+    replica.run("REPLICAOF NO ONE");
+    replica.run("CONFIG REWRITE");
+    replica.restart();
+    wait_until("it has loaded", || replica.info("loading") == "0");
+    let promoted = Setup::with_only(&replica.url())
+        .set("records.retention", "2s")
+        .start();
+    let refusal = promoted
+        .key("k")
+        .grant(ATTEMPT)
+        .await
+        .is(400, "first_sent_at_required");
+    for part in ["promoted", "until 20", "store.allow_key_loss"] {
+        assert_has(&refusal.text, part);
+    }
+    eventually("one retention has passed", async || {
+        promoted.key("k").grant(ATTEMPT).await.status == 200
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_promotion_of_a_replica_that_was_waited_for_refuses_nothing() {
+    let primary = Redis::start(DURABLE);
+    let replica = primary.replica(DURABLE);
     takes_new_keys(
-        setup()
+        Setup::with_only(&primary.url())
             .set("store.min_replicas", 1)
             .set("store.timeout", "20s"),
     )
     .await;
-    refuses_new_keys(setup(), "replicas").await;
-    drop(replica);
-    wait_until("it is missed", || primary.info("connected_slaves") == "0");
-    refuses_new_keys(setup(), "replicas").await;
+    replica.run("REPLICAOF NO ONE");
+    takes_new_keys(Setup::with_only(&replica.url())).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -122,26 +176,42 @@ async fn a_backup_or_a_log_rewrite_of_a_durable_redis_refuses_nothing() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn on_postgres_fsync_and_a_standby_count_and_a_backup_does_not() {
+async fn on_postgres_fsync_counts_and_a_standby_does_only_before_the_first_key() {
     let server = Postgres::start("");
     let setup = || Setup::with_only(&server.url());
-    let slowly = ["--pgdata=backup", "--checkpoint=fast", "--max-rate=32k"];
-    let backup = Process::start(
-        server.tool("pg_basebackup", "postgres", &slowly),
-        &server.path("backup.log"),
-    );
-    wait_until("it streams", || {
-        server.query("SELECT count(*) FROM pg_stat_replication") == "2"
-    });
-    takes_new_keys(setup()).await;
-    backup.signal("INT");
-    server.query("SELECT pg_terminate_backend(pid) FROM pg_stat_replication");
-
     server.set("fsync", "off");
     refuses_new_keys(setup(), "fsync off").await;
     server.set("fsync", "on");
     let _standby = server.standby();
-    refuses_new_keys(setup(), "standbys").await;
+    refuses_new_keys(setup(), "replicas").await;
     server.set("synchronous_standby_names", "*");
     takes_new_keys(setup()).await;
+    server.set("synchronous_standby_names", "");
+    takes_new_keys(setup()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_backup_under_any_name_and_a_subscriber_without_a_slot_are_no_standbys() {
+    let server = Postgres::start("");
+    let slowly = ["--pgdata=backup", "--checkpoint=fast", "--max-rate=32k"];
+    let mut backup = server.tool("pg_basebackup", "postgres", &slowly);
+    backup.env("PGAPPNAME", "nightly");
+    let backup = Process::start(backup, &server.path("backup.log"));
+    let subscriber = server.tool(
+        "psql",
+        "postgres",
+        &[
+            "dbname=shop replication=database",
+            "-c",
+            "SELECT pg_sleep(60)",
+        ],
+    );
+    let _subscriber = Process::start(subscriber, &server.path("subscriber.log"));
+    wait_until("they stream", || {
+        server.query("SELECT count(*) FROM pg_stat_replication") == "3"
+    });
+    takes_new_keys(Setup::with_only(&server.url())).await;
+    backup.signal("INT");
+    server.query("SELECT pg_terminate_backend(pid) FROM pg_stat_replication");
 }

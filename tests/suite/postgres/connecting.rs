@@ -44,7 +44,7 @@ async fn a_user_needs_only_an_empty_schema_and_a_newer_one_is_left_untouched() {
     let service = setup.clone().start();
     serves(&service).await;
 
-    server.query("UPDATE idemtoken.version SET version = 4");
+    server.query("UPDATE idemtoken.version SET version = 5");
     eventually("it stops", async || {
         service.get("/readyz").await.status == 503
     })
@@ -144,7 +144,7 @@ fn a_url_goes_where_psql_goes_and_never_in_clear_if_it_asks_for_tls() {
         server
             .psql(r"dbname='d@ é#\'='", &["TABLE idemtoken.version"])
             .unwrap(),
-        "3"
+        "4"
     );
     assert_has(
         &check(&format!("{}?schema=public", server.url())).finish().1,

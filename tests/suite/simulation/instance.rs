@@ -11,7 +11,7 @@ use std::{
 
 use async_trait::async_trait;
 use idemtoken::{
-    ledger::{Ledger, Memories},
+    ledger::{Ledger, Watch},
     migration::Side,
     settings::{self, Settings},
     store::*,
@@ -82,14 +82,14 @@ impl Instance {
             history: Mutex::default(),
         };
         let settings = choices.settings();
-        let Side { store, memories } = open(connection, &settings);
-        memories.refresh().await.ok();
+        let Side { store, watch } = open(connection, &settings);
+        watch.refresh().await.ok();
         Self {
             choices,
-            _upkeep: AbortOnDropHandle::new(tokio::spawn(memories.clone().keep_fresh())),
+            _upkeep: AbortOnDropHandle::new(tokio::spawn(watch.clone().keep_fresh())),
             ledger: Ledger::new(
                 store,
-                memories,
+                watch,
                 &settings,
                 Arc::default(),
                 CancellationToken::new(),
@@ -117,8 +117,8 @@ fn open(backend: impl Backend + 'static, settings: &Settings) -> Side {
         settings.store.timeout,
         Arc::default(),
     ));
-    let memories = Arc::new(Memories::new(store.clone(), settings, Arc::default()));
-    Side { store, memories }
+    let watch = Arc::new(Watch::new(store.clone(), settings, Arc::default()));
+    Side { store, watch }
 }
 
 struct Connection {

@@ -83,7 +83,6 @@ impl Totals {
 }
 
 #[test]
-#[should_panic = "a guarantee was broken"]
 fn no_seed_breaks_a_guarantee() {
     const THREADS: u64 = 2;
     let first = number_in("SEED").unwrap_or(1);
@@ -110,7 +109,7 @@ fn no_seed_breaks_a_guarantee() {
 
 #[test]
 fn a_seed_plays_the_same_way_each_time_and_a_few_seeds_meet_every_answer_and_fault() {
-    let [once, again] = [(); 2].map(|()| run_until(u64::MAX, 1..=25));
+    let [once, again] = [(); 2].map(|()| run_until(u64::MAX, 1..=60));
     assert_eq!((once.steps, &once.events), (again.steps, &again.events));
     let answers = [
         "granted",
@@ -120,7 +119,9 @@ fn a_seed_plays_the_same_way_each_time_and_a_few_seeds_meet_every_answer_and_fau
         "cancelled",
         "void",
         "key forgotten",
+        "too far ahead",
         "needs a time",
+        "after a promotion",
         "unavailable",
     ];
     for event in answers.iter().chain(&world::EVENTS) {

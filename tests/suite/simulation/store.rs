@@ -31,6 +31,7 @@ struct Row {
 pub struct Server {
     pub data: Data,
     pub history: History,
+    pub timeline: u32,
     pub evictions: u64,
     pub is_durable: bool,
     pub has_replica: bool,
@@ -47,6 +48,7 @@ impl InMemory {
         Self(Arc::new(Mutex::new(Server {
             data: Data::default(),
             history,
+            timeline: 1,
             evictions: 0,
             is_durable: true,
             has_replica: false,
@@ -71,32 +73,23 @@ impl Server {
         self.evictions += 1;
     }
 
-    fn loses_writes(&self) -> Option<&'static str> {
-        let loses = !self.is_durable || self.has_replica && !self.awaits_replicas;
-        loses.then_some("it is simulated so")
-    }
-
     pub fn apply(&mut self, op: &Op) -> OpResult {
         let now = self.now();
         self.data.records.retain(|row| row.expires_at > now);
         self.data.live_tokens.retain(|(_, until)| *until > now);
-        let shown = op.memory_check.as_ref().map(|_| {
-            Arc::new(Shown {
-                history: Some(self.history),
-                evictions: self.evictions,
-                overlap: 0,
-                memory: self.data.memory.clone(),
-            })
-        });
-        let has_other_history = op.names_another_history(Some(self.history));
-        let is_as_seen = match &op.memory_check {
-            Some(MemoryCheck::Guard { seen, clock }) => {
-                shown.as_ref() == Some(seen) && clock.contains(&now)
-            }
-            _ => true,
+        let shown = Shown {
+            history: Some(self.history),
+            origin: Origin::Timeline(self.timeline),
+            evictions: self.evictions,
+            overlap: 0,
+            durability: Durability {
+                loses_writes: (!self.is_durable).then_some("it is simulated so"),
+                replicas: Replicas::of(self.has_replica, self.awaits_replicas),
+            },
+            memory: self.data.memory.clone(),
         };
-        let action = if is_as_seen && !has_other_history {
-            op.allowed_action(self.loses_writes().is_some())
+        let action = if op.precondition.holds(&shown, now) {
+            &op.action
         } else {
             &Action::Read
         };
@@ -107,9 +100,8 @@ impl Server {
         OpResult {
             now,
             outcome,
-            has_other_history,
-            shown,
-            loses_writes: self.loses_writes(),
+            has_other_history: op.precondition.names_another_history(shown.history),
+            shown: op.precondition.shows_memory().then(|| Arc::new(shown)),
         }
     }
 }

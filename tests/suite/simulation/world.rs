@@ -234,6 +234,7 @@ impl World {
             }
             "promote" if server.awaits_replicas => {
                 self.note("a replica that was waited for is promoted".into());
+                server.timeline += 1;
                 server.history = new_history(&self.dice);
             }
             "promote" => {
@@ -242,6 +243,7 @@ impl World {
                 };
                 self.note(format!("a replica that stalled at {at} ms is promoted"));
                 (server.data, server.history) = (replica, new_history(&self.dice));
+                server.timeline += 1;
                 server.has_replica = false;
                 self.may_have_lost_by_promotion.set(true);
             }

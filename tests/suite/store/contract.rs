@@ -154,7 +154,7 @@ of_every_store!(
     an_expired_record_is_absent,
     a_restore_writes_exactly_what_it_is_given,
     the_index_changes_only_with_a_write_or_for_the_holder,
-    a_guard_holds_only_while_the_memory_and_the_history_are_as_seen,
+    a_precondition_holds_only_while_the_memory_and_the_history_are_as_seen,
     an_export_finds_every_record_and_an_owners_tokens_in_order
 );
 
@@ -416,10 +416,10 @@ async fn the_index_changes_only_with_a_write_or_for_the_holder(store: &Opened) {
     );
 }
 
-async fn a_guard_holds_only_while_the_memory_and_the_history_are_as_seen(store: &Opened) {
-    let run = async |action, memory_check| {
+async fn a_precondition_holds_only_while_the_memory_and_the_history_are_as_seen(store: &Opened) {
+    let run = async |action, precondition| {
         store
-            .apply(Op::new(key(1), action).with(memory_check))
+            .apply(Op::new(key(1), action).with(precondition))
             .await
             .unwrap()
     };
@@ -428,15 +428,22 @@ async fn a_guard_holds_only_while_the_memory_and_the_history_are_as_seen(store: 
         over: over.into(),
         memory: memory.into(),
     };
-    let empty = run(Action::Read, MemoryCheck::Look).await.shown.unwrap();
+    let empty = run(Action::Read, Precondition::Look).await.shown.unwrap();
     assert!(empty.memory.is_empty() && empty.history.is_some());
     assert!(is_applied(
-        &run(remember("", "one"), MemoryCheck::Look).await
+        &run(remember("", "one"), Precondition::Look).await
     ));
-    let late = run(remember("", "two"), MemoryCheck::Look).await;
+    let late = run(remember("", "two"), Precondition::Look).await;
     assert!(!is_applied(&late));
 
     let seen = late.shown.unwrap();
+    let less_durable = Arc::new(Shown {
+        durability: Durability {
+            loses_writes: Some("it is another"),
+            ..seen.durability
+        },
+        ..Shown::clone(&seen)
+    });
     let elsewhere = Arc::new(Shown {
         history: Some(History([1; 5])),
         ..Shown::clone(&seen)
@@ -445,16 +452,18 @@ async fn a_guard_holds_only_while_the_memory_and_the_history_are_as_seen(store: 
     for (seen, clock, holds) in [
         (empty, always.clone(), false),
         (elsewhere, always.clone(), false),
+        (less_durable, always.clone(), false),
         (seen.clone(), 0..=late.now - 1, false),
         (seen.clone(), late.now + HOUR..=late.now + HOUR, false),
         (seen, always, true),
     ] {
         let reply = run(
             write(Action::Insert, 1, "a", HOUR),
-            MemoryCheck::Guard { seen, clock },
+            Precondition::AsSeen { seen, clock },
         )
         .await;
         assert_eq!(is_applied(&reply), holds);
+        assert_eq!(reply.shown.unwrap().memory, b"one");
     }
 }
 

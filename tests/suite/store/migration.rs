@@ -53,7 +53,11 @@ async fn view(operations: &[Operation], service: &Service) -> (Vec<Value>, Vec<V
 
 /// Fills the first store, and carries that through each of the others in turn.
 async fn carries_everything_through(urls: &[String]) {
-    let setup = |url: &str| Setup::on(url).set("store.key_prefix", "my[shop]*:");
+    let setup = |url: &str| {
+        Setup::on(url)
+            .set("store.key_prefix", "my[shop]*:")
+            .set("store.bind_tokens", "never")
+    };
     let mut service = setup(&urls[0]).start();
     let operations = fill(&service).await;
     let expected = view(&operations, &service).await;
@@ -169,26 +173,37 @@ async fn a_run_that_was_cut_short_is_finished_by_the_next() {
 }
 
 #[tokio::test]
-async fn a_good_bound_token_goes_along_and_a_void_one_does_not_come_back() {
-    let (mut redis, target) = (Redis::start(""), Store::sqlite());
-    let service = Setup::on(&redis.url()).start();
-    let (unused, released) = (
+async fn a_bound_token_is_void_in_the_target_but_its_holder_goes_on() {
+    let (source, target) = (Store::redis(), Store::sqlite());
+    let service = source.serve();
+    let [unused, released, held] = [
         service.token(json!({})).await,
         service.token(json!({})).await,
-    );
+        service.token(json!({})).await,
+    ];
     released.grant("a").await.is(200, "granted");
     released.release("a").await.is(200, "released");
-    redis.run("SAVE");
-    redis.restart();
-    service.until_ready().await;
-    let good = service.token(json!({})).await;
+    held.grant("a").await.is(200, "granted");
 
     assert!(migration(&service.setup, &target.url()).finish().0);
     let moved = target.serve();
-    good.via(&moved).grant("b").await.is(200, "granted");
     for void in [unused, released] {
-        void.via(&moved).grant("b").await.is(410, "token_invalid");
+        let refusal = void.via(&moved).grant("b").await.is(410, "token_invalid");
+        assert_eq!(refusal.json["reason"], "void");
     }
+
+    let Store::Redis(redis) = &source else {
+        unreachable!()
+    };
+    redis.run("FLUSHALL");
+    let back = migration(&moved.setup, &source.url());
+    assert_has(&back.refusal(), "settle the open grants first");
+    held.via(&moved)
+        .complete("a", json!(1))
+        .await
+        .is(200, "completed");
+    assert_has(&back.finish().1, "\nok:");
+    held.grant("b").await.is(409, "already_completed");
 }
 
 on_every_store!(
@@ -266,39 +281,4 @@ async fn a_postgres_source_is_left_as_it_is_and_an_open_completion_is_waited_for
         7
     );
     assert_eq!(server.query("SELECT count(*) FROM idemtoken.ledger"), "2");
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn bound_tokens_go_on_working_from_one_postgres_to_another() {
-    let stores = [Store::redis(), Store::postgres(), Store::postgres()];
-    let mut tokens = Vec::new();
-    for pair in stores.windows(2) {
-        tokens.push(pair[0].serve().token(json!({})).await);
-        assert_has(
-            &migration(&pair[0].setup(), &pair[1].url()).finish().1,
-            "\nok:",
-        );
-    }
-    let last = stores[2].serve();
-    for token in tokens {
-        token.via(&last).grant("a").await.is(200, "granted");
-    }
-}
-
-#[tokio::test]
-async fn a_token_that_came_by_a_migration_is_void_once_the_target_goes_back_in_time() {
-    let (source, mut target) = (Store::sqlite(), Redis::start(""));
-    let token = source.serve().token(json!({})).await;
-    assert!(migration(&source.setup(), &target.url()).finish().0);
-    target.run("SAVE");
-    let service = Setup::on(&target.url()).start();
-    token.via(&service).grant("a").await.is(200, "granted");
-    target.restart();
-    service.until_ready().await;
-    token
-        .via(&service)
-        .grant("b")
-        .await
-        .is(410, "token_invalid");
 }

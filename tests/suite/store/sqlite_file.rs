@@ -170,7 +170,7 @@ async fn a_damaged_newer_or_foreign_file_is_refused_and_left_untouched() {
         (scribbled, "damaged"),
         (whole[..whole.len() - 4096].to_vec(), "damaged"),
         (b"someone's notes ".repeat(100), "damaged"),
-        (changed("PRAGMA user_version = 3"), "newer release"),
+        (changed("PRAGMA user_version = 4"), "newer release"),
         (
             changed("PRAGMA application_id = 0; PRAGMA user_version = 0"),
             "another program",
@@ -247,7 +247,7 @@ fn only_their_owner_can_read_the_files_and_the_log_says_where_they_are() {
         file.canonicalize().unwrap().to_str().unwrap(),
     );
     for _start in 0..2 {
-        for extension in ["db", "db-wal", "db-shm", "db-commits"] {
+        for extension in ["db", "db-wal", "db-shm"] {
             let path = file.with_extension(extension);
             assert_eq!(
                 path.metadata().unwrap().permissions().mode() & 0o777,

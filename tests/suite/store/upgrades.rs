@@ -10,6 +10,8 @@ const FIRST: &str = "d4acc93";
 const SECOND: &str = "f9c8dd4";
 /// It also has PostgreSQL's step 2 and the moment.
 const THIRD: &str = "db5e8e2";
+/// It has PostgreSQL's step 3, SQLite's step 2 and memory 2.
+const FOURTH: &str = "f142952";
 const HOLDER: &str = "the-first-attempt";
 
 fn file(release: &str, name: &str) -> String {
@@ -20,22 +22,45 @@ fn answers(release: &str, store: &str) -> Value {
     serde_json::from_slice(&fs::read(file(release, &format!("{store}.json"))).unwrap()).unwrap()
 }
 
-fn operations(service: &Service, answers: &Value) -> Vec<(Operation, Value)> {
-    let operation = |record: &Value| Operation {
-        api: service.api.clone(),
-        identity: record["identity"].clone(),
+/// Each with its status as it must be now. A bound token is void unless the store has kept its history.
+async fn operations(service: &Service, answers: &Value) -> Vec<(Operation, Value)> {
+    let new = service.token(json!({})).await.identity["token"].clone();
+    let history = &new.as_str().unwrap()[22..];
+    let operation = |record: &Value| {
+        let (identity, status) = (record["identity"].clone(), &record["status"]);
+        let token = identity["token"].as_str();
+        let is_void = token.is_some_and(|token| &token[12..13] == "8" && !token.ends_with(history));
+        let status = match status["state"].as_str().unwrap() {
+            "issued" | "released" if is_void => json!({"state": "unknown"}),
+            _ => status.clone(),
+        };
+        (
+            Operation {
+                api: service.api.clone(),
+                identity,
+            },
+            status,
+        )
     };
-    let records = answers["records"].as_array().unwrap();
-    records
+    answers["records"]
+        .as_array()
+        .unwrap()
         .iter()
-        .map(|record| (operation(record), record["status"].clone()))
+        .map(operation)
         .collect()
 }
 
-async fn answers_as_before(url: &str, answers: &Value) {
+/// Whether the store is still the one that the release ran on, as far as anything shows.
+#[derive(PartialEq)]
+enum History {
+    Kept,
+    New,
+}
+
+async fn answers_as_before(url: &str, answers: &Value, history: History) {
     let service = Setup::on(url).start();
     service.until_ready().await;
-    for (operation, status) in operations(&service, answers) {
+    for (operation, status) in operations(&service, answers).await {
         assert_eq!(operation.status().await.json, status);
     }
     // Once at the start, and once after the first recount.
@@ -47,23 +72,24 @@ async fn answers_as_before(url: &str, answers: &Value) {
         pause(500).await;
     }
     if let Some(moment) = answers["remembers_since_seconds"].as_f64() {
-        assert_eq!(
-            service.metric("store_remembers_since_seconds").await,
-            moment
-        );
+        let is_kept = service.metric("store_remembers_since_seconds").await == moment;
+        assert_eq!(is_kept, history == History::Kept);
     }
-    assert_eq!(service.metric("store_losses_total").await, 0.0);
+    if history == History::Kept {
+        assert_eq!(service.metric("store_losses_total").await, 0.0);
+    }
 }
 
-async fn opens_whole(url: &str, answers: &Value) {
-    answers_as_before(url, answers).await;
+async fn opens_whole(url: &str, answers: &Value, history: History) {
+    answers_as_before(url, answers, history).await;
     let service = Setup::on(url).start();
-    for (operation, status) in operations(&service, answers) {
+    for (operation, status) in operations(&service, answers).await {
         let again = operation
             .call("grant", json!({"fingerprint": {"sku": "é"}}))
             .await;
         match status["state"].as_str().unwrap() {
             "issued" | "released" => again.is(200, "granted"),
+            "unknown" => again.is(410, "token_invalid"),
             "completed" => again.is(409, "already_completed"),
             "cancelled" => again.is(409, "cancelled"),
             _ => {
@@ -86,11 +112,16 @@ fn sqlite(release: &str) -> Store {
 
 /// As if the server that the release used were still running.
 fn keep_the_history(redis: &Redis) {
-    let history = hex::decode(&redis.info("master_replid")[..10]).unwrap();
+    let history = &redis.info("master_replid")[..10];
     for key in redis.query::<Vec<String>>("KEYS idem:since*") {
-        redis
-            .try_query::<()>(("SETRANGE", key, 9, &history))
-            .unwrap();
+        let mut memory: Vec<u8> = redis.query(&format!("GET {key}"));
+        if let Ok(mut json) = serde_json::from_slice::<Value>(&memory) {
+            json["history"] = history.into();
+            memory = json.to_string().into();
+        } else {
+            memory.splice(9.., hex::decode(history).unwrap());
+        }
+        redis.try_query::<()>(("SET", key, memory)).unwrap();
     }
 }
 
@@ -102,7 +133,12 @@ fn postgres(release: &str) -> Postgres {
         "shop",
         &["-X", "-v", "ON_ERROR_STOP=1", "-f", "dump.sql"],
     ));
-    if release == THIRD {
+    if release == FOURTH {
+        server.query(
+            "UPDATE idemtoken.present_history SET server_started_at = pg_postmaster_start_time()",
+        );
+    }
+    if release != SECOND {
         // As if this were the server that the release used, and not a restored one.
         server.query(
             "UPDATE idemtoken.present_history SET ledger = 'idemtoken.ledger'::regclass, written_by = pg_current_xact_id()::xid",
@@ -113,22 +149,27 @@ fn postgres(release: &str) -> Postgres {
 
 #[tokio::test]
 async fn on_sqlite() {
-    for release in [FIRST, SECOND, THIRD] {
-        opens_whole(&sqlite(release).url(), &answers(release, "sqlite")).await;
+    for release in [FIRST, SECOND, THIRD, FOURTH] {
+        opens_whole(
+            &sqlite(release).url(),
+            &answers(release, "sqlite"),
+            History::New,
+        )
+        .await;
     }
 }
 
 #[tokio::test]
 async fn on_redis() {
-    for release in [FIRST, SECOND, THIRD] {
+    for release in [FIRST, SECOND, THIRD, FOURTH] {
         let mut redis = Redis::start("");
         redis.restart_from(&file(release, "redis.rdb"));
         wait_until("it has loaded", || redis.info("loading") == "0");
         keep_the_history(&redis);
-        opens_whole(&redis.url(), &answers(release, "redis")).await;
+        opens_whole(&redis.url(), &answers(release, "redis"), History::Kept).await;
         let memory: Vec<u8> = redis.query("GET idem:since");
-        assert_ne!(
-            memory[0], 1,
+        assert_eq!(
+            memory[0], 3,
             "an earlier release must refuse what needs the moment"
         );
     }
@@ -136,7 +177,7 @@ async fn on_redis() {
 
 #[tokio::test]
 async fn on_a_cluster() {
-    for release in [SECOND, THIRD] {
+    for release in [SECOND, THIRD, FOURTH] {
         let mut node = Redis::start(&format!(
             "cluster-enabled yes\ncluster-port {}",
             free_port()
@@ -152,6 +193,7 @@ async fn on_a_cluster() {
         opens_whole(
             &node.url().replace("redis", "redis+cluster"),
             &answers(release, "cluster"),
+            History::Kept,
         )
         .await;
     }
@@ -160,12 +202,12 @@ async fn on_a_cluster() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn on_postgres() {
-    for release in [SECOND, THIRD] {
+    for release in [SECOND, THIRD, FOURTH] {
         let server = postgres(release);
-        opens_whole(&server.url(), &answers(release, "postgres")).await;
-        // An earlier release serves only at version 1, and through functions that are gone.
+        opens_whole(&server.url(), &answers(release, "postgres"), History::Kept).await;
+        // An earlier release serves only at its own version.
         let marks = "SELECT version, to_regproc('idemtoken.guard'), to_regproc('idemtoken.run') FROM idemtoken.version";
-        assert_eq!(server.query(marks), "3||idemtoken.run");
+        assert_eq!(server.query(marks), "4||idemtoken.run");
     }
 }
 
@@ -196,6 +238,15 @@ async fn an_upgrade_of_postgres_waits_for_no_lock_and_keeps_the_callers_right() 
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_copy_from_a_template_that_an_earlier_release_wrote_is_a_restore() {
+    let server = postgres(FOURTH);
+    server.copy_database("shop", "snapshot");
+    server.copy_database("snapshot", "shop");
+    opens_whole(&server.url(), &answers(FOURTH, "postgres"), History::New).await;
+}
+
+#[tokio::test]
 async fn a_backup_from_an_earlier_release_is_a_restore() {
     let store = sqlite(THIRD);
     drop(store.serve());
@@ -218,6 +269,6 @@ async fn a_migration_asks_for_its_source_to_be_upgraded_first() {
         assert_has(&migration.refusal(), "`idemtoken check` first");
         assert!(source.setup().arg("check").finish().0);
         assert_has(&migration.finish().1, "\nok:");
-        opens_whole(&target.url(), &answers(SECOND, kind)).await;
+        opens_whole(&target.url(), &answers(SECOND, kind), History::New).await;
     }
 }

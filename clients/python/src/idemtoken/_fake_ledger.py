@@ -22,7 +22,7 @@ STATUS_OF_CODE = {
 }
 LARGEST_BODY_BYTES = 1 << 20
 RETENTION_SECONDS = 7 * 86_400
-MOST_AHEAD_SECONDS = 60
+MOST_AHEAD_SECONDS = 5
 
 
 def refusal(code: str, **more: Any) -> Answer:

@@ -16,9 +16,10 @@ CREATE TYPE idemtoken.op AS (
     label    bytea,
     since    bigint,
     holder   bytea,
-    -- The op only reads unless the store has this history and this memory, and its clock is in this range.
+    -- The precondition of store/precondition.rs.
     history  bytea,
-    memory   bytea,
+    looks    boolean,
+    memory_revision bytea,
     earliest bigint,
     latest   bigint
 );

@@ -1,13 +1,16 @@
 -- Runs a JSON array of ops in one transaction, and returns a row for each. actions.sql has the ops and the outcomes.
 -- It stops early once the records that it returns fill the room.
 CREATE OR REPLACE FUNCTION idemtoken.run(ops json, checks_memory boolean, only_peeks boolean, room bigint)
-RETURNS TABLE (now bigint, outcome text, pushed_out bigint, found_entry bytea, found_until bigint, history bytea, shown bytea)
+RETURNS TABLE (now bigint, outcome text, pushed_out bigint, found_entry bytea, found_until bigint, history bytea,
+               shown bytea, timeline bigint)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     op idemtoken.op;
     seen idemtoken.seen;
     stored idemtoken.ledger;
     token_expires_at bigint;
+    memory bytea;
+    is_refused boolean;
     touch tid;
 BEGIN
     -- A restore adds the keys last. Until then, a record that looks absent may be on its way.
@@ -20,7 +23,7 @@ BEGIN
     IF checks_memory THEN
         -- No TRUNCATE may come between this read and those of the records.
         LOCK idemtoken.ledger IN ACCESS SHARE MODE;
-        shown := coalesce((SELECT memory FROM idemtoken.memory), '');
+        memory := coalesce((SELECT kept.memory FROM idemtoken.memory kept), '');
     END IF;
 
     FOR op IN SELECT * FROM json_populate_recordset(NULL::idemtoken.op, ops) LOOP
@@ -32,7 +35,7 @@ BEGIN
             WHERE owner = op.owner AND token = op.token AND idemtoken.is_live(expires_at, now);
         END IF;
         SELECT * INTO stored FROM idemtoken.ledger WHERE id = op.id;
-        -- The sweep may just have taken the record, so a memory check needs the time after the read.
+        -- The sweep may just have taken the record, so a verdict needs the time after the read.
         IF checks_memory THEN now := idemtoken.now(); END IF;
         IF stored.expires_at > now THEN
             seen := (now, stored.entry, NULL::bigint, stored);
@@ -40,10 +43,9 @@ BEGIN
             seen := (now, NULL::bytea, token_expires_at, stored);
         END IF;
 
-        IF op.history IS NOT NULL AND op.history IS DISTINCT FROM history
-            OR op.memory <> shown OR now NOT BETWEEN op.earliest AND op.latest THEN
-            op.action := 'read';
-        END IF;
+        is_refused := op.history IS NOT NULL AND op.history IS DISTINCT FROM history
+            OR op.memory_revision <> substr(memory, 1, 9) OR now NOT BETWEEN op.earliest AND op.latest;
+        IF is_refused THEN op.action := 'read'; END IF;
         pushed_out := 0;
         CASE op.action
             WHEN 'insert' THEN outcome := idemtoken.insert(op, seen);
@@ -54,8 +56,8 @@ BEGIN
             WHEN 'restore' THEN outcome := idemtoken.restore(op, seen);
             WHEN 'confirm' THEN outcome := idemtoken.confirm(op, seen);
             WHEN 'remember' THEN
-                outcome := idemtoken.remember(op, shown);
-                shown := coalesce((SELECT memory FROM idemtoken.memory), '');
+                outcome := idemtoken.remember(op, memory);
+                memory := coalesce((SELECT kept.memory FROM idemtoken.memory kept), '');
             WHEN 'probe' THEN outcome := 'applied';
             WHEN 'read', 'peek' THEN outcome := 'found';
         END CASE;
@@ -63,6 +65,9 @@ BEGIN
             outcome := idemtoken.list_late(op, seen);
         END IF;
 
+        -- The memory goes only to an op that has not seen it.
+        shown := CASE WHEN op.looks OR is_refused AND op.memory_revision IS NOT NULL THEN memory END;
+        IF shown IS NOT NULL AND timeline IS NULL THEN timeline := idemtoken.timeline(); END IF;
         -- An edit returns the record as it was.
         found_entry := CASE WHEN outcome = 'found' OR op.action = 'edit' THEN seen.entry END;
         found_until := CASE WHEN seen.entry IS NULL THEN seen.token_expires_at ELSE stored.expires_at END;

@@ -13,17 +13,11 @@ IF done = 1 THEN
     INSERT INTO idemtoken.memory SELECT true, idemtoken.now() + 1, mark FROM idemtoken.present_history;
 END IF;
 
--- The memory becomes one value: see ledger/memory.rs. A bound token that names no history of this database came by
--- `idemtoken migrate`, so its mark is adopted.
+-- The memory becomes one value: see ledger/loss/memory.rs.
 ALTER TABLE idemtoken.memory ADD memory bytea;
 UPDATE idemtoken.memory SET memory = convert_to(json_build_object(
     'version', 2, 'since', since, 'cause', 'new', 'history', encode(history, 'hex'), 'evictions', 0,
-    'retentions', '[]'::json,
-    'adopted', ARRAY(
-        SELECT DISTINCT encode(substr(token, 12), 'hex')
-        FROM (SELECT token FROM idemtoken.live_tokens UNION ALL SELECT substr(id, 17) FROM idemtoken.ledger) tokens
-        WHERE encode(substr(token, 7, 1), 'hex') LIKE '8_'
-            AND substr(token, 12) NOT IN (SELECT mark FROM idemtoken.histories))
+    'retentions', '[]'::json
 )::text, 'UTF8') WHERE true;
 ALTER TABLE idemtoken.memory DROP since, DROP history, ALTER memory SET NOT NULL;
 DROP TABLE idemtoken.histories;

@@ -27,5 +27,5 @@ end
 -- a second time can be such a read, so every batch ends with a write.
 if wait_follows and served_key then actions.touch(served_key) end
 
-replies[3] = shown
+replies[3] = is_shown_wanted and shown
 return replies

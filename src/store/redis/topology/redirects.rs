@@ -10,7 +10,7 @@ use tracing::debug;
 
 use super::routes::Routes;
 use crate::store::{
-    Op, OpResult, StoreError,
+    Op, OpResult, Replicas, StoreError,
     redis::{
         failure::{Failure, Routing},
         node::Node,
@@ -64,7 +64,9 @@ pub async fn apply(routes: &Routes, op: &Arc<Op>) -> Result<OpResult, StoreError
 }
 
 fn check_majority(op: &Op, node: &Node) -> Result<(), StoreError> {
-    if op.memory_check.is_none() || node.primary.has_majority() {
+    // A former primary confirms nothing if it must wait for the replica that has replaced it.
+    let awaits_all = || node.primary.seen.durability().replicas == Replicas::AllAwaited;
+    if !op.precondition.shows_memory() || node.primary.has_majority() || awaits_all() {
         Ok(())
     } else if node.primary.context.is_cluster {
         Err(StoreError::NoMajority(NO_CLUSTER_MAJORITY))

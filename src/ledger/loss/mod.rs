@@ -1,0 +1,22 @@
+//! Decides whether a token or key that looks free may have been used in a part of the past that the store has lost.
+//!
+//! A store cannot show a record that it has lost. But it shows its *history*, which changes whenever it may have gone
+//! back in time. A token names the history that issued it, and is *void* in any other. That is all there is to tokens.
+//!
+//! A key names nothing, so each shard keeps a *memory* of its own losses. Read these in order:
+//!
+//! 1. [`memory`]: what is noted there, and how that follows from what the store shows.
+//! 2. [`retentions`]: the part of it that says how long records have been kept.
+//! 3. [`verdict`]: what follows for one key.
+//! 4. [`watch`]: keeps the memory up to date. Only this one does I/O.
+//!
+//! A verdict rests on the memory that was seen, so the write that follows has that memory as its precondition.
+
+mod memory;
+mod retentions;
+mod verdict;
+mod watch;
+
+pub use memory::{Cause, Moment};
+pub use verdict::{Key, MOST_AHEAD, Verdict};
+pub use watch::Watch;

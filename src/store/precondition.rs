@@ -1,0 +1,129 @@
+//! What a store shows of its own past, and how an op can depend on that. The stores only keep and compare it:
+//! ledger/loss has the rules.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{History, Millis};
+
+/// A memory starts with this many bytes that change with each write of it.
+pub const MEMORY_REVISION_BYTES: usize = 9;
+
+/// The store checks it in one step with the op's action. If it fails, the op only reads.
+#[derive(Clone)]
+pub enum Precondition {
+    None,
+    /// The store has this history.
+    History(History),
+    /// Always holds, and has the result say what is [`Shown`].
+    Look,
+    /// The store still shows what was `seen`, and its clock is within the range. The result says what is shown.
+    AsSeen {
+        seen: Arc<Shown>,
+        clock: RangeInclusive<Millis>,
+    },
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Shown {
+    /// None if the store hides it.
+    pub history: Option<History>,
+    pub origin: Origin,
+    /// Redis's count of evicted keys.
+    pub evictions: u64,
+    /// How long a former primary may go on granting after this one has first been used.
+    pub overlap: Millis,
+    pub durability: Durability,
+    /// What `Action::Remember` last wrote on this shard. Empty if there is nothing.
+    pub memory: Vec<u8>,
+}
+
+/// How the present history began.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Origin {
+    #[default]
+    NoPromotion,
+    Promotion,
+    /// Redis shows a promotion only until its next restart.
+    Unclear,
+    /// PostgreSQL's timeline, which rises with each promotion.
+    Timeline(u32),
+}
+
+/// What the last inspection of the server found.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Durability {
+    /// Present if it can lose writes that it has confirmed: what was seen, as a clause that starts with "it".
+    pub loses_writes: Option<&'static str>,
+    pub replicas: Replicas,
+}
+
+/// It is stored in the memory, with these names.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Replicas {
+    #[default]
+    None,
+    AllAwaited,
+    NotAwaited,
+}
+
+impl Precondition {
+    pub fn shows_memory(&self) -> bool {
+        matches!(self, Self::Look | Self::AsSeen { .. })
+    }
+
+    pub fn names_another_history(&self, of_the_store: Option<History>) -> bool {
+        matches!(self, Self::History(named) if Some(*named) != of_the_store)
+    }
+
+    /// For a store that checks it in Rust. Redis does the same in lua/memory.lua, and PostgreSQL in sql/run.sql.
+    pub fn holds(&self, shown: &Shown, now: Millis) -> bool {
+        match self {
+            Self::None | Self::Look => true,
+            Self::History(named) => shown.history == Some(*named),
+            Self::AsSeen { seen, clock } => {
+                seen.history == shown.history
+                    && seen.evictions == shown.evictions
+                    && seen.durability == shown.durability
+                    && seen.memory_revision() == shown.memory_revision()
+                    && clock.contains(&now)
+            }
+        }
+    }
+}
+
+impl Durability {
+    /// A URL that plans for a failover makes a replica that is not waited for a way to lose writes.
+    pub fn new(
+        loses_writes: Option<&'static str>,
+        replicas: Replicas,
+        plans_failover: bool,
+    ) -> Self {
+        let by_failover = plans_failover && replicas == Replicas::NotAwaited;
+        Self {
+            loses_writes: loses_writes.or(by_failover.then_some(Replicas::NOT_AWAITED)),
+            replicas,
+        }
+    }
+}
+
+impl Replicas {
+    pub const NOT_AWAITED: &str = "it has replicas that are not waited for";
+
+    pub fn of(is_any_left_out: bool, is_any_awaited: bool) -> Self {
+        match (is_any_left_out, is_any_awaited) {
+            (true, _) => Self::NotAwaited,
+            (false, true) => Self::AllAwaited,
+            (false, false) => Self::None,
+        }
+    }
+}
+
+impl Shown {
+    pub fn memory_revision(&self) -> &[u8] {
+        let revision = self.memory.get(..MEMORY_REVISION_BYTES);
+        revision.unwrap_or(&self.memory)
+    }
+}

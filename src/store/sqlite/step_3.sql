@@ -1,0 +1,3 @@
+-- Step 3.
+
+ALTER TABLE history DROP counter_id;

@@ -1,0 +1,166 @@
+//! Tells a restart from a restore, which begins a new history.
+//!
+//! The database counts its commits, so one that has gone back has too few. But whatever lies beside it can go back
+//! with it. So its mark and its count are also kept where no backup reaches: in this process, and in a small file that
+//! does not outlast a boot. If that *witness* is missing, or has seen more than the database has, a new history begins.
+
+use std::{
+    env,
+    fs::{self, File, OpenOptions},
+    io,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileExt, MetadataExt, OpenOptionsExt, fchown},
+    },
+    path::{Path, PathBuf},
+};
+
+use rusqlite::Connection;
+use rustix::fs::OFlags;
+use sha2::{Digest, Sha256};
+use tracing::warn;
+
+use super::file::PRIVATE;
+use crate::store::History;
+
+/// It is in memory, a container gets an empty one with each start, and it stays writable with a read-only root.
+const SHARED_MEMORY: &str = "/dev/shm";
+
+/// How far the database has come. The witness has these two, big-endian.
+#[derive(Clone, Copy)]
+pub struct Progress {
+    pub history: History,
+    commits: i64,
+}
+
+pub struct Witness {
+    /// None where no such file can be had. Then each start begins a new history.
+    file: Option<File>,
+    last_seen: Option<Progress>,
+}
+
+impl Progress {
+    pub fn of(db: &Connection) -> rusqlite::Result<Self> {
+        let mut select = db.prepare_cached("SELECT mark, commits FROM history")?;
+        select.query_row([], |row| {
+            Ok(Self {
+                history: History(row.get(0)?),
+                commits: row.get(1)?,
+            })
+        })
+    }
+
+    /// Counts the transaction that is under way.
+    pub fn count_commit(&mut self, db: &Connection) -> rusqlite::Result<()> {
+        self.commits += 1;
+        let mut update = db.prepare_cached("UPDATE history SET mark = ?, commits = ?")?;
+        update.execute((self.history.0, self.commits)).map(drop)
+    }
+}
+
+impl Witness {
+    pub fn of(database: &Path) -> Self {
+        let file = open(database).inspect_err(|error| {
+            warn!(%error, "no witness of the SQLite file can be kept in {}, so each start voids open forms", folder().display());
+        });
+        Self {
+            file: file.ok(),
+            last_seen: None,
+        }
+    }
+
+    /// Whether the database has all that it ever confirmed here.
+    pub fn agrees_with(&self, database: Progress) -> bool {
+        let seen = self.file.as_ref().map_or(self.last_seen, read);
+        seen.is_some_and(|seen| {
+            seen.history == database.history && seen.commits <= database.commits
+        })
+    }
+
+    /// Follows each commit. It needs no fsync, since no witness is believed after a reboot.
+    pub fn note(&mut self, progress: Progress) -> io::Result<()> {
+        self.last_seen = Some(progress);
+        let Some(file) = &self.file else {
+            return Ok(());
+        };
+        file.write_all_at(
+            &[&progress.history.0[..], &progress.commits.to_be_bytes()].concat(),
+            0,
+        )
+    }
+
+    /// Two processes on one database take turns, so that neither comes between the other's commit and its note.
+    pub fn wait_for_turn(&self) -> io::Result<()> {
+        self.file.as_ref().map_or(Ok(()), File::lock)
+    }
+
+    pub fn end_turn(&self) -> io::Result<()> {
+        self.file.as_ref().map_or(Ok(()), File::unlock)
+    }
+}
+
+fn read(file: &File) -> Option<Progress> {
+    let mut bytes = [0; 13];
+    file.read_exact_at(&mut bytes, 0).ok()?;
+    let (mark, commits) = bytes.split_first_chunk()?;
+    Some(Progress {
+        history: History(*mark),
+        commits: i64::from_be_bytes(commits.try_into().ok()?),
+    })
+}
+
+/// Anyone can write to that folder, so only a file of ours or of the database's user is believed.
+fn open(database: &Path) -> io::Result<File> {
+    let name = Sha256::new()
+        .chain_update(boot_id()?)
+        .chain_update(database.canonicalize()?.as_os_str().as_bytes());
+    let path = folder().join(format!("idemtoken-{}", hex::encode(&name.finalize()[..16])));
+    let owner = fs::metadata(database)?.uid();
+    let mut options = OpenOptions::new();
+    options
+        .read(true)
+        .write(true)
+        .mode(PRIVATE)
+        .custom_flags(OFlags::NOFOLLOW.bits() as i32);
+
+    match options.clone().create_new(true).open(&path) {
+        Ok(file) => {
+            // Root gives it to the database's user, who would otherwise be left without one. Nobody else can.
+            fchown(&file, Some(owner), None).ok();
+        }
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+        Err(error) => return Err(error),
+    }
+    let file = options.open(&path)?;
+    let made_by = file.metadata()?.uid();
+    if made_by != owner && made_by != rustix::process::geteuid().as_raw() {
+        return Err(io::Error::other(
+            "another user has made a file with its name",
+        ));
+    }
+    Ok(file)
+}
+
+fn folder() -> PathBuf {
+    match Path::new(SHARED_MEMORY) {
+        shared if shared.is_dir() => shared.into(),
+        _ => env::temp_dir(),
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn boot_id() -> io::Result<Vec<u8>> {
+    fs::read("/proc/sys/kernel/random/boot_id")
+}
+
+#[cfg(not(target_os = "linux"))]
+fn boot_id() -> io::Result<Vec<u8>> {
+    let (sysctl, name) = match cfg!(target_os = "macos") {
+        true => ("/usr/sbin/sysctl", "kern.bootsessionuuid"),
+        false => ("/sbin/sysctl", "kern.boottime"),
+    };
+    Ok(std::process::Command::new(sysctl)
+        .args(["-n", name])
+        .output()?
+        .stdout)
+}
