@@ -25,7 +25,11 @@ services:
 
   redis:
     image: ${REDIS_IMAGE:-redis:8.8.2}
-    command: redis-server --appendonly yes --appendfsync always --maxmemory-policy noeviction --protected-mode no
+    # It takes no snapshots, since one that fails stops every write. After a power cut it drops a torn end of its log,
+    # of up to one batch, which it had not confirmed.
+    command: >-
+      redis-server --appendonly yes --appendfsync always --maxmemory-policy noeviction --protected-mode no
+      --save "" --aof-load-corrupt-tail-max-size 5000000
     volumes:
       - redis-data:/data
     healthcheck:

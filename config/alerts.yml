@@ -1,4 +1,5 @@
 # Prometheus alert rules. Add this file to rule_files. tests/alerts.yml tests them.
+# A page means that orders are failing, or may have been doubled. All else is a ticket.
 groups:
   - name: idemtoken
     rules:
@@ -26,11 +27,13 @@ groups:
       # The second half catches a loss that an instance counted before its first scrape, but not an old one.
       - alert: IdemtokenStoreLostRecords
         expr: |
-          increase(idemtoken_store_losses_total[15m]) > 0
-            or (idemtoken_store_losses_total > 0 and time() - idemtoken_store_remembers_since_seconds < 900)
+          max by (job) (
+            increase(idemtoken_store_unguarded_losses_total[15m]) > 0
+              or (idemtoken_store_unguarded_losses_total > 0 and time() - idemtoken_store_remembers_since_seconds < 900)
+          )
         labels: { severity: page }
         annotations:
-          summary: The store restarted, failed over, evicted or was restored, so it may have lost records. Follow docs/runbook.md.
+          summary: The store has lost records that nothing protects, so orders may be doubled. Follow docs/runbook.md.
 
       - alert: IdemtokenStoreMayHaveForgotten
         expr: |
@@ -48,11 +51,12 @@ groups:
         annotations:
           summary: A grant has been open for over 15 minutes, so its worker may have died. Follow docs/runbook.md.
 
+      # The window is shorter than the wait, so a restart's few seconds have left it before it fires.
       - alert: IdemtokenCallsFailing
         expr: |
-          sum(rate(idemtoken_calls_total{route=~"/(tokens|keys).*", outcome=~"store_unavailable|overloaded|internal"}[5m]))
-            / sum(rate(idemtoken_calls_total{route=~"/(tokens|keys).*"}[5m])) > 0.01
-        for: 5m
+          sum(rate(idemtoken_calls_total{route=~"/(tokens|keys).*", outcome=~"store_unavailable|overloaded|internal"}[2m]))
+            / sum(rate(idemtoken_calls_total{route=~"/(tokens|keys).*"}[2m])) > 0.01
+        for: 4m
         labels: { severity: page }
         annotations:
           summary: More than 1% of calls get a 5xx.
@@ -61,14 +65,17 @@ groups:
         expr: sum(rate(idemtoken_calls_total{outcome="first_sent_at_required"}[5m])) > 0
         labels: { severity: page }
         annotations:
-          summary: The store can lose writes, so keys without first_sent_at get 400. `idemtoken check` names the fix.
+          summary: Keys without first_sent_at get 400, since the store can lose writes or has been promoted. `idemtoken check` names the fix.
 
       # On a store that only loses its newest writes, a token or a key is safe or is refused. So those risks count
-      # only where tokens are not bound.
+      # only where tokens are not bound, and a replica also where keys without first_sent_at are in use.
       - alert: IdemtokenPromiseAtRisk
         expr: |
-          idemtoken_store_risk{risk!~"unknown|no_persistence|lazy_fsync|io_threads|replicas_not_awaited"} > 0
-            or (idemtoken_store_risk{risk!="unknown"} > 0 and on (job, instance) idemtoken_tokens_bound == 0)
+          max by (job, risk) (
+            idemtoken_store_risk{risk!~"unknown|no_persistence|lazy_fsync|io_threads|replicas_not_awaited"} > 0
+              or (idemtoken_store_risk{risk!="unknown"} > 0 and on (job, instance) idemtoken_tokens_bound == 0)
+              or (idemtoken_store_risk{risk="replicas_not_awaited"} > 0 and on (job, instance) idemtoken_plain_keys_served == 1)
+          )
         for: 10m
         labels: { severity: ticket }
         annotations:
@@ -81,6 +88,7 @@ groups:
         annotations:
           summary: The slowest 1% of store calls take over 250 ms.
 
+      # Carts from before a restart are counted apart, in idemtoken_forgotten_takeovers_total.
       - alert: IdemtokenTakeovers
         expr: sum(increase(idemtoken_takeovers_total[15m])) > 0
         labels: { severity: ticket }

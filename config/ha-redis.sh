@@ -44,5 +44,5 @@ has_synced() {
     until has_synced; do sleep 1; done
     redis-cli config set replica-priority 100
 ) &
-# With priority 0, Sentinel does not promote it.
-exec redis-server /data/redis.conf --replica-priority 0
+# With priority 0, Sentinel does not promote it. docker-compose.yml explains the other two.
+exec redis-server /data/redis.conf --replica-priority 0 --save "" --aof-load-corrupt-tail-max-size 5000000

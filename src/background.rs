@@ -17,7 +17,7 @@ const PAUSE_AFTER_PANIC: Duration = Duration::from_millis(100);
 /// One failure is a slow moment or a failover. This many in a row are worth a log line.
 const FAILURES_TO_TELL: u32 = 3;
 
-/// A loop that runs for as long as the service does. commands.rs starts them all.
+/// A loop that runs for as long as the service does. commands/mod.rs starts them all.
 pub struct Task {
     name: &'static str,
     start: Box<dyn FnMut() -> BoxFuture<'static, ()> + Send>,

@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{env, fs, path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 use idemtoken::{commands, settings};
@@ -22,7 +22,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Validate the settings and the store; fails where the service would refuse to serve
+    /// Look at the settings and the store, and change nothing; fails where calls would be refused
     Check,
     /// Succeed if the service on server.listen is ready
     Healthcheck,
@@ -36,6 +36,9 @@ enum Command {
         /// A TOML file with the target's own settings, such as store.password_file or store.ca_file
         #[arg(long, value_name = "FILE")]
         to_config: Option<PathBuf>,
+        /// Upgrade a source that is in the format of an earlier release, which can then no longer use it
+        #[arg(long)]
+        upgrade_source: bool,
     },
 }
 
@@ -54,19 +57,35 @@ Beyond loopback it needs API keys. Callers send one as `Authorization: Bearer KE
 
 config/default.toml lists every setting. A running service documents its API at /docs.";
 
+/// An image's HEALTHCHECK does not get the container's arguments, so it reads them from the first process.
+fn config_of_the_container() -> Option<PathBuf> {
+    env::var_os("IDEMTOKEN_CONTAINER")?;
+    let command_line = fs::read_to_string("/proc/1/cmdline").ok()?;
+    // An init may come first.
+    let words = command_line
+        .split_terminator('\0')
+        .skip_while(|word| !word.ends_with("idemtoken"));
+    Cli::try_parse_from(words).ok()?.config
+}
+
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let settings = || settings::load(cli.config.as_deref());
     let outcome = match &cli.command {
         None => settings().and_then(commands::serve),
-        Some(Command::Check) => settings().and_then(|settings| commands::check(&settings)),
+        Some(Command::Check) => settings().and_then(commands::check),
         Some(Command::Healthcheck) => {
-            settings().and_then(|settings| commands::healthcheck(&settings))
+            let config = cli.config.clone().or_else(config_of_the_container);
+            settings::load(config.as_deref()).and_then(|settings| commands::healthcheck(&settings))
         }
         Some(Command::Schema) => commands::schema(),
-        Some(Command::Migrate { to, to_config }) => {
-            settings().and_then(|settings| commands::migrate(settings, to, to_config.as_deref()))
-        }
+        Some(Command::Migrate {
+            to,
+            to_config,
+            upgrade_source,
+        }) => settings().and_then(|settings| {
+            commands::migrate(settings, to, to_config.as_deref(), *upgrade_source)
+        }),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -7,7 +7,7 @@ tests:
     input_series:
       - { series: 'idemtoken_store_up{instance="a"}', values: 1x60 }
       - { series: 'idemtoken_tokens_bound{instance="a"}', values: 1x60 }
-      - { series: 'idemtoken_store_losses_total{instance="a"}', values: 0x60 }
+      - { series: 'idemtoken_store_unguarded_losses_total{instance="a"}', values: 0x60 }
       - { series: 'idemtoken_store_risk{instance="a",risk="no_persistence"}', values: 1x60 }
       - { series: 'idemtoken_store_risk{instance="a",risk="replicas_not_awaited"}', values: 1x60 }
       - { series: 'idemtoken_store_risk{instance="a",risk="unknown"}', values: 1x60 }
@@ -19,7 +19,7 @@ tests:
     interval: 1m
     input_series:
       - { series: 'idemtoken_store_up{instance="a"}', values: 1x60 }
-      - { series: 'idemtoken_store_losses_total{instance="a"}', values: 0x60 }
+      - { series: 'idemtoken_store_unguarded_losses_total{instance="a"}', values: 0x60 }
       - { series: 'idemtoken_store_remembers_since_seconds{instance="a"}', values: 0 60x59 }
     promql_expr_test:
       - { expr: ALERTS, eval_time: 2m, exp_samples: [] }
@@ -45,7 +45,7 @@ tests:
     interval: 1m
     input_series:
       - { series: 'idemtoken_store_up{instance="a"}', values: 1x59 stale }
-      - { series: 'idemtoken_store_losses_total{instance="a"}', values: 0x19 1x39 stale }
+      - { series: 'idemtoken_store_unguarded_losses_total{instance="a"}', values: 0x19 1x39 stale }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 21m
@@ -72,7 +72,7 @@ tests:
     input_series:
       - { series: 'up{instance="a"}', values: 1x49 0x19 1x30 }
       - { series: 'idemtoken_store_up{instance="a"}', values: 1x49 stale _x19 1x30 }
-      - { series: 'idemtoken_store_losses_total{instance="a"}', values: 0x19 1x29 stale _x19 1x30 }
+      - { series: 'idemtoken_store_unguarded_losses_total{instance="a"}', values: 0x19 1x29 stale _x19 1x30 }
       - { series: 'idemtoken_store_remembers_since_seconds{instance="a"}', values: 1x19 1200x29 stale _x19 1200x30 }
       - { series: 'idemtoken_store_up{instance="b"}', values: 1x100 }
     promql_expr_test:
@@ -86,3 +86,34 @@ tests:
         eval_time: 55m
         exp_samples: [{ labels: '{alertname="IdemtokenInstanceDown"}', value: 1 }]
       - { expr: ALERTS, eval_time: 72m, exp_samples: [] }
+
+  - name: a clean restart of a durable store makes one ticket
+    interval: 15s
+    input_series:
+      - { series: 'idemtoken_store_up{instance="a"}', values: 1x79 0 1x160 }
+      - { series: 'idemtoken_store_up{instance="b"}', values: 1x79 0 1x160 }
+      - { series: 'idemtoken_store_losses_total{instance="a"}', values: 0x80 1x160 }
+      - { series: 'idemtoken_store_unguarded_losses_total{instance="a"}', values: 0x240 }
+      - { series: 'idemtoken_store_remembers_since_seconds{instance="a"}', values: 1x80 1210x160 }
+      - { series: 'idemtoken_store_remembers_since_seconds{instance="b"}', values: 1x80 1210x160 }
+      - { series: 'idemtoken_takeovers_total{instance="a"}', values: 0x240 }
+      - { series: 'idemtoken_forgotten_takeovers_total{instance="a"}', values: 0x80 1+1x160 }
+      - { series: 'idemtoken_calls_total{instance="a",route="/keys/claim",outcome="granted"}', values: 0+100x240 }
+      - { series: 'idemtoken_calls_total{instance="a",route="/keys/claim",outcome="store_unavailable"}', values: 0x79 90x160 }
+    promql_expr_test:
+      - expr: count by (alertname, severity) (last_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 55m
+        exp_samples: [{ labels: '{alertname="IdemtokenStoreMayHaveForgotten", severity="ticket"}', value: 1 }]
+
+  - name: a new replica beside keys without a time makes one ticket
+    interval: 1m
+    input_series:
+      - { series: 'idemtoken_store_up{instance="a"}', values: 1x60 }
+      - { series: 'idemtoken_plain_keys_served{instance="a"}', values: 1x60 }
+      - { series: 'idemtoken_plain_keys_served{instance="b"}', values: 1x60 }
+      - { series: 'idemtoken_store_risk{instance="a",risk="replicas_not_awaited"}', values: 1x60 }
+      - { series: 'idemtoken_store_risk{instance="b",risk="replicas_not_awaited"}', values: 1x60 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 50m
+        exp_samples: [{ labels: '{alertname="IdemtokenPromiseAtRisk"}', value: 1 }]

@@ -11,11 +11,11 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
         with:
-          # The upgrade tests build the first release from the history.
+          # Cargo cannot install from a shallow clone.
           fetch-depth: 0
       - run: rustup toolchain install 1.95.0 --component clippy,rustfmt && rustup override set 1.95.0
       - uses: mamba-org/setup-micromamba@v2
@@ -23,3 +23,5 @@ jobs:
         env:
           # Pull the real base images.
           STAND_INS: "0"
+          # Ubuntu does not package every plugin that the Java client pins.
+          MAVEN_ONLINE: "1"

@@ -6,7 +6,10 @@ use std::{
     collections::BTreeMap,
     future::poll_fn,
     pin::pin,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::Poll,
     time::Duration,
 };
@@ -45,6 +48,7 @@ pub struct Admission {
     connections: Arc<Connections>,
     number: u64,
     permit: OnceLock<OwnedSemaphorePermit>,
+    has_hung_up: AtomicBool,
     closed: CancellationToken,
 }
 
@@ -86,6 +90,7 @@ impl Connections {
             connections: self.clone(),
             number,
             permit: OnceLock::new(),
+            has_hung_up: false.into(),
             closed,
         }
     }
@@ -115,6 +120,15 @@ impl Connections {
 impl Admission {
     fn is_admitted(&self) -> bool {
         self.permit.get().is_some()
+    }
+
+    /// The caller has closed its sending half. It may still read, or be gone: nothing tells which.
+    pub fn has_hung_up(&self) -> bool {
+        self.has_hung_up.load(Relaxed)
+    }
+
+    pub fn note_hang_up(&self) {
+        self.has_hung_up.store(true, Relaxed);
     }
 
     /// Never ends once it is admitted, and then costs a call nothing.

@@ -14,7 +14,10 @@ use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::codes::{self, Code};
+use super::{
+    admission::Admission,
+    codes::{self, Code},
+};
 use crate::settings::{self, Role, Settings};
 
 const DEFAULT_TENANT: &str = "default";
@@ -38,6 +41,7 @@ pub struct Client {
 pub struct Caller {
     pub client: Arc<Client>,
     pub route: MatchedPath,
+    pub connection: Arc<Admission>,
     /// Without API keys every backend may be an admin. Then only a browser counts, which sends an Origin.
     pub is_operator: bool,
 }
@@ -87,6 +91,7 @@ impl Clients {
         &self,
         headers: &HeaderMap,
         route: MatchedPath,
+        connection: Arc<Admission>,
         least_role: Role,
     ) -> Result<Caller, Code> {
         let is_anonymous = self.with_keys.is_empty();
@@ -99,6 +104,7 @@ impl Clients {
             _ if client.role >= least_role => Ok(Caller {
                 client: client.clone(),
                 route,
+                connection,
                 is_operator: client.role == Role::Admin
                     && (!is_anonymous || headers.contains_key(ORIGIN)),
             }),

@@ -62,13 +62,15 @@ impl App {
     /// After a 5xx, even from a panic, a caller needs the attempt that was made for it in order to repeat the call.
     pub async fn grant(
         &self,
+        caller: &Caller,
         identity: &Identity<'_>,
         claim: Claim,
         wait: Duration,
     ) -> Result<Reply, Problem> {
         let made_here = (!claim.has_own_attempt).then(|| claim.attempt.clone());
         let call = Call::Grant(claim);
-        let answering = AssertUnwindSafe(self.ledger.answer(identity, &call, wait));
+        let has_left = || caller.connection.has_hung_up();
+        let answering = AssertUnwindSafe(self.ledger.answer(identity, &call, wait, has_left));
         match answering.catch_unwind().await {
             Ok(Ok(answer)) => Ok(answer.into()),
             Ok(Err(refusal)) => Err(Problem::from(refusal).with_attempt(made_here)),
@@ -83,7 +85,10 @@ impl App {
         identity: &Identity<'_>,
         call: Call,
     ) -> Result<Reply, Problem> {
-        let answer = self.ledger.answer(identity, &call, Duration::ZERO).await;
+        let answer = self
+            .ledger
+            .answer(identity, &call, Duration::ZERO, || false)
+            .await;
         let reply = answer.map(Reply::from).map_err(Problem::from);
         let act = match call {
             Call::Override { .. } => "override",
@@ -92,6 +97,7 @@ impl App {
             }
             _ => return reply,
         };
+        self.metrics.admin_acts.inc();
         let outcome = reply
             .as_ref()
             .map_or_else(Problem::code, |reply| reply.outcome);

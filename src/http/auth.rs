@@ -7,7 +7,7 @@ use axum::{
     http::request::Parts,
 };
 
-use super::{admission::Admission, api_keys::Caller, app::App, codes, problem::Problem};
+use super::{api_keys::Caller, app::App, codes, problem::Problem};
 use crate::settings::Role;
 
 pub struct Issuer(pub Caller);
@@ -43,9 +43,11 @@ fn admit(head: &mut Parts, app: &App, least_role: Role) -> Result<Caller, Proble
         .extensions
         .remove::<MatchedPath>()
         .ok_or(codes::INTERNAL)?;
-    let caller = app.clients.admit(&head.headers, route, least_role)?;
-    let connection = head.extensions.get::<Arc<Admission>>();
-    if connection.is_some_and(|connection| connection.admit()) {
+    let connection = head.extensions.remove().ok_or(codes::INTERNAL)?;
+    let caller = app
+        .clients
+        .admit(&head.headers, route, connection, least_role)?;
+    if caller.connection.admit() {
         Ok(caller)
     } else {
         Err(codes::OVERLOADED.into())

@@ -1,4 +1,4 @@
-//! All the large request and reply bodies in flight share one budget of memory, `limits.buffered_bytes`.
+//! All the request and reply bodies in flight share one budget of memory, `limits.buffered_bytes`.
 
 use std::sync::{
     Arc,
@@ -9,8 +9,9 @@ use axum::body::Bytes;
 
 use super::codes::{self, Code};
 
-/// Bodies up to this size are outside the budget, so large ones never shut out ordinary calls.
-pub const FREE_BYTES: usize = 8 * 1024;
+/// Bodies up to this size are outside the budget, so nothing shuts out an ordinary call.
+pub const FREE_BYTES: usize = 1024;
+const SMALL_BYTES: usize = 8 * 1024;
 const MODEST_BYTES: usize = 128 * 1024;
 
 pub enum Direction {
@@ -87,13 +88,15 @@ impl Budget {
     }
 
     /// How full a body may make the budget. Replies give way to requests, since a complete that is refused
-    /// can let work run twice. Huge bodies give way to modest ones.
+    /// can let work run twice. Larger bodies give way to smaller ones, and small ones may go half as far again.
     fn ceiling(&self, direction: Direction, size: usize) -> usize {
-        let eighths = match (direction, size <= MODEST_BYTES) {
-            (Direction::Reply, false) => 4,
-            (Direction::Reply, true) => 5,
-            (Direction::Request, false) => 7,
-            (Direction::Request, true) => 8,
+        let eighths = match direction {
+            Direction::Reply if size > MODEST_BYTES => 4,
+            Direction::Reply if size > SMALL_BYTES => 5,
+            Direction::Request if size > MODEST_BYTES => 7,
+            Direction::Request if size > SMALL_BYTES => 8,
+            Direction::Reply => 10,
+            Direction::Request => 12,
         };
         self.bytes / 8 * eighths
     }

@@ -49,7 +49,7 @@ pub async fn claim(
         body.lease_seconds,
     )?;
     let wait = app.checks.wait(body.wait_ms)?;
-    app.grant(&identity, claim, wait).await
+    app.grant(&caller, &identity, claim, wait).await
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -178,6 +178,9 @@ impl From<Refusal> for Problem {
                 ));
             }
             Refusal::Store(StoreError::NoMajority(why)) => problem = problem.because(why),
+            Refusal::Store(error @ StoreError::MemoryUnreadable) => {
+                problem = problem.because(&error.to_string())
+            }
             Refusal::TokenVoid => problem.0.reason = Some("void"),
             Refusal::AlreadyCompleted { result } => problem.0.result = result,
             Refusal::Store(error @ (StoreError::Unreadable | StoreError::Panicked)) => {

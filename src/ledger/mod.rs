@@ -25,7 +25,7 @@ use tracing::warn;
 pub use call::{Answer, Call, Claim, Correction, Found, Refusal};
 pub use fingerprint::Fingerprint;
 pub use identity::{Identity, Name, Space};
-pub use loss::{Cause, MOST_AHEAD, Watch};
+pub use loss::{Cause, MOST_AHEAD, Survey, Watch};
 pub use number::Number;
 pub use open_grants::{OpenGrant, Page, Query};
 pub use record::{Grant, Record, Stored};
@@ -95,12 +95,13 @@ impl Ledger {
         Ok(open_grants::list(&self.store, query).await?)
     }
 
-    /// Answers a call, waiting up to `wait` while another attempt holds the grant.
+    /// Answers a call, waiting up to `wait` while another attempt holds the grant and the caller has not left.
     pub async fn answer(
         &self,
         identity: &Identity<'_>,
         call: &Call,
         wait: Duration,
+        has_left: impl Fn() -> bool,
     ) -> Result<Answer, Refusal> {
         let Some(address) = identity.address() else {
             return rules::without_a_token(call);
@@ -111,7 +112,7 @@ impl Ledger {
             && let Err(held @ Refusal::AlreadyGranted { .. }) = answer
         {
             // Boxed, so that calls which never wait do not carry its state.
-            answer = Box::pin(self.waiters.wait(held, wait, || rounds.answer())).await;
+            answer = Box::pin(self.waiters.wait(held, wait, has_left, || rounds.answer())).await;
         }
         match &mut answer {
             Err(Refusal::TokenVoid) => {

@@ -124,7 +124,7 @@ impl Stored {
         if let Record::Granted(grant) | Record::Released(grant) | Record::Completed(grant) =
             &mut record
         {
-            grant.granted_at.get_or_insert(written_at);
+            plausible(*grant.granted_at.get_or_insert(written_at))?;
         }
         if !rest.is_empty() && !matches!(record, Record::Completed(_)) {
             return Err(StoreError::Unreadable);
@@ -135,9 +135,19 @@ impl Stored {
             record,
             result,
             revision,
-            written_at,
+            written_at: plausible(written_at)?,
             token_expires_at,
-            expires_at,
+            expires_at: plausible(expires_at)?,
         })
+    }
+}
+
+/// No setting leads to a time after the year 9000, and a reply could not show one after 9999.
+pub fn plausible(time: Millis) -> Result<Millis, StoreError> {
+    const YEAR_9000: Millis = 221_845_392_000_000;
+    if time < YEAR_9000 {
+        Ok(time)
+    } else {
+        Err(StoreError::Unreadable)
     }
 }

@@ -13,6 +13,7 @@ use super::{
     Answer, Call, Found, Identity, Ledger, MAX_ROUNDS, Name, Refusal, Stored,
     change::{Change, Guard},
     loss::{Key, Verdict},
+    record::plausible,
     rules::{self, Decision, Facts},
 };
 use crate::store::{
@@ -90,7 +91,10 @@ impl<'a> Rounds<'a> {
                 Outcome::Found(snapshot) => decode(snapshot)?,
                 written => {
                     let change = round.change.ok_or(StoreError::Unreadable)?;
-                    return self.confirm(change, revision, written, reply.now).await;
+                    let verdict = round.facts.map(|facts| facts.verdict);
+                    return self
+                        .confirm(change, verdict, revision, written, reply.now)
+                        .await;
                 }
             };
             self.notice_a_new_stamp(&found);
@@ -196,6 +200,7 @@ impl<'a> Rounds<'a> {
     async fn confirm(
         &self,
         change: Change<'a>,
+        verdict: Option<Verdict>,
         revision: Revision,
         outcome: Outcome,
         now: Millis,
@@ -204,8 +209,13 @@ impl<'a> Rounds<'a> {
             // Boxed, so that other calls do not carry its state.
             Box::pin(self.undo_if_damaged(before, expires_at, revision)).await?;
         }
-        if let Change::TakeOver(_) = change {
-            self.ledger.metrics.takeovers.inc();
+        if let Change::TakeOver(_) = &change {
+            let metrics = &self.ledger.metrics;
+            // An old cart is taken over from a holder that is only feared, which is no sign of a dead worker.
+            match verdict {
+                Some(Verdict::Forgotten(_)) => metrics.forgotten_takeovers.inc(),
+                _ => metrics.takeovers.inc(),
+            };
         }
         Ok(change.answer(now))
     }
@@ -241,7 +251,9 @@ fn guard_of(found: &Found) -> Guard {
 fn decode(snapshot: Snapshot) -> Result<Found, StoreError> {
     Ok(match snapshot {
         Snapshot::Nothing => Found::Nothing,
-        Snapshot::LiveToken { expires_at } => Found::Issued { expires_at },
+        Snapshot::LiveToken { expires_at } => Found::Issued {
+            expires_at: plausible(expires_at)?,
+        },
         Snapshot::Record { entry, expires_at } => Found::Record(Stored::decode(entry, expires_at)?),
     })
 }

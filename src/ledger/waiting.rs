@@ -33,11 +33,12 @@ impl Waiters {
         }
     }
 
-    /// Repeats `ask` until the grant is no longer `held`, the time is up or the service stops.
+    /// Repeats `ask` until the grant is no longer `held`, the time is up, the caller has left or the service stops.
     pub async fn wait<Asked>(
         &self,
         mut held: Refusal,
         wait: Duration,
+        has_left: impl Fn() -> bool,
         ask: impl Fn() -> Asked,
     ) -> Result<Answer, Refusal>
     where
@@ -58,6 +59,10 @@ impl Waiters {
             let Some(_turn) = self.draining.run_until_cancelled(next_turn).await else {
                 break;
             };
+            // Nobody would do the work of a grant that it got now.
+            if has_left() {
+                break;
+            }
             asked_at = Instant::now();
             match ask().await {
                 Err(still @ Refusal::AlreadyGranted { .. }) => held = still,

@@ -58,7 +58,7 @@ pub struct Store {
     pub sentinel_username: String,
     pub sentinel_password: SecretString,
     pub sentinel_password_file: String,
-    /// No setting: it is true for the source of a migration.
+    /// No setting: it is true for `check`, and for the source of a migration.
     #[serde(skip)]
     pub is_read_only: bool,
 }

@@ -31,14 +31,10 @@ pub use precondition::{Durability, MEMORY_REVISION_BYTES, Origin, Precondition, 
 pub use timed::Store;
 pub use warnings::Warning;
 
-/// A migration changes nothing in its source, not even the format.
-const NOT_UPGRADED: &str =
-    "it is in the format of an earlier release; upgrade it with `idemtoken check` first";
-
 /// It displays its name, without its credentials. tests/suite/store/contract.rs holds every store to this.
 #[async_trait]
 pub trait Backend: Display + Send + Sync {
-    /// Does the op atomically.
+    /// Does the op atomically. A store that is only read answers a probe by whether it would take a write.
     async fn apply(&self, op: &Arc<Op>) -> Result<OpResult, StoreError>;
 
     /// The shard that has this address, as it was last seen.

@@ -278,6 +278,16 @@ pub enum StoreError {
     Refused(String),
     #[error("a stored value is damaged or from a newer release; it was left as it is")]
     Unreadable,
+    #[error(
+        "the store's memory of its losses is damaged or from a newer release; run the newest release, or delete the \
+         memory as docs/runbook.md says, which makes older keys forgotten"
+    )]
+    MemoryUnreadable,
+    /// Only a store that is opened to be read gives this and the next. Any other is made or upgraded.
+    #[error("it holds nothing; check store.url")]
+    Absent,
+    #[error("it is in the format of an earlier release; back it up, and add --upgrade-source")]
+    EarlierFormat,
     #[error("too many calls are queued for the store")]
     Overloaded,
     #[error("the store is full, and takes no new tokens or records")]

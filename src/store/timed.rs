@@ -147,7 +147,7 @@ impl Store {
         self.health.record_shards_down(errors.len());
         let worst = errors
             .iter()
-            .max_by_key(|error| matches!(error, StoreError::Refused(_)));
+            .max_by_key(|error| !matches!(error, StoreError::Unavailable(_)));
         match worst {
             Some(StoreError::Unavailable(why)) if shards > 1 => Err(StoreError::Unavailable(
                 format!("{} of {shards} shards take no writes: {why}", errors.len()),

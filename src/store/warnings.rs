@@ -13,6 +13,8 @@ pub struct Warning {
     pub risk: &'static str,
     /// What was seen, and the fix.
     pub text: String,
+    /// Whether some kind of call gets 503 for it.
+    pub refuses_calls: bool,
 }
 
 pub struct Warnings {

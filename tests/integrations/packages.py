@@ -19,9 +19,10 @@ def install(origin, project):
     shutil.copytree(ROOT / "clients", origin / "clients", ignore=shutil.ignore_patterns("target", "__pycache__"))
     commit = "git init -q && git add . && git -c user.name=test -c user.email=test@example.com commit -qm Clients"
     subprocess.run(commit, shell=True, cwd=origin, check=True)
-    # Maven takes its plugins and Jackson from Debian's own repository.
-    start = f"""cp -r --symbolic-link /usr/share/maven-repo repository
-        mvn() {{ command mvn --offline --quiet -Dmaven.repo.local={project}/repository -Djackson.version=2.x "$@"; }}
+    # Unless it may go online, Maven takes its plugins and Jackson from Debian's own repository.
+    offline = "cp -r --symbolic-link /usr/share/maven-repo repository; flags='--offline -Djackson.version=2.x'"
+    start = f"""{"flags=" if os.environ.get("MAVEN_ONLINE") else offline}
+        mvn() {{ command mvn --quiet $flags -Dmaven.repo.local={project}/repository "$@"; }}
         pip() {{ command pip "$@" --no-deps --target {project}/python; }}
         go mod init shop && npm init --yes
     """

@@ -6,6 +6,7 @@ mod harness;
 
 mod faults;
 mod guarantees;
+mod operating;
 mod postgres;
 mod simulation;
 

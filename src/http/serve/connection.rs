@@ -2,11 +2,13 @@
 
 use std::{
     convert::Infallible,
+    future::poll_fn,
     pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    task::Poll,
     time::Duration,
 };
 
@@ -23,10 +25,11 @@ use hyper::{
     service::{Service as _, service_fn},
 };
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::{
-    io::{self, AsyncWriteExt},
-    net::TcpStream,
+    io::{self, AsyncWriteExt, ReadBuf},
+    net::{TcpStream, tcp::ReadHalf},
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
@@ -47,7 +50,7 @@ use crate::{
 /// Bounds a request's headers, and with them the memory of a connection.
 const MAX_BUFFER_BYTES: usize = 16 * 1024;
 #[cfg(target_os = "linux")]
-const MAX_UNSENT_BYTES: u32 = 16 * 1024;
+const MAX_UNSENT_BYTES: u32 = 4 * 1024;
 const LINGER: Duration = Duration::from_secs(2);
 
 pub struct Service {
@@ -123,12 +126,18 @@ impl Service {
         let mut builder = http1::Builder::new();
         builder
             .max_buf_size(MAX_BUFFER_BYTES)
-            .header_read_timeout(None);
-        let mut http = pin!(builder.serve_connection(TokioIo::new(timeouts.watch(stream)), answer));
+            .header_read_timeout(None)
+            // A call that has begun is finished, logged and answered, even if its caller hangs up.
+            .half_close(true);
+        let (reader, writer) = stream.split();
+        let reader = Mutex::new(reader);
+        let io = TokioIo::new(timeouts.watch(&reader, writer));
+        let mut http = pin!(builder.serve_connection(io, answer));
         tokio::select! {
             biased;
             _ = &mut http => return None,
             phase = timeouts.stalled() => return Some(phase),
+            () = notice_hang_up(&reader, admission) => {}
             () = self.closing.cancelled() => {}
         }
         http.as_mut().graceful_shutdown();
@@ -163,6 +172,20 @@ impl Service {
         }
         response
     }
+}
+
+/// Never ends. hyper does not read while it answers, so this looks for the end of the stream meanwhile.
+async fn notice_hang_up(reader: &Mutex<ReadHalf<'_>>, admission: &Admission) {
+    poll_fn(|context| {
+        let peeked = reader
+            .lock()
+            .poll_peek(context, &mut ReadBuf::new(&mut [0]));
+        if let Poll::Ready(Ok(0) | Err(_)) = peeked {
+            admission.note_hang_up();
+        }
+        Poll::Pending
+    })
+    .await
 }
 
 /// The whole reply to headers that came too slowly, when there is no request to answer.

@@ -3,9 +3,15 @@
 mod connection;
 mod timeouts;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::anyhow;
+use socket2::SockRef;
 use tokio::{
     net::{TcpListener, TcpSocket},
     signal::unix::{Signal, SignalKind, signal},
@@ -19,6 +25,8 @@ use super::{admission::Connections, app::App};
 use crate::{settings::Settings, telemetry::Throttle};
 
 const BACKLOG: u32 = 4096;
+/// For each connection. The kernel's buffers count against a container's memory, and would grow to megabytes.
+const MAX_UNREAD_BYTES: u32 = 16 * 1024;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// With the defaults, enough for the slowest body and its store call.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(15);
@@ -34,13 +42,16 @@ impl Server {
     pub fn bind(settings: &Settings) -> anyhow::Result<Self> {
         let wanted = settings.server.listen;
         let bind = || -> io::Result<Self> {
-            let socket = if wanted.is_ipv4() {
-                TcpSocket::new_v4()?
-            } else {
-                TcpSocket::new_v6()?
+            let socket = match socket_at(wanted) {
+                // Every interface still means something on a machine without IPv6.
+                Err(error)
+                    if wanted.ip() == Ipv6Addr::UNSPECIFIED
+                        && error.kind() != io::ErrorKind::AddrInUse =>
+                {
+                    socket_at((Ipv4Addr::UNSPECIFIED, wanted.port()).into())?
+                }
+                socket => socket?,
             };
-            socket.set_reuseaddr(true)?;
-            socket.bind(wanted)?;
             Ok(Self {
                 address: socket.local_addr()?,
                 listener: socket.listen(BACKLOG)?,
@@ -78,6 +89,21 @@ impl Server {
             );
         }
     }
+}
+
+fn socket_at(address: SocketAddr) -> io::Result<TcpSocket> {
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()?
+    } else {
+        TcpSocket::new_v6()?
+    };
+    if address.ip() == Ipv6Addr::UNSPECIFIED {
+        SockRef::from(&socket).set_only_v6(false)?;
+    }
+    socket.set_reuseaddr(true)?;
+    socket.set_recv_buffer_size(MAX_UNREAD_BYTES)?;
+    socket.bind(address)?;
+    Ok(socket)
 }
 
 /// Waits for a signal, starts the draining, and then gives a load balancer time to notice.

@@ -11,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf},
-    net::TcpStream,
+    net::tcp::{ReadHalf, WriteHalf},
     time::{Instant, sleep},
 };
 
@@ -43,11 +43,11 @@ impl Timeouts {
         *self.phase.lock() = (phase, Instant::now());
     }
 
-    pub fn watch<'a>(
+    pub fn watch<'a, 'b>(
         &'a self,
-        stream: &'a mut TcpStream,
-    ) -> impl AsyncRead + AsyncWrite + Unpin + 'a {
-        let (reader, writer) = stream.split();
+        reader: &'a Mutex<ReadHalf<'b>>,
+        writer: WriteHalf<'b>,
+    ) -> impl AsyncRead + AsyncWrite + Unpin + use<'a, 'b> {
         // One plain send of a small reply costs the kernel less than a vectored write.
         tokio::io::join(
             Watched {
@@ -77,19 +77,19 @@ impl Timeouts {
     }
 }
 
-struct Watched<'a, R> {
-    reader: R,
+struct Watched<'a, 'b> {
+    reader: &'a Mutex<ReadHalf<'b>>,
     timeouts: &'a Timeouts,
 }
 
-impl<R: AsyncRead + Unpin> AsyncRead for Watched<'_, R> {
+impl AsyncRead for Watched<'_, '_> {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        let read = Pin::new(&mut self.reader).poll_read(context, buffer);
+        let read = Pin::new(&mut *self.reader.lock()).poll_read(context, buffer);
         if buffer.filled().len() > before && self.timeouts.phase.lock().0 == Phase::Idle {
             self.timeouts.enter(Phase::Headers);
         }

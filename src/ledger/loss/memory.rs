@@ -58,7 +58,7 @@ pub enum Cause {
 impl Cause {
     pub fn describe(self) -> &'static str {
         match self {
-            Self::New => "the store was new or emptied",
+            Self::New => "the store, or a shard of its Cluster, was new or emptied",
             Self::History => "the store was restarted, promoted or restored",
             Self::Eviction => {
                 "Redis evicted keys, and no key is granted for as long as it evicts; \
@@ -153,7 +153,11 @@ impl Memory {
                 .and_then(|json| serde_json::from_slice(json).ok()),
             Some(_) => None,
         };
-        memory.map(Some).ok_or(StoreError::Unreadable)
+        memory.map(Some).ok_or(StoreError::MemoryUnreadable)
+    }
+
+    pub fn is_in_an_earlier_format(stored: &[u8]) -> bool {
+        stored.first().is_some_and(|version| *version != VERSION)
     }
 
     /// None if this is what is stored already.

@@ -11,12 +11,15 @@
 //! 4. [`watch`]: keeps the memory up to date. Only this one does I/O.
 //!
 //! A verdict rests on the memory that was seen, so the write that follows has that memory as its precondition.
+//! [`report`] only tells the operator.
 
 mod memory;
+mod report;
 mod retentions;
 mod verdict;
 mod watch;
 
 pub use memory::{Cause, Moment};
+pub use report::Survey;
 pub use verdict::{Key, MOST_AHEAD, Verdict};
 pub use watch::Watch;

@@ -43,12 +43,12 @@ pub struct Known {
     /// After this time, the memory lacks the retentions of this instance.
     pub good_until: Millis,
     pub assume_durable: bool,
-    /// The store had no memory before this one.
-    pub is_first: bool,
+    /// The moment that the store had before this memory. None if it had no memory.
+    pub moment_before: Option<Moment>,
 }
 
 impl Known {
-    fn moment(&self) -> Moment {
+    pub fn moment(&self) -> Moment {
         self.memory.losses.moment_for(self.assume_durable)
     }
 

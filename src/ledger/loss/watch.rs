@@ -1,18 +1,14 @@
 //! Keeps each shard's memory up to date in the store. The copy that an instance has is only its guess for the next call.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::time::sleep;
-use tracing::error;
 
 use super::{
-    memory::{Cause, Losses, Memory, Moment},
+    memory::{Cause, Losses, Memory},
+    report::{Reporter, Survey},
     retentions::Retentions,
     verdict::{Key, Known, Verdict},
 };
@@ -21,7 +17,7 @@ use crate::{
     ledger::{Found, Refusal},
     settings::{self, Settings},
     store::{Action, Address, Millis, Op, Outcome, Precondition, Shown, Store, StoreError},
-    telemetry::{Metrics, Throttle},
+    telemetry::Metrics,
 };
 
 /// Without this, an idle store's moment would start again at the next key, and make that key a forgotten one.
@@ -32,8 +28,7 @@ pub struct Watch {
     settings: settings::Store,
     retentions: Retentions,
     last_seen: Mutex<LastSeen>,
-    metrics: Arc<Metrics>,
-    loss_lines: Throttle,
+    reporter: Reporter,
 }
 
 #[derive(Default)]
@@ -41,7 +36,6 @@ struct LastSeen {
     shards: HashMap<u16, Arc<Known>>,
     /// A Cluster's slot can bring its losses to any shard, so each shard takes the latest of them all.
     losses: Losses,
-    moment: Moment,
 }
 
 impl Watch {
@@ -53,8 +47,7 @@ impl Watch {
             settings: settings.store.clone(),
             retentions: Retentions::of(&settings.records),
             last_seen: Mutex::default(),
-            metrics,
-            loss_lines: Throttle::default(),
+            reporter: Reporter::new(&settings.store, metrics),
         }
     }
 
@@ -118,13 +111,13 @@ impl Watch {
         try_join_all(self.store.shards().into_iter().map(refresh)).await
     }
 
-    /// What a new plain key of this scope would be refused with, on the shards as they are known.
-    pub fn refusal_of_plain_keys(&self, shards: &[Arc<Known>], scope: &str) -> Option<Refusal> {
-        if self.settings.allow_key_loss {
-            return None;
-        }
-        let refusal = |known: &Arc<Known>| known.takes_plain_keys(self.retention(scope)).err();
-        shards.iter().find_map(refusal)
+    /// Refreshes, and sums up what an operator should know.
+    pub async fn survey(&self, scope: &str) -> Result<Survey, StoreError> {
+        Ok(Survey::of(
+            &self.refresh().await?,
+            &self.settings,
+            self.retention(scope),
+        ))
     }
 
     /// The last step of a migration to this store. Its source may have had losses of its own, or be out of date.
@@ -151,7 +144,10 @@ impl Watch {
         change: impl FnOnce(&mut Known),
     ) -> Result<(Arc<Known>, bool), StoreError> {
         let look = Op::new(address, Action::Peek).with(Precondition::Look);
-        let reply = self.store.apply_unmetered(look).await?;
+        let reply = match self.store.apply_unmetered(look).await {
+            Err(StoreError::Unreadable) => return Err(StoreError::MemoryUnreadable),
+            reply => reply?,
+        };
         let shown = reply.shown.ok_or(StoreError::Unreadable)?;
         self.update(address, &shown, reply.now, change).await
     }
@@ -198,7 +194,7 @@ impl Watch {
             shown: Arc::new(shown.clone()),
             seen_at: now,
             assume_durable: self.settings.assume_durable,
-            is_first: kept.is_none(),
+            moment_before: kept.map(|kept| kept.losses.moment_for(self.settings.assume_durable)),
         }
     }
 
@@ -224,30 +220,7 @@ impl Watch {
             last_seen.losses = Losses::default();
         }
         last_seen.losses.include(known.memory.losses);
-
         let moment = last_seen.losses.moment_for(self.settings.assume_durable);
-        if moment == last_seen.moment {
-            return;
-        }
-        last_seen.moment = moment;
-        self.metrics
-            .store_remembers_since
-            .set(moment.since as f64 / 1000.0);
-        // A store's first moment is no loss.
-        let before = before.as_ref().map(|before| &before.memory).or(kept);
-        if before
-            .is_some_and(|before| before.losses.moment_for(self.settings.assume_durable) != moment)
-        {
-            self.tell_of_loss(moment);
-        }
-    }
-
-    fn tell_of_loss(&self, moment: Moment) {
-        self.metrics.store_losses.inc();
-        if self.loss_lines.is_due() {
-            let since =
-                humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(moment.since));
-            error!(cause = moment.cause.describe(), remembers_since = %since, "the store may have lost records");
-        }
+        self.reporter.saw(moment, known, kept, before.as_deref());
     }
 }

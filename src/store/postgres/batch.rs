@@ -70,7 +70,8 @@ pub async fn run<'a>(
     let ops: Vec<_> = sent.iter().map(|op| SqlOp::of(op, durability)).collect();
     let ops = serde_json::to_string(&ops).expect("its keys are text");
     let checks_memory = sent.iter().any(|op| op.precondition.shows_memory());
-    let only_peeks = sent.iter().all(|op| matches!(op.action, Action::Peek));
+    let only_peeks =
+        database.settings.is_read_only || sent.iter().all(|op| matches!(op.action, Action::Peek));
     let parameters: &Parameters<'_> = &[
         (&ops, Type::TEXT),
         (&checks_memory, Type::BOOL),

@@ -119,6 +119,7 @@ fn begin(patience: Duration, is_read_only: bool) -> String {
         "BEGIN ISOLATION LEVEL READ COMMITTED {}; SET LOCAL statement_timeout = {}; SET LOCAL lock_timeout = {}; \
          SET LOCAL idle_in_transaction_session_timeout = {SILENCE_MILLIS}; SET LOCAL tcp_user_timeout = {SILENCE_MILLIS}; \
          SET LOCAL synchronous_commit = on; SET LOCAL client_min_messages = warning; \
+         SET LOCAL standard_conforming_strings = on; SET LOCAL search_path = pg_catalog, pg_temp; \
          SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off",
         if is_read_only { "READ ONLY" } else { "" },
         millis(patience),

@@ -5,6 +5,10 @@ use std::error::Error;
 use super::schema::HALF_RESTORED;
 use crate::store::{StoreError, tls};
 
+pub const READ_ONLY: &str = "PostgreSQL is a standby or read-only";
+pub const NO_RIGHT: &str = "PostgreSQL denies its user a right; it needs CREATE on the database, or to own the schema \
+    idemtoken and what is in it; or let an administrator apply `idemtoken schema`, and grant the user its tables and functions";
+
 pub fn timed_out() -> StoreError {
     StoreError::Unavailable("PostgreSQL gave no answer in time".into())
 }
@@ -41,17 +45,14 @@ impl From<tokio_postgres::Error> for StoreError {
             "08P01" if reply.message().contains("authentication") => {
                 refused("refused the user name or password, at its pooler")
             }
-            "42501" => refused(
-                "denies its user a right; it needs CREATE on the database, or to own the schema idemtoken and what is in it; \
-                 or let an administrator apply `idemtoken schema`, and grant the user its tables and functions",
-            ),
+            "42501" => Self::Refused(NO_RIGHT.into()),
             "42P07" | "42723" | "42703" => {
                 refused("has a schema idemtoken that is not ours, which was left untouched")
             }
             "ID503" => Self::Unavailable(HALF_RESTORED.into()),
             "55P03" => unavailable("has another session that holds a lock on a table of ours"),
             "57014" => unavailable("did not finish a statement in time"),
-            "25006" => unavailable("is a standby or read-only"),
+            "25006" => Self::Unavailable(READ_ONLY.into()),
             "53100" => unavailable("has a full disk"),
             "53300" => unavailable("has no free connection"),
             "57P01" | "57P02" | "57P03" => unavailable("is starting or shutting down"),

@@ -102,6 +102,7 @@ impl Risk {
         Warning {
             risk: self.label,
             text: format!("PostgreSQL {}", self.advice),
+            refuses_calls: self.label == "replicas_missing",
         }
     }
 }

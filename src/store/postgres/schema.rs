@@ -8,11 +8,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{connection::PgConnection, database::Database};
-use crate::store::{
-    NOT_UPGRADED,
-    StoreError::{self, Refused, Unavailable},
+use super::{
+    connection::PgConnection,
+    database::Database,
+    failure::{NO_RIGHT, READ_ONLY},
 };
+use crate::store::StoreError::{self, Refused, Unavailable};
 
 const OLDEST_SERVER: i32 = 140_000;
 const STEPS: [&str; 4] = [
@@ -41,6 +42,30 @@ const CATALOG: &str = "
 const IS_BEING_RESTORED: &str = "
     SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore')";
 const IS_OPEN_TO_ALL: &str = "has_function_privilege('public', 'idemtoken.now()', 'EXECUTE')";
+
+/// Whether the user owns what is there, or may make it.
+const MAY_UPGRADE: &str = "coalesce(
+    (SELECT pg_has_role(relowner, 'MEMBER') FROM pg_class WHERE relnamespace = to_regnamespace('idemtoken') AND relname = 'ledger'),
+    has_schema_privilege(to_regnamespace('idemtoken'), 'CREATE'), has_database_privilege(current_database(), 'CREATE'))";
+pub const MAY_WRITE: &str = "(
+    SELECT bool_and(has_table_privilege('idemtoken.' || name, action))
+    FROM unnest(ARRAY['ledger', 'live_tokens', 'memory', 'present_history', 'touches']) name,
+         unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) action)";
+
+/// Tells without writing whether a write that needs this right would be taken.
+pub async fn check_writable(connection: &PgConnection, has_right: &str) -> Result<(), StoreError> {
+    let is_read_only =
+        "pg_is_in_recovery() OR current_setting('default_transaction_read_only')::boolean";
+    let row = connection
+        .commit(&format!("SELECT {is_read_only}, {has_right}"), &[])
+        .await?
+        .remove(0);
+    match (row.get(0), row.get(1)) {
+        (true, _) => Err(Unavailable(READ_ONLY.into())),
+        (false, false) => Err(Refused(NO_RIGHT.into())),
+        (false, true) => Ok(()),
+    }
+}
 
 pub fn sql() -> String {
     let steps = STEPS
@@ -76,19 +101,18 @@ impl Schema {
         let state = State::on(connection).await?;
         let was_seen = database.has_seen_schema.fetch_or(state.step > 0, Relaxed);
         match state.step {
-            0 if database.settings.is_read_only => {
-                return Err(Refused(
-                    "this database holds nothing: it has no schema idemtoken; check store.url"
-                        .into(),
-                ));
+            step if database.settings.is_read_only && step < STEPS.len() => {
+                check_writable(connection, MAY_UPGRADE).await?;
+                return Err(if step == 0 {
+                    StoreError::Absent
+                } else {
+                    StoreError::EarlierFormat
+                });
             }
             // A new, empty schema would grant every key again, and make the restore fail.
             0 if was_seen => {
                 let why = "PostgreSQL has lost the schema idemtoken; restore it, or restart the service to start empty";
                 return Err(Unavailable(why.into()));
-            }
-            step if database.settings.is_read_only && step < STEPS.len() => {
-                return Err(Refused(NOT_UPGRADED.into()));
             }
             _ if database.settings.is_read_only => {}
             step if step == STEPS.len() && !state.is_open_to_all => {}

@@ -7,10 +7,10 @@ use super::{
     connection::PgConnection,
     database::Database,
     failure, risks,
-    schema::Schema,
+    schema::{MAY_WRITE, Schema, check_writable},
 };
 use crate::store::{
-    Durability, OpResult, StoreError,
+    Action, Durability, OpResult, StoreError,
     queue::{Job, all_failed, ops},
     worker,
 };
@@ -90,6 +90,10 @@ impl worker::Worker for PgWorker {
         connection: &mut PgConnection,
         jobs: &[Job<(), Output>],
     ) -> Result<Vec<Output>, StoreError> {
+        let asks_to_write = ops(jobs).any(|op| matches!(op.action, Action::Probe));
+        if self.database.settings.is_read_only && asks_to_write {
+            check_writable(connection, MAY_WRITE).await?;
+        }
         match &self.refusal {
             Some(refusal) => Ok(all_failed(jobs, refusal)),
             None => batch::run(connection, &self.database, self.durability, ops(jobs)).await,

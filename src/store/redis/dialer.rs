@@ -1,6 +1,6 @@
 //! Connects to any address, with the credentials and the TLS files of the settings.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{anyhow, bail};
 use deadpool_redis::{
@@ -13,7 +13,11 @@ use deadpool_redis::{
     },
 };
 use secrecy::ExposeSecret;
-use tokio::net::lookup_host;
+use tokio::{
+    io::AsyncReadExt,
+    net::{TcpStream, lookup_host},
+    time::timeout,
+};
 
 use super::{
     failure::Failure,
@@ -23,6 +27,8 @@ use crate::{
     settings::{self, password},
     store::{StoreError, tls},
 };
+
+const GREETING_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Dialer {
@@ -133,6 +139,22 @@ impl Dialer {
             }
             _ => "if this port has TLS, use rediss://",
         }
+    }
+
+    /// A server in protected mode says so and hangs up before it is asked anything, which the client does not pass on.
+    pub async fn diagnose(&self, endpoint: &Endpoint, failure: Failure) -> Failure {
+        let first_word = async {
+            let mut stream = TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await?;
+            let mut word = [0; 7];
+            stream.read_exact(&mut word).await.map(|_| word)
+        };
+        if matches!(failure, Failure::HungUp(_))
+            && let Ok(Ok(word)) = timeout(GREETING_PATIENCE, first_word).await
+            && word == *b"-DENIED"
+        {
+            return Failure::protected_mode();
+        }
+        self.explain(failure)
     }
 
     /// Adds a hint to a failure that came before the server said anything.

@@ -79,6 +79,7 @@ impl Failure {
                     "refuses the command {command} inside our script; allow it on store.key_prefix, or use another store"
                 ))
             }
+            (_, Some("DENIED")) => Self::protected_mode(),
             (_, Some("TRYAGAIN")) => Self::Migrating,
             (_, Some("UNREADABLE" | "WRONGTYPE")) => Unreadable.into(),
             (_, Some("NOSCRIPT")) => Self::Reconnect(unavailable("lost its scripts")),
@@ -89,7 +90,10 @@ impl Failure {
             (_, Some("OOM")) => Self::OutOfMemory,
             (_, Some("FULL")) => StoreError::Full.into(),
             (_, Some("LOADING")) => Self::loading(),
-            (_, Some("MISCONF")) => unavailable("cannot write to its disk").into(),
+            (_, Some("MISCONF")) => unavailable(
+                "cannot write to its disk, or its last snapshot failed; its log says which",
+            )
+            .into(),
             (_, Some("CLUSTERDOWN")) => unavailable("Cluster is down").into(),
             (_, Some(code)) => unavailable(&format!(
                 "answered {code}; its log and INFO errorstats say more"
@@ -143,6 +147,12 @@ impl Failure {
             )),
             _ => Self::from_redis(error),
         }
+    }
+
+    pub fn protected_mode() -> Self {
+        let why = "Redis is in protected mode, and takes only connections from its own machine; give it a password, \
+                   or set protected-mode no on a network that you trust";
+        Refused(why.into()).into()
     }
 
     pub fn loading() -> Self {

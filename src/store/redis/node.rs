@@ -99,7 +99,15 @@ impl Worker for RedisWorker {
 
     async fn inspect(&mut self, kept: Option<RedisConnection>) -> Result<RedisConnection, Failure> {
         let inspected = inspect(&self.0, kept).await;
-        inspected.map_err(|failure| self.0.context.dialer.explain(failure))
+        match inspected {
+            Err(failure) => Err(self
+                .0
+                .context
+                .dialer
+                .diagnose(&self.0.endpoint, failure)
+                .await),
+            connection => connection,
+        }
     }
 
     async fn send(
@@ -128,9 +136,13 @@ async fn inspect(
     info.sentinels_replicas = context.sentinels_replicas.load(Relaxed);
     risks::check_kind(&info, context.is_cluster)?;
     let shows_history = || primary.history.lock().is_some();
-    // While the history is hidden, only a new load of the script shows that it no longer is.
-    let mut connection = match kept.filter(|_| shows_history()) {
-        Some(kept) => kept,
+    let mut connection = match kept {
+        Some(kept) if shows_history() => kept,
+        // No op asks for a history that is hidden, so only this shows that it no longer is.
+        Some(kept) => {
+            load_script(&mut client, primary).await?;
+            kept
+        }
         None => {
             let hashes = load_script(&mut client, primary).await?;
             RedisConnection::new(client, hashes, primary.clone())

@@ -14,6 +14,7 @@ pub struct Risk {
     /// If it can lose confirmed writes: what a caller is told that was seen.
     pub loses_writes: Option<&'static str>,
     pub fails_require_durable: bool,
+    refuses_calls: bool,
     /// Whether `store.assume_durable` leaves it standing. No log makes up for these.
     outlasts_vouching: bool,
     /// Takes the node and `store.min_replicas`.
@@ -25,6 +26,7 @@ const PLAIN: Risk = Risk {
     advice: "",
     loses_writes: None,
     fails_require_durable: false,
+    refuses_calls: false,
     outlasts_vouching: false,
     shows_in: |_, _| false,
 };
@@ -37,6 +39,7 @@ pub const ALL: [&Risk; 12] = [
         fails_require_durable: true,
         outlasts_vouching: true,
         shows_in: |node, _| node.differs("maxmemory_policy", "noeviction"),
+        ..PLAIN
     },
     &Risk {
         label: "no_persistence",
@@ -86,6 +89,7 @@ pub const ALL: [&Risk; 12] = [
     &Risk {
         label: "replicas_missing",
         advice: "has fewer replicas than store.min_replicas; calls get 503 until they are back",
+        refuses_calls: true,
         outlasts_vouching: true,
         shows_in: |node, awaited| {
             node.number("connected_slaves")
@@ -148,6 +152,7 @@ pub const HISTORY_HIDDEN: Risk = Risk {
 pub const MEMORY_FULL: Risk = Risk {
     label: "memory_full",
     advice: "is full, so new tokens and records get 503; raise maxmemory or shorten records.retention",
+    refuses_calls: true,
     ..PLAIN
 };
 
@@ -156,6 +161,7 @@ impl Risk {
         Warning {
             risk: self.label,
             text: format!("Redis at {node} {}", self.advice),
+            refuses_calls: self.refuses_calls,
         }
     }
 }

@@ -35,6 +35,13 @@ struct Look {
     found_full_at: Option<Instant>,
 }
 
+impl Look {
+    fn is_full(&self) -> bool {
+        self.found_full_at
+            .is_some_and(|at| at.elapsed() < FULL_LINGERS)
+    }
+}
+
 impl Seen {
     pub fn new(primary: Endpoint, context: Arc<Context>) -> Self {
         Self {
@@ -50,7 +57,12 @@ impl Seen {
     }
 
     pub fn warnings(&self) -> Vec<Warning> {
-        self.warnings.list()
+        let mut warnings = self.warnings.list();
+        let full = risks::MEMORY_FULL.warning(&self.primary);
+        if self.last.lock().is_full() && !warnings.contains(&full) {
+            warnings.push(full);
+        }
+        warnings
     }
 
     /// The replicas that were attached to the primary.
@@ -91,10 +103,7 @@ impl Seen {
             risks.push(&risks::HISTORY_HIDDEN);
         }
         let mut last = self.last.lock();
-        if last
-            .found_full_at
-            .is_some_and(|at| at.elapsed() < FULL_LINGERS)
-        {
+        if last.is_full() {
             risks.push(&risks::MEMORY_FULL);
         }
         self.warnings.replace(

@@ -3,15 +3,20 @@
 use std::{
     fs::{self, OpenOptions, Permissions},
     io,
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{OpenOptionsExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
 };
 
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{
     Connection, OpenFlags, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
 };
+use rustix::fs::{Access, access};
 
-use crate::store::NOT_UPGRADED;
+use crate::store::StoreError;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"idem");
 /// Each is applied once. `user_version` counts them.
@@ -30,14 +35,14 @@ pub enum Unusable {
     Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("{NOT_UPGRADED}")]
-    Older,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("this user may not write to it, or its folder is missing or read-only")]
+    NotWritable,
     #[error("it is damaged, and was left untouched; restore it from a backup")]
     Damaged,
     #[error("it belongs to another program, and was left untouched")]
     Foreign,
-    #[error("it holds nothing; check store.url")]
-    Empty,
     #[error("it has format version {0}, from a newer release, and was left untouched")]
     Newer(i32),
 }
@@ -55,14 +60,40 @@ pub fn open(path: &Path, is_read_only: bool) -> Result<Connection, Unusable> {
 }
 
 fn open_to_read(path: &Path) -> Result<Connection, Unusable> {
-    if !path.exists() {
-        return Err(Unusable::Empty);
+    let db = match path.exists() {
+        true => connect_to_read(path)?,
+        false => Connection::open_in_memory()?,
+    };
+    let version = version_if_whole(&db)?;
+    if version == VERSION {
+        return Ok(db);
     }
-    let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    match version(&db)? {
-        0 => Err(Unusable::Empty),
-        VERSION => Ok(db),
-        _ => Err(Unusable::Older),
+    check_writable(path)?;
+    Err(if version == 0 {
+        StoreError::Absent
+    } else {
+        StoreError::EarlierFormat
+    }
+    .into())
+}
+
+/// Even a reader makes the log's files if they are missing. Then no service is running, so it can do without them.
+pub fn connect_to_read(path: &Path) -> Result<Connection, Unusable> {
+    let name = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
+    let is_at_rest = !beside(path, "-wal")?.exists();
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    Ok(Connection::open_with_flags(
+        format!("file:{name}?immutable={is_at_rest}"),
+        flags,
+    )?)
+}
+
+pub fn check_writable(path: &Path) -> Result<(), Unusable> {
+    let folder = path.parent().unwrap_or(path);
+    let may_write = |path| access(path, Access::WRITE_OK).is_ok();
+    match may_write(folder) && (may_write(path) || !path.exists()) {
+        true => Ok(()),
+        false => Err(Unusable::NotWritable),
     }
 }
 
@@ -77,11 +108,7 @@ fn open_checked(path: &Path) -> Result<Connection, Unusable> {
     }
     let mut db = Connection::open(path)?;
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    if version(&db)? > 0
-        && db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? != "ok"
-    {
-        return Err(Unusable::Damaged);
-    }
+    version_if_whole(&db)?;
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
 
     // macOS reaches the disk only with fullfsync.
@@ -114,6 +141,17 @@ pub fn beside(database: &Path, suffix: &str) -> io::Result<PathBuf> {
     let mut name = database.canonicalize()?.into_os_string();
     name.push(suffix);
     Ok(name.into())
+}
+
+fn version_if_whole(db: &Connection) -> Result<i32, Unusable> {
+    let version = version(db)?;
+    match db
+        .query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?
+        .as_str()
+    {
+        "ok" => Ok(version),
+        _ => Err(Unusable::Damaged),
+    }
 }
 
 /// Zero for a new file.

@@ -15,17 +15,19 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use self::{
+    file::Unusable,
     reader::Reader,
     worker::{Delivery, SqliteWorker},
 };
 use super::{
-    Address, Backend, Content, Export, History, Listed, Op, OpResult, Shard, StoreError, Warning,
-    queue::Queue,
+    Action, Address, Backend, Content, Export, History, Listed, Op, OpResult, Shard, StoreError,
+    Warning, queue::Queue,
 };
 use crate::{background, settings::Settings};
 
 pub struct Sqlite {
     path: PathBuf,
+    is_read_only: bool,
     history: Arc<Mutex<Option<History>>>,
     // Dropped in this order: the queue's end stops the worker, which closes the file last and is waited for.
     reader: Reader,
@@ -38,7 +40,10 @@ impl Sqlite {
         let path = location::path(location)?;
         let unusable = || format!("cannot use {} as the store", path.display());
         let is_read_only = settings.store.is_read_only;
-        let db = file::open(&path, is_read_only).with_context(unusable)?;
+        let db = match file::open(&path, is_read_only) {
+            Err(Unusable::Store(error)) => return Err(error).with_context(unusable),
+            opened => opened.with_context(unusable)?,
+        };
         let mut worker = SqliteWorker::new(db, &path, is_read_only).with_context(unusable)?;
         let history = worker.history.clone();
         let reader = Reader::open(&path).with_context(unusable)?;
@@ -46,6 +51,7 @@ impl Sqlite {
         let worker = background::spawn_thread("the SQLite worker", move || worker.work(&inbox));
         Ok(Self {
             path,
+            is_read_only,
             history,
             reader,
             queue,
@@ -57,6 +63,14 @@ impl Sqlite {
 #[async_trait]
 impl Backend for Sqlite {
     async fn apply(&self, op: &Arc<Op>) -> Result<OpResult, StoreError> {
+        if self.is_read_only && matches!(op.action, Action::Probe) {
+            let refused =
+                |why| StoreError::Refused(format!("cannot use {}: {why}", self.path.display()));
+            file::check_writable(&self.path).map_err(refused)?;
+            return self
+                .apply(&Arc::new(Op::new(op.address, Action::Peek)))
+                .await;
+        }
         self.queue.submit(op, ()).await?.answer
     }
 

@@ -57,7 +57,8 @@ impl Place {
     /// in the file. The log could then never start again, and no sweep could write to it.
     pub fn make_room_for(&self, bytes: u64) -> io::Result<()> {
         let present = self.database.metadata()?.len();
-        if bytes <= present {
+        // On macOS each such call takes room for the whole file again, and APFS copies on write anyway.
+        if bytes <= present || cfg!(target_vendor = "apple") {
             return Ok(());
         }
         match fallocate(

@@ -3,16 +3,17 @@
 use std::{path::Path, sync::Arc};
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::Connection;
 use tokio::task::spawn_blocking;
 
+use super::file::{Unusable, connect_to_read};
 use crate::store::{Address, Content, Export, Listed, Millis, StoreError};
 
 pub struct Reader(Arc<Mutex<Connection>>);
 
 impl Reader {
-    pub fn open(path: &Path) -> rusqlite::Result<Self> {
-        let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    pub fn open(path: &Path) -> Result<Self, Unusable> {
+        let db = connect_to_read(path)?;
         Ok(Self(Arc::new(Mutex::new(db))))
     }
 

@@ -60,12 +60,21 @@ impl Progress {
 
 impl Witness {
     pub fn of(database: &Path) -> Self {
-        let file = open(database).inspect_err(|error| {
+        let file = open_or_make(database).inspect_err(|error| {
             warn!(%error, "no witness of the SQLite file can be kept in {}, so each start voids open forms", folder().display());
         });
         Self {
             file: file.ok(),
             last_seen: None,
+        }
+    }
+
+    /// What it says now, for a look that changes nothing. A running service writes it after the database.
+    pub fn as_it_stands(database: &Path) -> Self {
+        let file = open(database, OpenOptions::new().read(true)).ok();
+        Self {
+            file: None,
+            last_seen: file.as_ref().and_then(read),
         }
     }
 
@@ -109,36 +118,42 @@ fn read(file: &File) -> Option<Progress> {
     })
 }
 
-/// Anyone can write to that folder, so only a file of ours or of the database's user is believed.
-fn open(database: &Path) -> io::Result<File> {
-    let name = Sha256::new()
-        .chain_update(boot_id()?)
-        .chain_update(database.canonicalize()?.as_os_str().as_bytes());
-    let path = folder().join(format!("idemtoken-{}", hex::encode(&name.finalize()[..16])));
-    let owner = fs::metadata(database)?.uid();
+fn open_or_make(database: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
-    options
-        .read(true)
-        .write(true)
-        .mode(PRIVATE)
-        .custom_flags(OFlags::NOFOLLOW.bits() as i32);
-
-    match options.clone().create_new(true).open(&path) {
+    options.read(true).write(true).mode(PRIVATE);
+    match options.clone().create_new(true).open(path_for(database)?) {
         Ok(file) => {
             // Root gives it to the database's user, who would otherwise be left without one. Nobody else can.
-            fchown(&file, Some(owner), None).ok();
+            fchown(&file, Some(fs::metadata(database)?.uid()), None).ok();
+            Ok(file)
         }
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-        Err(error) => return Err(error),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open(database, &mut options),
+        Err(error) => Err(error),
     }
-    let file = options.open(&path)?;
-    let made_by = file.metadata()?.uid();
-    if made_by != owner && made_by != rustix::process::geteuid().as_raw() {
+}
+
+/// Anyone can write to that folder, so only a file of ours or of the database's user is believed.
+fn open(database: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    let file = options
+        .custom_flags(OFlags::NOFOLLOW.bits() as i32)
+        .open(path_for(database)?)?;
+    let believed = [
+        fs::metadata(database)?.uid(),
+        rustix::process::geteuid().as_raw(),
+    ];
+    if !believed.contains(&file.metadata()?.uid()) {
         return Err(io::Error::other(
             "another user has made a file with its name",
         ));
     }
     Ok(file)
+}
+
+fn path_for(database: &Path) -> io::Result<PathBuf> {
+    let name = Sha256::new()
+        .chain_update(boot_id()?)
+        .chain_update(database.canonicalize()?.as_os_str().as_bytes());
+    Ok(folder().join(format!("idemtoken-{}", hex::encode(&name.finalize()[..16]))))
 }
 
 fn folder() -> PathBuf {

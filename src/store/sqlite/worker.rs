@@ -64,10 +64,15 @@ impl Receipts {
 pub struct SqliteWorker {
     // Dropped in this order.
     db: Connection,
-    /// None if the file is only read.
-    writer: Option<Writer>,
+    role: Role,
     /// As of the last batch.
     pub history: Arc<Mutex<Option<History>>>,
+}
+
+enum Role {
+    Writes(Writer),
+    /// It shows the history that a start would serve.
+    OnlyReads(History),
 }
 
 struct Writer {
@@ -77,16 +82,23 @@ struct Writer {
 
 impl SqliteWorker {
     pub fn new(db: Connection, path: &Path, is_read_only: bool) -> Result<Self, Unusable> {
-        let writer = match is_read_only {
-            true => None,
-            false => Some(Writer {
+        let role = if is_read_only {
+            let (witness, progress) = (Witness::as_it_stands(path), Progress::of(&db)?);
+            let is_whole = witness.agrees_with(progress);
+            Role::OnlyReads(if is_whole {
+                progress.history
+            } else {
+                History(rand::random())
+            })
+        } else {
+            Role::Writes(Writer {
                 place: Place::of(path)?,
                 witness: Witness::of(path),
-            }),
+            })
         };
         Ok(Self {
             db,
-            writer,
+            role,
             history: Arc::default(),
         })
     }
@@ -133,10 +145,9 @@ impl SqliteWorker {
     }
 
     fn commit_in_place(&mut self, jobs: &[Job]) -> Result<Vec<Output>, StoreError> {
-        let Some(writer) = &mut self.writer else {
-            let transaction = self.db.transaction()?;
-            let history = Progress::of(&transaction)?.history;
-            return apply_all(&transaction, jobs, history);
+        let writer = match &mut self.role {
+            Role::Writes(writer) => writer,
+            Role::OnlyReads(history) => return apply_all(&*self.db.transaction()?, jobs, *history),
         };
         // The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
         writer.place.check()?;
@@ -151,7 +162,7 @@ impl SqliteWorker {
 
     /// Says whether expired rows may be left. A sweep that fails can wait, as every read filters by expiry.
     fn sweep(&mut self) -> Result<bool, Failure> {
-        let Some(writer) = &mut self.writer else {
+        let Role::Writes(writer) = &mut self.role else {
             return Ok(false);
         };
         writer.place.check()?;

@@ -172,6 +172,16 @@ impl Postgres {
         self.restart();
     }
 
+    /// Restores a plain dump, as the user `shop`.
+    pub fn load(&self, dump: &str) {
+        fs::copy(dump, self.path("dump.sql")).unwrap();
+        succeeds(&mut self.tool(
+            "psql",
+            "shop",
+            &["-X", "-v", "ON_ERROR_STOP=1", "-f", "dump.sql"],
+        ));
+    }
+
     /// In place of any database of that name. Nobody may be connected to the template.
     pub fn copy_database(&self, template: &str, copy: &str) {
         let drop = format!("DROP DATABASE IF EXISTS {copy} WITH (FORCE)");

@@ -259,7 +259,7 @@ impl Rival {
         let sent_at = world.true_time();
         let answer = instance
             .ledger
-            .answer(&identity, &self.call(verb), wait)
+            .answer(&identity, &self.call(verb), wait, || false)
             .await;
 
         let outcome = name_of(&answer);

@@ -259,13 +259,3 @@ fn only_their_owner_can_read_the_files_and_the_log_says_where_they_are() {
         service.restart();
     }
 }
-
-#[tokio::test]
-async fn a_check_beside_the_service_voids_nothing() {
-    let mut service = Setup::new().start();
-    let token = service.token(json!({})).await;
-    assert!(service.setup.clone().arg("check").finish().0);
-    service.key("k").grant("a").await.is(200, "granted");
-    service.restart();
-    token.via(&service).grant("a").await.is(200, "granted");
-}

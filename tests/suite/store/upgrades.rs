@@ -127,12 +127,7 @@ fn keep_the_history(redis: &Redis) {
 
 fn postgres(release: &str) -> Postgres {
     let server = Postgres::start("");
-    fs::copy(file(release, "postgres.sql"), server.path("dump.sql")).unwrap();
-    succeeds(&mut server.tool(
-        "psql",
-        "shop",
-        &["-X", "-v", "ON_ERROR_STOP=1", "-f", "dump.sql"],
-    ));
+    server.load(&file(release, "postgres.sql"));
     if release == FOURTH {
         server.query(
             "UPDATE idemtoken.present_history SET server_started_at = pg_postmaster_start_time()",
@@ -259,16 +254,15 @@ async fn a_backup_from_an_earlier_release_is_a_restore() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_migration_asks_for_its_source_to_be_upgraded_first() {
+async fn a_migration_upgrades_its_source_only_when_asked() {
     for (source, kind) in [
         (sqlite(SECOND), "sqlite"),
         (Store::Postgres(postgres(SECOND)), "postgres"),
     ] {
         let target = Store::redis();
         let migration = source.setup().arg("migrate").arg("--to").arg(&target.url());
-        assert_has(&migration.refusal(), "`idemtoken check` first");
-        assert!(source.setup().arg("check").finish().0);
-        assert_has(&migration.finish().1, "\nok:");
+        assert_has(&migration.refusal(), "--upgrade-source");
+        assert_has(&migration.arg("--upgrade-source").finish().1, "\nok:");
         opens_whole(&target.url(), &answers(SECOND, kind), History::New).await;
     }
 }

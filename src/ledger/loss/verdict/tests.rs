@@ -16,7 +16,7 @@ fn verdict(first_sent_at: Option<Millis>, found: Found, now: Millis) -> &'static
         seen_at: now,
         good_until: Millis::MAX,
         assume_durable: false,
-        is_first: false,
+        moment_before: None,
     };
     let key = Key {
         scope: "pay",

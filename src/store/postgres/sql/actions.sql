@@ -40,6 +40,16 @@ CREATE TYPE idemtoken.seen AS (
 CREATE OR REPLACE FUNCTION idemtoken.takes_turn(owner bytea) RETURNS boolean LANGUAGE sql
 RETURN pg_try_advisory_xact_lock(hashtextextended(encode(owner, 'hex'), 0));
 
+-- Why a row could not be written in our turn. If it is unchanged and no sweep is deleting it, the lock is a caller's.
+CREATE FUNCTION idemtoken.who_holds(seen idemtoken.seen) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    IF seen.entry IS NULL THEN
+        IF (seen.stored).id IS NULL OR NOT pg_try_advisory_xact_lock(1768187245, 2) THEN RETURN 'busy'; END IF;
+    END IF;
+    PERFORM FROM idemtoken.ledger WHERE id = (seen.stored).id AND entry = (seen.stored).entry;
+    RETURN CASE WHEN FOUND THEN 'held' ELSE 'busy' END;
+END $$;
+
 -- Writes the entry, if the row is still as it was seen.
 CREATE FUNCTION idemtoken.put(op idemtoken.op, seen idemtoken.seen, new_entry bytea) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -64,10 +74,7 @@ BEGIN
         UPDATE idemtoken.ledger SET entry = new_entry, expires_at = new_expiry, label = new_label, open_since = new_since
         WHERE id = (SELECT id FROM idemtoken.ledger WHERE id = op.id AND entry = before.entry FOR UPDATE SKIP LOCKED);
     END IF;
-    IF FOUND THEN RETURN 'applied'; END IF;
-    -- If the record is unchanged and no other instance has it, the lock is a caller's.
-    PERFORM FROM idemtoken.ledger WHERE id = op.id AND entry = seen.entry;
-    RETURN CASE WHEN FOUND THEN 'held' ELSE 'busy' END;
+    RETURN CASE WHEN FOUND THEN 'applied' ELSE idemtoken.who_holds(seen) END;
 END $$;
 
 CREATE FUNCTION idemtoken.issue(op idemtoken.op, seen idemtoken.seen, OUT outcome text, OUT pushed_out bigint)
@@ -140,7 +147,8 @@ END $$;
 CREATE FUNCTION idemtoken.list_late(op idemtoken.op, seen idemtoken.seen) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
     IF (seen.stored).label IS NOT NULL OR NOT idemtoken.body_starts_with(seen.entry, op.holder) THEN RETURN 'found'; END IF;
+    IF NOT idemtoken.takes_turn(op.owner) THEN RETURN 'busy'; END IF;
     UPDATE idemtoken.ledger SET label = op.label, open_since = idemtoken.written_at(entry)
     WHERE id = (SELECT id FROM idemtoken.ledger WHERE id = op.id AND entry = seen.entry FOR UPDATE SKIP LOCKED);
-    RETURN CASE WHEN FOUND THEN 'found' ELSE 'busy' END;
+    RETURN CASE WHEN FOUND THEN 'found' ELSE idemtoken.who_holds(seen) END;
 END $$;

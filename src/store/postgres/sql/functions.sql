@@ -16,23 +16,23 @@ RETURN substr(entry, 16, 6);
 
 CREATE OR REPLACE FUNCTION idemtoken.entry(revision bytea, written_at bigint, token_expiry bytea, body bytea)
 RETURNS bytea LANGUAGE sql IMMUTABLE
-RETURN '\x01'::bytea || revision || idemtoken.six_bytes(written_at) || token_expiry || body;
+RETURN decode('01', 'hex') || revision || idemtoken.six_bytes(written_at) || token_expiry || body;
 
 -- An entry of another version has no body that we could match.
 CREATE OR REPLACE FUNCTION idemtoken.body_starts_with(entry bytea, prefix bytea) RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN substr(entry, 1, 1) = '\x01'::bytea AND substr(entry, 22, length(prefix)) = prefix;
+RETURN substr(entry, 1, 1) = decode('01', 'hex') AND substr(entry, 22, length(prefix)) = prefix;
 
 -- Keeps both times of the header.
 CREATE OR REPLACE FUNCTION idemtoken.edited(entry bytea, revision bytea, prefix bytea, replacement bytea, suffix bytea)
 RETURNS bytea LANGUAGE sql IMMUTABLE
-RETURN '\x01'::bytea || revision || substr(entry, 10, 12) || replacement || substr(entry, 22 + length(prefix)) || suffix;
+RETURN decode('01', 'hex') || revision || substr(entry, 10, 12) || replacement || substr(entry, 22 + length(prefix)) || suffix;
 
 -- The sum keeps the planner from the index by expiry. It would choose that for a table that was tiny when it was
 -- last analysed, and then read every live row.
 CREATE OR REPLACE FUNCTION idemtoken.is_live(expires_at bigint, now bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN expires_at + 0 > now;
 
--- Deletes some expired rows. It waits for no lock and for no standby. It starts where the last sweep ended, since
+-- Deletes some expired rows. It waits for no row and for no standby. It starts where the last sweep ended, since
 -- beside a long transaction the deleted rows stay in the index.
 CREATE OR REPLACE FUNCTION idemtoken.sweep(
     most integer, INOUT records_from bigint, INOUT tokens_from bigint, OUT has_more boolean) LANGUAGE plpgsql AS $$
@@ -42,6 +42,8 @@ DECLARE
     tokens bigint;
 BEGIN
     PERFORM set_config('synchronous_commit', 'off', true);
+    -- See idemtoken.who_holds.
+    PERFORM pg_advisory_xact_lock_shared(1768187245, 2);
     WITH swept AS (
         DELETE FROM idemtoken.ledger WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM idemtoken.ledger WHERE expires_at BETWEEN records_from AND now

@@ -4,6 +4,8 @@ DECLARE
     keeper name;
     done integer := 0;
 BEGIN
+-- Functions keep the meaning that their names have now.
+SET LOCAL search_path = pg_catalog, pg_temp;
 -- Instances that start together take turns. The number is "idem" in ASCII.
 SET LOCAL lock_timeout = '5s';
 PERFORM pg_advisory_xact_lock(1768187245, 0);

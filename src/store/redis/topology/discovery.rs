@@ -22,12 +22,24 @@ use crate::store::{
 const PAUSE_BETWEEN_QUESTIONS: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(1);
 
+const CLUSTER_SILENT: &str = "no majority of the Cluster's primaries has just named this Redis as a primary, so \
+    there may be two; most of them must answer";
+const SENTINELS_SILENT: &str = "no majority of the Sentinels has just named this Redis as the primary, so there may \
+    be two; most of them must answer";
+const SENTINELS_UNLISTED: &str = "no majority of the Sentinels has just named this Redis as the primary, because they \
+    know of more Sentinels than store.url has; it must list every Sentinel, and if some have been replaced, run \
+    SENTINEL RESET on each, 30 seconds apart";
+const SENTINELS_REPLACED: &str = "no majority of the Sentinels has just named this Redis as the primary, because they \
+    still count peers that are gone, which also keeps them from a failover; run SENTINEL RESET on each, 30 seconds apart";
+
 #[derive(Default)]
 pub struct Layout {
     pub shards: Shards,
     /// When a majority last named each primary.
     pub named_at: HashMap<Endpoint, Instant>,
     pub sentinels_replicas: u64,
+    /// The likely cause, and the cure, if a primary has no majority.
+    pub why_no_majority: &'static str,
 }
 
 pub struct Discovery {
@@ -136,6 +148,12 @@ impl Discovery {
             shards: view.shards.clone(),
             named_at: named_at.collect(),
             sentinels_replicas: view.sentinels_replicas,
+            why_no_majority: match view.sentinels.saturating_sub(voters.len()) {
+                _ if self.topology == Topology::Cluster => CLUSTER_SILENT,
+                0 => SENTINELS_SILENT,
+                unlisted if unlisted <= view.sentinels_down => SENTINELS_REPLACED,
+                _ => SENTINELS_UNLISTED,
+            },
         }
     }
 
@@ -183,7 +201,10 @@ impl Discovery {
             let asked_at = Instant::now();
             let view = timeout(PATIENCE, source.view(&topology, &dialer)).await;
             let view = view.unwrap_or_else(|_| Err(Failure::silent()));
-            let view = view.map_err(|failure| dialer.explain(failure));
+            let view = match view {
+                Err(failure) => Err(dialer.diagnose(&source.endpoint, failure).await),
+                view => view,
+            };
             (source, Report { asked_at, view })
         };
         self.questions.push(question.boxed());

@@ -21,18 +21,13 @@ const PAUSE: Duration = Duration::from_millis(10);
 /// Long enough for each voter to be asked again.
 const MAJORITY_PATIENCE: Duration = Duration::from_secs(1);
 
-const NO_SENTINEL_MAJORITY: &str = "no majority of the Sentinels has just named this Redis as the primary, so there \
-    may be two; store.url must list every Sentinel, and most of them must answer";
-const NO_CLUSTER_MAJORITY: &str = "no majority of the Cluster's primaries has just named this Redis as a primary, so \
-    there may be two; most of them must answer";
-
 /// The caller's deadline ends the loop.
 pub async fn apply(routes: &Routes, op: &Arc<Op>) -> Result<OpResult, StoreError> {
     let (mut node, mut routing) = (routes.for_address(&op.address)?, Routing::Direct);
     let (mut was_redirected, mut waiting_since) = (false, None);
     let patience = MAJORITY_PATIENCE.min(routes.context.settings.timeout / 2);
     loop {
-        if let Err(no_majority) = check_majority(op, &node) {
+        if let Err(no_majority) = check_majority(routes, op, &node) {
             if waiting_since.get_or_insert_with(Instant::now).elapsed() > patience {
                 return Err(no_majority);
             }
@@ -42,7 +37,7 @@ pub async fn apply(routes: &Routes, op: &Arc<Op>) -> Result<OpResult, StoreError
         }
         match node.submit(op, routing).await {
             // The op may have been held up on its way, so only this second check is sure.
-            Ok(result) => return check_majority(op, &node).map(|()| result),
+            Ok(result) => return check_majority(routes, op, &node).map(|()| result),
             Err(Failure::InSharedCall) => routing = Routing::Alone,
             Err(Failure::Redirected { to, routing: next }) => {
                 debug!(from = %node.primary.endpoint, to, "Redis Cluster redirected the call");
@@ -63,14 +58,12 @@ pub async fn apply(routes: &Routes, op: &Arc<Op>) -> Result<OpResult, StoreError
     }
 }
 
-fn check_majority(op: &Op, node: &Node) -> Result<(), StoreError> {
+fn check_majority(routes: &Routes, op: &Op, node: &Node) -> Result<(), StoreError> {
     // A former primary confirms nothing if it must wait for the replica that has replaced it.
     let awaits_all = || node.primary.seen.durability().replicas == Replicas::AllAwaited;
     if !op.precondition.shows_memory() || node.primary.has_majority() || awaits_all() {
         Ok(())
-    } else if node.primary.context.is_cluster {
-        Err(StoreError::NoMajority(NO_CLUSTER_MAJORITY))
     } else {
-        Err(StoreError::NoMajority(NO_SENTINEL_MAJORITY))
+        Err(routes.no_majority())
     }
 }

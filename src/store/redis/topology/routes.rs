@@ -26,6 +26,7 @@ struct Table {
     shards: Result<Shards<Arc<Node>>, StoreError>,
     /// The primaries, and any node that a redirect has named since.
     nodes: HashMap<Endpoint, Arc<Node>>,
+    why_no_majority: &'static str,
 }
 
 impl Routes {
@@ -33,11 +34,16 @@ impl Routes {
         let table = Table {
             shards: Err(no_primary()),
             nodes: HashMap::new(),
+            why_no_majority: "",
         };
         Self {
             context,
             table: Mutex::new(table),
         }
+    }
+
+    pub fn no_majority(&self) -> StoreError {
+        StoreError::NoMajority(self.table.lock().why_no_majority)
     }
 
     pub fn key_prefix(&self) -> &str {
@@ -112,6 +118,7 @@ impl Routes {
             mut shards,
             named_at,
             sentinels_replicas,
+            why_no_majority,
         } = layout;
         self.context
             .sentinels_replicas
@@ -127,6 +134,7 @@ impl Routes {
             |endpoint: &Endpoint| shards.iter().any(|(_, primary)| primary == endpoint);
         let mut table = self.table.lock();
         table.shards = Ok(routed);
+        table.why_no_majority = why_no_majority;
         table.nodes.retain(|endpoint, _| is_primary(endpoint));
 
         let is_first_layout = old_primaries.is_empty();

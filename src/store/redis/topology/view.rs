@@ -15,6 +15,8 @@ pub const ALL_SLOTS: RangeInclusive<u16> = 0..=SLOTS - 1;
 
 pub type Shards<Primary = Endpoint> = Vec<(RangeInclusive<u16>, Primary)>;
 
+type Fields = HashMap<String, String>;
+
 #[derive(Default)]
 pub struct View {
     /// Rises with each failover.
@@ -24,6 +26,8 @@ pub struct View {
     pub nodes: Vec<Endpoint>,
     /// How many Sentinels this one knows, itself included.
     pub sentinels: usize,
+    /// How many of those it cannot reach. Zero if it does not say.
+    pub sentinels_down: usize,
     pub sentinels_replicas: u64,
 }
 
@@ -38,11 +42,15 @@ pub async fn ask_sentinel(
         .cmd("SENTINEL")
         .arg("GET-MASTER-ADDR-BY-NAME")
         .arg(master);
-    let (state, address): (RedisResult<HashMap<String, String>>, RedisResult<Option<_>>) =
-        questions
-            .query_async(sentinel)
-            .await
-            .map_err(Failure::of_sentinel)?;
+    questions.cmd("SENTINEL").arg("SENTINELS").arg(master);
+    let (state, address, peers): (
+        RedisResult<Fields>,
+        RedisResult<Option<_>>,
+        RedisResult<Vec<Fields>>,
+    ) = questions
+        .query_async(sentinel)
+        .await
+        .map_err(Failure::of_sentinel)?;
     let unknown = || {
         StoreError::Refused(format!(
             "no Sentinel knows a master named {master}; check store.url"
@@ -56,11 +64,16 @@ pub async fn ask_sentinel(
             .and_then(|text| text.parse().ok())
             .unwrap_or(0)
     };
+    let is_down = |peer: &&Fields| {
+        peer.get("flags")
+            .is_some_and(|flags| flags.contains("s_down"))
+    };
     Ok(View {
         epoch: number("config-epoch"),
         shards: vec![(ALL_SLOTS, Endpoint { host, port })],
         nodes: Vec::new(),
         sentinels: 1 + number("num-other-sentinels") as usize,
+        sentinels_down: peers.unwrap_or_default().iter().filter(is_down).count(),
         sentinels_replicas: number("num-slaves"),
     })
 }

@@ -1,18 +1,15 @@
 //! What the binary can be asked to do. An error is one sentence for the operator.
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream},
-    path::Path,
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+mod check;
+mod healthcheck;
+
+use std::{io::Write, path::Path, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, bail};
 use tokio::runtime;
 use tracing::{info, warn};
 
+pub use self::{check::check, healthcheck::healthcheck};
 use crate::{
     background,
     http::{App, Clients, Problem, Server},
@@ -37,14 +34,16 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
         let is_new = match store.probe_all().await {
             Err(StoreError::Refused(reason)) => bail!(reason),
             Err(_) => None,
-            Ok(()) => watch.refresh().await.ok().map(|shards| {
-                if let Some(refusal) =
-                    watch.refusal_of_plain_keys(&shards, &settings.fields.scope.default)
-                {
-                    warn!("{}", about_plain_keys(refusal));
-                }
-                shards.iter().all(|shard| shard.is_first)
-            }),
+            Ok(()) => watch
+                .survey(&settings.fields.scope.default)
+                .await
+                .ok()
+                .map(|survey| {
+                    if let Some(refusal) = survey.refusal_of_plain_keys {
+                        warn!("{}", about_plain_keys(refusal));
+                    }
+                    survey.is_new
+                }),
         };
         let api_keys = if settings.auth.clients.is_empty() {
             "off"
@@ -65,39 +64,6 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
     outcome
 }
 
-pub fn check(settings: &Settings) -> anyhow::Result<()> {
-    Clients::new(settings)?;
-    run(1, async {
-        let Side { store, watch } = open(settings, &Arc::default()).await?;
-        println!("store: {store}");
-        let probed = store.probe_all().await;
-        let warnings = store.check().await;
-        for warning in &warnings {
-            println!("warning: {}", warning.text);
-        }
-        probed?;
-        let shards = watch.refresh().await.context("a key would get 503")?;
-        if let Some(refusal) = watch.refusal_of_plain_keys(&shards, &settings.fields.scope.default)
-        {
-            println!("keys: {}", about_plain_keys(refusal));
-        }
-        if settings.store.binds_tokens() {
-            println!(
-                "tokens: bound, so the unused ones are void once the store may have gone back in time"
-            );
-        }
-        let verdict = if !warnings.is_empty() {
-            "usable, with the risks above"
-        } else if settings.store.assume_durable {
-            "usable, on your word (store.assume_durable) that the store is durable"
-        } else {
-            "ok"
-        };
-        println!("{verdict}: the settings are valid and the store takes writes");
-        Ok(())
-    })
-}
-
 fn about_plain_keys(refusal: Refusal) -> String {
     let problem = Problem::from(refusal);
     format!(
@@ -111,11 +77,29 @@ pub fn schema() -> anyhow::Result<()> {
     Ok(std::io::stdout().write_all(store::schema_sql().as_bytes())?)
 }
 
-pub fn migrate(mut source: Settings, url: &str, target_file: Option<&Path>) -> anyhow::Result<()> {
+pub fn migrate(
+    mut source: Settings,
+    url: &str,
+    target_file: Option<&Path>,
+    upgrades_source: bool,
+) -> anyhow::Result<()> {
     let target = settings::load_target(url, target_file, &source.store.key_prefix)?;
-    source.store.is_read_only = true;
     run(1, async {
-        let source = open_side("source", source).await.context("the source")?;
+        let as_it_is = source.clone();
+        source.store.is_read_only = true;
+        let opened = match open_side("source", source.clone()).await {
+            Err(error)
+                if upgrades_source
+                    && matches!(error.downcast_ref(), Some(StoreError::EarlierFormat)) =>
+            {
+                open_side("upgraded", as_it_is)
+                    .await
+                    .context("the source")?;
+                open_side("source", source).await
+            }
+            opened => opened,
+        };
+        let source = opened.context("the source")?;
         let target = open_side("target", target).await.context("the target")?;
         migration::migrate(&source, &target, |line| println!("{line}")).await
     })
@@ -140,30 +124,6 @@ async fn open(settings: &Settings, metrics: &Arc<Metrics>) -> anyhow::Result<Sid
     let store = Arc::new(store);
     let watch = Arc::new(Watch::new(store.clone(), settings, metrics.clone()));
     Ok(Side { store, watch })
-}
-
-/// For images without curl.
-pub fn healthcheck(settings: &Settings) -> anyhow::Result<()> {
-    let mut address = settings.server.listen;
-    match address {
-        _ if !address.ip().is_unspecified() => {}
-        SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-    }
-    let patience = settings.store.timeout * 2;
-    let ask = || -> std::io::Result<String> {
-        let mut stream = TcpStream::connect_timeout(&address, patience)?;
-        stream.set_read_timeout(Some(patience))?;
-        stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n")?;
-        let mut status_line = String::new();
-        BufReader::new(stream).read_line(&mut status_line)?;
-        Ok(status_line)
-    };
-    let line = ask().with_context(|| format!("{address} does not answer"))?;
-    if line.split(' ').nth(1) != Some("200") {
-        bail!("{address} is not ready: {}", line.trim());
-    }
-    Ok(())
 }
 
 /// Runs `work`, then drops every task, which closes the store.

@@ -1,0 +1,112 @@
+//! `idemtoken check`. It only looks, so anyone can run it beside a service of any release.
+
+use anyhow::{Context, bail};
+
+use super::{about_plain_keys, open, run};
+use crate::{
+    http::{Clients, Problem},
+    ledger::{Refusal, Survey},
+    migration::Side,
+    settings::Settings,
+    store::{StoreError, Warning},
+};
+
+const WOULD_CREATE: &str = "a start would create the store, and begin with no records";
+const WOULD_UPGRADE_POSTGRES: &str = "a start would upgrade the schema for good, and older instances would then refuse \
+    every call; back it up, and replace them all at once";
+const WOULD_UPGRADE_SQLITE: &str = "a start would upgrade the file for good, and begin a new history; an older instance \
+    would then refuse calls, and could not start on it; back it up first";
+const WOULD_UPGRADE_MEMORY: &str = "a start would upgrade the store's memory for good, and older instances would then \
+    refuse keys with first_sent_at; back it up, and replace them all at once";
+
+pub fn check(mut settings: Settings) -> anyhow::Result<()> {
+    Clients::new(&settings)?;
+    settings.store.is_read_only = true;
+    run(1, async {
+        let (change, warnings) = match open(&settings, &Default::default()).await {
+            Ok(side) => look_at(&side, &settings).await?,
+            // SQLite tells this when it is opened.
+            Err(error) => match error.downcast_ref() {
+                Some(StoreError::Absent) => (WOULD_CREATE.into(), Vec::new()),
+                Some(StoreError::EarlierFormat) => (WOULD_UPGRADE_SQLITE.into(), Vec::new()),
+                _ => return Err(error),
+            },
+        };
+        println!("changes: {change}");
+        if let Some(warning) = warnings.iter().find(|warning| warning.refuses_calls) {
+            bail!("calls are refused: {}", warning.text);
+        }
+        if settings.store.binds_tokens() {
+            println!(
+                "tokens: bound, so the unused ones are void once the store may have gone back in time"
+            );
+        }
+        let verdict = if !warnings.is_empty() {
+            "usable, with the risks above"
+        } else if settings.store.assume_durable {
+            "usable, on your word (store.assume_durable) that the store is durable"
+        } else {
+            "ok"
+        };
+        println!("{verdict}: the settings are valid and the store takes writes");
+        Ok(())
+    })
+}
+
+/// Returns what a start would change, and the store's risks.
+async fn look_at(side: &Side, settings: &Settings) -> anyhow::Result<(String, Vec<Warning>)> {
+    println!("store: {}", side.store);
+    let probed = side.store.probe_all().await;
+    let warnings = side.store.check().await;
+    for warning in &warnings {
+        println!("warning: {}", warning.text);
+    }
+    let change = match probed {
+        Err(StoreError::Absent) => WOULD_CREATE.into(),
+        Err(StoreError::EarlierFormat) => WOULD_UPGRADE_POSTGRES.into(),
+        Err(error) => return Err(error.into()),
+        Ok(()) => {
+            let survey = side.watch.survey(&settings.fields.scope.default).await;
+            let survey = survey.context("keys would get 503")?;
+            let change = change_by_a_start(&survey);
+            let hides_history = warnings
+                .iter()
+                .any(|warning| warning.risk == "history_hidden");
+            check_keys(survey, hides_history, settings)?;
+            change
+        }
+    };
+    Ok((change, warnings))
+}
+
+fn change_by_a_start(survey: &Survey) -> String {
+    match survey.new_loss {
+        _ if survey.is_new => {
+            "a start would note the store's first moment, and older keys would be forgotten".into()
+        }
+        _ if survey.is_in_an_earlier_format => WOULD_UPGRADE_MEMORY.into(),
+        Some(cause) => format!(
+            "a start would forget older keys, because {}; older instances would go on",
+            cause.describe()
+        ),
+        None => "a start would change nothing, and other instances would go on".into(),
+    }
+}
+
+fn check_keys(survey: Survey, hides_history: bool, settings: &Settings) -> anyhow::Result<()> {
+    if hides_history && !settings.store.allow_key_loss && !settings.store.assume_durable {
+        bail!(
+            "every new key is refused. {}",
+            Problem::from(Refusal::HistoryHidden).detail()
+        );
+    }
+    match survey.refusal_of_plain_keys {
+        // A store that has never taken one may be meant for tokens and for keys with a time.
+        Some(refusal) if !survey.has_served_plain_keys => {
+            println!("keys: {}", about_plain_keys(refusal))
+        }
+        Some(refusal) => bail!(about_plain_keys(refusal)),
+        None => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,4 @@
+//! An ordinary week of operations: what an operator runs, and is told.
+
+mod check;
+mod messages;
