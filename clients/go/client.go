@@ -31,10 +31,14 @@ type Status struct {
 	Result         json.RawMessage
 }
 
-func New(url string) Client { return Client{URL: url} }
+// String and GoString keep the API key out of logs, and a URL that may hold a password too.
+func (c Client) String() string {
+	if _, err := c.baseURL(); err != nil {
+		return "idemtoken.Client(with a bad URL)"
+	}
+	return "idemtoken.Client(" + c.URL + ")"
+}
 
-// String and GoString keep the API key out of logs.
-func (c Client) String() string   { return "idemtoken.Client(" + c.URL + ")" }
 func (c Client) GoString() string { return c.String() }
 
 func (c Client) Issue(ctx context.Context, scope, subject string, limits ...Limits) (string, error) {

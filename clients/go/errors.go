@@ -8,6 +8,7 @@ import (
 )
 
 // ErrNoEffect is for work to wrap when it failed and changed nothing: only then may another attempt run.
+// It frees only the key of the innermost Once that returns it.
 var ErrNoEffect = errors.New("the work had no effect")
 
 // ErrUnavailable means that the service gave no answer, and this call did not run the work. Answer 503.
@@ -27,6 +28,7 @@ var ErrResultNotKept = errors.New("the work is done, but its result was not kept
 
 // Refused means that the work must not run. Code says why.
 type Refused struct {
+	Status int
 	Code   string
 	Detail string
 	// Reason is "void" for a token whose use the store may have lost, and "forgotten" for such a key.

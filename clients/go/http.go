@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -60,9 +62,12 @@ func (c Client) post(ctx context.Context, path string, body fields, timeout time
 		return answer, nil
 	}
 	if status == 413 {
-		return reply{}, &Refused{Code: "too_large", Detail: "The body is over the limit."}
+		return reply{}, &Refused{Status: status, Code: "too_large", Detail: "The body is over the limit."}
 	}
-	var problem Refused
+	if status >= 300 && status < 400 {
+		return reply{}, unavailable{path, fmt.Errorf("%d, a redirect; give the client the URL that it leads to", status)}
+	}
+	problem := Refused{Status: status}
 	if json.Unmarshal(text, &problem) != nil || problem.Code == "" {
 		return reply{}, unavailable{path, fmt.Errorf("%d with a reply that is not from idemtoken", status)}
 	}
@@ -72,13 +77,42 @@ func (c Client) post(ctx context.Context, path string, body fields, timeout time
 	return reply{}, unavailable{path, fmt.Errorf("%d %s", status, problem.Code)}
 }
 
-var httpURL, printable = regexp.MustCompile(`^(?i)https?://`), regexp.MustCompile(`^[ -~]*$`)
+var (
+	httpURL   = regexp.MustCompile(`^(?i)https?://`)
+	hostName  = regexp.MustCompile(`^[\pL\w.:%-]+$`)
+	printable = regexp.MustCompile(`^[ -~]*$`)
+)
+
+// baseURL never quotes the URL in its error, since it may hold a password.
+func (c Client) baseURL() (string, error) {
+	base := strings.TrimRight(strings.TrimSpace(c.URL), "/")
+	fault := ""
+	switch parts, err := url.Parse(base); {
+	case !httpURL.MatchString(base):
+		fault = "must start with http:// or https://"
+	case strings.Contains(base, "@"):
+		fault = "cannot have a user or a password; pass the API key by itself"
+	case strings.ContainsAny(base, "?# \t\r\n"):
+		fault = "cannot have a query, a fragment or a space"
+	case err != nil || !hostName.MatchString(parts.Hostname()) || !isPort(parts.Port()):
+		fault = "has a bad host or port"
+	default:
+		return base, nil
+	}
+	return "", errors.New("the URL of idemtoken " + fault)
+}
+
+func isPort(text string) bool {
+	port, err := strconv.ParseUint(text, 10, 16)
+	return text == "" || err == nil && port > 0
+}
 
 func (c Client) request(ctx context.Context, path string, body fields) (*http.Request, error) {
-	url, key := strings.TrimRight(strings.TrimSpace(c.URL), "/"), strings.TrimSpace(c.APIKey)
-	if !httpURL.MatchString(url) {
-		return nil, errors.New("the URL of idemtoken must start with http:// or https://")
+	base, err := c.baseURL()
+	if err != nil {
+		return nil, err
 	}
+	key := strings.TrimSpace(c.APIKey)
 	if !printable.MatchString(key) {
 		return nil, errors.New("the API key must be one line of printable ASCII")
 	}
@@ -86,7 +120,7 @@ func (c Client) request(ctx context.Context, path string, body fields) (*http.Re
 	if err != nil {
 		return nil, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url+path, bytes.NewReader(payload))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, base+path, bytes.NewReader(payload))
 	if err != nil {
 		return nil, err
 	}
@@ -98,10 +132,11 @@ func (c Client) request(ctx context.Context, path string, body fields) (*http.Re
 }
 
 func (c Client) send(request *http.Request) (status int, text []byte, err error) {
-	client := c.HTTP
-	if client == nil {
-		client = http.DefaultClient
+	client := *http.DefaultClient
+	if c.HTTP != nil {
+		client = *c.HTTP
 	}
+	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	response, err := client.Do(request)
 	if err != nil {
 		return 0, nil, err

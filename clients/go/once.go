@@ -32,10 +32,16 @@ type Outcome[T any] struct {
 }
 
 // Once runs work and keeps its result as JSON, or returns the first run's result. find may be nil. It returns an
-// earlier run's result from your own table, and whether there is one. ctx limits only the wait for the grant.
+// earlier run's result from your own table, and whether there is one. That result is an id, true, a row with an id, or
+// comes from Found. ctx limits only the wait for the grant.
 func Once[T any](
 	ctx context.Context, c Client, op Operation, work func(Grant) (T, error), find func() (T, bool, error),
 ) (outcome Outcome[T], err error) {
+	defer func() {
+		if errors.Is(err, ErrNoEffect) {
+			err = ofInnerStep{err}
+		}
+	}()
 	if err = refuseDeferred(reflect.TypeOf(outcome.Result)); err != nil {
 		return outcome, err
 	}
@@ -50,7 +56,7 @@ func Once[T any](
 	case grant.Reason == "forgotten" && find == nil:
 		h.release()
 		detail := "The store may have forgotten this key, so the work may have been done. Pass find to look for it."
-		return outcome, &Refused{Code: "key_forgotten", Reason: "forgotten", Detail: detail}
+		return outcome, &Refused{Status: 410, Code: "key_forgotten", Reason: "forgotten", Detail: detail}
 	case op.CompletesInTransaction && grant.Handle == "":
 		h.release()
 		return outcome, errors.New("the grant has no handle: to complete in a transaction, idemtoken must use PostgreSQL")
@@ -107,11 +113,11 @@ func answerRefusal[T any](err error, find func() (T, bool, error)) (Outcome[T], 
 }
 
 func findOrWork[T any](h *hold, op Operation, find func() (T, bool, error), work func() (T, error)) (outcome Outcome[T], err error) {
-	// Once the work has begun, any error but ErrNoEffect keeps the grant, since it may have had its effect.
+	// Once the work has begun, any error but its own ErrNoEffect keeps the grant, since it may have had its effect.
 	// This is deferred so that a find which panics releases too.
 	isUnused := true
 	defer func() {
-		if isUnused || errors.Is(err, ErrNoEffect) {
+		if isUnused || isOwnNoEffect(err) {
 			h.release()
 		}
 	}()

@@ -2,8 +2,9 @@ package idemtoken
 
 import (
 	"errors"
-	"regexp"
+	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // Operation names the work by its Key or by its Token.
@@ -27,12 +28,9 @@ type place struct {
 	identity          fields
 }
 
-// damagedText matches a long number as a float prints, and the mark for text that could not be decoded.
-var damagedText = regexp.MustCompile(`^-?\d(\.\d+)?[eE]\+\d+$|\x{FFFD}`)
-
 func refuseDamaged(id string) error {
-	if damagedText.MatchString(id) {
-		return errors.New("the key or the subject may have lost digits or letters; keep an id as its whole text")
+	if strings.ContainsRune(id, utf8.RuneError) {
+		return errors.New("the key or the subject may have lost letters: it has text that could not be decoded")
 	}
 	return nil
 }
@@ -53,7 +51,7 @@ func (op Operation) place() (place, error) {
 		return place{"/tokens", "/tokens/consume", identity.with(fields{"token": op.Token})}, nil
 	}
 	// A form can come back with no token, and then needs a new one.
-	return place{}, &Refused{Code: "token_invalid", Detail: "The key is missing, and so is the token."}
+	return place{}, &Refused{Status: 410, Code: "token_invalid", Detail: "The key is missing, and so is the token."}
 }
 
 // time is empty for an operation that has none.

@@ -12,8 +12,20 @@ import (
 // The service stores no result for null. So this tells "the work returned nothing" from "its result was not kept".
 var nothing = json.RawMessage(`{"idemtoken":"nothing"}`)
 
+// A result may have no end, or hold one part so many times that reading it would outlast the lease.
+const mostCharacters, charactersAValue, mostDepth = 32_000_000, 64, 1000
+
 // storedForm fails if a duplicate would get the result back changed. Its error never quotes the result.
-func storedForm[T any](result T) (json.RawMessage, error) {
+func storedForm[T any](result T) (_ json.RawMessage, err error) {
+	defer func() {
+		// The work is done, so its result's own methods must not keep that from being recorded.
+		if recover() != nil {
+			err = fmt.Errorf("a %T panicked when it was read", result)
+		}
+	}()
+	if room := mostCharacters; !fits(reflect.ValueOf(result), &room, 0) {
+		return nil, fmt.Errorf("a %T is too large", result)
+	}
 	text, err := json.Marshal(result)
 	if err == nil && string(text) == "null" {
 		text = nothing
@@ -25,6 +37,36 @@ func storedForm[T any](result T) (json.RawMessage, error) {
 		}
 	}
 	return nil, fmt.Errorf("a %T does not come back from JSON unchanged", result)
+}
+
+// fits reads only what json.Marshal would, and takes its size from the room.
+func fits(value reflect.Value, room *int, depth int) bool {
+	*room -= charactersAValue
+	if *room < 0 || depth > mostDepth {
+		return false
+	}
+	doesFit := true
+	switch kind := value.Kind(); {
+	case kind == reflect.String || kind == reflect.Slice && value.Type().Elem().Kind() == reflect.Uint8:
+		*room -= value.Len()
+	case kind == reflect.Pointer || kind == reflect.Interface:
+		doesFit = fits(value.Elem(), room, depth+1)
+	case kind == reflect.Slice || kind == reflect.Array:
+		for i := 0; i < value.Len() && doesFit; i++ {
+			doesFit = fits(value.Index(i), room, depth+1)
+		}
+	case kind == reflect.Map:
+		for entries := value.MapRange(); doesFit && entries.Next(); {
+			doesFit = fits(entries.Value(), room, depth+1)
+		}
+	case kind == reflect.Struct:
+		for i := 0; i < value.NumField() && doesFit; i++ {
+			field := value.Type().Field(i)
+			isWritten := (field.IsExported() || field.Anonymous) && field.Tag.Get("json") != "-"
+			doesFit = !isWritten || fits(value.Field(i), room, depth+1)
+		}
+	}
+	return doesFit && *room >= 0
 }
 
 // replayOf also says whether T holds all that was stored, which another program may have written.

@@ -1,10 +1,10 @@
-/** A field that is named must have a value: undefined and null are errors. */
+/** Leave out a field that you do not use. Except for a token, undefined and null are errors, since a misspelled property gives them. */
 export interface Operation {
   scope?: string;
   subject?: string | number | bigint;
-  token?: string;
+  token?: string | null | undefined;
   key?: string | number | bigint;
-  /** JSON, which may also hold a BigInt, Map, Set, URLSearchParams, or FormData without files. */
+  /** JSON, which may also hold a BigInt, Map, Set, URLSearchParams, or FormData without files. Its undefined fields are left out. */
   fingerprint?: unknown;
   /** For a key: a time no later than the first try, such as when the cart was made. */
   first_sent_at?: Date | string | number;
@@ -48,6 +48,12 @@ export interface Outcome<T> {
 
 type Nothing = null | undefined | false;
 
+/** Return this from `find` to say that a value is an earlier run's result, whatever it looks like. */
+export class Found<T> {
+  constructor(result: T);
+  result: T;
+}
+
 export interface Status {
   state: "unknown" | "forgotten" | "issued" | "granted" | "released" | "completed" | "cancelled";
   attempt?: string;
@@ -59,12 +65,13 @@ export interface Status {
   result?: unknown;
 }
 
-/** Throw this from work that failed and changed nothing: only then may another attempt run. */
+/** Throw this from work that failed and changed nothing: only then may another attempt run. It frees only the innermost `once`. */
 export class NoEffect extends Error {}
 
 /** The work must not run. `code` says why. */
 export class Refused extends Error {
-  constructor(problem: { code: string; detail: string; reason?: string; result?: unknown; granted_at?: string; lease_expires_at?: string });
+  constructor(problem: { status?: number; code: string; detail: string; reason?: string; result?: unknown; granted_at?: string; lease_expires_at?: string });
+  status: number;
   code: string;
   /** "void" for a token whose use the store may have lost, and "forgotten" for such a key. */
   reason?: string;
@@ -91,12 +98,13 @@ export class Idemtoken {
   issue(scope: string, subject: string | number | bigint, options?: { ttl_seconds?: number; max_live?: number }): Promise<string>;
   /**
    * Runs `work` and keeps its JSON result, or returns the first run's result.
-   * `find` returns an earlier run's result from your own table, or nothing: null, undefined, false or an empty collection.
+   * `find` returns an earlier run's result from your own table: an id, true, a row with an id, or a `Found`.
+   * If there is none, it returns null, undefined, false or an empty collection. Anything else throws.
    */
   once<T>(
     operation: Operation,
     work: (grant: Grant) => T | PromiseLike<T>,
-    options?: { find?: () => T | Nothing | PromiseLike<T | Nothing> },
+    options?: { find?: () => T | Found<T> | Nothing | PromiseLike<T | Found<T> | Nothing> },
   ): Promise<Outcome<T>>;
   status(operation: Operation): Promise<Status>;
   /** Makes sure that the work does not start. Throws `Refused` if it is too late to be sure. */

@@ -4,5 +4,6 @@
 
 const { Idemtoken } = require("./src/client.js");
 const { GrantLost, NoEffect, Refused, ResultNotKept, Unavailable } = require("./src/errors.js");
+const { Found } = require("./src/finding.js");
 
-module.exports = { GrantLost, Idemtoken, NoEffect, Refused, ResultNotKept, Unavailable };
+module.exports = { Found, GrantLost, Idemtoken, NoEffect, Refused, ResultNotKept, Unavailable };

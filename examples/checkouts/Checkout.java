@@ -9,6 +9,8 @@ class Checkout {
         try {
             return idem.once(operation, Long.class, grant -> orders.place(cart), () -> orders.idOf(cart)).result();
         } catch (Idemtoken.Refused | Idemtoken.Unavailable | Idemtoken.GrantLost | Idemtoken.ResultNotKept doubt) {
+            // Any other refusal is a fault in this call, which another try would not help.
+            if (doubt instanceof Idemtoken.Refused refused && refused.status != 409 && refused.status != 410) throw refused;
             return null; // Say "please try again".
         }
     }

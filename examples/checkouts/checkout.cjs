@@ -7,8 +7,9 @@ async function checkout(idem, cart, orders) {
   try {
     return (await idem.once(operation, () => orders.place(cart), { find: () => orders.idOf(cart) })).result;
   } catch (error) {
-    if ([Refused, Unavailable, GrantLost, ResultNotKept].some((kind) => error instanceof kind)) return undefined; // Say "please try again".
-    throw error;
+    const isTaken = error instanceof Refused && [409, 410].includes(error.status);
+    if (isTaken || [Unavailable, GrantLost, ResultNotKept].some((kind) => error instanceof kind)) return undefined; // Say "please try again".
+    throw error; // Such as a fault in this call, which another try would not help.
   }
 }
 

@@ -11,5 +11,7 @@ def checkout(idem: Idemtoken, cart: Any, orders: Any) -> Any:
     operation |= {"lease_seconds": 5, "wait_ms": 8000}
     try:
         return idem.once(operation, lambda grant: orders.place(cart), find=lambda: orders.id_of(cart)).result
-    except (Refused, Unavailable, GrantLost, ResultNotKept):
+    except (Refused, Unavailable, GrantLost, ResultNotKept) as error:
+        if isinstance(error, Refused) and error.status not in (409, 410):
+            raise  # A fault in this call, such as a time with no zone. Another try would not help.
         return None  # Say "please try again".

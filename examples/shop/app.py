@@ -88,6 +88,9 @@ def order_from_form() -> ResponseReturnValue:
 
 
 def answer_refusal(refused: Refused, token: str, reference: str) -> ResponseReturnValue:
+    if refused.status not in (409, 410, 422):
+        # A fault in this call, such as a wrong API key. Another try would not help.
+        raise refused
     if refused.code == "token_invalid":
         return new_form(reference)
     if refused.code != "fingerprint_mismatch":

@@ -44,6 +44,8 @@ public class CheckoutController {
         } catch (Idemtoken.NoEffect failure) {
             return form(HttpStatus.CONFLICT, failure.getMessage(), token, reference);
         } catch (Idemtoken.Refused | Idemtoken.GrantLost | Idemtoken.ResultNotKept doubt) {
+            // Any other refusal is a fault in this call, such as a wrong API key.
+            if (doubt instanceof Idemtoken.Refused refused && refused.status != 409 && refused.status != 410) throw refused;
             // An order may still be on its way. The new form keeps the reference, so it cannot make a second one.
             return form(HttpStatus.CONFLICT, "Please send this form again.", idem.issue("checkout", user), reference);
         }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::time;
+use super::{names, time};
 use crate::{
     ledger::{self, Number},
     store::Millis,
@@ -25,7 +25,8 @@ pub struct Subject(#[serde(deserialize_with = "text_or_integer")] pub String);
 #[schema(value_type = String, example = "9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54")]
 pub struct Token(#[serde(deserialize_with = "token")] pub Option<ledger::Token>);
 
-/// The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+/// The caller's own serial number or `Idempotency-Key`. It is compared exactly. A missing value as a program prints it,
+/// such as `undefined`, is refused, and so is an id that a float has rounded.
 #[derive(Deserialize, ToSchema)]
 #[schema(example = "order-20417")]
 pub struct Key(#[serde(deserialize_with = "text_or_integer")] pub String);
@@ -126,11 +127,10 @@ fn text<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
 }
 
 fn text_or_integer<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
-    read(from, |json| {
-        let digits = integer_in(json).map(|integer| integer.to_string());
-        digits
-            .or_else(|| string_in(json))
-            .ok_or("it must be a string or a 64-bit integer")
+    read(from, |json| match integer_in(json) {
+        Some(integer) if names::is_a_rounded_number(json.get(), integer) => Err(names::ROUNDED),
+        Some(integer) => Ok(integer.to_string()),
+        None => string_in(json).ok_or("it must be a string or a 64-bit integer"),
     })
 }
 

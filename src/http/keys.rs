@@ -11,6 +11,7 @@ use super::{
     auth::Full,
     fields::*,
     json_body::JsonBody,
+    names,
     problem::Problem,
     reply::{Done, Granted, Reply, Status},
 };
@@ -42,6 +43,7 @@ pub async fn claim(
     let identity = app
         .checks
         .key(&caller, body.scope, body.subject, body.key, time)?;
+    names::refuse_unsafe(&identity)?;
     let claim = app.checks.claim(
         &identity,
         body.attempt,
@@ -129,6 +131,7 @@ pub async fn cancel(
     let identity = app
         .checks
         .key(&caller, body.scope, body.subject, body.key, time)?;
+    names::refuse_unsafe(&identity)?;
     app.answer(&caller, &identity, Call::Cancel).await
 }
 

@@ -11,6 +11,7 @@ mod codes;
 mod fields;
 mod json_body;
 mod keys;
+mod names;
 mod observe;
 mod openapi;
 mod pages;

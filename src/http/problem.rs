@@ -35,6 +35,7 @@ pub struct Details {
     detail: Cow<'static, str>,
     /// With `token_invalid`: `void` if the store may have lost the token's use, so an order may be on its way.
     /// With `already_granted`: `forgotten` if no holder is known, but the store may have lost one.
+    /// With `invalid_request`: `key` or `subject` if it is a missing value or a rounded id, and `first_sent_at` if that is ahead.
     #[schema(nullable = false)]
     reason: Option<&'static str>,
     /// With `already_completed`: the first result, byte for byte.
@@ -60,6 +61,12 @@ pub struct Details {
 impl Problem {
     pub fn invalid(detail: impl Into<Cow<'static, str>>) -> Self {
         Self::from(codes::INVALID_REQUEST).saying(detail)
+    }
+
+    pub fn invalid_field(field: &'static str, why: &str) -> Self {
+        let mut problem = Self::invalid(format!("`{field}`: {why}."));
+        problem.0.reason = Some(field);
+        problem
     }
 
     pub fn panicked() -> Self {
@@ -164,6 +171,7 @@ impl From<Refusal> for Problem {
                     .because(cause.map_or("the key is older than the retention", Cause::describe));
             }
             Refusal::FirstSentAhead(by) => {
+                problem.0.reason = Some("first_sent_at");
                 let (ahead, most) = (by as f64 / 1000.0, MOST_AHEAD / 1000);
                 problem = problem.after(&format!("`first_sent_at` is {ahead} seconds ahead of the store's clock, and a call waits for at most {most}."));
             }

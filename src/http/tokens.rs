@@ -11,6 +11,7 @@ use super::{
     auth::{Full, Issuer},
     fields::*,
     json_body::JsonBody,
+    names,
     problem::Problem,
     reply::{Done, Granted, Issued, Reply, Status},
 };
@@ -36,6 +37,7 @@ pub async fn issue(
 ) -> Result<Reply, Problem> {
     let checks = &app.checks;
     let space = checks.space(&caller, body.scope, body.subject)?;
+    names::refuse_rounded_subject(space.subject.as_deref())?;
     let ttl_seconds = checks
         .ttl_seconds
         .integer(body.ttl_seconds.map(|ttl| ttl.0))?;

@@ -18,6 +18,7 @@ IMPOSTORS = {
     "login page": (200, b"<html>Sign in</html>"),
     "another's grant": (200, b'{"state":"granted","attempt":"someone else","fence":1,"takeover":false}'),
     "rate limit": (429, b'{"code":"rate_limited"}'),
+    "redirect": (301, b""),
     "bad gateway": (502, b""),
     "not the holder": (409, b'{"code":"not_holder"}'),
 }
@@ -53,6 +54,7 @@ class Meddler(BaseHTTPRequestHandler):
     def answer(self, status, content, sent_bytes=None):
         self.send_response(status)
         self.send_header("Content-Length", str(len(content)))
+        self.send_header("Location", "/elsewhere")
         self.end_headers()
         self.wfile.write(content[:sent_bytes])
 

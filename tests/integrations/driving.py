@@ -14,8 +14,8 @@ class Caller:
     def __init__(self, command, proxy):
         self.command, self.proxy, self.key, self.log = command, proxy, uuid.uuid4().hex, ""
 
-    def start(self, work="succeed", **changes):
-        job = {"url": self.proxy.url, "api_key": API_KEY, "kind": "key", "name": self.key, "work": work}
+    def start(self, work="succeed", suffix="", **changes):
+        job = {"url": self.proxy.url, "api_key": API_KEY, "kind": "key", "name": self.key + suffix, "work": work}
         job |= {
             "fingerprint": "plain",
             "quantity": 1,

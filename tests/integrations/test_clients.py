@@ -127,6 +127,20 @@ def test_options_are_taken_as_people_paste_them(once):
     assert once(url="idemtoken:8080") == ["rejected"]
 
 
+def test_a_url_that_cannot_work_is_refused_without_its_password_and_a_redirect_is_named(in_every_language_at_once):
+    def scene(once):
+        for url in (
+            "http://ann:hunter2@127.0.0.1:1",
+            "http://127.0.0.1:99999",
+            "http://:8080",
+            "http://a/?key=hunter2",
+        ):
+            assert once(url=url) == ["rejected"] and "the URL of idemtoken" in once.log and "hunter2" not in once.log
+        assert once(troubles=["redirect"] * 5) == ["unavailable"] and "a redirect" in once.log
+
+    in_every_language_at_once(scene)
+
+
 def test_the_api_key_is_never_shown(once):
     assert API_KEY not in "".join(once("show"))
     assert once(api_key=f"{API_KEY}\nsecond line") == ["rejected"]
@@ -142,6 +156,11 @@ def test_calls_share_their_connections(once):
 @pytest.mark.parametrize("once", ["go", "java"], indirect=True)
 def test_an_interrupted_caller_still_completes(once):
     assert [once("interrupted"), once()] == [RAN, REPLAYED]
+
+
+@pytest.mark.parametrize("once", ["java"], indirect=True)
+def test_java_keeps_a_result_with_times(once):
+    assert once("time") == ["true"]
 
 
 @pytest.mark.parametrize("once", ["go"], indirect=True)
@@ -170,12 +189,9 @@ def test_completing_in_a_transaction_needs_postgresql(once):
 
 
 @pytest.mark.parametrize("once", ["node"], indirect=True)
-def test_in_node_a_named_field_needs_a_value(once):
-    assert [once(first_sent_at="misspelled"), once(fingerprint="misspelled"), once()] == [
-        ["rejected"],
-        ["rejected"],
-        RAN,
-    ]
+def test_in_node_a_misspelled_field_is_refused_and_a_failed_server_response_is_no_success(once):
+    assert once(first_sent_at="misspelled") == ["rejected"]
+    assert [once("served"), once()] == [["worked", "rejected"], IN_PROGRESS]
 
 
 def test_the_node_package_has_types(drivers):

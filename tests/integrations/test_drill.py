@@ -13,6 +13,8 @@ import requests
 from conftest import idemtoken, metric
 from launch import ROOT, wait_until
 
+ORDERS = "CREATE TABLE orders (id INTEGER PRIMARY KEY, customer TEXT, operation TEXT, paid INTEGER)"
+
 
 def place_order(url, database, identity, dies=None):
     family, verb = ("tokens", "consume") if "token" in identity else ("keys", "claim")
@@ -21,7 +23,7 @@ def place_order(url, database, identity, dies=None):
     if dies == "before its commit":
         os.kill(os.getpid(), signal.SIGKILL)
     with closing(sqlite3.connect(database)) as db, db:
-        insert = "INSERT INTO orders (customer, operation) VALUES (?, ?)"
+        insert = "INSERT INTO orders (customer, operation, paid) VALUES (?, ?, TRUE)"
         order = db.execute(insert, [identity["subject"], name(identity)]).lastrowid
     if dies == "after its commit":
         os.kill(os.getpid(), signal.SIGKILL)
@@ -35,11 +37,11 @@ def name(identity):
 def test_of_1000_orders_the_50_that_died_are_listed_and_settled(store_url, tmp_path):
     database = tmp_path / "orders.db"
     db = sqlite3.connect(database)
-    db.execute("CREATE TABLE orders (id INTEGER PRIMARY KEY, customer TEXT, operation TEXT)")
+    db.execute(ORDERS)
     with idemtoken(tmp_path, STORE__URL=store_url) as url, idemtoken(tmp_path, STORE__URL=store_url) as other:
         died = []
         for number in range(1000):
-            identity = {"scope": "checkout", "subject": f"user {number % 300}"}
+            identity = {"scope": "checkout", "subject": f"user {number % 300 if number % 40 else -number - 1}"}
             is_token = number % 3
             identity |= (
                 {"token": requests.post(f"{url}/tokens", json=identity).json()["token"]}
@@ -75,3 +77,15 @@ def test_of_1000_orders_the_50_that_died_are_listed_and_settled(store_url, tmp_p
                 name(identity),
             )
         assert db.execute("SELECT count(*), count(DISTINCT operation) FROM orders").fetchone() == (1000, 1000)
+
+
+def test_what_the_table_cannot_settle_is_left_open(service, tmp_path):
+    database, identity = tmp_path / "orders.db", {"scope": "checkout", "subject": "ann"}
+    replacement = requests.post(f"{service}/tokens", json=identity).json()["token"]
+    with closing(sqlite3.connect(database)) as db, db:
+        db.execute(ORDERS)
+        db.execute("INSERT INTO orders VALUES (1, 'ann', 'unpaid', FALSE), (2, 'ann', 'an earlier token', TRUE)")
+    for path, named in [("keys/claim", {"key": "unpaid"}), ("tokens/consume", {"token": replacement})]:
+        requests.post(f"{service}/{path}", json=identity | named | {"attempt": str(uuid.uuid4())}).raise_for_status()
+    said = subprocess.check_output([sys.executable, ROOT / "examples/reconcile.py", service, database, "0"], text=True)
+    assert said.count("left open") == len(requests.post(f"{service}/grants/list").json()["grants"]) == 2

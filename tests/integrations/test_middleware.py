@@ -126,7 +126,7 @@ def test_a_duplicate_of_slow_work_waits_and_then_gets_409(api):
     assert (first.result().status_code, api.runs()) == (201, 1)
 
 
-@pytest.mark.parametrize("query", ["status=401", "status=403", "status=408", "status=429", "status=503&no_effect"])
+@pytest.mark.parametrize("query", ["status=401", "status=403", "status=429", "status=503&no_effect"])
 def test_a_reply_with_no_effect_releases_the_key(api, query):
     assert "Idempotency-No-Effect" not in api(f"/?{query}").headers
     assert (api().status_code, api.runs()) == (201, 2)

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import contextvars
 import gzip
 import io
@@ -9,7 +10,7 @@ import zlib
 
 import pytest
 from conftest import idemtoken, redis
-from idemtoken import Idemtoken, asgi, wsgi
+from idemtoken import Idemtoken, NoEffect, asgi, wsgi
 from idemtoken.testing import AsyncFakeIdemtoken, FakeIdemtoken
 
 
@@ -154,3 +155,44 @@ def test_what_a_handler_sets_in_its_context_reaches_the_middleware_around(fails)
         return user.get()
 
     assert asyncio.run(access_log()) == "ann"
+
+
+def test_a_408_is_kept_since_it_can_follow_a_charge():
+    api = Wsgi("408 Request Timeout")
+    assert [api(), api(), api.runs] == [408, 408, 1]
+
+
+@pytest.mark.parametrize("is_real", [False, True])
+def test_a_missing_value_as_a_key_or_a_time_ahead_gets_400(service, is_real):
+    api = Wsgi(client=Idemtoken(service) if is_real else None)
+    assert [api(HTTP_IDEMPOTENCY_KEY=key) for key in ("undefined", '"null"', "1.87401234567890125E18")] == [400] * 3
+    assert [api(HTTP_REPEATABILITY_FIRST_SENT="Fri, 01 Jan 2100 00:00:00 GMT"), api.runs] == [400, 0]
+
+
+@pytest.mark.parametrize("raised_by", ["an inner once", "a background task"])
+@pytest.mark.parametrize("options", [{}, {"keep_statuses": lambda status: status != 500}], ids=["usual", "no 500s"])
+def test_a_no_effect_from_another_step_frees_no_key(raised_by, options):
+    client, charges = AsyncFakeIdemtoken(), []
+
+    def fail(_grant=None):
+        raise NoEffect
+
+    async def app(_scope, _receive, send):
+        charges.append(1)
+        if raised_by == "an inner once":
+            await client.once({"scope": "mail", "subject": "ann", "key": "receipt"}, fail)
+        await send({"type": "http.response.start", "status": 201, "headers": []})
+        await send({"type": "http.response.body"})
+        fail()
+
+    async def request():
+        scope = {"type": "http", "method": "POST", "path": "/", "query_string": b""}
+        scope["headers"] = [(b"idempotency-key", b"k")]
+        with contextlib.suppress(NoEffect):
+            await middleware(scope, lambda: asyncio.sleep(0, {"type": "http.request"}), lambda _: asyncio.sleep(0))
+
+    middleware = asgi.IdempotencyMiddleware(app, client, lambda _: "ann", **options)
+    for _ in range(2):
+        asyncio.run(request())
+    # Whoever does not keep a 500 has asked for a failed request to run again, but not for one that has succeeded.
+    assert len(charges) == (2 if options and raised_by == "an inner once" else 1)

@@ -1,6 +1,7 @@
 """What only the Python client has: work that is started but not finished, its hosts, and its stand-in."""
 
 import asyncio
+import dataclasses
 import os
 import pickle
 import subprocess
@@ -10,15 +11,18 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timezone
 from decimal import Decimal
 from types import SimpleNamespace
+from unittest import mock
 from uuid import UUID
 
 import pydantic
 import pytest
 import requests
+import sqlalchemy
 from callers import API_KEY, service_with_a_key
 from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect, Refused
 from idemtoken.testing import AsyncFakeIdemtoken, FakeIdemtoken
 from launch import ROOT, free_port, wait_until
+from sqlalchemy import orm
 
 OPERATION = {"scope": "pay", "subject": 42, "key": "k"}
 
@@ -203,14 +207,51 @@ def test_all_of_a_pydantic_model_is_in_its_fingerprint(service):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"key": None}, "key is missing"), ({"key": 2.0**60}, "lost digits"), ({"subject": 1e18}, "lost digits")],
+    [({"key": None}, "key is missing"), ({"key": 2.0**60}, "`key`"), ({"subject": 1e18}, "`subject`")]
+    + [({"key": b"evt-1"}, "decode it"), ({"subject": b"ann"}, "decode it"), ({"key": "caf\ufffd"}, "lost letters")],
 )
-def test_a_damaged_id_is_named(change, cause):
-    with pytest.raises(ValueError, match=cause):
-        FakeIdemtoken().once(OPERATION | change, pytest.fail)
+def test_a_damaged_id_is_named(world, change, cause):
+    with pytest.raises((ValueError, TypeError, Refused), match=cause):
+        world.idem.once(OPERATION | change, pytest.fail)
+
+
+def test_a_dataclass_and_a_model_come_back_as_dicts_without_what_the_model_excludes(service):
+    class Line(pydantic.BaseModel):
+        price: Decimal
+        cost: int = pydantic.Field(exclude=True)
+
+    receipt = dataclasses.make_dataclass("Receipt", ["id", "lines"])(7, [Line(price=Decimal("19.90"), cost=1)])
+    first, again = (Idemtoken(service).once(OPERATION, lambda _: receipt).result for _ in range(2))
+    assert (first, again) == (receipt, {"id": 7, "lines": [{"price": "19.90"}]})
+
+
+def test_a_row_whose_session_has_closed_is_recorded(service):
+    class Base(orm.DeclarativeBase):
+        pass
+
+    class Order(Base):
+        __tablename__ = "orders"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+        status: orm.Mapped[str]
+
+    def place(_grant):
+        with orm.Session(engine) as session, session.begin():
+            session.add(order := Order(status="paid"))
+        return order
+
+    engine = sqlalchemy.create_engine("sqlite://")
+    Base.metadata.create_all(engine)
+    assert [Idemtoken(service).once(OPERATION, place).replayed for _ in range(3)] == [False, True, True]
+
+
+def test_one_no_effect_can_be_raised_again_and_again():
+    idem, out_of_stock = FakeIdemtoken(), NoEffect()
+    for _ in range(3):
+        with pytest.raises(NoEffect):
+            idem.once(OPERATION, mock.Mock(side_effect=out_of_stock))
 
 
 def test_inside_a_django_transaction_it_completes_on_the_commit(service):
     command = [sys.executable, ROOT / "tests/integrations/apps/django_orders.py"]
     run = subprocess.run(command, env=os.environ | {"SERVICE": service}, capture_output=True, text=True)
-    assert run.returncode == 0 and "Ran 3 tests" in run.stderr, run.stderr
+    assert run.returncode == 0 and "Ran 5 tests" in run.stderr, run.stderr

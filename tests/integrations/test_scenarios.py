@@ -1,5 +1,6 @@
 """One list of scenarios, for the four clients and for the stand-in."""
 
+import random
 import time
 from datetime import datetime, timedelta, timezone
 
@@ -30,12 +31,33 @@ SCENARIOS = {
     "an error keeps the grant": [({"work": "crash"}, ["worked", "crashed"]), ({}, IN_PROGRESS)],
     "a found order completes the record": [(finds("order"), REPLAYED), (ANY, REPLAYED)],
     **{f"find's {what} is no order": [(finds(what), RAN)] for what in ("nothing", "false", "empty")},
-    **{f"find's {what} is unclear": [(finds(what), REJECTED), ({}, RAN)] for what in ("zero", "blank")},
+    "find's value must show an order": [
+        *((finds(what), REJECTED) for what in ("zero", "blank", "zero as text", "flag", "no id", "no rows", "list")),
+        ({}, RAN),
+    ],
+    **{f"find's {what} is an order": [(finds(what), ["replayed 1001"])] for what in ("row", "wrapped")},
+    "an inner step's no effect frees only its own key": [
+        ({"work": "nested"}, ["worked", "no effect"]),
+        ({}, IN_PROGRESS),
+        ({"suffix": "-inner"}, RAN),
+    ],
+    "a value that only looks like a failed response is a success": [
+        (ANY | {"work": "lookalike"}, ["worked", "ran 1001"]),
+        (ANY, REPLAYED),
+    ],
+    "a form without its token needs a new one": [({"kind": "token", "name": "missing"}, ["refused token_invalid"])],
+    "an optional field may be unset, and a time is taken": [
+        ({"fingerprint": "ordinary"}, RAN),
+        ({"fingerprint": "ordinary"}, REPLAYED),
+        ({"fingerprint": "ordinary", "quantity": 9}, MISMATCH),
+    ],
     **{
         f"a failed {what} is no success": [(ANY | {"work": what}, ["worked", "rejected"]), ({}, IN_PROGRESS)]
         for what in ("response", "error")
     },
-    "an id that a float has rounded is refused": [({"name": "1.2345678901234568e+18"}, REJECTED)],
+    "a missing value, or an id that a float has rounded, is no key": [
+        ({"name": name}, INVALID) for name in ("undefined", "None", "1.2345678901234568e+18", "1.87401234567890125E18")
+    ],
     "a forgotten key needs find": [
         (FORGOTTEN, ["refused key_forgotten"]),
         (FORGOTTEN, ["refused key_forgotten"]),
@@ -110,3 +132,10 @@ def test_a_long_number_from_another_language_is_never_rounded(once):
     is_go = "go-program" in str(once.command)
     assert once(**ANY) == ["result not kept" if is_go else "replayed 1234567890123456789"]
     assert not is_go or once() == ["result not kept"], "it is no receipt either"
+
+
+def test_whatever_the_work_returns_it_runs_once_and_is_recorded(once):
+    """A shape is a core, and what is wrapped around it. The driver runs each twice, and asks for its status."""
+    chance, cores = random.Random(1), ["raises", "loops", "hides", "huge", "doubles"]
+    shapes = [".".join([core, *chance.choices(["list", "map"], k=depth)]) for depth in range(3) for core in cores]
+    assert once("hostile", shapes=",".join(shapes)) == ["1 completed"] * len(shapes)

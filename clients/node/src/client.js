@@ -1,13 +1,15 @@
 "use strict";
 
-const { foundIn, refuseFailure, refuseGenerator } = require("./callbacks.js");
 const { GrantLost, Refused } = require("./errors.js");
+const { foundIn } = require("./finding.js");
 const { Hold } = require("./hold.js");
 const { fieldsOf, placeOf, refuseMissing } = require("./operations.js");
 const { replayOf } = require("./results.js");
 const { Service, hasState } = require("./service.js");
+const { Step, refuseGenerator, runWork } = require("./work.js");
 
 const FORGOTTEN = {
+  status: 410,
   code: "key_forgotten",
   reason: "forgotten",
   detail: "The store may have forgotten this key, so the work may have been done. Pass `find` to look for it.",
@@ -44,6 +46,16 @@ class Idemtoken {
   }
 
   async once(operation, work, options = {}) {
+    const step = new Step();
+    try {
+      return await this.#once(operation, work, options, step);
+    } catch (error) {
+      step.endWith(error);
+      throw error;
+    }
+  }
+
+  async #once(operation, work, options, step) {
     if (typeof work !== "function") throw new TypeError("the work must be a function that has not been called yet");
     refuseGenerator(work);
     const find = findIn(options);
@@ -68,7 +80,7 @@ class Idemtoken {
     }
 
     if (renew && fields.lease_seconds) hold.startRenewing(fields.lease_seconds);
-    const { result, replayed } = await hold.run(look, async () => refuseFailure(await work(grant)));
+    const { result, replayed } = await hold.run(look, () => runWork(work, grant), step);
     hold.keep(result);
     await (completesItself && !replayed ? hold.askIfCompleted() : hold.complete());
     if (hold.isLost && !replayed) throw new GrantLost(`the grant was lost while the work ran: ${hold}`, result);
@@ -90,8 +102,8 @@ async function answerRefusal(refused, look) {
   // After these, the work may have been done, and only the caller's own table knows.
   const isInDoubt = ["token_invalid", "key_forgotten"].includes(refused.code) || refused.reason === "forgotten";
   if (isInDoubt || (isDone && refused.result === undefined)) {
-    const result = await look();
-    if (result !== undefined) return { result, replayed: true, recorded: isDone, resultKept: false };
+    const found = await look();
+    if (found) return { result: found.result, replayed: true, recorded: isDone, resultKept: false };
   }
   if (isDone) return replayOf(refused.result);
   throw refused;

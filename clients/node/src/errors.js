@@ -5,6 +5,7 @@ class NoEffect extends Error {}
 class Refused extends Error {
   constructor(problem) {
     super(problem.detail);
+    this.status = problem.status;
     this.code = problem.code;
     this.reason = problem.reason;
     this.result = problem.result;

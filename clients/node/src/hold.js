@@ -2,7 +2,7 @@
 
 const { randomUUID } = require("node:crypto");
 const { setTimeout: sleep } = require("node:timers/promises");
-const { NoEffect, Refused, Unavailable } = require("./errors.js");
+const { Refused, Unavailable } = require("./errors.js");
 const { placeOf } = require("./operations.js");
 const { storedForm } = require("./results.js");
 const { hasState } = require("./service.js");
@@ -45,17 +45,17 @@ class Hold {
     }
   }
 
-  async run(look, work) {
+  async run(look, work, step) {
     let workBegan = false;
     try {
       const found = await look();
-      if (found !== undefined) return { result: found, replayed: true };
+      if (found) return { result: found.result, replayed: true };
       workBegan = true;
-      return { result: await work(), replayed: false };
+      return { ...(await work()), replayed: false };
     } catch (error) {
       this.stopRenewing();
       // Any other error of the work keeps the grant, since it may have had its effect.
-      if (!workBegan || error instanceof NoEffect) await this.release();
+      if (!workBegan || step.hadNoEffect(error)) await this.release();
       throw error;
     } finally {
       this.stopRenewing();
@@ -80,8 +80,9 @@ class Hold {
   keep(result) {
     try {
       this.keptResult = storedForm(result);
-    } catch (error) {
-      this.dropResult(error.message);
+    } catch {
+      // The error may be the result's own, which could quote it, or throw again.
+      this.dropResult("it does not come back from JSON unchanged");
     }
   }
 

@@ -3,14 +3,13 @@
 
 const { refuseInvalidDate, refuseLossy } = require("./objects.js");
 
-/** A long number as a float prints, or the mark for text that could not be decoded. */
-const DAMAGED_TEXT = /^-?\d(\.\d+)?e\+\d+$|\ufffd/i;
-
 function fieldsOf(operation) {
+  // A form can come back without its token, and then needs a new one.
+  if ("token" in operation && !("key" in operation)) operation = { ...operation, token: operation.token ?? "" };
   refuseMissing(operation);
   const fields = JSON.parse(JSON.stringify(operation, requestValue));
   for (const name of ["subject", "key"]) {
-    if (DAMAGED_TEXT.test(fields[name])) throw new TypeError(`the ${name} may have lost digits or letters; keep an id as its whole text`);
+    if (String(fields[name]).includes("\ufffd")) throw new TypeError(`the ${name} may have lost letters: it has the mark for text that could not be decoded`);
   }
   return fields;
 }
@@ -33,7 +32,8 @@ function requestValue(name, value) {
   // The sort is stable, so the values of a repeated name keep their order.
   const sortedBy = (items, textOfItem) => [...items].sort((a, b) => compare(textOfItem(a), textOfItem(b)));
   refuseInvalidDate(this[name]);
-  if (value === undefined) throw new TypeError("a part of the fingerprint is undefined; check its name, or make it null");
+  // A field that is not set is left out. In a list, JSON would write it as null.
+  if (value === undefined && Array.isArray(this)) throw new TypeError("a list in the fingerprint has undefined; make it null");
   if (Number.isInteger(value) && !Number.isSafeInteger(value)) {
     throw new TypeError("a number above 2^53 may have lost digits; keep it as a string or a BigInt");
   }

@@ -8,12 +8,21 @@ const { refuseInvalidDate, refuseLossy } = require("./objects.js");
 
 /** The service stores no result for null. So this tells "the work returned nothing" from "its result was not kept". */
 const NOTHING = { idemtoken: "nothing" };
+/** A result may have no end, or hold one part so many times that reading it would outlast the lease. */
+const MOST_CHARACTERS = 32_000_000;
+const CHARACTERS_A_VALUE = 64;
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 
 /** Throws if a duplicate would get the result back changed. */
 function storedForm(result) {
   if (result === undefined || result === null) return NOTHING;
-  const stored = JSON.parse(JSON.stringify(result, resultValue));
+  let room = MOST_CHARACTERS;
+  function withinRoom(name, value) {
+    room -= CHARACTERS_A_VALUE + name.length + (typeof value === "string" ? value.length : 0);
+    if (room < 0) throw new RangeError("it is too large");
+    return resultValue.call(this, name, value);
+  }
+  const stored = JSON.parse(JSON.stringify(result, withinRoom));
   if (stored === null || isDeepStrictEqual(stored, NOTHING)) throw new TypeError("this value stands for no result");
   return stored;
 }

@@ -14,7 +14,8 @@ class Service {
     this.timeoutMs = timeoutMs;
     this.tries = tries;
     this.deadlineMs = deadlineMs;
-    if (!/^https?:\/\//i.test(this.url)) throw new TypeError("the URL of idemtoken must start with http:// or https://");
+    const fault = faultIn(this.url);
+    if (fault) throw new TypeError(`the URL of idemtoken ${fault}`);
     const key = (apiKey || "").trim();
     if (/[^ -~]/.test(key)) throw new TypeError("the API key must be one line of printable ASCII");
     if (key) this.#headers["Authorization"] = `Bearer ${key}`;
@@ -47,7 +48,7 @@ class Service {
   async post(path, body, isExpected, timeoutMs) {
     let status, reply;
     try {
-      const request = { method: "POST", headers: this.#headers, body: JSON.stringify(body) };
+      const request = { method: "POST", headers: this.#headers, body: JSON.stringify(body), redirect: "manual" };
       const response = await fetch(this.url + path, { ...request, signal: AbortSignal.timeout(timeoutMs) });
       const text = await response.text();
       status = response.status;
@@ -56,11 +57,26 @@ class Service {
       throw new Unavailable(`${path}: ${error.cause?.message || error.message}`, { cause: error });
     }
     if ([200, 201].includes(status) && isExpected(reply)) return reply;
-    if (status === 413) throw new Refused({ code: "too_large", detail: "The body is over the limit." });
+    if (status === 413) throw new Refused({ status, code: "too_large", detail: "The body is over the limit." });
     const isFinal = status >= 400 && status < 500 && ![408, 429].includes(status);
-    if (isFinal && typeof reply.code === "string") throw new Refused(reply);
+    if (isFinal && typeof reply.code === "string") throw new Refused({ ...reply, status });
+    if (status >= 300 && status < 400) throw new Unavailable(`${path}: ${status}, a redirect; give the client the URL that it leads to`);
     throw new Unavailable(`${path}: ${status} ${reply.code ?? "with a reply that is not from idemtoken"}`);
   }
+}
+
+/** It never quotes the URL, which may hold a password. */
+function faultIn(url) {
+  if (!/^https?:\/\//i.test(url)) return "must start with http:// or https://";
+  if (url.includes("@")) return "cannot have a user or a password; pass the API key by itself";
+  if (/[?#\s]/.test(url)) return "cannot have a query, a fragment or a space";
+  try {
+    const { hostname, port } = new URL(url);
+    if (/^[\w.:[\]-]+$/.test(hostname) && port !== "0" && !url.includes(":///")) return undefined;
+  } catch {
+    // Its error would quote the URL.
+  }
+  return "has a bad host or port";
 }
 
 function hasState(reply) {

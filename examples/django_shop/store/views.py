@@ -74,7 +74,10 @@ def once(request: HttpRequest, cart: Cart, operation: Json, work: Callable[[Json
         return redirect("cart", cart.pk)
     except NoEffect as failure:
         return cart_page(request, cart, str(failure), 402)
-    except (Refused, GrantLost):
+    except (Refused, GrantLost) as error:
+        if isinstance(error, Refused) and error.status not in (409, 410):
+            # A fault in this call, such as a time with no zone. Another try would not help.
+            raise
         return cart_page(request, cart, "A payment for this cart has started. Send it again to check.", 409)
     except Unavailable:
         return cart_page(request, cart, "We cannot take payments just now. Please try again.", 503)

@@ -58,7 +58,8 @@ pub struct Reporter {
     takes_risks: bool,
     last_moment: Mutex<Moment>,
     metrics: Arc<Metrics>,
-    lines: Throttle,
+    errors: Throttle,
+    warnings: Throttle,
 }
 
 impl Reporter {
@@ -67,7 +68,8 @@ impl Reporter {
             takes_risks: settings.allow_key_loss || !settings.binds_tokens(),
             last_moment: Mutex::default(),
             metrics,
-            lines: Throttle::default(),
+            errors: Throttle::default(),
+            warnings: Throttle::default(),
         }
     }
 
@@ -104,14 +106,14 @@ impl Reporter {
         let remembers_since = humantime::format_rfc3339_millis(since).to_string();
         if self.may_double_orders(moment, known, kept, before) {
             self.metrics.store_unguarded_losses.inc();
-            if self.lines.is_due() {
+            if self.errors.is_due() {
                 error!(
                     cause,
                     remembers_since,
                     "the store may have lost records, and their orders may be granted again"
                 );
             }
-        } else if self.lines.is_due() {
+        } else if self.warnings.is_due() {
             warn!(cause, remembers_since, "the store may have lost records");
         }
     }

@@ -7,7 +7,7 @@ import uuid
 
 import django
 from django.conf import settings
-from django.db import connection, models
+from django.db import connection, models, transaction
 from django.http import HttpResponse
 from django.test import Client, TestCase
 from django.urls import path
@@ -29,9 +29,12 @@ class Order(models.Model):
 def order(request, key):
     operation = {"scope": "pay", "subject": 42, "key": key, "lease_seconds": 1, "wait_ms": int(request.GET["wait"])}
     own = Order.objects.filter(key=key)
-    find = {"query": own.all, "exists": own.exists}[request.GET.get("find", "query")]
+    find = {"query": own.all, "exists": own.exists, "none": None}[request.GET.get("find", "query")]
+    if "hook" in request.GET:
+        transaction.on_commit(lambda: 1 / 0)
     try:
-        outcome = idem.once(operation, lambda _: Order.objects.create(key=key).pk, find=find)
+        for _ in range(int(request.GET.get("times", 1))):
+            outcome = idem.once(operation, lambda _: Order.objects.create(key=key).pk, find=find)
     except Refused as refused:
         return HttpResponse(refused.code)
     if "raises" in request.GET:
@@ -54,6 +57,12 @@ FIRST, AGAIN = "replayed=False rows=1", "replayed=True rows=1"
 class InRequests(unittest.TestCase):
     def test_a_commit_completes(self):
         assert requests_of_one_key("wait=0&find=exists", "wait=0") == [FIRST, AGAIN]
+
+    def test_an_earlier_hook_that_raises_drops_no_completion(self):
+        assert requests_of_one_key("wait=0&find=none&hook", "wait=20000&find=none") == [500, AGAIN]
+
+    def test_the_same_key_twice_in_one_request_is_one_order(self):
+        assert requests_of_one_key("wait=0&find=none&times=2", "wait=0") == [AGAIN, AGAIN]
 
     def test_a_rollback_is_never_thanked_for(self):
         assert requests_of_one_key("wait=0&raises", "wait=20000", "wait=0") == [500, FIRST, AGAIN]

@@ -8,14 +8,20 @@ import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
 import java.time.Instant;
+import java.time.LocalDate;
+import java.util.ArrayList;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.OptionalLong;
 import java.util.Scanner;
 import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Supplier;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
@@ -26,7 +32,20 @@ public class Drive {
 
     public record Payment(String currency, @JsonIgnore int cents) {}
 
-    static final Map<String, Object> FOUND = Map.of("false", false, "empty", List.of(), "zero", 0, "blank", "", "order", 1001);
+    public record Delivery(LocalDate day, Instant orderedAt, String coupon) {}
+
+    public static class Raises {
+        public int getStatus() { throw new AssertionError("the session is closed"); }
+    }
+
+    static final Map<String, Object> FOUND = new HashMap<>(Map.of("false", false, "empty", List.of(), "zero", 0, "blank", "", "order", 1001));
+
+    static {
+        FOUND.putAll(Map.of("zero as text", "0", "flag", Map.of("exists", false), "no id", Collections.singletonMap("id", null)));
+        FOUND.putAll(Map.of("no rows", OptionalLong.empty(), "list", Collections.singletonList(null)));
+        FOUND.putAll(Map.of("row", Map.of("id", 1, "order", 1001), "wrapped", Map.of("order", 1001)));
+    }
+
     static final Map<String, String> JOB = new HashMap<>();
     static final BigDecimal PRICE = new BigDecimal("19.90");
     static final List<Line> RICH = List.of(new Line(0, PRICE, Map.of("tax", PRICE, "rate", 0.1, "name", "\u00e9\0")));
@@ -42,6 +61,7 @@ public class Drive {
             case "rich3" -> new BigDecimal("1".repeat(40) + "." + quantity);
             case "rich4" -> Map.of("id", BigInteger.TWO.pow(70).add(BigInteger.valueOf(quantity)));
             case "hidden" -> new Payment("EUR", quantity);
+            case "ordinary" -> new Delivery(LocalDate.of(2027, 1, quantity), Instant.EPOCH, null);
             case "set" -> new LinkedHashSet<>(List.of(quantity, 10 - quantity));
             default -> new Object();
         };
@@ -56,6 +76,10 @@ public class Drive {
             case "wait" -> {
                 System.out.println(grant.handle() == null ? "" : grant.handle());
                 new Scanner(System.in).nextLine();
+            }
+            case "nested" -> {
+                JOB.put("work", "fail");
+                new Idemtoken(JOB.get("url"), JOB.get("api_key")).once(named("-inner"), Object.class, Drive::work);
             }
             case "interrupted" -> Thread.currentThread().interrupt();
             case "unserialisable" -> note = new Object();
@@ -72,11 +96,38 @@ public class Drive {
         int order = work(grant).get(0).order();
         return switch (JOB.get("work")) {
             case "nothing" -> null;
+            case "lookalike" -> Map.of("order", 1001, "headers", "", "status", 500);
             case "error" -> new Exception();
             case "response" -> HttpClient.newHttpClient()
                     .sendAsync(HttpRequest.newBuilder(URI.create(JOB.get("url"))).build(), HttpResponse.BodyHandlers.ofString()).join();
             default -> order;
         };
+    }
+
+    static Idemtoken.Operation named(String suffix) { return Idemtoken.Operation.key("pay", "42", JOB.get("name") + suffix); }
+
+    static Object hostile(String shape) {
+        List<Object> loop = new ArrayList<>();
+        loop.add(loop);
+        Object doubled = "x".repeat(1000);
+        for (int level = 0; level < 60; level++) doubled = List.of(doubled, doubled);
+        String[] parts = shape.split("\\.");
+        Object value = Map.of("raises", new Raises(), "loops", loop, "hides", new Payment("EUR", 1), "huge", "x".repeat(3_000_000), "doubles", doubled)
+                .get(parts[0]);
+        for (int place = 1; place < parts.length; place++) value = parts[place].equals("list") ? List.of(value) : Map.of("part", value);
+        return value;
+    }
+
+    static String runTwice(Idemtoken idem, String shape) {
+        var runs = new AtomicInteger();
+        for (int run = 0; run < 2; run++) idem.once(named(shape), Object.class, grant -> runs.incrementAndGet() > 0 ? hostile(shape) : null);
+        return runs + " " + idem.status(named(shape)).state();
+    }
+
+    static Supplier<Object> find() {
+        if (!JOB.containsKey("find")) return null;
+        Supplier<Object> find = () -> FOUND.get(JOB.get("find"));
+        return JOB.get("find").equals("wrapped") ? Idemtoken.foundUnlessNull(find) : find;
     }
 
     static String drive() {
@@ -85,9 +136,16 @@ public class Drive {
         if (JOB.get("work").equals("issue")) {
             return Stream.generate(() -> idem.issue("pay", "42")).limit(number("quantity")).collect(Collectors.joining("\n"));
         }
+        if (JOB.get("work").equals("hostile")) {
+            return Stream.of(JOB.get("shapes").split(",")).map(shape -> runTwice(idem, shape)).collect(Collectors.joining("\n"));
+        }
+        if (JOB.get("work").equals("time")) {
+            var delivery = new Delivery(LocalDate.of(2027, 1, 2), Instant.EPOCH, null);
+            return "" + Stream.of(1, 2).allMatch(run -> idem.once(named(""), Delivery.class, grant -> delivery).result().equals(delivery));
+        }
         var operation = JOB.get("kind").equals("key")
                 ? Idemtoken.Operation.key("pay", "42", JOB.get("name"))
-                : Idemtoken.Operation.token("pay", "42", JOB.get("name"));
+                : Idemtoken.Operation.token("pay", "42", JOB.get("name").equals("missing") ? null : JOB.get("name"));
         operation = operation.fingerprint(fingerprint()).waitMs(50).leaseSeconds(number("lease")).renew(JOB.get("renew").equals("yes"));
         if (JOB.get("transaction").equals("yes")) operation = operation.completesInTransaction();
         if (JOB.containsKey("first_sent_at")) operation = operation.firstSentAt(Instant.parse(JOB.get("first_sent_at")));
@@ -97,13 +155,14 @@ public class Drive {
         }
 
         Idemtoken.Outcome<?> outcome = JOB.containsKey("type")
-                ? idem.once(operation, Object.class, Drive::workOfAnyType, JOB.containsKey("find") ? () -> FOUND.get(JOB.get("find")) : null)
+                ? idem.once(operation, Object.class, Drive::workOfAnyType, find())
                 : idem.once(operation, new TypeReference<List<Line>>() {}, Drive::work);
         return (outcome.replayed() ? "replayed " : "ran ") + describe(outcome.result())
                 + (outcome.recorded() ? "" : " unrecorded") + (outcome.resultKept() ? "" : " unkept");
     }
 
     static String describe(Object result) {
+        if (result instanceof Map<?, ?> row) return "" + row.get("order");
         if (!(result instanceof List<?> lines)) return result == null ? "nothing" : result.toString();
         if (lines.equals(RICH)) return "exactly";
         return lines.get(0) instanceof Line line && line.order() != 0 ? "" + line.order() : "other";
@@ -119,6 +178,7 @@ public class Drive {
             System.out.println("result not kept");
         } catch (Idemtoken.Unavailable unavailable) {
             System.out.println("unavailable");
+            unavailable.printStackTrace();
         } catch (Idemtoken.GrantLost lost) {
             System.out.println("lost " + describe(lost.result));
         } catch (Idemtoken.NoEffect | ArithmeticException failure) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"math"
@@ -44,14 +45,15 @@ func number(name string) int {
 func fingerprint() any {
 	quantity := number("quantity")
 	return map[string]any{
-		"plain":  []any{"mug", quantity},
-		"rich1":  struct{ Quantity *int }{&quantity},
-		"rich2":  time.Date(2027, 1, quantity, 0, 0, 0, 0, time.UTC),
-		"rich3":  big.NewInt(math.MaxInt64 - int64(quantity)),
-		"rich4":  map[int][]byte{7: {byte(quantity)}},
-		"opaque": struct{ quantity int }{quantity},
-		"hidden": payment{"EUR", quantity},
-		"set":    map[int]bool{quantity: true, 10 - quantity: true},
+		"plain":    []any{"mug", quantity},
+		"rich1":    struct{ Quantity *int }{&quantity},
+		"rich2":    time.Date(2027, 1, quantity, 0, 0, 0, 0, time.UTC),
+		"rich3":    big.NewInt(math.MaxInt64 - int64(quantity)),
+		"rich4":    map[int][]byte{7: {byte(quantity)}},
+		"opaque":   struct{ quantity int }{quantity},
+		"hidden":   payment{"EUR", quantity},
+		"ordinary": map[string]any{"day": time.Date(2027, 1, quantity, 0, 0, 0, 0, time.UTC), "coupon": nil},
+		"set":      map[int]bool{quantity: true, 10 - quantity: true},
 	}[job["fingerprint"]]
 }
 
@@ -66,6 +68,11 @@ func work(grant idemtoken.Grant, interrupt func()) (receipt, error) {
 	case "wait":
 		fmt.Println(grant.Handle)
 		fmt.Scanln()
+	case "nested":
+		job["work"] = "fail"
+		idem := idemtoken.Client{URL: job["url"], APIKey: job["api_key"]}
+		_, err := idemtoken.Once(context.Background(), idem, named("-inner"), workOfAnyType, nil)
+		return receipt{}, fmt.Errorf("the inner step: %w", err)
 	case "interrupted":
 		interrupt()
 	case "unserialisable":
@@ -93,7 +100,7 @@ func drive() (string, error) {
 	op.FirstSentAt, _ = time.Parse(time.RFC3339, job["first_sent_at"])
 	if job["kind"] == "key" {
 		op.Key = job["name"]
-	} else {
+	} else if job["name"] != "missing" {
 		op.Token = job["name"]
 	}
 
@@ -107,6 +114,12 @@ func drive() (string, error) {
 			tokens[i], err = idem.Issue(ctx, "pay", "42")
 		}
 		return strings.Join(tokens, "\n"), err
+	case "hostile":
+		var lines []string
+		for _, shape := range strings.Split(job["shapes"], ",") {
+			lines = append(lines, runTwice(ctx, idem, shape))
+		}
+		return strings.Join(lines, "\n"), nil
 	case "deferred":
 		_, err := idemtoken.Once(ctx, idem, op, func(idemtoken.Grant) (chan receipt, error) { return make(chan receipt), nil }, nil)
 		return "ran nothing", err
@@ -122,6 +135,8 @@ func workOfAnyType(grant idemtoken.Grant) (any, error) {
 	switch job["work"] {
 	case "nothing":
 		return nil, nil
+	case "lookalike":
+		return map[string]any{"order": 1001, "headers": "", "status": 500}, nil
 	case "error":
 		return os.ErrClosed, nil
 	case "response":
@@ -134,8 +149,48 @@ func find() func() (any, bool, error) {
 	if job["find"] == "" {
 		return nil
 	}
-	found, isFound := map[string]any{"false": false, "empty": []int{}, "zero": 0, "blank": "", "order": 1001}[job["find"]]
+	if job["find"] == "wrapped" {
+		return func() (any, bool, error) { return idemtoken.Found[any](map[string]any{"order": 1001}) }
+	}
+	found, isFound := map[string]any{
+		"false": false, "empty": []int{}, "zero": 0, "blank": "", "order": 1001, "zero as text": "0",
+		"flag": map[string]bool{"exists": false}, "no id": receipt{}, "no rows": sql.NullInt64{}, "list": []any{nil},
+		"row": map[string]any{"id": 1, "order": 1001},
+	}[job["find"]]
 	return func() (any, bool, error) { return found, isFound, nil }
+}
+
+func named(suffix string) idemtoken.Operation {
+	return idemtoken.Operation{Scope: "pay", Subject: "42", Key: job["name"] + suffix}
+}
+
+type panics struct{ Order int }
+
+func (panics) MarshalJSON() ([]byte, error) { panic("the session is closed") }
+
+func hostile(shape string) any {
+	loop, doubled := []any{nil}, []any{}
+	loop[0] = loop
+	for i := 0; i < 60; i++ {
+		doubled = []any{doubled, doubled}
+	}
+	parts := strings.Split(shape, ".")
+	value := map[string]any{
+		"raises": panics{}, "loops": loop, "hides": payment{"EUR", 1}, "huge": strings.Repeat("x", 3_000_000), "doubles": doubled,
+	}[parts[0]]
+	for _, wrapper := range parts[1:] {
+		value = map[string]any{"list": []any{value}, "map": map[string]any{"part": value}}[wrapper]
+	}
+	return value
+}
+
+func runTwice(ctx context.Context, idem idemtoken.Client, shape string) string {
+	runs := 0
+	for i := 0; i < 2; i++ {
+		_, _ = idemtoken.Once(ctx, idem, named(shape), func(idemtoken.Grant) (any, error) { runs++; return hostile(shape), nil }, nil)
+	}
+	status, _ := idem.Status(ctx, named(shape))
+	return fmt.Sprint(runs, " ", status.State)
 }
 
 func describe[T any](outcome idemtoken.Outcome[T], err error) (string, error) {
@@ -143,6 +198,8 @@ func describe[T any](outcome idemtoken.Outcome[T], err error) (string, error) {
 	switch result := any(outcome.Result).(type) {
 	case nil:
 		value = "nothing"
+	case map[string]any:
+		value = fmt.Sprint(result["order"])
 	case receipt:
 		value = fmt.Sprint(result.Order)
 		if reflect.DeepEqual(result, rich) {
@@ -180,6 +237,7 @@ func main() {
 		text = "unavailable by the deadline"
 	case errors.Is(err, idemtoken.ErrUnavailable):
 		text = "unavailable"
+		fmt.Fprintln(os.Stderr, err)
 	case errors.As(err, &refused) && refused.GrantedAt.IsZero():
 		text = "refused " + refused.Code
 	case refused != nil:

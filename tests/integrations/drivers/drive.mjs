@@ -1,7 +1,8 @@
 import { once } from "node:events";
+import { ServerResponse } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { inspect, isDeepStrictEqual } from "node:util";
-import { GrantLost, Idemtoken, NoEffect, Refused, ResultNotKept, Unavailable } from "idemtoken";
+import { Found, GrantLost, Idemtoken, NoEffect, Refused, ResultNotKept, Unavailable } from "idemtoken";
 
 const job = Object.fromEntries(process.argv.slice(2).map((word) => word.split(/=(.*)/s, 2)));
 const RICH = { price: "19.90", id: 2 ** 53 - 1, rate: 0.1, lines: [{ name: "é😀\0" }] };
@@ -13,8 +14,15 @@ const RESULTS = {
   rich: RICH,
   nothing: undefined,
   error: new Error(),
+  lookalike: { order: 1001, headers: {}, status: 0 },
+  served: Object.assign(new ServerResponse({ method: "POST" }), { statusCode: 402 }),
 };
-const FOUND = { nothing: null, false: false, empty: [], zero: 0, blank: "", order: { order: 1001 } };
+const FOUND = {
+  ...{ nothing: null, false: false, empty: [], zero: 0, blank: "", order: 1001, "zero as text": "0" },
+  ...{ flag: { exists: false }, "no id": { id: null }, "no rows": { rows: [] }, list: [null] },
+  ...{ row: { id: 1, order: 1001 }, wrapped: new Found({ order: 1001 }) },
+};
+const named = (suffix) => ({ scope: "pay", subject: "42", key: job.name + suffix });
 
 class Payment {
   currency = "EUR";
@@ -38,8 +46,25 @@ function fingerprint() {
     opaque: { file: new Blob([job.quantity]) },
     hidden: new Payment(quantity),
     set: new Set([quantity, 10 - quantity]),
-    misspelled: { quantity: job.quantaty },
+    ordinary: { day: new Date(Date.UTC(2027, 0, quantity)), coupon: undefined },
   }[job.fingerprint];
+}
+
+function hostile(shape) {
+  const [core, ...wrappers] = shape.split(".");
+  const { proxy, revoke } = Proxy.revocable({}, {});
+  revoke();
+  const loop = [];
+  loop.push(loop);
+  const doubled = Array.from({ length: 60 }).reduce((part) => [part, part], []);
+  const cores = { raises: proxy, loops: loop, hides: new Payment(1), huge: "x".repeat(3_000_000), doubles: doubled };
+  return wrappers.reduce((part, wrapper) => (wrapper === "list" ? [part] : { part }), cores[core]);
+}
+
+async function runTwice(idem, shape) {
+  let runs = 0;
+  for (const _ of [1, 2]) await idem.once(named(shape), () => (runs++, hostile(shape)));
+  return `${runs} ${(await idem.status(named(shape))).state}`;
 }
 
 async function work(grant) {
@@ -51,6 +76,10 @@ async function work(grant) {
     console.log(grant.handle ?? "");
     await once(process.stdin, "data");
     process.stdin.destroy();
+  }
+  if (job.work === "nested") {
+    job.work = "fail";
+    await new Idemtoken(job.url, { apiKey: job.api_key }).once(named("-inner"), work);
   }
   if (job.work === "response") return fetch(job.url);
   return job.work in RESULTS ? RESULTS[job.work] : { order: 1001 };
@@ -64,10 +93,15 @@ async function drive() {
     while (tokens.length < job.quantity) tokens.push(await idem.issue("pay", "42"));
     return tokens.join("\n");
   }
+  if (job.work === "hostile") {
+    const lines = [];
+    for (const shape of job.shapes.split(",")) lines.push(await runTwice(idem, shape));
+    return lines.join("\n");
+  }
   const operation = {
     scope: "pay",
     subject: "42",
-    [job.kind]: job.name,
+    [job.kind]: job.name === "missing" ? undefined : job.name,
     fingerprint: fingerprint(),
     wait_ms: 50,
     lease_seconds: Number(job.lease),

@@ -6,7 +6,7 @@ import uuid
 from decimal import Decimal
 
 import requests
-from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect, Refused, ResultNotKept, Unavailable
+from idemtoken import AsyncIdemtoken, Found, GrantLost, Idemtoken, NoEffect, Refused, ResultNotKept, Unavailable
 from werkzeug.datastructures import MultiDict
 
 job = dict(word.split("=", 1) for word in sys.argv[1:])
@@ -20,7 +20,34 @@ RESULTS = {
     "nothing": None,
     "error": OSError(),
 }
-FOUND = {"nothing": None, "false": False, "empty": [], "zero": 0, "blank": "", "order": {"order": 1001}}
+FOUND = {"nothing": None, "false": False, "empty": [], "zero": 0, "blank": "", "order": 1001, "zero as text": "0"}
+FOUND |= {"flag": {"exists": False}, "no id": {"id": None}, "no rows": {"rows": []}, "list": [None]}
+FOUND |= {"row": {"id": 1, "order": 1001}, "wrapped": Found({"order": 1001})}
+
+
+class Raises:
+    def __getattribute__(self, name):
+        raise LookupError(name)
+
+
+@dataclasses.dataclass
+class Receipt:
+    order: int
+    headers: dict
+    status: int
+
+
+def hostile(shape):
+    core, *wrappers = shape.split(".")
+    loop, doubled = [], []
+    loop.append(loop)
+    for _ in range(60):
+        doubled = [doubled, doubled]
+    cores = {"raises": Raises(), "loops": loop, "hides": Payment("EUR", 1), "huge": "x" * 3_000_000, "doubles": doubled}
+    value = cores[core]
+    for wrapper in wrappers:
+        value = [value] if wrapper == "list" else {"part": value}
+    return value
 
 
 @dataclasses.dataclass
@@ -42,8 +69,13 @@ def fingerprint():
         "rich4": MultiDict([("quantity", "1"), ("quantity", str(quantity))]),
         "opaque": {"cart": object()},
         "hidden": Payment("EUR", quantity),
+        "ordinary": {"day": datetime.date(2027, 1, quantity), "coupon": None},
         "set": {quantity, 10 - quantity},
     }[kind]
+
+
+def named(suffix):
+    return {"scope": "pay", "subject": "42", "key": job["name"] + suffix}
 
 
 def work(grant):
@@ -55,6 +87,11 @@ def work(grant):
     if job["work"] == "wait":
         print(grant.get("handle", ""))
         input()
+    if job["work"] == "nested":
+        job["work"] = "fail"
+        Idemtoken(job["url"], job["api_key"]).once(named("-inner"), work)
+    if job["work"] == "lookalike":
+        return Receipt(1001, {}, 500)
     if job["work"] == "response":
         return requests.get(job["url"])
     return RESULTS.get(job["work"], {"order": 1001})
@@ -66,9 +103,17 @@ async def deferred_work(grant):
 
 
 def describe(result):
+    result = vars(result) if isinstance(result, Receipt) else result
     if not isinstance(result, dict):
         return "nothing" if result is None else str(result)
     return "exactly" if result == RICH else str(result.get("order", "other"))
+
+
+def run_twice(idem, wait_for, shape):
+    runs = []
+    for _ in range(2):
+        wait_for(idem.once(named(shape), lambda _: runs.append(1) or hostile(shape)))
+    return f"{len(runs)} {wait_for(idem.status(named(shape)))['state']}"
 
 
 def drive():
@@ -79,10 +124,12 @@ def drive():
         return f"{idem!r} {idem}"
     if job["work"] == "issue":
         return "\n".join(wait_for(idem.issue("pay", "42")) for _ in range(int(job["quantity"])))
+    if job["work"] == "hostile":
+        return "\n".join(run_twice(idem, wait_for, shape) for shape in job["shapes"].split(","))
     operation = {
         "scope": "pay",
         "subject": "42",
-        job["kind"]: job["name"],
+        job["kind"]: None if job["name"] == "missing" else job["name"],
         "fingerprint": fingerprint(),
         "wait_ms": 50,
         "lease_seconds": int(job["lease"]),
@@ -103,8 +150,9 @@ except NoEffect:
     print("no effect")
 except Refused as refused:
     print("refused", refused.code, *["with its time"] * bool(refused.granted_at))
-except Unavailable:
+except Unavailable as error:
     print("unavailable")
+    print(error, file=sys.stderr)
 except GrantLost as lost:
     print("lost", lost.result["order"])
 except ResultNotKept:

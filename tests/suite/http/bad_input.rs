@@ -386,3 +386,62 @@ async fn what_real_programs_send_is_taken_or_refused_by_its_name() {
         .reply();
     assert_eq!(front.headers["location"], "docs/");
 }
+
+#[tokio::test]
+async fn a_missing_value_or_a_rounded_id_begins_no_record() {
+    let service = Setup::with_defaults().start();
+    let claim = async |subject: &str, key: &str| {
+        service
+            .post(
+                "/keys/claim",
+                format!(r#"{{"scope":"pay","subject":{subject},"key":{key}}}"#),
+            )
+            .await
+    };
+    let rounded = [
+        "1.87401234567890125E18",
+        "1.8740123456789012e+18",
+        "1e+18",
+        "1874012345678901200.0",
+    ];
+    for id in rounded
+        .iter()
+        .flat_map(|id| [id.to_string(), format!("{id:?}")])
+    {
+        for refusal in [
+            claim("42", &id).await,
+            claim(&id, "1").await,
+            service
+                .post("/tokens", format!(r#"{{"subject":{id}}}"#))
+                .await,
+        ] {
+            assert_has(&refusal.is(400, "invalid_request").text, "lost digits");
+        }
+    }
+    for missing in [
+        "undefined",
+        "null",
+        "None",
+        "<nil>",
+        "NaN",
+        "[object Object]",
+    ] {
+        for refusal in [
+            claim("42", &format!("{missing:?}")).await,
+            service.key(missing).cancel().await,
+        ] {
+            assert_eq!(refusal.is(400, "invalid_request").json["reason"], "key");
+        }
+        service.key(missing).status().await.is(200, "unknown");
+    }
+    for good in [
+        "1874012345678901249",
+        "42.0",
+        r#""1e5""#,
+        r#""1234e567""#,
+        r#""1.5""#,
+        r#""nonetheless""#,
+    ] {
+        claim(r#""null""#, good).await.is(200, "granted");
+    }
+}

@@ -139,6 +139,7 @@ fn a_url_goes_where_psql_goes_and_never_in_clear_if_it_asks_for_tls() {
         ),
     ] {
         assert_has(&check(&url).finish().1, "the store takes writes");
+        Setup::on(&url).set("store.timeout", "6s").start();
     }
     assert_eq!(
         server

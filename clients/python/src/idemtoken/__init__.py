@@ -5,12 +5,13 @@ The Idempotency-Key middleware is in `idemtoken.asgi`, `idemtoken.wsgi` and `ide
 
 from ._async_client import AsyncIdemtoken
 from ._client import Idemtoken
-from ._outcome import GrantLost, Json, NoEffect, Outcome, Refused, ResultNotKept, Unavailable
+from ._outcome import Found, GrantLost, Json, NoEffect, Outcome, Refused, ResultNotKept, Unavailable
 from ._policy import NO_EFFECT
 
 __all__ = [
     "NO_EFFECT",
     "AsyncIdemtoken",
+    "Found",
     "GrantLost",
     "Idemtoken",
     "Json",

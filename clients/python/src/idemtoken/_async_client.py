@@ -5,7 +5,6 @@ So there is one logic. A lease is also renewed while work blocks the loop, and a
 
 import asyncio
 import functools
-import inspect
 import os
 import uuid
 from collections.abc import Callable
@@ -13,10 +12,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from ._async_transactions import AsyncTransaction, transaction_on
-from ._callbacks import found_in, refuse_failure, refuse_generator
 from ._client import Idemtoken, as_found, is_in_doubt
+from ._finding import found_in
 from ._hold import Hold
+from ._operations import fields_of
 from ._outcome import GrantLost, Json, Outcome, Refused
+from ._work import is_awaitable, is_future, refuse_failure, refuse_generator, refuse_generator_function, step
 
 T = TypeVar("T")
 
@@ -58,9 +59,13 @@ class AsyncIdemtoken:
         find: Callable[[], Any] | None = None,
     ) -> Outcome:
         """As `Idemtoken.once`, but it awaits `work` and `find`. `connection` is from psycopg, asyncpg or SQLAlchemy."""
-        refuse_generator(work)
-        transaction = await self._transaction_on(connection)
+        refuse_generator_function(work)
+        with step():
+            return await self._once(fields_of(operation), work, await self._transaction_on(connection), find)
 
+    async def _once(
+        self, fields: Json, work: Callable[[Json], Any], transaction: AsyncTransaction, find: Callable[[], Any] | None
+    ) -> Outcome:
         async def look(recorded: bool = False) -> Outcome | None:
             if find is None:
                 return None
@@ -69,7 +74,7 @@ class AsyncIdemtoken:
 
         try:
             hold = await claiming(
-                lambda: self._client._claim(operation, can_find=find is not None, needs_handle=transaction.is_real)
+                lambda: self._client._claim(fields, can_find=find is not None, needs_handle=transaction.is_real)
             )
         except Refused as refused:
             if is_in_doubt(refused) and (found := await look()):
@@ -96,8 +101,9 @@ async def run(
         async with transaction.open_async():
             if transaction.is_real:
                 await on_a_thread(hold.join, transaction)
-            result = found_in(await finished(find())) if find else None
-            if result is None:
+            if found := find and found_in(await finished(find())):
+                result = found.result
+            else:
                 hold.work_began = True
                 result = await finished(work(hold.grant))
                 refuse_failure(result)
@@ -149,9 +155,9 @@ def release_unused(claim: Future[Any]) -> None:
 
 
 async def finished(result: Any) -> Any:
-    if isinstance(result, Future):
+    if is_future(result):
         return await finished(await asyncio.wrap_future(result))
-    if inspect.isawaitable(result):
+    if is_awaitable(result):
         return await finished(await result)
     refuse_generator(result)
     return result

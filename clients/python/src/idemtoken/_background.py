@@ -22,7 +22,11 @@ def in_background(task: Callable[[], None], wait_seconds: float) -> None:
         # The interpreter is ending, and would not start a new thread or wait for it.
         return task()
     reporter = threading.Thread(target=run, daemon=False)
-    reporter.start()
+    try:
+        reporter.start()
+    except RuntimeError:
+        # The process can have no more threads.
+        return task()
     reporters.add(reporter)
     reporter.join(wait_seconds)
     if not reporter.is_alive():

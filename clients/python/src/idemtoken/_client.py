@@ -11,12 +11,13 @@ from typing import Any
 
 from . import _django_commits
 from ._background import reporters
-from ._callbacks import finished, found_in, refuse_failure, refuse_generator
+from ._finding import found_in
 from ._hold import Hold, claim
 from ._operations import family_of, fields_of
-from ._outcome import GrantLost, Json, Outcome, Refused
+from ._outcome import Found, GrantLost, Json, Outcome, Refused
 from ._service import ANY, Service
-from ._transactions import Transaction, transaction_on
+from ._transactions import DjangoTransaction, Transaction, transaction_on
+from ._work import finished, refuse_failure, refuse_generator_function, step
 
 ONLY_FOR_ONCE = ("fingerprint", "wait_ms", "lease_seconds", "renew", "completes_in_transaction")
 
@@ -53,14 +54,22 @@ class Idemtoken(Service):
 
         `operation` has scope, subject, and token or key. It may have fingerprint, first_sent_at, wait_ms,
         lease_seconds, renew and completes_in_transaction. `find()` returns an earlier run's result from your own
-        table, or None. With a PostgreSQL `connection` from Django, psycopg or SQLAlchemy, the work and its completion
+        table, or None: an id, a row with an id, or `Found(value)`.
+        With a PostgreSQL `connection` from Django, psycopg or SQLAlchemy, the work and its completion
         share one transaction.
         """
-        refuse_generator(work)
+        refuse_generator_function(work)
         if inspect.iscoroutinefunction(work):
             raise TypeError("the work is async: use AsyncIdemtoken")
-        transaction = self._transaction_on(connection)
+        with step():
+            return self._once(fields_of(operation), work, self._transaction_on(connection), find)
+
+    def _once(
+        self, fields: Json, work: Callable[[Json], Any], transaction: Transaction, find: Callable[[], Any] | None
+    ) -> Outcome:
         django_transactions = [] if transaction.is_real else _django_commits.open_transactions()
+        if earlier := _django_commits.awaiting_commit(self.url, fields):
+            return earlier
 
         def look(recorded: bool = False) -> Outcome | None:
             if find is None:
@@ -70,10 +79,10 @@ class Idemtoken(Service):
                 return as_found(found_in(finished(find())), recorded)
 
         try:
-            hold = self._claim(operation, can_find=find is not None, needs_handle=transaction.is_real)
+            hold = self._claim(fields, can_find=find is not None, needs_handle=transaction.is_real)
         except Refused as refused:
-            if is_in_doubt(refused) and (found := look()):
-                return found
+            if is_in_doubt(refused) and (seen := look()):
+                return seen
             raise
         if isinstance(hold, Outcome):
             return hold if hold.result_kept else look(recorded=True) or hold
@@ -82,25 +91,33 @@ class Idemtoken(Service):
             with transaction.open():
                 if transaction.is_real:
                     hold.join(transaction)
-                result = found_in(finished(find())) if find else None
-                if result is None:
+                if found := find and found_in(finished(find())):
+                    result = found.result
+                else:
                     hold.work_began = True
                     result = finished(work(hold.grant))
                     refuse_failure(result)
                 if transaction.is_real:
-                    return hold.complete_in(transaction, result)
+                    outcome = hold.complete_in(transaction, result)
         except BaseException as error:
             hold.fail(error)
-            if isinstance(error, GrantLost) and hold.was_undone and (found := look()):
-                return found
+            if isinstance(error, GrantLost) and hold.was_undone and (seen := look()):
+                return seen
             raise
-        return hold.complete_after(django_transactions, result) if django_transactions else hold.complete(result)
+        if django_transactions:
+            outcome = hold.complete_after(django_transactions, result)
+        elif not transaction.is_real:
+            return hold.complete(result)
+        elif isinstance(transaction, DjangoTransaction) and transaction.is_joined:
+            django_transactions = [transaction.connection]
+        _django_commits.note_until_commit(django_transactions, self.url, fields, outcome)
+        return outcome
 
     def _transaction_on(self, connection: Any) -> Transaction:
         return transaction_on(connection)
 
-    def _claim(self, operation: Json, *, can_find: bool, needs_handle: bool) -> Hold | Outcome:
-        return claim(self, fields_of(operation), can_find=can_find, needs_handle=needs_handle)
+    def _claim(self, fields: Json, *, can_find: bool, needs_handle: bool) -> Hold | Outcome:
+        return claim(self, fields, can_find=can_find, needs_handle=needs_handle)
 
     def _ask(self, verb: str, operation: Json, state: object) -> Json:
         fields = fields_of({name: value for name, value in operation.items() if name not in ONLY_FOR_ONCE})
@@ -112,5 +129,5 @@ def is_in_doubt(refused: Refused) -> bool:
     return refused.code in ("token_invalid", "key_forgotten") or refused.reason == "forgotten"
 
 
-def as_found(result: Any, recorded: bool) -> Outcome | None:
-    return None if result is None else Outcome(result, replayed=True, recorded=recorded, result_kept=False)
+def as_found(found: Found | None, recorded: bool) -> Outcome | None:
+    return found and Outcome(found.result, replayed=True, recorded=recorded, result_kept=False)

@@ -9,6 +9,10 @@ from ._outcome import Json
 
 LONGEST_TEXT = {"scope": 128, "subject": 255, "key": 255}
 RANGES = {"ttl_seconds": (1, 604_800), "max_live": (1, 256), "lease_seconds": (1, 86_400), "wait_ms": (0, 30_000)}
+# As src/http/names.rs.
+MISSING_VALUES = {"undefined", "null", "(null)", "none", "nil", "<nil>", "nan", "[object object]", "optional.empty"}
+AS_A_FLOAT_PRINTS = re.compile(r"-?(\d(\.\d+)?[eE]\+\d+|\d\.\d+[eE]\d+|\d{16,}\.0+)")
+LARGEST_EXACT_FLOAT = 2**53
 CLAIM = {"attempt", "fingerprint", "lease_seconds", "wait_ms"}
 OWN_FIELDS = {
     "/tokens": {"ttl_seconds", "max_live"},
@@ -35,12 +39,22 @@ def fault_in(path: str, body: Json) -> str | None:
     return next((f"`{name}` has a wrong value." for name, value in body.items() if not is_valid(name, value)), None)
 
 
+def unsafe_name_in(path: str, body: Json) -> str | None:
+    """The field whose value could stand for many operations, in a call that can begin a record."""
+    if path not in ("/tokens", "/keys/claim", "/keys/cancel"):
+        return None
+    if str(body.get("key", "")).strip().lower() in MISSING_VALUES:
+        return "key"
+    texts = {name: value for name in ("subject", "key") if isinstance(value := body.get(name), str)}
+    return next((name for name, text in texts.items() if AS_A_FLOAT_PRINTS.fullmatch(text)), None)
+
+
 def is_valid(name: str, value: object) -> bool:
     integer = integer_of(value)
     if name in RANGES:
         return integer is not None and RANGES[name][0] <= integer <= RANGES[name][1]
     if name in ("subject", "key") and integer is not None:
-        return -(2**63) <= integer < 2**64
+        return abs(integer) < LARGEST_EXACT_FLOAT if isinstance(value, float) else -(2**63) <= integer < 2**64
     if name in LONGEST_TEXT:
         return isinstance(value, str) and 1 <= len(value) <= LONGEST_TEXT[name]
     if name == "first_sent_at":

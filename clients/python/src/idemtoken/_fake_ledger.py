@@ -7,7 +7,7 @@ import uuid
 from datetime import datetime, timezone
 from typing import Any
 
-from ._fake_fields import fault_in, integer_of, seconds_of
+from ._fake_fields import fault_in, integer_of, seconds_of, unsafe_name_in
 from ._outcome import Json
 from ._payload import body_meaning
 
@@ -41,6 +41,8 @@ class Ledger:
         body, verb = json.loads(text), path.rpartition("/")[2]
         if fault := fault_in(path, body):
             return refusal("invalid_request", detail=fault)
+        if field := unsafe_name_in(path, body):
+            return refusal("invalid_request", reason=field, detail=f"`{field}` is a missing value or a rounded number.")
         if verb == "tokens":
             return self.issue(body)
         if "token" in body:
@@ -81,17 +83,18 @@ class Ledger:
 
     def doubt_key(self, verb: str, record: Json, body: Json) -> Answer | None:
         first_sent_at, now = seconds_of(body.get("first_sent_at")), time.time()
-        if first_sent_at is None:
+        is_free = record["state"] == "unknown" or record["state"] == "released" and not record["takeover"]
+        if first_sent_at is None or not is_free:
             return None
         if first_sent_at > now + MOST_AHEAD_SECONDS:
-            return refusal("invalid_request", detail="`first_sent_at` is over a minute ahead.")
-        if record["state"] != "unknown" or first_sent_at >= max(self.remembers_since, now - RETENTION_SECONDS):
+            return refusal("invalid_request", reason="first_sent_at", detail="`first_sent_at` is over 5 seconds ahead.")
+        if first_sent_at >= max(self.remembers_since, now - RETENTION_SECONDS):
             return None
         if "lease_seconds" not in body:
             return (200, {"state": "forgotten"}) if verb == "status" else refusal("key_forgotten")
         if first_sent_at < self.remembers_since and now < self.remembers_since + body["lease_seconds"]:
             return refusal("already_granted", reason="forgotten")
-        record |= {"fence": 1, "takeover": True, "reason": "forgotten"}
+        record |= {"fence": record["fence"] + 1, "takeover": True, "reason": "forgotten"}
         return None
 
     def ask(self, verb: str, record: Json, body: Json) -> Answer:

@@ -13,10 +13,11 @@ from typing import Any
 from . import _django_commits
 from ._background import in_background, unpatched
 from ._operations import family_of
-from ._outcome import GrantLost, Json, NoEffect, Outcome, Refused, Unavailable
-from ._results import replay_of, stored_form
+from ._outcome import GrantLost, Json, Outcome, Refused, Unavailable
+from ._results import NotKept, replay_of, stored_form
 from ._service import ANY, Service, new_session
 from ._transactions import Transaction, sqlstate
+from ._work import is_own_no_effect, ticks
 
 log = logging.getLogger("idemtoken")
 
@@ -34,6 +35,7 @@ OTHER_DATABASE = (
     "and above READ COMMITTED the transaction must start after the claim"
 )
 FORGOTTEN = {
+    "status": 410,
     "code": "key_forgotten",
     "reason": "forgotten",
     "detail": "The store may have forgotten this key, so the work may have been done. Pass `find` to look for it.",
@@ -76,6 +78,7 @@ class Hold:
         self.attempt = str(uuid.uuid4())
         self.holder = self.identity | {"attempt": self.attempt}
         self.granted = {"state": "granted", "attempt": self.attempt}
+        self.began_at = next(ticks)
         self.grant: Json = {}
         self.stop_renewing: Callable[[], None] = lambda: None
         self.kept_result: Any = None
@@ -106,9 +109,9 @@ class Hold:
         self.stop_renewing = functools.cache(is_working.release)
 
     def fail(self, error: BaseException) -> None:
-        """Once the work has begun, any error but NoEffect keeps the grant, since it may have had its effect."""
+        """Once the work has begun, any error but its own NoEffect keeps the grant, since it may have had its effect."""
         self.stop_renewing()
-        if isinstance(error, NoEffect) or not (self.work_began or self.is_lost):
+        if is_own_no_effect(error, self.began_at) or not (self.work_began or self.is_lost):
             self.release()
 
     def release(self) -> None:
@@ -122,19 +125,24 @@ class Hold:
     def complete_after(self, django_transactions: list[Any], result: Any) -> Outcome:
         """After a rollback the grant stays open, since the work may have had other effects."""
         self.keep(result)
-        _django_commits.when_ended(django_transactions, lambda: self.record(result), self.stop_renewing)
+        _django_commits.when_ended(django_transactions, self.record, self.stop_renewing)
+        for connection in django_transactions:
+            connection.on_commit(lambda: self.raise_if_lost(result))
         return self.outcome(result)
 
     def complete(self, result: Any) -> Outcome:
         self.keep(result)
-        self.record(result)
+        self.record()
+        self.raise_if_lost(result)
         return self.outcome(result)
 
-    def record(self, result: Any) -> None:
+    def record(self) -> None:
         if self.completes_itself and self.work_began:
             self.ask_if_completed()
         else:
             self.report("complete", "completed")
+
+    def raise_if_lost(self, result: Any) -> None:
         if self.is_lost and self.work_began:
             raise GrantLost(f"the grant was lost while the work ran: {self}", result)
 
@@ -177,8 +185,11 @@ class Hold:
     def keep(self, result: Any) -> None:
         try:
             self.kept_result = None if result is NOT_KEPT else stored_form(result)
-        except (TypeError, ValueError, RecursionError) as error:
-            self.drop_result(error)
+        except NotKept as reason:
+            self.drop_result(reason)
+        except Exception as error:
+            # Its message is the caller's, and could quote the result.
+            self.drop_result(f"reading it raised {type(error).__name__}")
 
     def drop_result(self, reason: object) -> None:
         self.kept_result = None

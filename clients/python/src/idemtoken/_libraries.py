@@ -4,6 +4,10 @@ import sys
 from typing import Any
 
 
-def is_a(value: Any, module: str, *classes: str) -> bool:
+def classes_in(module: str, *names: str) -> tuple[type, ...]:
     """Needs no import: whoever has such a value has imported its module."""
-    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in classes))
+    return tuple(getattr(sys.modules[module], name) for name in names if hasattr(sys.modules.get(module), name))
+
+
+def is_a(value: Any, module: str, *classes: str) -> bool:
+    return isinstance(value, classes_in(module, *classes))

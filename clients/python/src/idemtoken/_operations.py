@@ -9,7 +9,6 @@ import ipaddress
 import json
 import math
 import pathlib
-import re
 import uuid
 from collections.abc import Mapping
 from typing import Any
@@ -17,22 +16,23 @@ from typing import Any
 from ._libraries import is_a
 from ._outcome import Json
 
-LARGEST_EXACT_FLOAT = 2**53 - 1
-# A long number as a float prints, or the mark for text that could not be decoded.
-DAMAGED_TEXT = re.compile(r"^-?\d(\.\d+)?[eE]\+\d+$|\ufffd")
 AS_TEXT = (uuid.UUID, datetime.timedelta, pathlib.PurePath, ipaddress.IPv4Address, ipaddress.IPv6Address)
 
 
 def fields_of(operation: Json) -> Json:
     """None is the same as leaving a field out."""
-    fields: Json = request_json(operation)
-    for name in ("subject", "key"):
+    for name in ("scope", "subject", "token", "key"):
         given = operation.get(name)
-        is_rounded = isinstance(fields.get(name), float) and abs(fields[name]) > LARGEST_EXACT_FLOAT
-        if is_rounded or isinstance(given, str) and DAMAGED_TEXT.search(given):
-            raise ValueError(f"the {name} may have lost digits or letters; keep an id as an int or as its whole text")
+        if isinstance(given, bytes):
+            raise TypeError(f"the {name} is bytes, which would name another record than its text; decode it")
+        if name in ("subject", "key") and isinstance(given, str) and "\ufffd" in given:
+            raise ValueError(f"the {name} may have lost letters: it has the mark for text that could not be decoded")
+    fields: Json = request_json(operation)
     if fields.get("token") is None and "key" in fields and fields["key"] is None:
         raise ValueError("the key is missing: it is None")
+    if "token" in fields and fields["token"] is None and "key" not in fields:
+        # A form can come back without its token, and then needs a new one.
+        fields["token"] = ""
     return {name: value for name, value in fields.items() if value is not None}
 
 

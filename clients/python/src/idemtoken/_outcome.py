@@ -7,7 +7,19 @@ Json = dict[str, Any]
 
 
 class NoEffect(Exception):
-    """Raise this from work that failed and changed nothing: only then may another attempt run."""
+    """Raise this from work that failed and changed nothing: only then may another attempt run.
+
+    It frees only the key of the innermost `once` that it passes through.
+    """
+
+    _left_a_step_at = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Found:
+    """Return this from `find` to say that a value is an earlier run's result, whatever it looks like."""
+
+    result: Any
 
 
 class Refused(Exception):
@@ -15,6 +27,7 @@ class Refused(Exception):
 
     def __init__(self, problem: Json) -> None:
         super().__init__(problem.get("detail"))
+        self.status: int | None = problem.get("status")
         self.code: str = problem.get("code", "unknown")
         self.reason: str | None = problem.get("reason")
         self.result: Any = problem.get("result")

@@ -7,7 +7,7 @@ import re
 import uuid
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 from ._client import Idemtoken
 from ._hold import Hold
 from ._messages import Reply, Request
+from ._operations import fields_of
 from ._options import RenderError
 from ._outcome import Outcome, Refused, Unavailable
 from ._payload import fingerprint, fingerprint_without_host
@@ -26,13 +27,10 @@ Account = str | int | uuid.UUID | None
 NO_EFFECT = {"Idempotency-No-Effect": "true"}
 """Add this header to a reply to say that the request changed nothing. The key can then be used again."""
 
-# These say that the request was turned away before any work.
-RELEASING_STATUSES = {401, 403, 408, 429}
+# These say that the request was turned away before any work. A 408 does not, since it can follow a charge.
+RELEASING_STATUSES = {401, 403, 429}
 # Where the work and its reply commit together, a takeover is safe, so there is a lease unless it is turned off.
 LEASE_IN_A_TRANSACTION = 5
-
-# The service refuses a first_sent_at that is further ahead.
-MOST_AHEAD = timedelta(minutes=1)
 
 QUOTED_KEY = re.compile(r'"((?:[ !#-\[\]-~]|\\["\\]){1,255})"')
 # A comma is what joins two copies of the header.
@@ -41,6 +39,7 @@ BARE_KEY = re.compile(r'(?:(?![",])[ -~]){1,255}')
 PROBLEMS = {
     "key_missing": (400, "This request needs an Idempotency-Key header."),
     "key_malformed": (400, "Send one Idempotency-Key of 1 to 255 printable ASCII characters, bare or in quotes."),
+    "key_not_unique": (400, "This Idempotency-Key is a missing value or a rounded number. Send a new random one."),
     "first_sent_malformed": (400, "Repeatability-First-Sent must be an HTTP date that is not in the future."),
     "body_incomplete": (400, "The body ended early. Send the request again."),
     "no_account": (401, "An Idempotency-Key belongs to an account. Authenticate the request."),
@@ -60,6 +59,7 @@ PROBLEM_OF_REFUSAL = {
     "fingerprint_mismatch": "key_reused",
     "key_forgotten": "key_forgotten",
 }
+PROBLEM_OF_REASON = {"forgotten": "key_forgotten", "key": "key_not_unique", "first_sent_at": "first_sent_malformed"}
 
 
 class Rejected(Exception):
@@ -135,13 +135,13 @@ class Policy:
             "lease_seconds": self.lease_seconds,
         }
         try:
-            claimed = client._claim(operation, can_find=False, needs_handle=in_a_transaction)
+            claimed = client._claim(fields_of(operation), can_find=False, needs_handle=in_a_transaction)
         except Refused as refused:
             if refused.code != "fingerprint_mismatch":
                 raise
             # A 422 for a record in the earlier format would make the caller order again with a new key.
             operation["fingerprint"] = fingerprint_without_host(request, body)
-            claimed = client._claim(operation, can_find=False, needs_handle=in_a_transaction)
+            claimed = client._claim(fields_of(operation), can_find=False, needs_handle=in_a_transaction)
             if isinstance(claimed, Hold) and not claimed.grant["takeover"]:
                 # The key was released between the two claims. No new record may be without its host.
                 claimed.release()
@@ -156,8 +156,8 @@ class Policy:
     def refusal(self, error: Rejected | Refused | Unavailable) -> Reply:
         if isinstance(error, Rejected):
             return self.problem(str(error))
-        if isinstance(error, Refused) and error.reason == "forgotten":
-            return self.problem("key_forgotten")
+        if isinstance(error, Refused) and error.reason in PROBLEM_OF_REASON:
+            return self.problem(PROBLEM_OF_REASON[error.reason])
         if isinstance(error, Refused) and error.code in PROBLEM_OF_REFUSAL:
             return self.problem(PROBLEM_OF_REFUSAL[error.code])
         if isinstance(error, Refused) and error.code == "first_sent_at_required":
@@ -190,7 +190,5 @@ def first_sent_at(request: Request) -> datetime | None:
     with contextlib.suppress(ValueError, OverflowError):
         time = parsedate_to_datetime(text)
         # The oldest form of an HTTP date names no zone, and means GMT.
-        time = time if time.tzinfo else time.replace(tzinfo=timezone.utc)
-        if time <= datetime.now(timezone.utc) + MOST_AHEAD:
-            return time
+        return time if time.tzinfo else time.replace(tzinfo=timezone.utc)
     raise Rejected("first_sent_malformed")

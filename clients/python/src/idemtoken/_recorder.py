@@ -9,10 +9,11 @@ from typing import Any
 
 from ._hold import NOT_KEPT, Hold
 from ._messages import Headers, Reply, Request, value_of, without
-from ._outcome import GrantLost, Json, NoEffect
+from ._outcome import GrantLost, Json
 from ._policy import Policy
 from ._routing import is_from_a_router
 from ._transactions import Transaction
+from ._work import is_own_no_effect
 
 # As base64, this fits the service's default limit of 1 MiB.
 MAX_REPLY_BYTES = 512 * 1024
@@ -56,7 +57,12 @@ class Recorder:
 
     def saw_error(self, error: BaseException | None) -> None:
         self.has_raised = True
-        self.raised_no_effect |= is_no_effect(error)
+        self.raised_no_effect |= self.is_handlers_no_effect(error)
+
+    def is_handlers_no_effect(self, error: BaseException | None) -> bool:
+        """Once the handler has answered, an error comes from another step, such as a background task."""
+        has_answered = self.status is not None and self.status < 500
+        return not has_answered and is_no_effect(error, self.hold.began_at)
 
     def start(self, status: int, headers: Headers) -> Headers:
         """Returns the headers to send."""
@@ -67,7 +73,7 @@ class Recorder:
 
     @property
     def had_no_effect(self) -> bool:
-        if self.says_no_effect or self.raised_no_effect:
+        if self.says_no_effect or self.raised_no_effect and not self.is_success():
             return True
         return self.status is not None and (
             not self.policy.keeps(self.status)
@@ -95,11 +101,12 @@ class Recorder:
             return
         self.is_settled = True
         has_failed = error is not None or self.status is None
-        if self.had_no_effect or is_no_effect(error) or has_failed and not self.policy.keeps(500):
+        is_dropped_failure = has_failed and not self.is_success() and not self.policy.keeps(500)
+        if self.had_no_effect or self.is_handlers_no_effect(error) or is_dropped_failure:
             self.hold.release()
         elif error is not None and not isinstance(error, Exception):
             # The process is being stopped in the middle of the work. The grant stays open, like a dead worker's.
-            self.hold.fail(error)
+            self.hold.stop_renewing()
         else:
             # The client has logged a lost grant, and the handler's reply is still the truth about this run.
             with contextlib.suppress(GrantLost):
@@ -128,10 +135,12 @@ class Recorder:
         return Reply(self.status, self.headers, b"".join(self.chunks)).as_result()
 
 
-def is_no_effect(error: BaseException | None) -> bool:
+def is_no_effect(error: BaseException | None, began_at: int) -> bool:
     """A task group wraps the errors of its tasks."""
     inner = getattr(error, "exceptions", None)
-    return isinstance(error, NoEffect) or isinstance(inner, tuple) and all(map(is_no_effect, inner))
+    if isinstance(inner, tuple):
+        return all(is_no_effect(each, began_at) for each in inner)
+    return is_own_no_effect(error, began_at)
 
 
 def listen_to_frameworks() -> None:

@@ -32,8 +32,8 @@ class Service:
 
     def __post_init__(self) -> None:
         self.url = self.url.strip().rstrip("/")
-        if not self.url.lower().startswith(("http://", "https://")):
-            raise ValueError("the URL of idemtoken must start with http:// or https://")
+        if fault := fault_in(self.url):
+            raise ValueError(f"the URL of idemtoken {fault}")
         self.api_key = (self.api_key or "").strip() or None
         if self.api_key and not re.fullmatch("[ -~]+", self.api_key):
             raise ValueError("the API key must be one line of printable ASCII")
@@ -65,9 +65,11 @@ class Service:
         if status in (200, 201) and has_expected:
             return reply
         if status == 413:
-            raise Refused({"code": "too_large", "detail": "The body is over the limit."})
+            raise Refused({"status": 413, "code": "too_large", "detail": "The body is over the limit."})
         if 400 <= status < 500 and status not in (408, 429) and isinstance(reply.get("code"), str):
-            raise Refused(reply)
+            raise Refused(reply | {"status": status})
+        if 300 <= status < 400:
+            raise Unavailable(f"{path}: {status}, a redirect; give the client the URL that it leads to")
         raise Unavailable(f"{path}: {status} {reply.get('code', 'with a reply that is not from idemtoken')}")
 
     def _send(self, path: str, body: Json, timeout: float, http: requests.Session | None) -> tuple[int, Json]:
@@ -75,11 +77,28 @@ class Service:
         to_connect_and_read: Any = urllib3.Timeout(total=timeout)
         try:
             http = http or shared_session(os.getpid(), self.url)
-            response = http.post(self.url + path, json=body, headers=headers, timeout=to_connect_and_read)
+            response = http.post(
+                self.url + path, json=body, headers=headers, timeout=to_connect_and_read, allow_redirects=False
+            )
             is_object = response.content.lstrip().startswith(b"{")
             return response.status_code, json.loads(response.content, parse_float=exact_fraction) if is_object else {}
         except (requests.RequestException, ValueError) as error:
             raise Unavailable(f"{path}: {error}") from error
+
+
+def fault_in(url: str) -> str | None:
+    """It never quotes the URL, which may hold a password."""
+    if not url.lower().startswith(("http://", "https://")):
+        return "must start with http:// or https://"
+    if "@" in url:
+        return "cannot have a user or a password; pass the API key by itself"
+    if re.search(r"[?#\s]", url):
+        return "cannot have a query, a fragment or a space"
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        if re.fullmatch(r"[\w.:%-]+", parts.hostname or "") and parts.port != 0:
+            return None
+    return "has a bad host or port"
 
 
 def wait_seconds_of(body: Json) -> float:

@@ -48,8 +48,8 @@ class FakeIdemtoken(Idemtoken):
             time.sleep(0.01)
         raise Unavailable(f"{path}: the stand-in is down")
 
-    def _claim(self, operation: Json, *, can_find: bool, needs_handle: bool) -> Hold | Outcome:
-        claimed = super()._claim(operation, can_find=can_find, needs_handle=needs_handle)
+    def _claim(self, fields: Json, *, can_find: bool, needs_handle: bool) -> Hold | Outcome:
+        claimed = super()._claim(fields, can_find=can_find, needs_handle=needs_handle)
         if isinstance(claimed, Hold):
             claimed.completes_itself = False
         return claimed

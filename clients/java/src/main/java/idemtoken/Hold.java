@@ -34,6 +34,7 @@ final class Hold {
     final String claimPath;
     final ObjectNode holder;
     final CountDownLatch workEnded = new CountDownLatch(1);
+    final long beganAt = NoEffect.TICKS.incrementAndGet();
     boolean workBegan;
     volatile String keptResult;
     volatile boolean isRecorded;
@@ -73,7 +74,7 @@ final class Hold {
         } catch (Throwable failure) {
             workEnded.countDown();
             // Any other failure of the work keeps the grant, since it may have had its effect.
-            if (!workBegan || failure instanceof NoEffect) release();
+            if (!workBegan || failure instanceof NoEffect noEffect && noEffect.isOfStepFrom(beganAt)) release();
             throw failure;
         } finally {
             workEnded.countDown();

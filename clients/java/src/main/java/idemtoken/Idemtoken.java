@@ -8,10 +8,10 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.time.Duration;
 import java.time.Instant;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Function;
 import java.util.function.Predicate;
 import java.util.function.Supplier;
-import java.util.regex.Pattern;
 
 /**
  * Runs work once, through idemtoken.
@@ -23,13 +23,23 @@ import java.util.regex.Pattern;
  * </pre>
  */
 public final class Idemtoken {
-    /** Throw this from work that failed and changed nothing: only then may another attempt run. */
+    /**
+     * Throw this from work that failed and changed nothing: only then may another attempt run. It frees only the key of
+     * the innermost {@code once} that it passes through.
+     */
     public static class NoEffect extends RuntimeException {
+        /** Puts the starts of steps, and the errors that end them, in order. A program may throw one error many times. */
+        static final AtomicLong TICKS = new AtomicLong();
+        private transient volatile long leftAStepAt;
+
         public NoEffect(String message) { super(message); }
+
+        boolean isOfStepFrom(long beganAt) { return leftAStepAt < beganAt; }
     }
 
     /** The work must not run. {@code code} says why. The times are null where the reply has none. */
     public static final class Refused extends RuntimeException {
+        public final int status;
         public final String code;
         /** "void" for a token whose use the store may have lost, and "forgotten" for such a key. Otherwise null. */
         public final String reason;
@@ -39,6 +49,7 @@ public final class Idemtoken {
 
         Refused(JsonNode problem) {
             super(problem.path("detail").asText());
+            status = problem.path("status").asInt();
             code = problem.path("code").asText();
             reason = problem.path("reason").textValue();
             grantedAt = time(problem.path("granted_at"));
@@ -92,7 +103,8 @@ public final class Idemtoken {
 
     public record Operation(ObjectNode fields) {
         public static Operation token(String scope, String subject, String token) {
-            return new Operation(owner(scope, subject).put("token", token));
+            // A form can come back without its token, and then needs a new one.
+            return new Operation(owner(scope, subject).put("token", token == null ? "" : token));
         }
 
         public static Operation key(String scope, String subject, String key) {
@@ -119,9 +131,6 @@ public final class Idemtoken {
             return new Operation(fields.deepCopy().set(name, Results.JSON.valueToTree(value)));
         }
     }
-
-    /** A long number as a float prints, or the mark for text that could not be decoded. */
-    private static final Pattern DAMAGED_TEXT = Pattern.compile("^-?\\d(\\.\\d+)?[eE]\\+\\d+$|^-?\\d\\.\\d+E\\d+$|\\x{FFFD}");
 
     private final Service service;
     private final Results results;
@@ -179,21 +188,36 @@ public final class Idemtoken {
         return once(operation, resultType, work, null);
     }
 
-    /** {@code find} returns an earlier run's result from your own table, or nothing: null, false or an empty collection. */
+    /** A {@code find} of which every value but null is an earlier run's result, whatever it looks like. */
+    public static <T> Supplier<T> foundUnlessNull(Supplier<T> find) { return new Finding.VouchedFor<>(find); }
+
+    /**
+     * {@code find} returns an earlier run's result from your own table: an id, true, or a row with an id. If there is none,
+     * it returns null, false or an empty collection. Anything else throws, unless it comes through {@link #foundUnlessNull}.
+     */
     public <T> Outcome<T> once(Operation operation, Class<T> resultType, Function<Grant, T> work, Supplier<T> find) {
-        return run(operation, results.mapper().constructType(resultType), work, find);
+        return step(operation, results.mapper().constructType(resultType), work, find);
     }
 
     public <T> Outcome<T> once(Operation operation, TypeReference<T> resultType, Function<Grant, T> work, Supplier<T> find) {
-        return run(operation, results.mapper().constructType(resultType.getType()), work, find);
+        return step(operation, results.mapper().constructType(resultType.getType()), work, find);
+    }
+
+    private <T> Outcome<T> step(Operation operation, JavaType resultType, Function<Grant, T> work, Supplier<T> find) {
+        try {
+            return run(operation, resultType, work, find);
+        } catch (NoEffect noEffect) {
+            noEffect.leftAStepAt = NoEffect.TICKS.incrementAndGet();
+            throw noEffect;
+        }
     }
 
     private <T> Outcome<T> run(Operation operation, JavaType resultType, Function<Grant, T> work, Supplier<T> find) {
-        Callbacks.refuseDeferred(resultType.getRawClass());
+        Work.refuseDeferred(resultType.getRawClass());
         ObjectNode fields = fingerprints.writtenInto(operation.fields);
         boolean completesItself = fields.path("completes_in_transaction").asBoolean(false);
-        if (!completesItself) Callbacks.refuseOpenTransaction();
-        Supplier<T> look = () -> find == null ? null : Callbacks.foundIn(find.get());
+        if (!completesItself) Work.refuseOpenTransaction();
+        Supplier<T> look = () -> Finding.look(find);
 
         Hold hold = new Hold(service, fields);
         Grant grant;
@@ -205,7 +229,7 @@ public final class Idemtoken {
         if ("forgotten".equals(grant.reason) && find == null) {
             hold.release();
             String detail = "The store may have forgotten this key, so the work may have been done. Pass find to look for it.";
-            throw new Refused(Results.JSON.createObjectNode().put("code", "key_forgotten").put("reason", "forgotten").put("detail", detail));
+            throw new Refused(Results.JSON.createObjectNode().put("status", 410).put("code", "key_forgotten").put("reason", "forgotten").put("detail", detail));
         }
         if (completesItself && grant.handle == null) {
             hold.release();
@@ -215,7 +239,7 @@ public final class Idemtoken {
         if (fields.has("lease_seconds") && fields.path("renew").asBoolean(true)) {
             hold.startRenewing(fields.path("lease_seconds").asLong());
         }
-        T result = hold.findOrWork(look, () -> Callbacks.refuseFailure(work.apply(grant)));
+        T result = hold.findOrWork(look, () -> Work.refuseFailure(work.apply(grant)));
         hold.keep(results.storedForm(result, resultType));
         if (completesItself && hold.workBegan) {
             hold.askIfCompleted();
@@ -242,8 +266,8 @@ public final class Idemtoken {
     }
 
     private static String whole(String name, String id) {
-        if (id != null && DAMAGED_TEXT.matcher(id).find()) {
-            throw new IllegalArgumentException("the " + name + " may have lost digits or letters; keep an id as its whole text");
+        if (id != null && id.contains("\ufffd")) {
+            throw new IllegalArgumentException("the " + name + " may have lost letters: it has the mark for text that could not be decoded");
         }
         return id;
     }

@@ -13,6 +13,8 @@ import com.fasterxml.jackson.databind.module.SimpleModule;
 import com.fasterxml.jackson.databind.node.JsonNodeFactory;
 import idemtoken.Idemtoken.Outcome;
 import java.io.IOException;
+import java.io.StringWriter;
+import java.io.Writer;
 import java.lang.reflect.Field;
 import java.math.BigDecimal;
 import java.time.Instant;
@@ -22,6 +24,7 @@ import java.time.temporal.Temporal;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
+import java.util.LinkedList;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -32,6 +35,8 @@ import java.util.stream.IntStream;
 /** A result as it is stored. A duplicate gets an equal value, or no result at all. */
 record Results(ObjectMapper mapper) {
     static final ObjectMapper JSON = JsonMapper.builder()
+            .addModule(new Times())
+            // Jackson's own module for times comes later, and so wins where there is one.
             .findAndAddModules()
             .addModule(new SimpleModule().addDeserializer(Number.class, new ExactNumber()))
             // The scale of 19.90 must survive.
@@ -48,10 +53,13 @@ record Results(ObjectMapper mapper) {
     Optional<String> storedForm(Object result, JavaType type) {
         if (result == null) return Optional.of(NOTHING.toString());
         try {
-            String text = mapper.writeValueAsString(result);
+            Writer json = new Bounded();
+            mapper.writeValue(json, result);
+            String text = json.toString();
             Optional<Outcome<Object>> replay = replayOf(exactly(text), type);
             return replay.isPresent() && isAlike(result, replay.get().result()) ? Optional.of(text) : Optional.empty();
-        } catch (IOException | ReflectiveOperationException | RuntimeException | StackOverflowError error) {
+        } catch (Throwable anything) {
+            // The work is done, so its result's own methods must not keep that from being recorded.
             return Optional.empty();
         }
     }
@@ -122,7 +130,7 @@ record Results(ObjectMapper mapper) {
     }
 
     private static boolean haveAlikeItems(Collection<?> results, Collection<?> replayed) throws ReflectiveOperationException {
-        List<Object> left = new ArrayList<>(replayed);
+        List<Object> left = new LinkedList<>(replayed);
         for (Object item : results) {
             // Two sets need not be in the same order.
             int candidates = results instanceof Set ? left.size() : 1;
@@ -132,6 +140,17 @@ record Results(ObjectMapper mapper) {
             left.remove(place);
         }
         return true;
+    }
+
+    /** A result may have no end, or hold one part so many times that reading it would outlast the lease. */
+    private static final class Bounded extends StringWriter {
+        private static final int MOST_CHARACTERS = 32_000_000;
+
+        @Override
+        public void write(char[] text, int start, int length) {
+            if (getBuffer().length() + length > MOST_CHARACTERS) throw new IllegalStateException("it is too large");
+            super.write(text, start, length);
+        }
     }
 
     /** For a number whose class is not declared, as in a Map: a Double if that is exact, or else a BigDecimal. */

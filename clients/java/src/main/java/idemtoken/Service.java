@@ -6,6 +6,7 @@ import idemtoken.Idemtoken.Refused;
 import idemtoken.Idemtoken.Unavailable;
 import java.io.IOException;
 import java.net.URI;
+import java.net.URISyntaxException;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
@@ -29,12 +30,25 @@ final class Service {
         this.deadline = deadline;
         this.url = url.strip().replaceFirst("/+$", "");
         this.apiKey = apiKey == null ? "" : apiKey.strip();
-        if (!this.url.matches("(?i)https?://.*")) {
-            throw new IllegalArgumentException("the URL of idemtoken must start with http:// or https://");
-        }
+        String fault = faultIn(this.url);
+        if (fault != null) throw new IllegalArgumentException("the URL of idemtoken " + fault);
         if (!this.apiKey.matches("[ -~]*")) {
             throw new IllegalArgumentException("the API key must be one line of printable ASCII");
         }
+    }
+
+    /** It never quotes the URL, which may hold a password. */
+    private static String faultIn(String url) {
+        if (!url.matches("(?is)https?://.*")) return "must start with http:// or https://";
+        if (url.contains("@")) return "cannot have a user or a password; pass the API key by itself";
+        if (url.matches("(?s).*[?#\\s].*")) return "cannot have a query, a fragment or a space";
+        try {
+            URI parts = new URI(url);
+            if (parts.getHost() != null && parts.getPort() != 0 && parts.getPort() <= 65_535) return null;
+        } catch (URISyntaxException quotesTheUrl) {
+            // The cause below covers it.
+        }
+        return "has a bad host or port; in Java, a host cannot have an underscore";
     }
 
     Service withDeadline(Duration limit) { return new Service(url, apiKey, limit); }
@@ -83,10 +97,13 @@ final class Service {
         }
         if ((status == 200 || status == 201) && isExpected.test(reply)) return reply;
         if (status == 413) {
-            throw new Refused(Results.JSON.createObjectNode().put("code", "too_large").put("detail", "The body is over the limit."));
+            throw new Refused(Results.JSON.createObjectNode().put("status", status).put("code", "too_large").put("detail", "The body is over the limit."));
         }
         boolean isFinal = status >= 400 && status < 500 && status != 408 && status != 429;
-        if (isFinal && reply.path("code").isTextual()) throw new Refused(reply);
+        if (isFinal && reply.path("code").isTextual()) throw new Refused(((ObjectNode) reply).put("status", status));
+        if (status >= 300 && status < 400) {
+            throw new Unavailable(path + ": " + status + ", a redirect; give the client the URL that it leads to", null);
+        }
         throw new Unavailable(path + ": " + status + " " + reply.path("code").asText("with a reply that is not from idemtoken"), null);
     }
 

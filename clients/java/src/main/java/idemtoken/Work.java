@@ -1,12 +1,8 @@
 package idemtoken;
 
-import com.fasterxml.jackson.databind.JsonNode;
-import java.lang.reflect.Array;
 import java.net.http.HttpResponse;
 import java.util.Arrays;
 import java.util.List;
-import java.util.Map;
-import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.Flow;
@@ -14,9 +10,9 @@ import java.util.concurrent.Future;
 import java.util.function.Supplier;
 import java.util.stream.BaseStream;
 
-/** What the caller's {@code work} and {@code find} mean by what they return, and where they may run. */
-final class Callbacks {
-    private Callbacks() {}
+/** What the caller's {@code work} means by what it returns, and where it may run. */
+final class Work {
+    private Work() {}
 
     static void refuseDeferred(Class<?> type) {
         List<Class<?>> deferred = List.of(
@@ -31,7 +27,7 @@ final class Callbacks {
         if (type == null) return false;
         return type.getName().equals("org.reactivestreams.Publisher")
                 || isReactive(type.getSuperclass())
-                || Arrays.stream(type.getInterfaces()).anyMatch(Callbacks::isReactive);
+                || Arrays.stream(type.getInterfaces()).anyMatch(Work::isReactive);
     }
 
     /** Whatever the work returns is its success, for good. */
@@ -54,21 +50,6 @@ final class Callbacks {
         } catch (ReflectiveOperationException unknownStatus) {
             return null;
         }
-    }
-
-    /** The result that {@code find} has found, or null. */
-    static <T> T foundIn(T value) {
-        boolean isZero = value instanceof Number number && number.doubleValue() == 0;
-        if (isZero || value instanceof CharSequence text && text.isEmpty()) {
-            throw new IllegalStateException("find returned what may mean an order or none; return the result, or null");
-        }
-        boolean isNothing = value == null
-                || Boolean.FALSE.equals(value)
-                || value instanceof Iterable<?> items && !(value instanceof JsonNode node && node.isValueNode()) && !items.iterator().hasNext()
-                || value instanceof Map<?, ?> members && members.isEmpty()
-                || value instanceof Optional<?> optional && optional.isEmpty()
-                || value.getClass().isArray() && Array.getLength(value) == 0;
-        return isNothing ? null : value;
     }
 
     /** The completion would be recorded before that transaction commits, and would stay if it rolls back. */
