@@ -27,10 +27,15 @@ def instructions(_: Plan, servers: Servers) -> Iterator[Figure]:
         redis = own.redis()
         both = {"the service": own.idemtoken(redis.redis_url, STORE__TIMEOUT="10s"), "Redis": redis}
         wrk(both["the service"], 2)
-        for load, connections in (("a lone call", 1), ("a call under load", 64)):
+        loads = [
+            ("a lone call", 1, []),
+            ("a call under load", 64, []),
+            ("a lone claim with first_sent_at", 1, ["claims"]),
+        ]
+        for load, connections, workload in loads:
             for server in both.values():
                 counted_since_last_asked(server, folder)
-            calls = wrk(both["the service"], SECONDS, connections).calls
+            calls = wrk(both["the service"], SECONDS, connections, workload).calls
             for name, server in both.items():
                 count = counted_since_last_asked(server, folder)
                 yield Figure(f"instructions for {load}: {name}", [count / calls], 0)

@@ -47,6 +47,8 @@ def wrk(
     def cpu() -> tuple[float, float]:
         return server.cpu_seconds(), sum(node.cpu_seconds() for node in redis)
 
+    if workload and workload[0] in ("timed", "claims"):
+        workload = [workload[0], server.time_of_a_new_key(), *workload[1:]]
     script = HERE / ("workloads.lua" if workload else "pairs.lua")
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s", "-s", str(script)]
     command = ["wrk", *options, f"http://127.0.0.1:{server.port}", "--", *(workload or server.wrk_args)]

@@ -14,15 +14,15 @@ SETTLED, OPEN = 1_000_000, 10_000
 def tracking(plan: Plan, servers: Servers) -> Iterator[Figure]:
     redis = servers.redis()
     both = {flag: servers.idemtoken(redis.redis_url, RECORDS__TRACK_OPEN=flag) for flag in ("true", "false")}
-    runs = plan.interleave({flag: on_empty(plan, server, [redis], workload=["keys"]) for flag, server in both.items()})
+    runs = plan.interleave({flag: on_empty(plan, server, [redis], workload=["timed"]) for flag, server in both.items()})
     yield ratio("claim+complete, tracked ÷ untracked", runs["true"], runs["false"])
 
 
 def listing(plan: Plan, servers: Servers) -> Iterator[Figure]:
     redis = servers.redis()
-    service = servers.idemtoken(redis.redis_url)
-    fill(service, "keys", SETTLED)
-    fill(service, "open", OPEN)
+    service = servers.idemtoken(redis.redis_url, AUTH__ANONYMOUS_ADMIN="true")
+    fill(service, "timed", SETTLED)
+    fill(service, "claims", OPEN)
     queries: dict[str, dict[str, object]] = {"100 open grants": {}, "a subject that has none": {"subject": "nobody"}}
     for name, query in queries.items():
         millis = []

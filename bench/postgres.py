@@ -57,7 +57,7 @@ def postgres_records(plan: Plan, servers: Servers) -> Iterator[Figure]:
     server = Postgres(servers)
     for count in (FEW, MANY):
         redis = servers.redis()
-        fill(servers.idemtoken(redis.redis_url), "keys", count)
+        fill(servers.idemtoken(redis.redis_url), "timed", count)
         command = [str(BINARY), "migrate", "--to", server.database(f"with_{count}")]
         started = time.monotonic()
         subprocess.run(command, env={"IDEMTOKEN__STORE__URL": redis.redis_url}, check=True, capture_output=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from figures import Figure, ratio
 from load import Plan, Run, fill, wrk
-from servers import Server, Servers
+from servers import ATTEMPT, Server, Servers
 
 FEW, MANY = 100_000, 1_000_000
 WAITERS = 1000
@@ -60,7 +60,7 @@ def waiters(plan: Plan, servers: Servers) -> Iterator[Figure]:
     delays = []
     for key in range(plan.rounds):
         identity: dict[str, object] = {"scope": "pay", "subject": 1, "key": key}
-        other.post("/keys/claim", identity | {"attempt": "a"})
+        other.post("/keys/claim", identity | {"attempt": ATTEMPT, "first_sent_at": other.time_of_a_new_key()})
         body = json.dumps(identity | {"wait_ms": 30_000})
         head = f"POST /keys/claim HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
         waiting = [socket.create_connection(("127.0.0.1", one.port), timeout=40) for _ in range(WAITERS)]
@@ -68,7 +68,7 @@ def waiters(plan: Plan, servers: Servers) -> Iterator[Figure]:
             waiter.sendall((head + body).encode())
         time.sleep(0.5 + key * 0.007)
         started = time.monotonic()
-        other.post("/keys/complete", identity | {"attempt": "a"})
+        other.post("/keys/complete", identity | {"attempt": ATTEMPT})
         if not all(b"already_completed" in waiter.recv(4096) for waiter in waiting):
             raise SystemExit("a waiter got a wrong reply")
         delays.append((time.monotonic() - started) * 1e3)

@@ -16,8 +16,7 @@ from launch import TARGET, free_port, wait_until
 
 HERE = Path(__file__).resolve().parent
 BINARY = TARGET / "release/idemtoken"
-# The loads send keys with no time and a short attempt to a Redis with no disk, and list the open grants.
-LENIENT = {"STORE__ALLOW_KEY_LOSS": "true", "FIELDS__ATTEMPT__MIN": "1", "AUTH__ANONYMOUS_ADMIN": "true"}
+ATTEMPT = "the-only-attempt"
 ALWAYS = ("--appendonly", "yes", "--appendfsync", "always")
 
 
@@ -39,6 +38,12 @@ class Server:
     def post(self, path: str, body: dict[str, object]) -> None:
         url, headers = f"http://127.0.0.1:{self.port}{path}", {"Content-Type": "application/json"}
         urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers), timeout=10).close()
+
+    def time_of_a_new_key(self) -> str:
+        """After a flush, a key is forgotten if it is older than the service's first look at the store."""
+        self.post("/keys/status", {"scope": "pay", "subject": "42", "key": "any", "first_sent_at": time.time()})
+        time.sleep(0.01)
+        return str(int(time.time() * 1000))
 
     def cli(self, *words: str) -> str:
         return subprocess.run(["redis-cli", "-p", str(self.port), *words], capture_output=True, text=True).stdout
@@ -80,7 +85,7 @@ class Servers(ExitStack):
     def idemtoken(self, store_url: str, /, **more: str) -> Server:
         port = free_port()
         started = launch.service(
-            [*self.runner, BINARY], port, {"STORE__URL": store_url, **LENIENT, **more}, stderr=subprocess.DEVNULL
+            [*self.runner, BINARY], port, {"STORE__URL": store_url, **more}, stderr=subprocess.DEVNULL
         )
         return Server(port, self.enter_context(started).pid)
 

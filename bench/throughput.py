@@ -5,7 +5,7 @@ from statistics import median
 
 from figures import Figure, ratio
 from load import Plan, Run, wrk
-from servers import ALWAYS, Server, Servers
+from servers import ALWAYS, ATTEMPT, Server, Servers
 
 ORDERS_A_SECOND = 100_000
 CALLS_AN_ORDER = 3
@@ -18,7 +18,7 @@ def on_empty(
         for node in redis:
             node.cli("FLUSHALL")
         if "hot" in workload:
-            call: dict[str, object] = {"scope": "pay", "subject": "42", "key": "hot", "attempt": "a"}
+            call: dict[str, object] = {"scope": "pay", "subject": "42", "key": "hot", "attempt": ATTEMPT}
             server.post("/keys/claim", call)
             server.post("/keys/complete", call | {"result": 1001})
         return wrk(server, plan.seconds, connections, workload, redis)
@@ -99,11 +99,12 @@ def connections(plan: Plan, servers: Servers) -> Iterator[Figure]:
 
 
 def keys(plan: Plan, servers: Servers) -> Iterator[Figure]:
-    redis = servers.redis()
+    # Only a durable Redis takes keys without a time.
+    redis = servers.redis(*ALWAYS)
     ours = servers.idemtoken(redis.redis_url)
     runs = plan.interleave({name: on_empty(plan, ours, [redis], workload=[name]) for name in ("keys", "timed", "hot")})
-    yield rate("claim+complete", runs["keys"])
-    yield rate("claim+complete with first_sent_at", runs["timed"])
+    yield rate("claim+complete, appendfsync always", runs["keys"])
+    yield rate("claim+complete with first_sent_at, appendfsync always", runs["timed"])
     yield ratio("claim+complete, with first_sent_at ÷ without", runs["timed"], runs["keys"])
     yield rate("duplicates on one hot key", runs["hot"])
 

@@ -5,8 +5,7 @@ use anyhow::{Context, bail};
 use super::{about_plain_keys, open, run};
 use crate::{
     http::{Clients, Problem},
-    ledger::{Refusal, Survey},
-    migration::Side,
+    ledger::{Refusal, Survey, Watch},
     settings::Settings,
     store::{StoreError, Warning},
 };
@@ -24,7 +23,7 @@ pub fn check(mut settings: Settings) -> anyhow::Result<()> {
     settings.store.is_read_only = true;
     run(1, async {
         let (change, warnings) = match open(&settings, &Default::default()).await {
-            Ok(side) => look_at(&side, &settings).await?,
+            Ok(watch) => look_at(&watch, &settings).await?,
             // SQLite tells this when it is opened.
             Err(error) => match error.downcast_ref() {
                 Some(StoreError::Absent) => (WOULD_CREATE.into(), Vec::new()),
@@ -54,10 +53,10 @@ pub fn check(mut settings: Settings) -> anyhow::Result<()> {
 }
 
 /// Returns what a start would change, and the store's risks.
-async fn look_at(side: &Side, settings: &Settings) -> anyhow::Result<(String, Vec<Warning>)> {
-    println!("store: {}", side.store);
-    let probed = side.store.probe_all().await;
-    let warnings = side.store.check().await;
+async fn look_at(watch: &Watch, settings: &Settings) -> anyhow::Result<(String, Vec<Warning>)> {
+    println!("store: {}", watch.store);
+    let probed = watch.store.probe_all().await;
+    let warnings = watch.store.check().await;
     for warning in &warnings {
         println!("warning: {}", warning.text);
     }
@@ -66,7 +65,7 @@ async fn look_at(side: &Side, settings: &Settings) -> anyhow::Result<(String, Ve
         Err(StoreError::EarlierFormat) => WOULD_UPGRADE_POSTGRES.into(),
         Err(error) => return Err(error.into()),
         Ok(()) => {
-            let survey = side.watch.survey(&settings.fields.scope.default).await;
+            let survey = watch.survey(&settings.fields.scope.default).await;
             let survey = survey.context("keys would get 503")?;
             let change = change_by_a_start(&survey);
             let hides_history = warnings

@@ -14,7 +14,7 @@ use crate::{
     background,
     http::{App, Clients, Problem, Server},
     ledger::{Refusal, Watch},
-    migration::{self, Side},
+    migration,
     settings::{self, Settings},
     store::{self, Action, Address, Op, Store, StoreError},
     telemetry::{self, Metrics},
@@ -29,7 +29,8 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
     let log = telemetry::start_logging(&settings.log, &metrics);
     let outcome = run(settings.server.threads, async {
         let server = Server::bind(&settings)?;
-        let Side { store, watch } = open(&settings, &metrics).await?;
+        let watch = Arc::new(open(&settings, &metrics).await?);
+        let store = watch.store.clone();
         // A store that is merely away may come back, so only a refusal stops the start.
         let is_new = match store.probe_all().await {
             Err(StoreError::Refused(reason)) => bail!(reason),
@@ -52,7 +53,7 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
         };
         info!(address = %server.address(), store = %store, store_is_new = is_new, api_keys, "listening");
 
-        let app = App::new(settings, clients, store, watch, metrics.clone());
+        let app = App::new(settings, clients, watch, metrics.clone());
         background::start(app.ledger.tasks());
         server.run(Arc::new(app)).await;
         Ok(())
@@ -105,25 +106,24 @@ pub fn migrate(
     })
 }
 
-async fn open_side(role: &str, mut settings: Settings) -> anyhow::Result<Side> {
+async fn open_side(role: &str, mut settings: Settings) -> anyhow::Result<Watch> {
     settings.store.timeout = MIGRATION_TIMEOUT;
-    let side = open(&settings, &Arc::default()).await?;
+    let watch = open(&settings, &Arc::default()).await?;
     if settings.store.is_read_only {
         let peek = Op::new(Address::default(), Action::Peek);
-        side.store.apply(peek).await?;
+        watch.store.apply(peek).await?;
     } else {
-        side.store.probe_all().await?;
+        watch.store.probe_all().await?;
     }
-    println!("{role}: {}", side.store);
-    Ok(side)
+    println!("{role}: {}", watch.store);
+    Ok(watch)
 }
 
-async fn open(settings: &Settings, metrics: &Arc<Metrics>) -> anyhow::Result<Side> {
+/// Opens the store, and starts the tasks that keep it up.
+async fn open(settings: &Settings, metrics: &Arc<Metrics>) -> anyhow::Result<Watch> {
     let (store, tasks) = Store::open(settings, metrics.clone()).await?;
     background::start(tasks);
-    let store = Arc::new(store);
-    let watch = Arc::new(Watch::new(store.clone(), settings, metrics.clone()));
-    Ok(Side { store, watch })
+    Ok(Watch::new(Arc::new(store), settings, metrics.clone()))
 }
 
 /// Runs `work`, then drops every task, which closes the store.

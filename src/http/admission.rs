@@ -49,7 +49,15 @@ pub struct Admission {
     number: u64,
     permit: OnceLock<OwnedSemaphorePermit>,
     has_hung_up: AtomicBool,
+    is_body_read: AtomicBool,
     closed: CancellationToken,
+}
+
+/// How a request came. It goes with the request to the extractors.
+#[derive(Clone)]
+pub struct Arrival {
+    pub route: &'static str,
+    pub connection: Arc<Admission>,
 }
 
 impl Connections {
@@ -91,6 +99,7 @@ impl Connections {
             number,
             permit: OnceLock::new(),
             has_hung_up: false.into(),
+            is_body_read: false.into(),
             closed,
         }
     }
@@ -129,6 +138,15 @@ impl Admission {
 
     pub fn note_hang_up(&self) {
         self.has_hung_up.store(true, Relaxed);
+    }
+
+    /// That of the request which is being answered.
+    pub fn is_body_read(&self) -> bool {
+        self.is_body_read.load(Relaxed)
+    }
+
+    pub fn note_body_read(&self, is_read: bool) {
+        self.is_body_read.store(is_read, Relaxed);
     }
 
     /// Never ends once it is admitted, and then costs a call nothing.

@@ -3,19 +3,16 @@
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use axum::{
-    extract::MatchedPath,
-    http::{
-        HeaderMap,
-        header::{AUTHORIZATION, ORIGIN},
-    },
+use axum::http::{
+    HeaderMap,
+    header::{AUTHORIZATION, ORIGIN},
 };
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::{
-    admission::Admission,
+    admission::Arrival,
     codes::{self, Code},
 };
 use crate::settings::{self, Role, Settings};
@@ -40,8 +37,7 @@ pub struct Client {
 /// Who has sent one request.
 pub struct Caller {
     pub client: Arc<Client>,
-    pub route: MatchedPath,
-    pub connection: Arc<Admission>,
+    pub arrival: Arrival,
     /// Without API keys every backend may be an admin. Then only a browser counts, which sends an Origin.
     pub is_operator: bool,
 }
@@ -90,8 +86,7 @@ impl Clients {
     pub fn admit(
         &self,
         headers: &HeaderMap,
-        route: MatchedPath,
-        connection: Arc<Admission>,
+        arrival: &Arrival,
         least_role: Role,
     ) -> Result<Caller, Code> {
         let is_anonymous = self.with_keys.is_empty();
@@ -103,8 +98,7 @@ impl Clients {
         match least_role {
             _ if client.role >= least_role => Ok(Caller {
                 client: client.clone(),
-                route,
-                connection,
+                arrival: arrival.clone(),
                 is_operator: client.role == Role::Admin
                     && (!is_anonymous || headers.contains_key(ORIGIN)),
             }),

@@ -36,19 +36,13 @@ impl App {
     pub fn new(
         settings: Settings,
         clients: Clients,
-        store: Arc<Store>,
         watch: Arc<Watch>,
         metrics: Arc<Metrics>,
     ) -> Self {
+        let store = watch.store.clone();
         let draining = CancellationToken::new();
         Self {
-            ledger: Ledger::new(
-                store.clone(),
-                watch,
-                &settings,
-                metrics.clone(),
-                draining.clone(),
-            ),
+            ledger: Ledger::new(watch, &settings, metrics.clone(), draining.clone()),
             checks: Checks::new(&settings.fields),
             budget: Budget::new(settings.limits.buffered_bytes),
             settings,
@@ -69,7 +63,7 @@ impl App {
     ) -> Result<Reply, Problem> {
         let made_here = (!claim.has_own_attempt).then(|| claim.attempt.clone());
         let call = Call::Grant(claim);
-        let has_left = || caller.connection.has_hung_up();
+        let has_left = || caller.arrival.connection.has_hung_up();
         let answering = AssertUnwindSafe(self.ledger.answer(identity, &call, wait, has_left));
         match answering.catch_unwind().await {
             Ok(Ok(answer)) => Ok(answer.into()),
@@ -103,7 +97,7 @@ impl App {
             .map_or_else(Problem::code, |reply| reply.outcome);
         warn!(
             client = caller.client.name.as_str(),
-            route = caller.route.as_str(),
+            route = caller.arrival.route,
             outcome,
             "{act}"
         );

@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use axum::{
-    extract::{FromRequestParts, MatchedPath},
-    http::request::Parts,
-};
+use axum::{extract::FromRequestParts, http::request::Parts};
 
-use super::{api_keys::Caller, app::App, codes, problem::Problem};
+use super::{admission::Arrival, api_keys::Caller, app::App, codes, problem::Problem};
 use crate::settings::Role;
 
 pub struct Issuer(pub Caller);
@@ -38,16 +35,10 @@ impl FromRequestParts<Arc<App>> for Admin {
     }
 }
 
-fn admit(head: &mut Parts, app: &App, least_role: Role) -> Result<Caller, Problem> {
-    let route = head
-        .extensions
-        .remove::<MatchedPath>()
-        .ok_or(codes::INTERNAL)?;
-    let connection = head.extensions.remove().ok_or(codes::INTERNAL)?;
-    let caller = app
-        .clients
-        .admit(&head.headers, route, connection, least_role)?;
-    if caller.connection.admit() {
+fn admit(head: &Parts, app: &App, least_role: Role) -> Result<Caller, Problem> {
+    let arrival: &Arrival = head.extensions.get().ok_or(codes::INTERNAL)?;
+    let caller = app.clients.admit(&head.headers, arrival, least_role)?;
+    if arrival.connection.admit() {
         Ok(caller)
     } else {
         Err(codes::OVERLOADED.into())

@@ -114,8 +114,13 @@ fn read<'de, D: Deserializer<'de>, T>(
     convert(json).map_err(Error::custom)
 }
 
+/// The body's one parse has checked the value, so only a string with an escape is read again.
 fn string_in(json: &RawValue) -> Option<String> {
-    serde_json::from_str(json.get()).ok()
+    let inside = json.get().strip_prefix('"')?.strip_suffix('"')?;
+    match inside.as_bytes().contains(&b'\\') {
+        true => serde_json::from_str(json.get()).ok(),
+        false => Some(inside.into()),
+    }
 }
 
 fn integer_in(json: &RawValue) -> Option<i128> {

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::{
+    admission::Arrival,
     app::App,
     budget::{Direction, Share},
     codes,
@@ -33,7 +34,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for JsonBody<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Problem> {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
         if head.uri.query().is_some_and(|query| !query.is_empty()) {
             return Err(Problem::invalid(
                 "A query string is not read. Put every field in the JSON body.",
@@ -44,10 +45,12 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for JsonBody<T> {
             return Err(codes::COMPRESSED.into());
         }
         let is_json = is_labelled_json(&head.headers);
+        let Arrival { connection, .. } = head.extensions.remove().ok_or(codes::INTERNAL)?;
         // The head pins the connection's read buffer, so a slow body would need a second one.
         drop(head);
         let reading = timeout(app.settings.limits.body_timeout, read(body, is_json, app));
         let (bytes, share) = reading.await.map_err(|_| codes::REQUEST_TIMEOUT)??;
+        connection.note_body_read(true);
         Ok(Self(parse(&bytes)?, share))
     }
 }
@@ -80,6 +83,9 @@ fn is_labelled_json(headers: &HeaderMap) -> bool {
     let label = headers
         .get(CONTENT_TYPE)
         .and_then(|value| value.to_str().ok());
+    if label == Some("application/json") {
+        return true;
+    }
     let media_type = label
         .and_then(|label| label.split(';').next())
         .unwrap_or_default();

@@ -1,14 +1,14 @@
-//! The layer around every route: its span, its log line, its metrics, and the budget for a large reply.
+//! What happens around every route: its span, its log line, its metrics, a panic, and the budget for a large reply.
+//! As layers of the router, these would cost a call a fifth more.
 
-use std::{sync::Arc, time::Instant};
+use std::{panic::AssertUnwindSafe, time::Instant};
 
 use axum::{
     body::{Body, HttpBody, to_bytes},
-    extract::{MatchedPath, Request, State},
     http::StatusCode,
-    middleware::Next,
     response::{IntoResponse, Response},
 };
+use futures_util::FutureExt;
 use tracing::{Instrument, Level, enabled, error, info};
 
 use super::{
@@ -20,21 +20,27 @@ use super::{
 };
 
 /// In place of the route of a request that no handler takes.
-const OTHER: &str = "other";
+pub const OTHER: &str = "other";
 
-pub async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
-    let (started, trace) = (Instant::now(), Trace::of(request.headers()));
-    let path = request.extensions().get::<MatchedPath>().cloned();
-    let route = path.as_ref().map_or(OTHER, MatchedPath::as_str);
-    let span = trace.span(route);
-    let mut response = next.run(request).instrument(span.clone()).await;
+pub async fn observe(
+    app: &App,
+    route: &'static str,
+    trace: Trace,
+    answer: impl Future<Output = Response>,
+) -> Response {
+    let (started, span) = (Instant::now(), trace.span(route));
+    let answered = AssertUnwindSafe(answer)
+        .catch_unwind()
+        .instrument(span.clone())
+        .await;
+    let mut response = answered.unwrap_or_else(|_| Problem::panicked().into_response());
     let is_large = response.body().size_hint().lower() > FREE_BYTES as u64;
     // A page has no outcome, and shares its bytes with all its readers.
     if is_large && response.extensions().get::<Observed>().is_some() {
         response = within(&app.budget, response).await;
     }
     if let Some(observed) = response.extensions_mut().remove() {
-        span.in_scope(|| record(&app, route, &trace, response.status(), observed, started));
+        span.in_scope(|| record(app, route, &trace, response.status(), observed, started));
     }
     trace.echo_request_id(response)
 }
@@ -52,7 +58,7 @@ async fn within(budget: &Budget, response: Response) -> Response {
 
 fn record(
     app: &App,
-    route: &str,
+    route: &'static str,
     trace: &Trace,
     status: StatusCode,
     observed: Observed,

@@ -5,49 +5,48 @@ use std::sync::Arc;
 use axum::{
     Router,
     http::Uri,
-    middleware::from_fn_with_state,
-    response::{IntoResponse, Redirect},
+    response::Redirect,
     routing::{get, post},
 };
-use tower_http::catch_panic::CatchPanicLayer;
 
-use super::{
-    admin, app::App, codes, keys, observe::observe, openapi, pages, probes, problem::Problem,
-    tokens,
-};
+use super::{admin, app::App, codes, keys, openapi, pages, probes, problem::Problem, tokens};
 
-pub fn router(app: Arc<App>) -> Router {
-    Router::new()
-        .route("/tokens", post(tokens::issue))
-        .route("/tokens/consume", post(tokens::consume))
+/// Returns the router, and the paths that the log and the metrics tell apart.
+pub fn router(app: Arc<App>) -> (Router, Vec<&'static str>) {
+    let routes = [
+        ("/tokens", post(tokens::issue)),
+        ("/tokens/consume", post(tokens::consume)),
         // All the rest is optional.
-        .route("/tokens/complete", post(tokens::complete))
-        .route("/tokens/release", post(tokens::release))
-        .route("/tokens/cancel", post(tokens::cancel))
-        .route("/tokens/status", post(tokens::status))
-        .route("/keys/claim", post(keys::claim))
-        .route("/keys/complete", post(keys::complete))
-        .route("/keys/release", post(keys::release))
-        .route("/keys/cancel", post(keys::cancel))
-        .route("/keys/status", post(keys::status))
-        .route("/tokens/override", post(admin::override_token))
-        .route("/keys/override", post(admin::override_key))
-        .route("/grants/list", post(admin::list_grants))
+        ("/tokens/complete", post(tokens::complete)),
+        ("/tokens/release", post(tokens::release)),
+        ("/tokens/cancel", post(tokens::cancel)),
+        ("/tokens/status", post(tokens::status)),
+        ("/keys/claim", post(keys::claim)),
+        ("/keys/complete", post(keys::complete)),
+        ("/keys/release", post(keys::release)),
+        ("/keys/cancel", post(keys::cancel)),
+        ("/keys/status", post(keys::status)),
+        ("/tokens/override", post(admin::override_token)),
+        ("/keys/override", post(admin::override_key)),
+        ("/grants/list", post(admin::list_grants)),
         // These need no API key.
-        .route("/healthz", get(probes::healthz))
-        .route("/readyz", get(probes::readyz))
-        .route("/metrics", get(probes::metrics))
-        .route("/", get(Redirect::to("docs/")))
-        .route("/openapi.yaml", get(openapi::yaml))
-        .route("/console", get(pages::console::page))
-        .merge(pages::docs::router())
+        ("/healthz", get(probes::healthz)),
+        ("/readyz", get(probes::readyz)),
+        ("/metrics", get(probes::metrics)),
+        ("/", get(Redirect::to("docs/"))),
+        ("/openapi.yaml", get(openapi::yaml)),
+        ("/console", get(pages::console::page)),
+    ];
+    let paths = routes.iter().map(|(path, _)| *path).collect();
+    let router = routes
+        .into_iter()
+        .fold(pages::docs::router(), |router, (path, handler)| {
+            router.route(path, handler)
+        })
         .method_not_allowed_fallback(async || Problem::from(codes::METHOD_NOT_ALLOWED))
         .fallback(not_found)
-        .layer((
-            from_fn_with_state(app.clone(), observe),
-            CatchPanicLayer::custom(|_| Problem::panicked().into_response()),
-        ))
-        .with_state(app)
+        .with_state(app);
+    (router, paths)
 }
 
 async fn not_found(uri: Uri) -> Problem {

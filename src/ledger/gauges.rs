@@ -46,7 +46,9 @@ pub async fn keep(store: Arc<Store>, metrics: Arc<Metrics>) {
             (started.elapsed() * REST_FACTOR).clamp(REST.0, REST.1)
         };
         // An outage has its own log lines. The gauges keep their last values through it.
-        failures.note(NAME, failure.filter(|_| recount.store.is_up()));
+        if recount.store.is_up() {
+            failures.note(NAME, failure);
+        }
         sleep(rest).await;
     }
 }

@@ -58,7 +58,6 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(
-        store: Arc<Store>,
         watch: Arc<Watch>,
         settings: &Settings,
         metrics: Arc<Metrics>,
@@ -67,7 +66,7 @@ impl Ledger {
         let waiters = Waiters::new(settings.limits.waiters, metrics.clone(), draining);
         let list_turns = Semaphore::new(LISTS_AT_ONCE);
         Self {
-            store,
+            store: watch.store.clone(),
             records: settings.records.clone(),
             waiters,
             watch,

@@ -65,10 +65,7 @@ pub async fn list(store: &Store, query: &Query<'_>) -> Result<Page, StoreError> 
     let mut grants = find(store, query, query.limit + 1).await?;
     let has_more = grants.len() > query.limit;
     grants.truncate(query.limit);
-    let next = grants
-        .last()
-        .filter(|_| has_more)
-        .map(|last| last.entry.clone());
+    let next = has_more.then(|| grants[query.limit - 1].entry.clone());
     Ok(Page { grants, next })
 }
 

@@ -26,20 +26,16 @@ impl Token {
 
     pub fn history(self) -> Option<History> {
         let is_bound = self.0.get_version() == Some(Version::Custom);
-        self.0
-            .as_bytes()
-            .last_chunk()
-            .copied()
-            .filter(|_| is_bound)
-            .map(History)
+        let mark = self.0.as_bytes().last_chunk()?;
+        is_bound.then_some(History(*mark))
     }
 
     /// Takes the plain and the dashed spelling, in either case.
     pub fn parse(text: &str) -> Option<Self> {
-        Uuid::try_parse(text)
-            .ok()
-            .filter(|_| matches!(text.len(), 32 | 36))
-            .map(Self)
+        match text.len() {
+            32 | 36 => Uuid::try_parse(text).ok().map(Self),
+            _ => None,
+        }
     }
 
     pub fn to_text(self) -> String {

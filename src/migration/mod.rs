@@ -5,8 +5,6 @@
 mod item;
 mod tally;
 
-use std::sync::Arc;
-
 use anyhow::{Context as _, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -27,14 +25,8 @@ const LABELS_IN_A_READ: usize = 4096;
 
 const STOPPED: &str = "the migration stopped, and can be run again";
 
-/// The source or the target.
-pub struct Side {
-    pub store: Arc<Store>,
-    pub watch: Arc<Watch>,
-}
-
 /// Tells each step's outcome to `report`.
-pub async fn migrate(from: &Side, to: &Side, report: impl Fn(String)) -> anyhow::Result<()> {
+pub async fn migrate(from: &Watch, to: &Watch, report: impl Fn(String)) -> anyhow::Result<()> {
     let (source, target) = (&*from.store, &*to.store);
     if are_one_store(source, target).await.context(STOPPED)? {
         bail!("the target is the source itself, under another name");
@@ -57,10 +49,7 @@ pub async fn migrate(from: &Side, to: &Side, report: impl Fn(String)) -> anyhow:
             "the target lists {listed} open grants, and the source has {open}; run the migration again"
         );
     }
-    to.watch
-        .begin_after_migration(&from.watch)
-        .await
-        .context(STOPPED)?;
+    to.begin_after_migration(from).await.context(STOPPED)?;
     report("ok: the target has all that the source has, and the source is unchanged".into());
     Ok(())
 }

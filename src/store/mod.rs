@@ -1,7 +1,9 @@
 //! Guarded writes on Redis, PostgreSQL or SQLite. A store knows no rule of the ledger.
 //!
-//! Each store is a [`Backend`], and is asked in the terms of [`op`]. The rest of the service uses it as a [`Store`].
+//! Each kind of store is a [`Backend`], and is asked in the terms of an [`Op`]. The rest of the service uses the one
+//! that `store.url` names as a [`Store`], which adds a deadline to each call and follows its health.
 
+mod backend;
 mod entry;
 mod export;
 mod health;
@@ -10,16 +12,19 @@ mod postgres;
 mod precondition;
 mod queue;
 mod redis;
+mod risks;
 mod sqlite;
-mod timed;
 mod tls;
-mod warnings;
 mod worker;
 
-use std::{fmt::Display, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
-use async_trait::async_trait;
+use anyhow::bail;
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use secrecy::ExposeSecret;
+use tokio::time::{Instant, timeout};
 
+pub use backend::{Backend, Shard};
 pub use entry::Entry;
 pub use export::{Content, Export};
 pub use op::{
@@ -28,43 +33,188 @@ pub use op::{
 };
 pub use postgres::schema_sql;
 pub use precondition::{Durability, MEMORY_REVISION_BYTES, Origin, Precondition, Replicas, Shown};
-pub use timed::Store;
-pub use warnings::Warning;
+pub use risks::Warning;
 
-/// It displays its name, without its credentials. tests/suite/store/contract.rs holds every store to this.
-#[async_trait]
-pub trait Backend: Display + Send + Sync {
-    /// Does the op atomically. A store that is only read answers a probe by whether it would take a write.
-    async fn apply(&self, op: &Arc<Op>) -> Result<OpResult, StoreError>;
+use self::{health::Health, postgres::Postgres, redis::Deployment, sqlite::Sqlite};
+use crate::{background::Task, settings::Settings, telemetry::Metrics};
 
-    /// The shard that has this address, as it was last seen.
-    fn shard_of(&self, address: &Address) -> Shard;
+pub struct Store {
+    backend: Box<dyn Backend>,
+    timeout: Duration,
+    /// Present where a caller can complete a record inside a transaction of its own.
+    most_result_bytes_by_handle: Option<u32>,
+    health: Health,
+}
 
-    /// An address on each shard.
-    fn shards(&self) -> Vec<Address> {
-        vec![Address::default()]
+impl Store {
+    /// Returns the store, and the tasks that keep it up.
+    pub async fn open(
+        settings: &Settings,
+        metrics: Arc<Metrics>,
+    ) -> anyhow::Result<(Self, Vec<Task>)> {
+        let url = settings.store.url.expose_secret().trim();
+        let (scheme, path) = url.split_once(':').unwrap_or((url, ""));
+        // SQLAlchemy puts its driver after a plus.
+        let is_postgres = matches!(scheme.split('+').next(), Some("postgres" | "postgresql"));
+        if url.is_empty() {
+            bail!(
+                "no store is set; set IDEMTOKEN__STORE__URL to redis://HOST:6379, to postgres://USER@HOST/DATABASE, \
+                 or, for a single instance, to sqlite:/data/idemtoken.db on a volume"
+            );
+        }
+        // It promises a protection, so it must not be ignored in silence.
+        if settings.store.min_replicas > 0 && (is_postgres || scheme == "sqlite") {
+            bail!(
+                "store.min_replicas needs Redis; PostgreSQL waits for its synchronous_standby_names, and SQLite has no replicas"
+            );
+        }
+        let mut tasks = Vec::new();
+        let backend: Box<dyn Backend> = if is_postgres {
+            Box::new(Postgres::open(url, settings, metrics.clone(), &mut tasks)?)
+        } else if scheme == "sqlite" {
+            Box::new(Sqlite::open(path, settings)?)
+        } else {
+            Box::new(Deployment::open(url, settings, metrics.clone(), &mut tasks).await?)
+        };
+        metrics
+            .tokens_bound
+            .set(settings.store.binds_tokens().into());
+        let store = Self {
+            most_result_bytes_by_handle: is_postgres.then_some(settings.limits.body_bytes),
+            ..Self::on(backend, settings.store.timeout, metrics)
+        };
+        Ok((store, tasks))
     }
 
-    /// What puts the promise at risk, as far as a probe has shown it.
-    async fn check(&self) -> Vec<Warning>;
+    pub fn on(backend: Box<dyn Backend>, timeout: Duration, metrics: Arc<Metrics>) -> Self {
+        Self {
+            backend,
+            timeout,
+            most_result_bytes_by_handle: None,
+            health: Health::new(metrics),
+        }
+    }
 
-    /// The first entries of the index of open grants that come after `after`.
-    async fn list_open(
+    pub async fn apply(&self, op: Op) -> Result<OpResult, StoreError> {
+        let (op, started) = (Arc::new(op), Instant::now());
+        let result = self.in_time(self.backend.apply(&op)).await;
+        self.health.record(&op, &result, started.elapsed());
+        result
+    }
+
+    /// For the service's own upkeep, which is no part of the store's health or timings.
+    pub async fn apply_unmetered(&self, op: Op) -> Result<OpResult, StoreError> {
+        self.in_time(self.backend.apply(&Arc::new(op))).await
+    }
+
+    pub fn shard_of(&self, address: &Address) -> Shard {
+        self.backend.shard_of(address)
+    }
+
+    pub fn shards(&self) -> Vec<Address> {
+        self.backend.shards()
+    }
+
+    pub async fn check(&self) -> Vec<Warning> {
+        self.backend.check().await
+    }
+
+    pub async fn list_open(
         &self,
         after: Option<&Listed>,
         limit: usize,
-    ) -> Result<Vec<Listed>, StoreError>;
+    ) -> Result<Vec<Listed>, StoreError> {
+        self.in_time(self.backend.list_open(after, limit)).await
+    }
 
-    async fn count_open(&self) -> Result<u64, StoreError>;
+    pub async fn count_open(&self) -> Result<u64, StoreError> {
+        self.in_time(self.backend.count_open()).await
+    }
 
-    /// The next page of all that the store holds. A page can be empty before the export is done.
-    async fn export(&self, export: &mut Export) -> Result<Vec<Content>, StoreError>;
+    pub async fn export(&self, export: &mut Export) -> Result<Vec<Content>, StoreError> {
+        self.in_time(self.backend.export(export)).await
+    }
+
+    /// `granted` gives how the record's body starts while the caller holds it.
+    pub fn handle(
+        &self,
+        address: impl Fn() -> Option<Address>,
+        granted: impl Fn() -> Vec<u8>,
+        keep: Millis,
+    ) -> Option<String> {
+        let most_result_bytes = self.most_result_bytes_by_handle?;
+        Some(postgres::handle(
+            &address()?,
+            &granted(),
+            keep,
+            most_result_bytes,
+        ))
+    }
+
+    /// False while calls fail because of the store, which is logged where it happens.
+    pub fn is_up(&self) -> bool {
+        self.health.is_up()
+    }
+
+    /// Succeeds if every shard takes a write. Of several errors, it gives one that needs an operator.
+    pub async fn probe_all(&self) -> Result<(), StoreError> {
+        let probes = self.probes();
+        let shards = probes.len();
+        let errors: Vec<_> = join_all(probes)
+            .await
+            .into_iter()
+            .filter_map(Result::err)
+            .collect();
+        self.health.record_shards_down(errors.len());
+        let worst = errors
+            .iter()
+            .max_by_key(|error| !matches!(error, StoreError::Unavailable(_)));
+        match worst {
+            Some(StoreError::Unavailable(why)) if shards > 1 => Err(StoreError::Unavailable(
+                format!("{} of {shards} shards take no writes: {why}", errors.len()),
+            )),
+            worst => worst.cloned().map_or(Ok(()), Err),
+        }
+    }
+
+    /// Whether any shard takes a write. Taking every instance out of service for one shard would stop the rest.
+    pub async fn is_ready(&self) -> bool {
+        FuturesUnordered::from_iter(self.probes())
+            .any(async |probed| probed.is_ok())
+            .await
+    }
+
+    fn probes(&self) -> Vec<impl Future<Output = Result<(), StoreError>>> {
+        self.shards()
+            .into_iter()
+            .map(|address| self.probe(address))
+            .collect()
+    }
+
+    async fn probe(&self, address: Address) -> Result<(), StoreError> {
+        match self.apply(Op::new(address, Action::Probe)).await {
+            // Taking a busy instance out of service would only overload the others.
+            Err(StoreError::Overloaded) if self.health.is_up() => Ok(()),
+            probed => probed.map(drop),
+        }
+    }
+
+    async fn in_time<T>(
+        &self,
+        call: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let silent = |_| {
+            StoreError::Unavailable(format!(
+                "the store gave no answer within {:?}",
+                self.timeout
+            ))
+        };
+        timeout(self.timeout, call).await.map_err(silent)?
+    }
 }
 
-/// A part of a store that has a history of its own. Only a Redis Cluster has several.
-#[derive(Clone, Copy, Default)]
-pub struct Shard {
-    /// A failover keeps it.
-    pub id: u16,
-    pub history: Option<History>,
+impl fmt::Display for Store {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.backend.fmt(out)
+    }
 }

@@ -78,7 +78,7 @@ impl Precondition {
         matches!(self, Self::History(named) if Some(*named) != of_the_store)
     }
 
-    /// For a store that checks it in Rust. Redis does the same in lua/memory.lua, and PostgreSQL in sql/run.sql.
+    /// For a store that checks it in Rust. Redis does the same in lua/batch.lua, and PostgreSQL in sql/run.sql.
     pub fn holds(&self, shown: &Shown, now: Millis) -> bool {
         match self {
             Self::None | Self::Look => true,
@@ -90,21 +90,6 @@ impl Precondition {
                     && seen.memory_revision() == shown.memory_revision()
                     && clock.contains(&now)
             }
-        }
-    }
-}
-
-impl Durability {
-    /// A URL that plans for a failover makes a replica that is not waited for a way to lose writes.
-    pub fn new(
-        loses_writes: Option<&'static str>,
-        replicas: Replicas,
-        plans_failover: bool,
-    ) -> Self {
-        let by_failover = plans_failover && replicas == Replicas::NotAwaited;
-        Self {
-            loses_writes: loses_writes.or(by_failover.then_some(Replicas::NOT_AWAITED)),
-            replicas,
         }
     }
 }

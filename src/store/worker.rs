@@ -70,6 +70,7 @@ pub async fn work<W: Worker>(
         };
         while !jobs.is_empty() {
             let sending = timeout(patience, send(&mut worker, &mut connection, &jobs));
+            // The first poll puts the batch on its way. The answers of the one before go out while the server works.
             let (sent, ()) = tokio::join!(biased; sending, async { deliver(&mut undelivered) });
             let answers = sent
                 .unwrap_or_else(|_| Err(W::timed_out()))

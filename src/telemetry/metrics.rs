@@ -1,6 +1,6 @@
-//! No label takes a caller's text: a route is one of the router's, and the rest are `&'static str`.
+//! No label takes a caller's text: each is a `&'static str`.
 
-use std::{borrow::Cow, sync::atomic::AtomicU64, time::Duration};
+use std::{sync::atomic::AtomicU64, time::Duration};
 
 use parking_lot::Mutex;
 use prometheus_client::{
@@ -10,7 +10,7 @@ use prometheus_client::{
 };
 use tracing_appender::non_blocking::ErrorCounter;
 
-type Labels<const N: usize> = [(&'static str, Cow<'static, str>); N];
+type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 pub struct Metrics {
     registry: Registry,
@@ -186,20 +186,18 @@ impl Default for Metrics {
 impl Metrics {
     pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-    pub fn answered(&self, route: &str, outcome: &'static str, took: Duration) {
-        let route = || ("route", route.to_owned().into());
+    pub fn answered(&self, route: &'static str, outcome: &'static str, took: Duration) {
+        let route = ("route", route);
         self.calls
-            .get_or_create(&[route(), ("outcome", outcome.into())])
+            .get_or_create(&[route, ("outcome", outcome)])
             .inc();
         self.request_seconds
-            .get_or_create(&[route()])
+            .get_or_create(&[route])
             .observe(took.as_secs_f64());
     }
 
     pub fn store_risk(&self, risk: &'static str) -> Gauge {
-        self.store_risks
-            .get_or_create(&[("risk", risk.into())])
-            .clone()
+        self.store_risks.get_or_create(&[("risk", risk)]).clone()
     }
 
     pub fn count_dropped_lines_by(&self, counter: ErrorCounter) {

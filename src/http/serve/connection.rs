@@ -1,16 +1,6 @@
 //! Serves one connection until it closes, goes quiet or is drained.
 
-use std::{
-    convert::Infallible,
-    future::poll_fn,
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    task::Poll,
-    time::Duration,
-};
+use std::{convert::Infallible, future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use axum::{
     Router,
@@ -18,7 +8,6 @@ use axum::{
     response::Response,
 };
 use futures_util::FutureExt;
-use http_body_util::BodyExt;
 use hyper::{
     body::{Body, Incoming},
     server::conn::http1,
@@ -37,12 +26,14 @@ use tokio_util::sync::CancellationToken;
 use super::timeouts::{Phase, Timeouts};
 use crate::{
     http::{
-        admission::Admission,
+        admission::{Admission, Arrival},
         app::App,
         codes,
+        observe::{OTHER, observe},
         problem::Problem,
         reply::{PROBLEM_JSON, Reply},
         routes::router,
+        trace::Trace,
     },
     telemetry::Counted,
 };
@@ -56,13 +47,16 @@ const LINGER: Duration = Duration::from_secs(2);
 pub struct Service {
     app: Arc<App>,
     router: TowerToHyperService<Router>,
+    paths: Vec<&'static str>,
     closing: CancellationToken,
 }
 
 impl Service {
     pub fn new(app: Arc<App>) -> Self {
+        let (router, paths) = router(app.clone());
         Self {
-            router: TowerToHyperService::new(router(app.clone())),
+            router: TowerToHyperService::new(router),
+            paths,
             app,
             closing: CancellationToken::new(),
         }
@@ -147,25 +141,29 @@ impl Service {
 
     async fn answer(
         &self,
-        request: Request<Incoming>,
+        mut request: Request<Incoming>,
         timeouts: &Timeouts,
         admission: &Arc<Admission>,
     ) -> Response {
         timeouts.enter(Phase::Answering);
-        let is_read = Arc::new(AtomicBool::new(request.body().is_end_stream()));
-        let at_the_end = {
-            let is_read = is_read.clone();
-            async move {
-                is_read.store(true, Relaxed);
-                None
-            }
-        };
-        let mut request = request.map(|body| body.with_trailers(at_the_end));
-        request.extensions_mut().insert(admission.clone());
-        let Ok(mut response) = self.router.call(request).await;
+        let route = self
+            .paths
+            .iter()
+            .find(|path| **path == request.uri().path());
+        let (route, trace) = (
+            route.map_or(OTHER, |path| path),
+            Trace::of(request.headers()),
+        );
+        admission.note_body_read(request.body().is_end_stream());
+        request.extensions_mut().insert(Arrival {
+            route,
+            connection: admission.clone(),
+        });
+        let answer = self.router.call(request).map(|Ok(response)| response);
+        let mut response = observe(&self.app, route, trace, answer).await;
         timeouts.enter(Phase::Idle);
         // An unread body ends the connection. Unless told, a client would send its next call on it.
-        if !is_read.load(Relaxed) || self.app.draining.is_cancelled() {
+        if !admission.is_body_read() || self.app.draining.is_cancelled() {
             response
                 .headers_mut()
                 .insert(CONNECTION, HeaderValue::from_static("close"));

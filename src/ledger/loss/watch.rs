@@ -24,7 +24,7 @@ use crate::{
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Watch {
-    store: Arc<Store>,
+    pub store: Arc<Store>,
     settings: settings::Store,
     retentions: Retentions,
     last_seen: Mutex<LastSeen>,
@@ -97,10 +97,10 @@ impl Watch {
         let mut failures = Failures::default();
         loop {
             sleep(REFRESH_INTERVAL).await;
-            match self.refresh().await {
-                // An outage has its own log lines.
-                Err(error) if self.store.is_up() => failures.note(Self::NAME, Some(error)),
-                _ => failures.note(Self::NAME, None::<StoreError>),
+            let failure = self.refresh().await.err();
+            // An outage has its own log lines.
+            if self.store.is_up() {
+                failures.note(Self::NAME, failure);
             }
         }
     }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::dialer::Dialer;
 use crate::{
     settings,
-    store::{History, warnings::Warnings},
+    store::{History, risks::Warnings},
 };
 
 pub struct Database {

@@ -45,12 +45,12 @@ impl Dialer {
             .or_insert("idemtoken".into());
         let (mode, tls) = ssl_mode::of(&parameters, store)?;
 
-        let places = places(&parameters)?;
+        let targets = targets(&parameters)?;
         let mut hosts = Vec::new();
-        for place in &places {
-            let mut config = config(&parameters, place)?;
+        for target in &targets {
+            let mut config = config(&parameters, target)?;
             config.ssl_mode(mode);
-            if places.len() > 1 {
+            if targets.len() > 1 {
                 config.target_session_attrs(TargetSessionAttrs::ReadWrite);
             }
             hosts.push(config);
@@ -60,7 +60,7 @@ impl Dialer {
             .copied()
             .unwrap_or(HOST_PATIENCE);
         Ok(Self {
-            name: name(&parameters, &places),
+            name: name(&parameters, &targets),
             host_patience: asked.min(store.timeout / hosts.len() as u32),
             hosts,
             tls,
@@ -110,13 +110,13 @@ impl Dialer {
     }
 }
 
-struct Place<'a> {
+struct Target<'a> {
     host: &'a str,
     address: Option<&'a str>,
     port: &'a str,
 }
 
-fn places(parameters: &Parameters) -> anyhow::Result<Vec<Place<'_>>> {
+fn targets(parameters: &Parameters) -> anyhow::Result<Vec<Target<'_>>> {
     let list = |name: &str| {
         parameters
             .get(name)
@@ -136,30 +136,30 @@ fn places(parameters: &Parameters) -> anyhow::Result<Vec<Place<'_>>> {
     {
         bail!("store.url must have as many ports and addresses as hosts");
     }
-    let place = |(index, host)| {
+    let target = |(index, host)| {
         let port = ports
             .get(index)
             .or(ports.first())
             .copied()
             .filter(|port| !port.is_empty());
-        Place {
+        Target {
             host,
             address: addresses.get(index).copied(),
             port: port.unwrap_or("5432"),
         }
     };
-    Ok(hosts.into_iter().enumerate().map(place).collect())
+    Ok(hosts.into_iter().enumerate().map(target).collect())
 }
 
 /// The library checks the values, in libpq's `name='value'` form.
-fn config(parameters: &Parameters, place: &Place<'_>) -> anyhow::Result<Config> {
+fn config(parameters: &Parameters, target: &Target<'_>) -> anyhow::Result<Config> {
     let shared = parameters
         .iter()
         .map(|(name, value)| (name.as_str(), value.as_str()));
     let shared = shared.filter(|(name, _)| url::FOR_THE_LIBRARY.contains(name));
-    let own = [("host", place.host), ("port", place.port)]
+    let own = [("host", target.host), ("port", target.port)]
         .into_iter()
-        .chain(place.address.map(|at| ("hostaddr", at)));
+        .chain(target.address.map(|at| ("hostaddr", at)));
     let quoted = |(name, value): (&str, &str)| {
         format!(
             "{name}='{}' ",
@@ -171,14 +171,14 @@ fn config(parameters: &Parameters, place: &Place<'_>) -> anyhow::Result<Config> 
         .map_err(|_| anyhow!("store.url has a bad host, port or parameter value"))
 }
 
-fn name(parameters: &Parameters, places: &[Place<'_>]) -> String {
-    let places: Vec<_> = places
+fn name(parameters: &Parameters, targets: &[Target<'_>]) -> String {
+    let targets: Vec<_> = targets
         .iter()
-        .map(|place| format!("{}:{}", place.address.unwrap_or(place.host), place.port))
+        .map(|target| format!("{}:{}", target.address.unwrap_or(target.host), target.port))
         .collect();
     let name = format!(
         "postgres://{}/{}",
-        places.join(","),
+        targets.join(","),
         parameters.get("dbname").map_or("", String::as_str)
     );
     if parameters.contains_key("schema") {

@@ -24,7 +24,7 @@ pub use schema::sql as schema_sql;
 use self::{batch::Output, database::Database, dialer::Dialer, reader::Reader, worker::PgWorker};
 use super::{
     Action, Address, Backend, Content, Export, Listed, Millis, Op, OpResult, Shard, StoreError,
-    Warning, queue::Queue, warnings::Warnings, worker::work,
+    Warning, queue::Queue, risks::Warnings, worker::work,
 };
 use crate::{
     background::{self, Task},

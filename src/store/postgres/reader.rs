@@ -169,12 +169,9 @@ impl Reader {
                 Err(_) => (0, 0, false),
             };
             // An outage has its own log lines.
-            failures.note(
-                SWEEP,
-                swept
-                    .err()
-                    .filter(|_| self.database.serving.load(Relaxed) != 0),
-            );
+            if self.database.serving.load(Relaxed) != 0 {
+                failures.note(SWEEP, swept.err());
+            }
         }
     }
 }

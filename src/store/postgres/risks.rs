@@ -1,7 +1,13 @@
 //! What on a PostgreSQL server would break the promise, and the fix. Any user may read all of this.
 
 use super::connection::PgConnection;
-use crate::store::{Durability, Replicas, StoreError, Warning};
+use crate::{
+    settings,
+    store::{
+        Replicas, StoreError,
+        risks::{Assessment, Risk},
+    },
+};
 
 /// The setting is empty, a list of names, or `[FIRST | ANY] N (names)`. A plain list waits for one.
 /// Only a superuser sees which standby is waited for, so this matches the names as the server does.
@@ -26,112 +32,80 @@ const SETTINGS: &str = r#"
            ARRAY(TABLE names) = '{walproposer}'
     FROM senders"#;
 
-pub struct Risk {
-    /// That of the same risk on Redis.
-    pub label: &'static str,
-    advice: &'static str,
-    /// If it can lose our confirmed writes: what a caller is told that was seen.
-    pub loses_writes: Option<&'static str>,
-    pub fails_require_durable: bool,
-    shows_in: fn(&Seen) -> bool,
-}
-
-struct Seen {
-    is_vouched_for: bool,
-    fsync: String,
-    commit: String,
-    awaited: i64,
-    /// A logical subscriber is no standby, since it is never promoted. But it can be named, and confirm a commit.
-    standbys: i64,
-    named: i64,
-    named_standbys: i64,
-    /// The URL has several hosts, so one of them is a standby, even while it is away.
-    plans_failover: bool,
-    /// Neon has no disk to sync. Each commit waits for its walproposer, which makes it durable.
-    is_neon: bool,
-}
-
-impl Seen {
-    fn may_leave_a_standby_out(&self) -> bool {
-        self.standbys > self.named_standbys
-            || self.standbys > 0 && self.named > self.awaited
-            || self.plans_failover && self.awaited == 0
-    }
-}
+const NO_PERSISTENCE: Risk = Risk {
+    loses_writes: Some("it has fsync off"),
+    fails_require_durable: true,
+    ..Risk::new(
+        "no_persistence",
+        "loses records when its machine crashes; set fsync = on",
+    )
+};
+/// It loses no write of ours, since our own transactions set it.
+const LAZY_FSYNC: Risk = Risk {
+    fails_require_durable: true,
+    ..Risk::new(
+        "lazy_fsync",
+        "confirms commits early, so an order that calls idemtoken.complete can be lost with its completion; \
+         set synchronous_commit = on",
+    )
+};
+const REPLICAS_NOT_AWAITED: Risk = Risk::new(
+    "replicas_not_awaited",
+    "has standbys that are not waited for, and promoting one can lose records; \
+     wait for each of them by name in synchronous_standby_names",
+);
+const REPLICAS_MISSING: Risk = Risk {
+    refuses_calls: true,
+    outlasts_vouching: true,
+    ..Risk::new(
+        "replicas_missing",
+        "has fewer standbys than synchronous_standby_names asks for, by those names; calls get 503 until \
+         they are back, and a logical subscriber does not count",
+    )
+};
 
 pub const ALL: [&Risk; 4] = [
-    &Risk {
-        label: "no_persistence",
-        advice: "loses records when its machine crashes; set fsync = on",
-        loses_writes: Some("it has fsync off"),
-        fails_require_durable: true,
-        shows_in: |seen| !seen.is_vouched_for && seen.fsync == "off" && !seen.is_neon,
-    },
-    &Risk {
-        label: "lazy_fsync",
-        advice: "confirms commits early, so an order that calls idemtoken.complete can be lost with its completion; \
-                 set synchronous_commit = on",
-        // Our own transactions set it.
-        loses_writes: None,
-        fails_require_durable: true,
-        shows_in: |seen| {
-            !seen.is_vouched_for
-                && (seen.commit == "off" || seen.commit == "local" && seen.awaited > 0)
-        },
-    },
-    &Risk {
-        label: "replicas_not_awaited",
-        advice: "has standbys that are not waited for, and promoting one can lose records; \
-                 wait for each of them by name in synchronous_standby_names",
-        loses_writes: None,
-        fails_require_durable: false,
-        shows_in: |seen| !seen.is_vouched_for && seen.may_leave_a_standby_out(),
-    },
-    &Risk {
-        label: "replicas_missing",
-        advice: "has fewer standbys than synchronous_standby_names asks for, by those names; calls get 503 until \
-                 they are back, and a logical subscriber does not count",
-        loses_writes: None,
-        fails_require_durable: false,
-        shows_in: |seen| seen.named_standbys < seen.awaited,
-    },
+    &NO_PERSISTENCE,
+    &LAZY_FSYNC,
+    &REPLICAS_NOT_AWAITED,
+    &REPLICAS_MISSING,
 ];
 
-impl Risk {
-    pub fn warning(&self) -> Warning {
-        Warning {
-            risk: self.label,
-            text: format!("PostgreSQL {}", self.advice),
-            refuses_calls: self.label == "replicas_missing",
-        }
-    }
-}
-
-pub async fn of(
+/// A URL with several hosts plans for a failover. One of them is then a standby, even while it is away.
+pub async fn assess(
     connection: &PgConnection,
-    is_vouched_for: bool,
     plans_failover: bool,
-) -> Result<(Vec<&'static Risk>, Durability), StoreError> {
+    settings: &settings::Store,
+) -> Result<Assessment, StoreError> {
     let row = connection.commit(SETTINGS, &[]).await?.remove(0);
-    let seen = Seen {
-        is_vouched_for,
-        fsync: row.get(0),
-        commit: row.get(1),
-        awaited: row.get(2),
-        standbys: row.get(3),
-        named: row.get(4),
-        named_standbys: row.get(5),
-        plans_failover,
-        is_neon: row.get(6),
-    };
-    let risks: Vec<_> = ALL
+    let (fsync, commit): (&str, &str) = (row.get(0), row.get(1));
+    // A logical subscriber is no standby, since it is never promoted. But it can be named, and confirm a commit.
+    let [awaited, standbys, named, named_standbys]: [i64; 4] =
+        [2, 3, 4, 5].map(|column| row.get(column));
+    // Neon has no disk to sync. Each commit waits for its walproposer, which makes it durable.
+    let is_neon: bool = row.get(6);
+
+    let leaves_one_out = standbys > named_standbys
+        || standbys > 0 && named > awaited
+        || plans_failover && awaited == 0;
+    let signs = [
+        (&NO_PERSISTENCE, fsync == "off" && !is_neon),
+        (
+            &LAZY_FSYNC,
+            commit == "off" || commit == "local" && awaited > 0,
+        ),
+        (&REPLICAS_NOT_AWAITED, leaves_one_out),
+        (&REPLICAS_MISSING, named_standbys < awaited),
+    ];
+    let risks = signs
         .into_iter()
-        .filter(|risk| (risk.shows_in)(&seen))
-        .collect();
-    let durability = Durability::new(
-        risks.iter().find_map(|risk| risk.loses_writes),
-        Replicas::of(seen.may_leave_a_standby_out(), seen.awaited > 0),
-        plans_failover && !is_vouched_for,
-    );
-    Ok((risks, durability))
+        .filter_map(|(risk, shows)| shows.then_some(risk));
+    let replicas = Replicas::of(leaves_one_out, awaited > 0);
+    Ok(Assessment::of(
+        "PostgreSQL",
+        risks.collect(),
+        replicas,
+        plans_failover,
+        settings,
+    ))
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustls::{
+    CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext},
     ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -89,16 +90,28 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        // A self-signed certificate that is itself in the CA file needs no chain.
-        if self.trust != Trust::Anyone && !self.authorities.contains(own) {
+        if self.trust != Trust::Anyone {
             let parsed = ParsedCertificate::try_from(own)?;
-            verify_server_cert_signed_by_trust_anchor(
+            match verify_server_cert_signed_by_trust_anchor(
                 &parsed,
                 &self.roots,
                 intermediates,
                 now,
                 self.algorithms.all,
-            )?;
+            ) {
+                // The dates are checked first.
+                Err(Error::InvalidCertificate(
+                    fault @ (ExpiredContext { .. }
+                    | NotValidYetContext { .. }
+                    | Expired
+                    | NotValidYet),
+                )) => {
+                    return Err(fault.into());
+                }
+                // A self-signed certificate that is itself in the CA file needs no chain.
+                Err(_) if self.authorities.contains(own) => {}
+                verified => verified?,
+            }
         }
         if self.trust == Trust::SignedAndNamed {
             verify_server_name(&ParsedCertificate::try_from(own)?, name)?;

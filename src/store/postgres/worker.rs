@@ -10,25 +10,24 @@ use super::{
     schema::{MAY_WRITE, Schema, check_writable},
 };
 use crate::store::{
-    Action, Durability, OpResult, StoreError,
+    Action, OpResult, StoreError,
     queue::{Job, all_failed, ops},
+    risks::Assessment,
     worker,
 };
 
 pub struct PgWorker {
     database: Arc<Database>,
     schema: Schema,
-    /// What the last inspection found to stand against using the server.
-    refusal: Option<StoreError>,
-    durability: Durability,
+    /// Of the last inspection.
+    assessment: Assessment,
 }
 
 impl PgWorker {
     pub fn new(database: Arc<Database>) -> Self {
         Self {
             schema: Schema::default(),
-            refusal: None,
-            durability: Durability::default(),
+            assessment: Assessment::default(),
             database,
         }
     }
@@ -63,23 +62,8 @@ impl worker::Worker for PgWorker {
         if !settings.is_read_only {
             connection.end_stuck_commits().await?;
         }
-        let (risks, durability) = risks::of(
-            &connection,
-            settings.assume_durable,
-            dialer.has_several_hosts(),
-        )
-        .await?;
-        self.durability = durability;
-        warnings.replace(risks.iter().map(|risk| risk.warning()).collect());
-        let refused = risks
-            .iter()
-            .find(|risk| settings.require_durable && risk.fails_require_durable);
-        self.refusal = refused.map(|risk| {
-            StoreError::Refused(format!(
-                "store.require_durable is set, and {}",
-                risk.warning().text
-            ))
-        });
+        self.assessment = risks::assess(&connection, dialer.has_several_hosts(), settings).await?;
+        warnings.replace(&self.assessment.warnings);
         self.schema.prepare(&connection, &self.database).await?;
         serving.store(connection.id, Relaxed);
         Ok(connection)
@@ -94,9 +78,14 @@ impl worker::Worker for PgWorker {
         if self.database.settings.is_read_only && asks_to_write {
             check_writable(connection, MAY_WRITE).await?;
         }
-        match &self.refusal {
+        let Assessment {
+            refusal,
+            durability,
+            ..
+        } = &self.assessment;
+        match refusal {
             Some(refusal) => Ok(all_failed(jobs, refusal)),
-            None => batch::run(connection, &self.database, self.durability, ops(jobs)).await,
+            None => batch::run(connection, &self.database, *durability, ops(jobs)).await,
         }
     }
 

@@ -1,203 +1,261 @@
-//! The one connection to a primary. It is taken out of its pool: a checkout costs a round trip, and
+//! A server's worker, and its one connection. That is taken out of its pool: a checkout costs a round trip, and
 //! WAIT speaks only for the connection that wrote.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use deadpool_redis::redis::{self, Cmd, Pipeline, Value, aio::MultiplexedConnection};
 
 use super::{
+    directory,
     failure::{Failure, Routing},
-    keys,
-    primary::Primary,
-    script::{self, Hashes, Options},
+    info::Info,
+    keys, risks,
+    script::{self, Batch, Hashes, Reply},
+    server::Server,
 };
 use crate::store::{
-    Action, Listing, Op, OpResult, StoreError,
-    queue::{self, ops},
+    Action, Op, OpResult, StoreError,
+    queue::{self, all_failed, ops},
+    risks::Assessment,
+    worker::Worker,
 };
 
 /// Where each op has a script call of its own, this is what bounds the size of the replies.
 const MAX_CLUSTER_CALLS: usize = 64;
 
 pub type Output = Result<OpResult, Failure>;
-pub type Job = queue::Job<Routing, Output>;
+type Job = queue::Job<Routing, Output>;
 
-pub struct RedisConnection {
-    pub client: MultiplexedConnection,
-    hashes: Hashes,
-    primary: Arc<Primary>,
-    /// Readers can use the connection for as long as this lives.
+pub struct Connection {
+    client: MultiplexedConnection,
+    /// Other commands can use the connection for as long as this lives.
     _lent: Arc<MultiplexedConnection>,
+    hashes: Hashes,
+    /// These two are of the last inspection.
+    assessment: Assessment,
+    has_started_from_own_log: bool,
 }
 
-impl RedisConnection {
-    pub fn new(connection: MultiplexedConnection, hashes: Hashes, primary: Arc<Primary>) -> Self {
+/// It is weak, so that a server ends when the deployment drops it.
+impl Worker for Weak<Server> {
+    type Connection = Connection;
+    type Note = Routing;
+    type Done = OpResult;
+    type Error = Failure;
+
+    const SENDS_BEFORE_ANSWERING: bool = false;
+
+    async fn inspect(&mut self, kept: Option<Connection>) -> Result<Connection, Failure> {
+        let server = self.upgrade().ok_or_else(Failure::timed_out)?;
+        match Connection::inspected(kept, &server).await {
+            Err(failure) => Err(server
+                .config
+                .dialer
+                .diagnose(&server.endpoint, failure)
+                .await),
+            connection => connection,
+        }
+    }
+
+    async fn send(
+        &self,
+        connection: &mut Connection,
+        jobs: &[Job],
+    ) -> Result<Vec<Output>, Failure> {
+        let server = self.upgrade().ok_or_else(Failure::timed_out)?;
+        connection.send(&server, jobs).await
+    }
+
+    fn timed_out() -> Failure {
+        Failure::timed_out()
+    }
+}
+
+impl Connection {
+    async fn inspected(kept: Option<Self>, server: &Server) -> Result<Self, Failure> {
+        let config = &server.config;
+        let mut client = match &kept {
+            Some(kept) => kept.client.clone(),
+            None => config.dialer.connect(&server.endpoint).await?,
+        };
+        let info = Info::of(&mut client, config.is_cluster).await?;
+        risks::check_kind(&info, config.is_cluster)?;
+
+        let hides_history = server.state().history.is_none();
+        let mut connection = match kept {
+            // No op asks for a history that is hidden, so only this shows that it no longer is.
+            Some(kept) if hides_history => script::load(&mut client, server).await.map(|_| kept)?,
+            Some(kept) => kept,
+            None => Self::new(script::load(&mut client, server).await?, &client, server),
+        };
+        // See lua/memory.lua. A Cluster has no such key, and would answer with a redirect.
+        let own_log = Cmd::get(keys::own_log_key(&config.settings.key_prefix));
+        connection.has_started_from_own_log =
+            !config.plans_failover && own_log.query_async(&mut client).await == Ok(true);
+        connection.assessment = server.assess(info);
+        Ok(connection)
+    }
+
+    fn new(hashes: Hashes, client: &MultiplexedConnection, server: &Server) -> Self {
+        let lent = Arc::new(client.clone());
+        let mut state = server.state();
+        state.client = Arc::downgrade(&lent);
         // The last connection may have broken between a batch and its note in the directory.
-        primary.directory_doubts.fetch_add(1, Relaxed);
+        state.directory_doubts += 1;
         Self {
-            _lent: primary.lend(&connection),
-            client: connection,
+            client: client.clone(),
+            _lent: lent,
             hashes,
-            primary,
+            assessment: Assessment::default(),
+            has_started_from_own_log: false,
         }
     }
 
     /// Answers at least the first job. After an error, the connection is of no more use.
-    pub async fn send(&mut self, jobs: &[Job]) -> Result<Vec<Output>, Failure> {
-        if let Err(refusal) = self.primary.seen.verdict() {
-            return Ok(queue::all_failed(jobs, &refusal.into()));
+    async fn send(&mut self, server: &Server, jobs: &[Job]) -> Result<Vec<Output>, Failure> {
+        if let Some(refusal) = &self.assessment.refusal {
+            return Ok(all_failed(jobs, &refusal.clone().into()));
         }
-        let answers = self.exchange(jobs, false).await?;
+        let answers = self.exchange(server, jobs, false).await?;
         let did_not_run = |answer: &Output| matches!(answer, Err(Failure::OutOfMemory));
         if !answers.iter().any(did_not_run) {
             return Ok(answers);
         }
         // Work that has begun must be able to end, or its lease lapses and it runs again.
-        self.primary.seen.saw_it_full();
-        let both = answers.into_iter().zip(self.exchange(jobs, true).await?);
+        server.note_that_it_is_full();
+        let both = answers
+            .into_iter()
+            .zip(self.exchange(server, jobs, true).await?);
         Ok(both
             .map(|(first, second)| if did_not_run(&first) { second } else { first })
             .collect())
     }
 
     /// One round trip, with one WAIT.
-    async fn exchange(&mut self, jobs: &[Job], is_full: bool) -> Result<Vec<Output>, Failure> {
-        let context = &self.primary.context;
-        let wait_follows = context.settings.min_replicas > 0 && jobs.iter().any(needs_replicas);
-        let options = Options {
+    async fn exchange(
+        &mut self,
+        server: &Server,
+        jobs: &[Job],
+        is_full: bool,
+    ) -> Result<Vec<Output>, Failure> {
+        let config = &server.config;
+        let batch = Batch {
+            server,
             hash: if is_full {
                 &self.hashes.for_full
             } else {
                 &self.hashes.usual
             },
-            durability: self.primary.seen.durability(),
-            is_cross_slot: context.is_cluster && jobs.iter().all(|job| job.note == Routing::Direct),
-            wait_follows,
+            durability: self.assessment.durability,
+            has_started_from_own_log: self.has_started_from_own_log,
+            is_cross_slot: config.is_cluster && jobs.iter().all(|job| job.note == Routing::Direct),
+            wait_follows: config.settings.min_replicas > 0 && ops(jobs).any(needs_replicas),
         };
-        let ops_in_a_call = if !context.is_cluster || options.is_cross_slot {
-            jobs.len()
-        } else {
+        let ops_in_a_call = if config.is_cluster && !batch.is_cross_slot {
             1
+        } else {
+            jobs.len()
         };
-        let calls: Vec<_> = jobs.chunks(ops_in_a_call).take(MAX_CLUSTER_CALLS).collect();
+        let calls = jobs.chunks(ops_in_a_call).take(MAX_CLUSTER_CALLS);
 
-        let pipeline = self.encode(&calls, options);
-        let mut replies = self
+        let pipeline = encode(&batch, calls.clone());
+        let replies = self
             .client
             .send_packed_commands(&pipeline, 0, pipeline.len())
             .await?;
-        let wait_reply = if options.wait_follows {
-            replies.pop()
-        } else {
-            None
-        };
-        let mut answers = self.decode(&calls, replies, options);
-
-        if options.is_cross_slot {
-            for answer in &mut answers {
-                if answer
-                    .as_ref()
-                    .is_err_and(|failure| !matches!(failure, Failure::OutOfMemory))
-                {
-                    *answer = Err(Failure::InSharedCall);
-                }
-            }
-        }
-        if let Some(Err(unconfirmed)) = wait_reply.map(|reply| self.confirmation(reply)) {
-            for (job, answer) in jobs.iter().zip(&mut answers) {
-                if needs_replicas(job) && answer.is_ok() {
-                    *answer = Err(unconfirmed.clone());
-                }
-            }
-        }
-        match answers.iter().find_map(|answer| {
-            answer
-                .as_ref()
-                .err()
-                .filter(|failure| failure.needs_new_connection())
-        }) {
+        let answers = decode(&batch, calls, replies);
+        let mut failures = answers.iter().filter_map(|answer| answer.as_ref().err());
+        match failures.find(|failure| failure.needs_new_connection()) {
             Some(failure) => Err(failure.clone()),
             None => Ok(answers),
         }
     }
+}
 
-    fn encode(&self, calls: &[&[Job]], options: Options<'_>) -> Pipeline {
-        let context = &self.primary.context;
-        let mut pipeline = redis::pipe();
-        for call in calls {
-            if call[0].note == Routing::Asking {
-                pipeline.cmd("ASKING");
-            }
-            pipeline.add_command(script::call(ops(call), &self.primary, options));
+/// The script calls, then on a Cluster the note in the directory, then the WAIT.
+fn encode<'a>(batch: &Batch<'_>, calls: impl Iterator<Item = &'a [Job]> + Clone) -> Pipeline {
+    let mut pipeline = redis::pipe();
+    for call in calls.clone() {
+        if call[0].note == Routing::Asking {
+            pipeline.cmd("ASKING");
         }
-        if let Some(note) = directory_note(&self.primary, calls.iter().flat_map(|call| ops(call))) {
-            pipeline.add_command(note);
-        }
-        if options.wait_follows {
-            // Zero would wait for ever.
-            let patience = (context.settings.timeout.as_millis() as u64 / 2).max(1);
-            pipeline
-                .cmd("WAIT")
-                .arg(context.settings.min_replicas)
-                .arg(patience);
-        }
+        pipeline.add_command(batch.call(ops(call)));
+    }
+    if let Some(note) = directory::note(batch.server, calls.flat_map(ops)) {
+        pipeline.add_command(note);
+    }
+    if batch.wait_follows {
+        let settings = &batch.server.config.settings;
+        // Zero would wait for ever.
+        let patience = (settings.timeout.as_millis() as u64 / 2).max(1);
         pipeline
+            .cmd("WAIT")
+            .arg(settings.min_replicas)
+            .arg(patience);
     }
+    pipeline
+}
 
-    fn decode(&self, calls: &[&[Job]], replies: Vec<Value>, options: Options<'_>) -> Vec<Output> {
-        let mut replies = replies.into_iter();
-        let mut answers = Vec::new();
-        for call in calls {
-            if call[0].note == Routing::Asking {
-                replies.next();
-            }
-            match script::Returned::parse(replies.next().unwrap_or_default()) {
-                Ok(returned) => {
-                    if returned.has_read_history {
-                        *self.primary.history.lock() = returned.history;
-                    }
-                    answers.extend(returned.answers(ops(call), &self.primary, options));
+fn decode<'a>(
+    batch: &Batch<'_>,
+    calls: impl Iterator<Item = &'a [Job]>,
+    replies: Vec<Value>,
+) -> Vec<Output> {
+    let mut replies = replies.into_iter();
+    let unconfirmed = match batch.wait_follows {
+        true => shortfall(
+            replies.next_back(),
+            batch.server.config.settings.min_replicas,
+        ),
+        false => None,
+    };
+    let mut answers = Vec::new();
+    for call in calls {
+        if call[0].note == Routing::Asking {
+            replies.next();
+        }
+        let reply = Reply::parse(replies.next().unwrap_or_default(), batch);
+        let unconfirmed = reply
+            .as_ref()
+            .ok()
+            .and_then(Reply::unconfirmed)
+            .or(unconfirmed.clone());
+        let of_the_call = match reply {
+            Ok(reply) => reply.answers(ops(call)),
+            Err(failure) => all_failed(call, &failure),
+        };
+        answers.extend(ops(call).zip(of_the_call).map(|(op, answer)| {
+            match (answer, &unconfirmed) {
+                (Ok(_), Some(failure)) if needs_replicas(op) => Err(failure.clone()),
+                (Err(failure), _)
+                    if batch.is_cross_slot && !matches!(failure, Failure::OutOfMemory) =>
+                {
+                    Err(Failure::InSharedCall)
                 }
-                Err(failure) => answers.extend(queue::all_failed(call, &failure)),
+                (answer, _) => answer,
             }
-        }
-        // What is left is the reply to the note in the directory.
-        if let Some(Value::ServerError(_)) = replies.next() {
-            self.primary.directory_doubts.fetch_add(1, Relaxed);
-        }
-        answers
+        }));
     }
+    // What is left is the reply to the note in the directory.
+    if let Some(Value::ServerError(_)) = replies.next() {
+        batch.server.state().directory_doubts += 1;
+    }
+    answers
+}
 
-    fn confirmation(&self, wait_reply: Value) -> Result<(), Failure> {
-        let wanted = self.primary.context.settings.min_replicas;
-        match wait_reply {
-            Value::Int(count) if count >= wanted.into() => Ok(()),
-            Value::Int(count) => {
-                let shortfall =
-                    format!("{count} of the {wanted} replicas in store.min_replicas confirmed");
-                Err(StoreError::Unavailable(shortfall).into())
-            }
-            Value::ServerError(error) => Err(Failure::of_wait(&error.into())),
-            _ => Err(StoreError::Unreadable.into()),
+/// None if enough replicas have confirmed.
+fn shortfall(wait_reply: Option<Value>, wanted: u32) -> Option<Failure> {
+    match wait_reply {
+        Some(Value::Int(count)) if count >= wanted.into() => None,
+        Some(Value::Int(count)) => {
+            let why = format!("{count} of the {wanted} replicas in store.min_replicas confirmed");
+            Some(StoreError::Unavailable(why).into())
         }
+        Some(Value::ServerError(error)) => Some(Failure::of_wait(&error.into())),
+        _ => Some(StoreError::Unreadable.into()),
     }
 }
 
-fn needs_replicas(job: &Job) -> bool {
-    !matches!(job.op.action, Action::Peek)
-}
-
-/// See topology/directory.rs. This must come after the script, or the tidying could see the slot
-/// still empty and remove it.
-fn directory_note<'a>(primary: &Primary, ops: impl Iterator<Item = &'a Op>) -> Option<Cmd> {
-    if !primary.context.is_cluster {
-        return None;
-    }
-    let home_slot = primary.home_slot()?;
-    let opening = ops.filter(|op| matches!(op.listing, Some(Listing::Open { .. })));
-    let entries: Vec<_> = opening
-        .map(|op| (keys::slot(&op.address), rand::random::<u64>()))
-        .collect();
-    let key = || keys::directory_key(&primary.context.settings.key_prefix, home_slot);
-    (!entries.is_empty()).then(|| Cmd::hset_multiple(key(), &entries))
+fn needs_replicas(op: &Op) -> bool {
+    !matches!(op.action, Action::Peek)
 }

@@ -2,11 +2,7 @@
 
 use deadpool_redis::redis::{self, Cmd};
 
-use super::{
-    failure::Failure,
-    keys,
-    topology::{Routes, parse},
-};
+use super::{commands::parse, deployment::Deployment, failure::Failure, keys};
 use crate::store::{
     Address, Content, Export, StoreError,
     entry::{TOKEN_EXPIRES_AT, VERSION},
@@ -16,10 +12,12 @@ use crate::store::{
 const LIVE_BYTES: usize = 22;
 
 /// Slots must not move meanwhile: a key could go to a primary that has been exported already.
-pub async fn next_page(routes: &Routes, export: &mut Export) -> Result<Vec<Content>, StoreError> {
-    let mut primaries = routes.primaries()?;
-    primaries.sort_by_key(|node| node.primary.endpoint.to_string());
-    let node = primaries.get(export.part).ok_or(Failure::Migrating)?;
+pub async fn next_page(
+    deployment: &Deployment,
+    export: &mut Export,
+) -> Result<Vec<Content>, StoreError> {
+    let primaries = deployment.primaries()?;
+    let server = primaries.get(export.part).ok_or(Failure::Migrating)?;
     let cursor = if export.after.is_empty() {
         b"0"
     } else {
@@ -28,15 +26,15 @@ pub async fn next_page(routes: &Routes, export: &mut Export) -> Result<Vec<Conte
     let mut step = redis::cmd("SCAN");
     step.arg(cursor)
         .arg("MATCH")
-        .arg(keys::pattern(routes.key_prefix()))
+        .arg(keys::pattern(deployment.key_prefix()))
         .arg("COUNT")
         .arg(1000);
-    let (next, names): (Vec<u8>, Vec<Vec<u8>>) = routes.ask_once(node, step).await?;
+    let (next, names): (Vec<u8>, Vec<Vec<u8>>) = deployment.ask_once(server, step).await?;
     export.advance(Some(next).filter(|next| next != b"0"), primaries.len());
 
     let named: Vec<_> = names
         .iter()
-        .filter_map(|name| Some((keys::parse(name, routes.key_prefix())?, name)))
+        .filter_map(|name| Some((keys::parse(name, deployment.key_prefix())?, name)))
         .collect();
     let look = |(_, name): &(_, &Vec<u8>)| {
         [
@@ -44,8 +42,8 @@ pub async fn next_page(routes: &Routes, export: &mut Export) -> Result<Vec<Conte
             Cmd::getrange(name, 0, TOKEN_EXPIRES_AT.end as isize),
         ]
     };
-    let looks = routes
-        .ask_node(node, &named.iter().flat_map(look).collect::<Vec<_>>())
+    let looks = deployment
+        .ask_server(server, &named.iter().flat_map(look).collect::<Vec<_>>())
         .await?;
 
     let (mut contents, mut lists, mut list_reads) = (Vec::new(), Vec::new(), Vec::new());
@@ -64,7 +62,7 @@ pub async fn next_page(routes: &Routes, export: &mut Export) -> Result<Vec<Conte
     }
     for (address, list) in lists
         .into_iter()
-        .zip(routes.ask_node(node, &list_reads).await?)
+        .zip(deployment.ask_server(server, &list_reads).await?)
     {
         contents.extend(live_tokens(address, &parse::<Vec<u8>>(list)?));
     }

@@ -3,35 +3,35 @@
 
 use deadpool_redis::redis::{self, Cmd};
 
-use super::topology::{Routes, SLOTS_IN_A_TRIP, directory::slots_to_read};
+use super::{commands::SLOTS_IN_A_TRIP, deployment::Deployment, directory::slots_to_read};
 use crate::store::{Listed, Millis, StoreError};
 
 type Entries = Vec<(Vec<u8>, f64)>;
 
-pub async fn count(routes: &Routes) -> Result<u64, StoreError> {
-    let slots = slots_to_read(routes).await?;
-    Ok(routes.index_sizes(&slots).await?.iter().sum())
+pub async fn count(deployment: &Deployment) -> Result<u64, StoreError> {
+    let slots = slots_to_read(deployment).await?;
+    Ok(deployment.index_sizes(&slots).await?.iter().sum())
 }
 
 pub async fn list(
-    routes: &Routes,
+    deployment: &Deployment,
     after: Option<&Listed>,
     limit: usize,
 ) -> Result<Vec<Listed>, StoreError> {
     let mut oldest: Vec<Listed> = Vec::new();
-    for slots in slots_to_read(routes).await?.chunks(SLOTS_IN_A_TRIP) {
+    for slots in slots_to_read(deployment).await?.chunks(SLOTS_IN_A_TRIP) {
         let from = after.map_or("-inf".into(), |after| format!("({}", after.since));
         // Once the page is full, nothing younger than its last entry can get in.
         let until = oldest
             .get(limit - 1)
             .map_or("+inf".into(), |last| last.since.to_string());
-        let mut found: Vec<Entries> = routes
+        let mut found: Vec<Entries> = deployment
             .ask_each(slots, |key| range(key, &from, &until, limit as i64))
             .await?;
         if let Some(after) = after {
             let same_moment = after.since.to_string();
             found.extend(
-                routes
+                deployment
                     .ask_each::<Entries>(slots, |key| range(key, &same_moment, &same_moment, -1))
                     .await?,
             );

@@ -7,6 +7,7 @@ use deadpool_redis::redis::{self, RedisResult, aio::MultiplexedConnection};
 
 use super::{failure::Failure, url::Endpoint};
 
+#[derive(Default)]
 pub struct Info {
     /// From INFO and CONFIG GET.
     fields: HashMap<String, String>,
@@ -14,6 +15,9 @@ pub struct Info {
     cluster_nodes: String,
     /// How many replicas the Sentinels know, attached or not.
     pub sentinels_replicas: u64,
+    /// Only the script can tell these two.
+    pub hides_history: bool,
+    pub is_full: bool,
 }
 
 pub struct Replica {
@@ -49,7 +53,7 @@ impl Info {
         let node = Self {
             fields: shown.chain(config.unwrap_or_default()).collect(),
             cluster_nodes,
-            sentinels_replicas: 0,
+            ..Self::default()
         };
         // Redis turns its log off while it loads, so what it shows then is not how it is set up.
         if node.is("loading", "1") || node.is("async_loading", "1") {

@@ -18,14 +18,16 @@ use crate::store::Address;
 
 pub const SLOTS: u16 = 16_384;
 
-/// The record's key, and that of its owner's live tokens. For a key, the two are the same.
-pub fn record_and_tokens(prefix: &str, address: &Address) -> [Vec<u8>; 2] {
-    let tokens = [prefix.as_bytes(), b"{", &text(&address.owner), b"}"].concat();
-    let record = match &address.token {
-        Some(token) => [&tokens[..], &text(token)].concat(),
-        None => tokens.clone(),
-    };
-    [record, tokens]
+/// The record's key, and how much of it is the key of its owner's live tokens. For a key, the two are the same.
+pub fn record_key(prefix: &str, address: &Address) -> (Vec<u8>, usize) {
+    let owner = text(&address.owner);
+    let tokens_key_length = prefix.len() + owner.len() + 2;
+    let token = address.token.as_ref().map(text);
+    let token = token.as_ref().map_or(&[][..], |token| token);
+    (
+        [prefix.as_bytes(), b"{", &owner, b"}", token].concat(),
+        tokens_key_length,
+    )
 }
 
 /// Matches the keys that have a brace right after the prefix.
@@ -91,7 +93,7 @@ pub fn address_in(slot: u16) -> Address {
 fn in_slot(prefix: &str, name: &str, slot: Option<u16>) -> String {
     match slot {
         Some(slot) => format!("{prefix}{name}{{{}}}", SLOT_TAGS[usize::from(slot)]),
-        None => format!("{prefix}{name}"),
+        None => [prefix, name].concat(),
     }
 }
 

@@ -2,16 +2,16 @@
 
 use std::path::{self, PathBuf};
 
-use anyhow::{Context as _, bail};
+use anyhow::bail;
 
 /// It is a plain path. A query, an escape or a quote would become a part of the file's name, and a new
 /// file grants every key again. So such a name is refused.
 pub fn path(location: &str) -> anyhow::Result<PathBuf> {
     let location = location.strip_prefix("//").unwrap_or(location);
-    let path = path::absolute(location)
-        .ok()
-        .filter(|_| !location.contains(":memory:"));
-    let path = path.context("store.url needs a file, as in sqlite:idemtoken.db")?;
+    let path = match path::absolute(location) {
+        Ok(path) if !location.contains(":memory:") => path,
+        _ => bail!("store.url needs a file, as in sqlite:idemtoken.db"),
+    };
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let slip = if name.contains(['?', '#', ';']) {
         "a query or a comment"

@@ -2,7 +2,7 @@
 
 mod file;
 mod location;
-mod place;
+mod open_files;
 mod reader;
 mod tables;
 mod witness;

@@ -14,7 +14,7 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::{
     file::Unusable,
-    place::Place,
+    open_files::OpenFiles,
     tables::{Failure, Tables},
     witness::{Progress, Witness},
 };
@@ -76,7 +76,7 @@ enum Role {
 }
 
 struct Writer {
-    place: Place,
+    files: OpenFiles,
     witness: Witness,
 }
 
@@ -92,7 +92,7 @@ impl SqliteWorker {
             })
         } else {
             Role::Writes(Writer {
-                place: Place::of(path)?,
+                files: OpenFiles::of(path)?,
                 witness: Witness::of(path),
             })
         };
@@ -150,12 +150,12 @@ impl SqliteWorker {
             Role::OnlyReads(history) => return apply_all(&*self.db.transaction()?, jobs, *history),
         };
         // The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
-        writer.place.check()?;
+        writer.files.check()?;
         writer.witness.wait_for_turn().map_err(no_witness)?;
         let committed = writer.commit(&mut self.db, jobs);
         writer.witness.end_turn().map_err(no_witness)?;
         let (answers, history) = committed.inspect_err(|_| restart_the_log(&self.db))?;
-        writer.place.check()?;
+        writer.files.check()?;
         *self.history.lock() = Some(history);
         Ok(answers)
     }
@@ -165,7 +165,7 @@ impl SqliteWorker {
         let Role::Writes(writer) = &mut self.role else {
             return Ok(false);
         };
-        writer.place.check()?;
+        writer.files.check()?;
         let tables = Tables {
             db: &self.db,
             now: now(),
@@ -209,7 +209,7 @@ impl Writer {
         let number = |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
         let bytes = u64::from(number("page_count")?) * u64::from(number("page_size")?);
         let no_room = |why| StoreError::Unavailable(format!("the SQLite file cannot grow: {why}"));
-        self.place.make_room_for(bytes).map_err(no_room)
+        self.files.make_room_for(bytes).map_err(no_room)
     }
 }
 

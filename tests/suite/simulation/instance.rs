@@ -12,7 +12,6 @@ use std::{
 use async_trait::async_trait;
 use idemtoken::{
     ledger::{Ledger, Watch},
-    migration::Side,
     settings::{self, Settings},
     store::*,
 };
@@ -82,18 +81,12 @@ impl Instance {
             history: Mutex::default(),
         };
         let settings = choices.settings();
-        let Side { store, watch } = open(connection, &settings);
+        let watch = Arc::new(open(connection, &settings));
         watch.refresh().await.ok();
         Self {
             choices,
             _upkeep: AbortOnDropHandle::new(tokio::spawn(watch.clone().keep_fresh())),
-            ledger: Ledger::new(
-                store,
-                watch,
-                &settings,
-                Arc::default(),
-                CancellationToken::new(),
-            ),
+            ledger: Ledger::new(watch, &settings, Arc::default(), CancellationToken::new()),
             is_stopped,
         }
     }
@@ -111,14 +104,13 @@ pub async fn migrate(source: InMemory, target: InMemory) -> anyhow::Result<()> {
     idemtoken::migration::migrate(&source, &target, drop).await
 }
 
-fn open(backend: impl Backend + 'static, settings: &Settings) -> Side {
+fn open(backend: impl Backend + 'static, settings: &Settings) -> Watch {
     let store = Arc::new(Store::on(
         Box::new(backend),
         settings.store.timeout,
         Arc::default(),
     ));
-    let watch = Arc::new(Watch::new(store.clone(), settings, Arc::default()));
-    Side { store, watch }
+    Watch::new(store, settings, Arc::default())
 }
 
 struct Connection {

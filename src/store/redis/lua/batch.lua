@@ -1,31 +1,49 @@
 
--- Runs a batch of ops, each of them atomic and safe to run twice.
+-- Runs a batch of ops, each of them atomic.
 -- KEYS:    for each op, its record and its owner's live tokens; then any other keys that the ops name.
 --          A call that spans a Cluster's slots declares none, and has each op's two keys at the end of ARGV.
--- ARGV:    the number of ops; whether the history is needed; and `tokens` if issue, consume and read are enough,
---          `wait` if a WAIT follows, or else `records`.
---          Then for each op: how many arguments follow, its token, an action's name, and that action's parameters.
---          For example:  7  TOKEN  if_history HISTORY  consume KEEP REVISION BODY
--- Returns: the time, the history and the memory if they were read, then each op's reply or error.
+-- ARGV:    in MessagePack, the values at the top of format.lua, and then for each op the parameters of `run`.
+-- Returns: the time, the history and what is shown if they are wanted, an error if the last write was refused,
+--          and then each op's reply or error.
 --          Once the replies hold MAX_BATCH_BYTES of records, the ops that are left are not run.
+
+-- `its_history` and `seen` are the precondition. They and `listing` are false where the op has none.
+local function run(record_key, tokens_key, token, its_history, seen, listing, action, ...)
+  local holds = (not seen or is_as_seen(seen)) and (not its_history or its_history == history)
+  if not holds then
+    action = 'read'
+    if seen then is_shown_wanted = true end
+  end
+  if not listing then return actions[action](record_key, tokens_key, token, ...) end
+
+  -- While a slot moves, Redis refuses a command on any of its keys that is not here. An op must meet
+  -- that refusal before it writes, or it could write its record and then fail to list it. Each action
+  -- asks for its record and its tokens first, so only the index needs the EXISTS.
+  if #KEYS == 0 then call('EXISTS', listing[1]) end
+  local reply, wrote = actions[action](record_key, tokens_key, token, ...)
+  update_index(reply, wrote, unpack(listing))
+  return reply
+end
+
 local keys = #KEYS > 0 and KEYS or { unpack(ARGV, #ARGV - 2 * op_count + 1) }
 -- The table has room for one reply, since growing it costs a lone call 2%.
-local replies, at, served_key = { now, history, false, false }, 4, nil
+local replies, served_key = { now, history, false, false, false }, nil
 
 for op = 1, op_count do
-  local record_key, tokens_key = keys[2 * op - 1], keys[2 * op]
-  local last, token, name = at + ARGV[at], ARGV[at + 1], ARGV[at + 2]
-  local ok, reply = pcall(actions[name], record_key, tokens_key, token, unpack(ARGV, at + 3, last))
+  local record_key = keys[2 * op - 1]
+  local ok, reply = pcall(run, record_key, keys[2 * op], cmsgpack.unpack(ARGV[1 + op]))
   if ok then served_key = record_key elseif type(reply) ~= 'table' then reply = { err = reply } end
-  replies[3 + op] = reply
+  replies[4 + op] = reply
   if room <= 0 then break end
-  at = last + 1
 end
 
 -- WAIT covers only what came before this connection's last write. After mere reads it would pass
 -- at once on Redis 8 and Valkey, though no replica has the record that was read. An op that is run
 -- a second time can be such a read, so every batch ends with a write.
-if wait_follows and served_key then actions.touch(served_key) end
+if wait_follows and served_key then
+  local ok, failure = pcall(actions.touch, served_key)
+  if not ok then replies[4] = type(failure) == 'table' and failure or { err = failure } end
+end
 
-replies[3] = is_shown_wanted and shown
+if is_shown_wanted then replies[3] = { shown[1], shown[2], replication:find('second_repl_offset:%d') and 1 or 0 } end
 return replies

@@ -1,7 +1,8 @@
--- The stored format, shared by the files that follow. script.rs joins them into
+-- The stored format, shared by the files that follow. script/mod.rs joins them into
 -- one script, whose KEYS, ARGV and reply are described in batch.lua.
-local op_count, needs_history = ARGV[1] + 0, ARGV[2] == '1'
-local needs_other_actions, wait_follows = ARGV[3] ~= 'tokens', ARGV[3] == 'wait'
+local op_count, needs_history, needs, wait_follows, memory_key, start_of_spare_key = cmsgpack.unpack(ARGV[1])
+-- Each function that is defined costs a lone call about 2%, so a batch says how many of them it needs.
+local CLAIMS, EVERYTHING = 2, 3
 local room = MAX_BATCH_BYTES
 
 -- Redis does not say which command it has refused. A key that is on another node of a Cluster is no such refusal.

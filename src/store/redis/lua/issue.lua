@@ -3,15 +3,15 @@
 local function issue(record_key, tokens_key, token, ttl, max_live, at_least_until)
   -- A late second run must not bring a consumed token back.
   if call('EXISTS', record_key) == 1 then return read(record_key, tokens_key, token) end
-  if IS_FULL then error('FULL memory', 0) end
+  if IS_FULL then error('FULL store', 0) end
 
-  local expires_at = at_least_until and math.max(now + ttl, at_least_until + 0) or now + ttl
+  local expires_at = now + ttl
+  if expires_at < at_least_until then expires_at = at_least_until end
   local only_new = struct.pack('>Bc16I6', 1, token, expires_at)
   local tokens = readable(call('SET', tokens_key, only_new, 'NX', 'GET', 'PXAT', digits(expires_at)))
   if not tokens or find_live(tokens, token) then return 0, true end
 
   -- Keeps the newest that are still live. Neighbours are copied as one piece, so the work is linear.
-  max_live = tonumber(max_live)
   local newest_first, piece_end, kept, pushed_out = { only_new:sub(FIRST_LIVE) }, #tokens, 1, 0
   for at = #tokens - LIVE_BYTES + 1, FIRST_LIVE, -LIVE_BYTES do
     local live_until = struct.unpack('>I6', tokens, at + #token)

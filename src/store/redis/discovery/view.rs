@@ -8,14 +8,19 @@ use deadpool_redis::redis::{
 
 use crate::store::{
     StoreError,
-    redis::{failure::Failure, keys::SLOTS, url::Endpoint},
+    redis::{failure::Failure, slots::ALL_SLOTS, url::Endpoint},
 };
 
-pub const ALL_SLOTS: RangeInclusive<u16> = 0..=SLOTS - 1;
-
-pub type Shards<Primary = Endpoint> = Vec<(RangeInclusive<u16>, Primary)>;
+pub type Shards = Vec<(RangeInclusive<u16>, Endpoint)>;
 
 type Fields = HashMap<String, String>;
+/// An ACL may deny the last two, which we can do without.
+type SentinelAnswers = (
+    RedisResult<Fields>,
+    RedisResult<Option<(String, u16)>>,
+    RedisResult<Vec<Fields>>,
+    RedisResult<String>,
+);
 
 #[derive(Default)]
 pub struct View {
@@ -24,6 +29,7 @@ pub struct View {
     pub shards: Shards,
     /// A Cluster's nodes, which can be asked too.
     pub nodes: Vec<Endpoint>,
+    pub sentinel_id: Option<String>,
     /// How many Sentinels this one knows, itself included.
     pub sentinels: usize,
     /// How many of those it cannot reach. Zero if it does not say.
@@ -43,14 +49,12 @@ pub async fn ask_sentinel(
         .arg("GET-MASTER-ADDR-BY-NAME")
         .arg(master);
     questions.cmd("SENTINEL").arg("SENTINELS").arg(master);
-    let (state, address, peers): (
-        RedisResult<Fields>,
-        RedisResult<Option<_>>,
-        RedisResult<Vec<Fields>>,
-    ) = questions
+    questions.cmd("SENTINEL").arg("MYID");
+    let answers: SentinelAnswers = questions
         .query_async(sentinel)
         .await
         .map_err(Failure::of_sentinel)?;
+    let (state, address, peers, id) = answers;
     let unknown = || {
         StoreError::Refused(format!(
             "no Sentinel knows a master named {master}; check store.url"
@@ -72,6 +76,7 @@ pub async fn ask_sentinel(
         epoch: number("config-epoch"),
         shards: vec![(ALL_SLOTS, Endpoint { host, port })],
         nodes: Vec::new(),
+        sentinel_id: id.ok(),
         sentinels: 1 + number("num-other-sentinels") as usize,
         sentinels_down: peers.unwrap_or_default().iter().filter(is_down).count(),
         sentinels_replicas: number("num-slaves"),

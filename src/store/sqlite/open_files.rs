@@ -21,7 +21,7 @@ const WRITE_VERSION: usize = 18;
 const CHANGE_COUNTER: usize = 24;
 const WAL_MODE: u8 = 2;
 
-pub struct Place {
+pub struct OpenFiles {
     /// The database and its write-ahead log, each with its device and inode.
     files: [(PathBuf, (u64, u64)); 2],
     /// Must outlive the connection: closing any descriptor of a file drops the process's locks on it.
@@ -29,7 +29,7 @@ pub struct Place {
     highest_change: u32,
 }
 
-impl Place {
+impl OpenFiles {
     pub fn of(path: &Path) -> io::Result<Self> {
         let with_inode = |path: PathBuf| inode(&path).map(|inode| (path, inode));
         let files = [with_inode(path.into())?, with_inode(beside(path, "-wal")?)?];

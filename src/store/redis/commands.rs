@@ -5,20 +5,18 @@ use std::{collections::HashMap, slice, sync::Arc};
 use deadpool_redis::redis::{Cmd, FromRedisValue, Value};
 use futures_util::future::try_join_all;
 
-use super::routes::Routes;
-use crate::store::{
-    StoreError,
-    redis::{
-        failure::{Failure, Routing},
-        keys,
-        node::Node,
-    },
+use super::{
+    deployment::Deployment,
+    failure::{Failure, Routing},
+    keys,
+    server::Server,
 };
+use crate::store::StoreError;
 
 /// Bounds the size of one reply, and how long it holds up a batch.
 pub const SLOTS_IN_A_TRIP: usize = 256;
 
-impl Routes {
+impl Deployment {
     pub async fn index_sizes(&self, slots: &[u16]) -> Result<Vec<u64>, StoreError> {
         let mut sizes = Vec::new();
         for slots in slots.chunks(SLOTS_IN_A_TRIP) {
@@ -33,52 +31,51 @@ impl Routes {
         slots: &[u16],
         question: impl Fn(&str) -> Cmd,
     ) -> Result<Vec<T>, StoreError> {
-        let mut by_node: HashMap<_, (Arc<Node>, Vec<usize>, Vec<Cmd>)> = HashMap::new();
-        for (place, slot) in slots.iter().enumerate() {
-            let node = self.for_slot(*slot)?;
-            let (_, places, questions) =
-                by_node
-                    .entry(Arc::as_ptr(&node).addr())
-                    .or_insert((node, vec![], vec![]));
-            places.push(place);
+        let mut by_server: HashMap<_, (Arc<Server>, Vec<usize>, Vec<Cmd>)> = HashMap::new();
+        for (position, slot) in slots.iter().enumerate() {
+            let server = self.primary_of_slot(*slot)?;
+            let (_, positions, questions) = by_server
+                .entry(Arc::as_ptr(&server).addr())
+                .or_insert((server, vec![], vec![]));
+            positions.push(position);
             questions.push(question(&keys::index_key(
                 self.key_prefix(),
-                self.context.is_cluster.then_some(*slot),
+                self.config.is_cluster.then_some(*slot),
             )));
         }
-        let asked: Vec<_> = by_node
+        let asked: Vec<_> = by_server
             .values()
-            .map(|(node, _, questions)| self.ask_node(node, questions))
+            .map(|(server, _, questions)| self.ask_server(server, questions))
             .collect();
-        let places = by_node
+        let positions = by_server
             .values()
-            .flat_map(|(_, places, _)| places.clone())
+            .flat_map(|(_, positions, _)| positions.clone())
             .collect::<Vec<_>>();
-        let mut replies: Vec<_> = places
+        let mut replies: Vec<_> = positions
             .into_iter()
             .zip(try_join_all(asked).await?.into_iter().flatten())
             .collect();
-        replies.sort_by_key(|(place, _)| *place);
+        replies.sort_by_key(|(position, _)| *position);
         replies.into_iter().map(|(_, reply)| parse(reply)).collect()
     }
 
     pub async fn ask_once<T: FromRedisValue>(
         &self,
-        node: &Arc<Node>,
+        server: &Arc<Server>,
         question: Cmd,
     ) -> Result<T, StoreError> {
-        parse(self.ask_node(node, &[question]).await?.remove(0))
+        parse(self.ask_server(server, &[question]).await?.remove(0))
     }
 
     /// Follows a Cluster's redirects. The caller's deadline ends the loop.
-    pub async fn ask_node(
+    pub async fn ask_server(
         &self,
-        node: &Arc<Node>,
+        server: &Arc<Server>,
         questions: &[Cmd],
     ) -> Result<Vec<Value>, StoreError> {
-        let mut replies = node.ask(questions, Routing::Direct).await?;
+        let mut replies = server.ask(questions, Routing::Direct).await?;
         for (question, reply) in questions.iter().zip(&mut replies) {
-            let mut asked = node.clone();
+            let mut asked = server.clone();
             while let Value::ServerError(error) = reply {
                 let failure = Failure::from_redis(&error.clone().into());
                 let Failure::Redirected { to, routing } = failure else {

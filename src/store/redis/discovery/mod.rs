@@ -1,4 +1,6 @@
-//! Finds the primaries of a Sentinel group or a Cluster, and counts the votes for each. primary.rs says why.
+//! Finds the primaries of a Sentinel group or a Cluster, and counts the votes for each. server.rs says why.
+
+mod view;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -9,7 +11,7 @@ use deadpool_redis::{PoolError, redis::aio::MultiplexedConnection};
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::time::{sleep, timeout};
 
-use super::view::{Shards, View, ask_cluster, ask_sentinel};
+use self::view::{Shards, View, ask_cluster, ask_sentinel};
 use crate::store::{
     StoreError,
     redis::{
@@ -134,13 +136,13 @@ impl Discovery {
 
     fn layout(&self, view: &View) -> Layout {
         let voters = self.voters(view);
+        let listed = BTreeSet::from_iter(voters.iter().map(|voter| self.id_of(voter))).len();
         // A Sentinel that the URL leaves out still has a vote.
-        let majority = voters.len().max(view.sentinels) / 2 + 1;
+        let majority = listed.max(view.sentinels) / 2 + 1;
         let named_at = primaries(view).into_iter().filter_map(|primary| {
-            let mut votes: Vec<_> = voters
-                .iter()
-                .filter_map(|voter| self.vote(voter, &primary))
-                .collect();
+            // One Sentinel can be in the URL under two names, and has one vote.
+            let votes = voters.iter().filter_map(|voter| self.vote(voter, &primary));
+            let mut votes: Vec<_> = votes.collect::<HashMap<_, _>>().into_values().collect();
             votes.sort();
             Some((primary, votes.into_iter().nth_back(majority - 1)?))
         });
@@ -148,7 +150,7 @@ impl Discovery {
             shards: view.shards.clone(),
             named_at: named_at.collect(),
             sentinels_replicas: view.sentinels_replicas,
-            why_no_majority: match view.sentinels.saturating_sub(voters.len()) {
+            why_no_majority: match view.sentinels.saturating_sub(listed) {
                 _ if self.topology == Topology::Cluster => CLUSTER_SILENT,
                 0 => SENTINELS_SILENT,
                 unlisted if unlisted <= view.sentinels_down => SENTINELS_REPLACED,
@@ -164,14 +166,19 @@ impl Discovery {
         }
     }
 
-    /// When the voter was last asked, if it then named this primary.
-    fn vote(&self, voter: &Endpoint, primary: &Endpoint) -> Option<Instant> {
+    /// Who the voter is and when it was last asked, if it then named this primary.
+    fn vote(&self, voter: &Endpoint, primary: &Endpoint) -> Option<(String, Instant)> {
         let answer = self.sources.get(voter)?.as_ref()?;
-        let shards = &answer.view.as_ref().ok()?.shards;
-        shards
-            .iter()
-            .any(|(_, named)| named == primary)
-            .then_some(answer.asked_at)
+        let view = answer.view.as_ref().ok()?;
+        let names_it = view.shards.iter().any(|(_, named)| named == primary);
+        names_it.then(|| (self.id_of(voter), answer.asked_at))
+    }
+
+    /// Its address has to do for one that does not say who it is.
+    fn id_of(&self, source: &Endpoint) -> String {
+        let answer = self.sources.get(source).and_then(Option::as_ref);
+        let id = answer.and_then(|answer| answer.view.as_ref().ok()?.sentinel_id.clone());
+        id.unwrap_or_else(|| source.to_string())
     }
 
     fn wanted_sources(&self, view: &View) -> Vec<Endpoint> {

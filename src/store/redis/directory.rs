@@ -8,7 +8,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
     time::Duration,
 };
 
@@ -16,13 +16,10 @@ use deadpool_redis::redis::{self, Cmd};
 use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
-use super::routes::Routes;
+use super::{deployment::Deployment, failure::Failure, keys, server::Server, slots::Slots};
 use crate::{
     background::Failures,
-    store::{
-        StoreError,
-        redis::{failure::Failure, keys, node::Node, primary::Slots},
-    },
+    store::{Listing, Op, StoreError},
 };
 
 pub const TIDYING: &str = "the tidying of the Cluster's list of slots with open grants";
@@ -40,23 +37,38 @@ struct Directory {
     may_lack_slots: bool,
 }
 
-pub async fn slots_to_read(routes: &Routes) -> Result<Vec<u16>, StoreError> {
-    if !routes.context.is_cluster {
+/// Notes the slots in which these ops may list a grant. It must come after their script, or the tidying could see a
+/// slot still empty and remove it.
+pub fn note<'a>(server: &Server, ops: impl Iterator<Item = &'a Op>) -> Option<Cmd> {
+    if !server.config.is_cluster {
+        return None;
+    }
+    let home_slot = server.state().slots.as_ref()?.home_slot();
+    let opening = ops.filter(|op| matches!(op.listing, Some(Listing::Open { .. })));
+    let entries: Vec<_> = opening
+        .map(|op| (keys::slot(&op.address), rand::random::<u64>()))
+        .collect();
+    let key = || keys::directory_key(&server.config.settings.key_prefix, home_slot);
+    (!entries.is_empty()).then(|| Cmd::hset_multiple(key(), &entries))
+}
+
+pub async fn slots_to_read(deployment: &Deployment) -> Result<Vec<u16>, StoreError> {
+    if !deployment.config.is_cluster {
         return Ok(vec![0]);
     }
     let mut slots = BTreeSet::new();
-    for node in routes.primaries()? {
-        slots.extend(directory(routes, &node).await?.slots_to_read());
+    for server in deployment.primaries()? {
+        slots.extend(directory(deployment, &server).await?.slots_to_read());
     }
     Ok(slots.into_iter().collect())
 }
 
-pub async fn keep_tidy(routes: Arc<Routes>) {
+pub async fn keep_tidy(deployment: Deployment) {
     let mut failures = Failures::default();
     loop {
-        let primaries = routes.primaries().unwrap_or_default();
-        let tidying = try_join_all(primaries.iter().map(|node| tidy(&routes, node)));
-        let tidied = timeout(routes.context.settings.timeout, tidying).await;
+        let primaries = deployment.primaries().unwrap_or_default();
+        let tidying = try_join_all(primaries.iter().map(|server| tidy(&deployment, server)));
+        let tidied = timeout(deployment.config.settings.timeout, tidying).await;
         failures.note(
             TIDYING,
             tidied
@@ -67,13 +79,13 @@ pub async fn keep_tidy(routes: Arc<Routes>) {
     }
 }
 
-async fn tidy(routes: &Routes, node: &Arc<Node>) -> Result<(), StoreError> {
-    let doubts = node.primary.directory_doubts.load(Relaxed);
-    let directory = directory(routes, node).await?;
+async fn tidy(deployment: &Deployment, server: &Arc<Server>) -> Result<(), StoreError> {
+    let doubts = server.state().directory_doubts;
+    let directory = directory(deployment, server).await?;
     let slots = Vec::from_iter(directory.slots_to_read());
 
     let (mut missing, mut emptied) = (Vec::new(), Vec::new());
-    for (slot, size) in slots.iter().zip(routes.index_sizes(&slots).await?) {
+    for (slot, size) in slots.iter().zip(deployment.index_sizes(&slots).await?) {
         match (directory.slots.get(slot), size) {
             (None, 1..) => missing.push((slot, rand::random::<u64>())),
             (Some(number), 0) => emptied.push((slot, number)),
@@ -92,19 +104,23 @@ async fn tidy(routes: &Routes, node: &Arc<Node>) -> Result<(), StoreError> {
                 .take(),
         );
     }
-    routes.ask_node(node, &changes).await?;
+    deployment.ask_server(server, &changes).await?;
     // Those that arose meanwhile are left for the next round.
-    node.primary.directory_doubts.fetch_sub(doubts, Relaxed);
+    server.state().directory_doubts -= doubts;
     Ok(())
 }
 
-async fn directory(routes: &Routes, node: &Arc<Node>) -> Result<Directory, StoreError> {
-    let shard = node.primary.slots().expect("a routed primary has slots");
-    let key = keys::directory_key(routes.key_prefix(), shard.home_slot());
+async fn directory(deployment: &Deployment, server: &Arc<Server>) -> Result<Directory, StoreError> {
+    let shard = server
+        .state()
+        .slots
+        .clone()
+        .expect("a routed primary has slots");
+    let key = keys::directory_key(deployment.key_prefix(), shard.home_slot());
     // During the read, a tidying can end a doubt, and a new connection can raise one.
-    let is_in_doubt = || node.primary.directory_doubts.load(Relaxed) > 0;
+    let is_in_doubt = || server.state().directory_doubts > 0;
     let was_in_doubt = is_in_doubt();
-    let fields: HashMap<String, u64> = routes.ask_once(node, Cmd::hgetall(&key)).await?;
+    let fields: HashMap<String, u64> = deployment.ask_once(server, Cmd::hgetall(&key)).await?;
     let slots = fields
         .into_iter()
         .filter_map(|(slot, number)| Some((slot.parse().ok()?, number)));

@@ -1,0 +1,65 @@
+//! Takes an op to the primary that has its slot, and that a majority has named.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::time::sleep;
+use tracing::debug;
+
+use super::{
+    deployment::Deployment,
+    failure::{Failure, Routing},
+    server::Server,
+};
+use crate::store::{Op, OpResult, StoreError};
+
+const PAUSE: Duration = Duration::from_millis(10);
+/// Long enough for each voter to be asked again.
+const MAJORITY_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The caller's deadline ends the loop.
+pub async fn apply(deployment: &Deployment, op: &Arc<Op>) -> Result<OpResult, StoreError> {
+    let (mut server, mut routing) = (deployment.primary_of(&op.address)?, Routing::Direct);
+    let (mut was_redirected, mut waiting_since) = (false, None);
+    let patience = MAJORITY_PATIENCE.min(deployment.config.settings.timeout / 2);
+    loop {
+        if let Err(no_majority) = check_majority(deployment, op, &server) {
+            if waiting_since.get_or_insert_with(Instant::now).elapsed() > patience {
+                return Err(no_majority);
+            }
+            sleep(PAUSE).await;
+            (server, routing) = (deployment.primary_of(&op.address)?, Routing::Direct);
+            continue;
+        }
+        match server.submit(op, routing).await {
+            // The op may have been held up on its way, so only this second check is sure.
+            Ok(result) => return check_majority(deployment, op, &server).map(|()| result),
+            Err(Failure::InSharedCall) => routing = Routing::Alone,
+            Err(Failure::Redirected { to, routing: next }) => {
+                debug!(from = %server.endpoint, to, "Redis Cluster redirected the call");
+                // Two nodes can point at each other until they hear the same news.
+                if was_redirected {
+                    sleep(PAUSE).await;
+                }
+                was_redirected = true;
+                (server, routing) = (deployment.redirected(&server, &to)?, next);
+            }
+            Err(Failure::Migrating) => {
+                debug!(on = %server.endpoint, "the slot is half moved");
+                sleep(PAUSE).await;
+                (server, routing) = (deployment.primary_of(&op.address)?, Routing::Alone);
+            }
+            Err(failure) => return Err(failure.into()),
+        }
+    }
+}
+
+fn check_majority(deployment: &Deployment, op: &Op, server: &Server) -> Result<(), StoreError> {
+    if !op.precondition.shows_memory() || server.is_surely_the_primary() {
+        Ok(())
+    } else {
+        Err(deployment.no_majority())
+    }
+}

@@ -1,0 +1,149 @@
+//! What one call of the script returned.
+
+use std::{sync::Arc, vec};
+
+use deadpool_redis::redis::{Value, from_redis_value};
+use hex::FromHex;
+
+use super::Batch;
+use crate::store::{
+    Entry, History, Millis, Op, OpResult, Origin, Outcome, Precondition, Shown, Snapshot,
+    StoreError,
+    redis::{connection::Output, failure::Failure, server::OVERLAP},
+};
+
+pub struct Reply {
+    now: Millis,
+    /// None if it is hidden, or was not read.
+    history: Option<History>,
+    /// The script sends the memory only if some op has not seen it.
+    shown: Option<Arc<Shown>>,
+    /// What Redis said to the write before a WAIT, if it refused that.
+    refused_write: Value,
+    outcomes: vec::IntoIter<Value>,
+}
+
+impl Reply {
+    /// Also tells the server of the history that it has shown.
+    pub fn parse(reply: Value, batch: &Batch<'_>) -> Result<Self, Failure> {
+        let Value::Array(parts) = reply else {
+            return Err(unexpected(reply));
+        };
+        let mut parts = parts.into_iter();
+        let [
+            Some(Value::Int(now)),
+            Some(mark),
+            Some(shown),
+            Some(refused_write),
+        ] = [(); 4].map(|()| parts.next())
+        else {
+            return Err(StoreError::Unreadable.into());
+        };
+        let history = history_in(&mark);
+        if mark != Value::Nil {
+            batch.server.state().history = history;
+        }
+        Ok(Self {
+            now: now as Millis,
+            history,
+            shown: match shown {
+                Value::Nil => None,
+                shown => Some(Arc::new(shown_in(shown, history, batch)?)),
+            },
+            refused_write,
+            outcomes: parts,
+        })
+    }
+
+    /// The ops have run, so they must not be sent again, but the WAIT proves nothing.
+    pub fn unconfirmed(&self) -> Option<Failure> {
+        let Value::ServerError(error) = &self.refused_write else {
+            return None;
+        };
+        Some(Failure::Final(
+            Failure::from_redis(&error.clone().into()).into(),
+        ))
+    }
+
+    /// The answers to the first of the ops that were sent. The script may have left the last ones undone.
+    pub fn answers<'a>(self, ops: impl Iterator<Item = &'a Op>) -> Vec<Output> {
+        let answer = |(op, reply): (&Op, Value)| {
+            Ok(OpResult {
+                now: self.now,
+                outcome: outcome(reply)?,
+                has_other_history: op.precondition.names_another_history(self.history),
+                shown: match (&self.shown, &op.precondition) {
+                    (None, Precondition::AsSeen { seen, .. }) => Some(seen.clone()),
+                    (shown, _) => shown.clone(),
+                },
+            })
+        };
+        ops.zip(self.outcomes).map(answer).collect()
+    }
+}
+
+pub fn history_in(mark: &Value) -> Option<History> {
+    let Value::BulkString(digits) = mark else {
+        return None;
+    };
+    FromHex::from_hex(digits).ok().map(History)
+}
+
+fn shown_in(
+    shown: Value,
+    history: Option<History>,
+    batch: &Batch<'_>,
+) -> Result<Shown, StoreError> {
+    let (evictions, memory, was_promoted): (u64, Vec<u8>, bool) =
+        from_redis_value(shown).map_err(|_| StoreError::Unreadable)?;
+    let has_former_primary = was_promoted && batch.server.config.plans_failover;
+    Ok(Shown {
+        history,
+        origin: match was_promoted {
+            true => Origin::Promotion,
+            false if batch.has_started_from_own_log => Origin::NoPromotion,
+            false => Origin::Unclear,
+        },
+        evictions,
+        overlap: if has_former_primary { OVERLAP } else { 0 },
+        durability: batch.durability,
+        memory,
+    })
+}
+
+fn outcome(reply: Value) -> Result<Outcome, Failure> {
+    let mut parts = match reply {
+        Value::Int(pushed_out) => {
+            return Ok(Outcome::Applied {
+                pushed_out: pushed_out as u64,
+            });
+        }
+        Value::Array(parts) => parts.into_iter(),
+        other => return Err(unexpected(other)),
+    };
+    let snapshot = match (parts.next(), parts.next()) {
+        (None, _) => Snapshot::Nothing,
+        (Some(Value::Int(time @ 0..)), None) => Snapshot::LiveToken {
+            expires_at: time as Millis,
+        },
+        (Some(Value::Int(time @ 0..)), Some(Value::BulkString(bytes))) => {
+            let (entry, expires_at) = (Entry::decode(bytes)?, time as Millis);
+            if parts.next().is_some() {
+                return Ok(Outcome::Edited {
+                    before: entry,
+                    expires_at,
+                });
+            }
+            Snapshot::Record { entry, expires_at }
+        }
+        _ => return Err(StoreError::Unreadable.into()),
+    };
+    Ok(Outcome::Found(snapshot))
+}
+
+fn unexpected(reply: Value) -> Failure {
+    match reply {
+        Value::ServerError(error) => Failure::from_redis(&error.into()),
+        _ => StoreError::Unreadable.into(),
+    }
+}
