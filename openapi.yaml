@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: idemtoken
-  version: 0.3.0
+  version: 0.4.0
   description: |-
     Lets any backend run an operation once.
 
@@ -1258,7 +1258,9 @@ components:
           type:
           - string
           - integer
-          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+          description: |-
+            The caller's own serial number or `Idempotency-Key`. It is compared exactly. A missing value as a program prints it,
+            such as `undefined`, is refused, and so is an id that a float has rounded.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808
@@ -1326,7 +1328,9 @@ components:
           type:
           - string
           - integer
-          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+          description: |-
+            The caller's own serial number or `Idempotency-Key`. It is compared exactly. A missing value as a program prints it,
+            such as `undefined`, is refused, and so is an id that a float has rounded.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808
@@ -1339,7 +1343,7 @@ components:
             A fresh random id for one run of the work, such as a new UUID, made outside the retry loop. Never a counter, a
             constant, the token or the key. Resend it when a reply is lost, and the same grant comes back. If it is left out,
             the service makes one.
-          minLength: 1
+          minLength: 12
           maxLength: 128
         fingerprint:
           description: |-
@@ -1401,7 +1405,9 @@ components:
           type:
           - string
           - integer
-          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+          description: |-
+            The caller's own serial number or `Idempotency-Key`. It is compared exactly. A missing value as a program prints it,
+            such as `undefined`, is refused, and so is an id that a float has rounded.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808
@@ -1481,7 +1487,7 @@ components:
             A fresh random id for one run of the work, such as a new UUID, made outside the retry loop. Never a counter, a
             constant, the token or the key. Resend it when a reply is lost, and the same grant comes back. If it is left out,
             the service makes one.
-          minLength: 1
+          minLength: 12
           maxLength: 128
         fingerprint:
           description: |-
@@ -1731,7 +1737,9 @@ components:
           type:
           - string
           - integer
-          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+          description: |-
+            The caller's own serial number or `Idempotency-Key`. It is compared exactly. A missing value as a program prints it,
+            such as `undefined`, is refused, and so is an id that a float has rounded.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808
@@ -1818,6 +1826,7 @@ components:
           description: |-
             With `token_invalid`: `void` if the store may have lost the token's use, so an order may be on its way.
             With `already_granted`: `forgotten` if no holder is known, but the store may have lost one.
+            With `invalid_request`: `key` or `subject` if it is a missing value or a rounded id, and `first_sent_at` if that is ahead.
         result:
           description: 'With `already_completed`: the first result, byte for byte.'
         granted_at:
@@ -1857,7 +1866,9 @@ components:
           type:
           - string
           - integer
-          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+          description: |-
+            The caller's own serial number or `Idempotency-Key`. It is compared exactly. A missing value as a program prints it,
+            such as `undefined`, is refused, and so is an id that a float has rounded.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808
@@ -1967,7 +1978,9 @@ components:
           type:
           - string
           - integer
-          description: The caller's own serial number or `Idempotency-Key`. Opaque, and compared exactly.
+          description: |-
+            The caller's own serial number or `Idempotency-Key`. It is compared exactly. A missing value as a program prints it,
+            such as `undefined`, is refused, and so is an id that a float has rounded.
           minLength: 1
           maxLength: 255
           minimum: -9223372036854775808

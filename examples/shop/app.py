@@ -46,7 +46,10 @@ def checkout() -> ResponseReturnValue:
 
 @app.get("/checkout/<token>")
 def form(token: str) -> ResponseReturnValue:
-    return page("checkout.html", token=token, reference=token)
+    notice = None
+    if order_id := request.args.get("after_order", type=int):
+        notice = f"That form became order #{order_id}, so your changes were not ordered. Send this for a new order."
+    return page("checkout.html", notice=notice, token=token, reference=token)
 
 
 @app.post("/orders")
@@ -102,9 +105,8 @@ def answer_refusal(refused: Refused, token: str, reference: str) -> ResponseRetu
 
 
 def form_for_the_changes(order_id: int) -> ResponseReturnValue:
-    notice = f"That form became order #{order_id}, so your changes were not ordered. Send this for a new order."
-    token = idem.issue("checkout", shopper())
-    return form_again(notice, token, reference=token)
+    token, sku, quantity = idem.issue("checkout", shopper()), request.form.get("sku"), request.form.get("quantity")
+    return redirect(url_for("form", token=token, after_order=order_id, sku=sku, quantity=quantity), 303)
 
 
 def new_form(reference: str, notice: str = "This form has expired. Please send it again.") -> ResponseReturnValue:

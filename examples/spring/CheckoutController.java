@@ -2,12 +2,15 @@ package shop;
 
 import idemtoken.Idemtoken;
 import java.net.URI;
+import java.net.URLEncoder;
+import java.nio.charset.StandardCharsets;
 import java.security.Principal;
 import org.springframework.http.HttpStatus;
 import org.springframework.http.MediaType;
 import org.springframework.http.ResponseEntity;
 import org.springframework.web.bind.annotation.ExceptionHandler;
 import org.springframework.web.bind.annotation.GetMapping;
+import org.springframework.web.bind.annotation.PathVariable;
 import org.springframework.web.bind.annotation.PostMapping;
 import org.springframework.web.bind.annotation.RequestParam;
 import org.springframework.web.bind.annotation.RestController;
@@ -29,7 +32,15 @@ public class CheckoutController {
 
     @GetMapping("/checkout")
     public ResponseEntity<String> checkout(Principal user) {
-        return formForANewOrder(HttpStatus.OK, "", user.getName());
+        return redirect("/checkout/" + idem.issue("checkout", user.getName()));
+    }
+
+    /** Each new form has its own address, so Back finds the same token even where the browser fetches the page again. */
+    @GetMapping("/checkout/{token}")
+    public ResponseEntity<String> newForm(@PathVariable("token") String token,
+            @RequestParam(name = "changedTo", required = false) String sku) {
+        String notice = sku == null ? "" : "That form had become an order, so your changes were not ordered. Send this for a new order.";
+        return form(HttpStatus.OK, notice, token, token, sku);
     }
 
     @PostMapping("/orders")
@@ -42,18 +53,17 @@ public class CheckoutController {
         try {
             order = idem.once(operation, Orders.Order.class, grant -> orders.place(user, reference, sku), () -> orders.find(user, reference)).result();
         } catch (Idemtoken.NoEffect failure) {
-            return form(HttpStatus.CONFLICT, failure.getMessage(), token, reference);
+            return form(HttpStatus.CONFLICT, failure.getMessage(), token, reference, sku);
         } catch (Idemtoken.Refused | Idemtoken.GrantLost | Idemtoken.ResultNotKept doubt) {
             // Any other refusal is a fault in this call, such as a wrong API key.
             if (doubt instanceof Idemtoken.Refused refused && refused.status != 409 && refused.status != 410) throw refused;
             // An order may still be on its way. The new form keeps the reference, so it cannot make a second one.
-            return form(HttpStatus.CONFLICT, "Please send this form again.", idem.issue("checkout", user), reference);
+            return form(HttpStatus.CONFLICT, "Please send this form again.", idem.issue("checkout", user), reference, sku);
         }
         if (!order.sku().equals(sku)) {
-            String notice = "That form became order " + order.id() + ", so your changes were not ordered. Send this for a new order.";
-            return formForANewOrder(HttpStatus.CONFLICT, notice, user);
+            return redirect("/checkout/" + idem.issue("checkout", user) + "?changedTo=" + URLEncoder.encode(sku, StandardCharsets.UTF_8));
         }
-        return ResponseEntity.status(HttpStatus.SEE_OTHER).location(URI.create("/orders/" + order.id())).body("");
+        return redirect("/orders/" + order.id());
     }
 
     @ExceptionHandler(Idemtoken.Unavailable.class)
@@ -61,20 +71,20 @@ public class CheckoutController {
         return ResponseEntity.status(HttpStatus.SERVICE_UNAVAILABLE).body("We cannot take orders just now. Please reload this page.");
     }
 
-    private ResponseEntity<String> formForANewOrder(HttpStatus status, String notice, String user) {
-        String token = idem.issue("checkout", user);
-        return form(status, notice, token, token);
+    private static ResponseEntity<String> redirect(String address) {
+        return ResponseEntity.status(HttpStatus.SEE_OTHER).location(URI.create(address)).body("");
     }
 
     /** Put your own template here, with the two hidden fields. */
-    private static ResponseEntity<String> form(HttpStatus status, String notice, String token, String reference) {
+    private static ResponseEntity<String> form(HttpStatus status, String notice, String token, String reference, String sku) {
         return ResponseEntity.status(status).contentType(MediaType.TEXT_HTML).body("""
                 <p>%s</p>
                 <form method="post" action="/orders">
                   <input type="hidden" name="token" value="%s">
                   <input type="hidden" name="reference" value="%s">
-                  <select name="sku"><option>mug<option>teapot</select> <button>Order</button>
+                  <select name="sku"><option>mug<option %s>teapot</select> <button>Order</button>
                 </form>
-                """.formatted(HtmlUtils.htmlEscape(notice), HtmlUtils.htmlEscape(token), HtmlUtils.htmlEscape(reference)));
+                """.formatted(HtmlUtils.htmlEscape(notice), HtmlUtils.htmlEscape(token), HtmlUtils.htmlEscape(reference),
+                        "teapot".equals(sku) ? "selected" : ""));
     }
 }

@@ -114,8 +114,12 @@ impl Clients {
         let bearer = bearer
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, key)| key);
-        // Behind a proxy with a login of its own, Authorization is taken.
-        let key = bearer.or_else(|| text("x-api-key"))?;
+        // Behind a gateway, either header can hold the gateway's own credentials.
+        let mut keys = [bearer, text("x-api-key")].into_iter().flatten();
+        keys.find_map(|key| self.client_with(key))
+    }
+
+    fn client_with(&self, key: &str) -> Option<&Arc<Client>> {
         let key_hash = hash(key.trim());
         let mut known = None;
         // Every key is compared, so the time taken tells nothing.

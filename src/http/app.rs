@@ -63,8 +63,8 @@ impl App {
     ) -> Result<Reply, Problem> {
         let made_here = (!claim.has_own_attempt).then(|| claim.attempt.clone());
         let call = Call::Grant(claim);
-        let has_left = || caller.arrival.connection.has_hung_up();
-        let answering = AssertUnwindSafe(self.ledger.answer(identity, &call, wait, has_left));
+        let may_have_left = || caller.arrival.connection.has_hung_up();
+        let answering = AssertUnwindSafe(self.ledger.answer(identity, &call, wait, may_have_left));
         match answering.catch_unwind().await {
             Ok(Ok(answer)) => Ok(answer.into()),
             Ok(Err(refusal)) => Err(Problem::from(refusal).with_attempt(made_here)),

@@ -132,7 +132,7 @@ pub const UNSUPPORTED_MEDIA_TYPE: Code = code(
     "Send the body as JSON, with `Content-Type: application/json`.",
 );
 pub const COMPRESSED: Code = Code {
-    advice: "The body has a Content-Encoding. Send it uncompressed.",
+    advice: "The body has a Content-Encoding, and is not UTF-8. Send it as UTF-8, uncompressed.",
     ..UNSUPPORTED_MEDIA_TYPE
 };
 pub const FINGERPRINT_MISMATCH: Code = code(

@@ -40,10 +40,8 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for JsonBody<T> {
                 "A query string is not read. Put every field in the JSON body.",
             ));
         }
-        let coding = head.headers.get(CONTENT_ENCODING);
-        if coding.is_some_and(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"identity")) {
-            return Err(codes::COMPRESSED.into());
-        }
+        // Some libraries put a charset there, so the header by itself shows no compression.
+        let names_an_encoding = head.headers.contains_key(CONTENT_ENCODING);
         let is_json = is_labelled_json(&head.headers);
         let Arrival { connection, .. } = head.extensions.remove().ok_or(codes::INTERNAL)?;
         // The head pins the connection's read buffer, so a slow body would need a second one.
@@ -51,7 +49,13 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for JsonBody<T> {
         let reading = timeout(app.settings.limits.body_timeout, read(body, is_json, app));
         let (bytes, share) = reading.await.map_err(|_| codes::REQUEST_TIMEOUT)??;
         connection.note_body_read(true);
-        Ok(Self(parse(&bytes)?, share))
+        match as_text(&bytes) {
+            Some(text) => Ok(Self(parse(text)?, share)),
+            None if names_an_encoding => Err(codes::COMPRESSED.into()),
+            None => Err(Problem::invalid(
+                "The body is not UTF-8. Send JSON as UTF-8, uncompressed.",
+            )),
+        }
     }
 }
 
@@ -86,23 +90,26 @@ fn is_labelled_json(headers: &HeaderMap) -> bool {
     if label == Some("application/json") {
         return true;
     }
-    let media_type = label
-        .and_then(|label| label.split(';').next())
-        .unwrap_or_default();
+    // Where two layers each set the header, it is repeated.
+    label.unwrap_or_default().split(',').all(is_json_type)
+}
+
+fn is_json_type(label: &str) -> bool {
+    let (media_type, _parameters) = label.split_once(';').unwrap_or((label, ""));
     let (kind, subtype) = media_type.trim().split_once('/').unwrap_or_default();
     // This is `json` for application/json, and for a type such as application/vnd.shop+json.
     let syntax = subtype.rsplit('+').next().unwrap_or_default();
     kind.eq_ignore_ascii_case("application") && syntax.eq_ignore_ascii_case("json")
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+fn as_text(bytes: &[u8]) -> Option<&str> {
     // UTF-16 passes for UTF-8, but has zeros, which JSON never has.
-    let text = str::from_utf8(bytes)
+    str::from_utf8(bytes)
         .ok()
-        .filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| {
-        Problem::invalid("The body is not UTF-8. Send JSON as UTF-8, uncompressed.")
-    })?;
+        .filter(|text| !text.contains('\0'))
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
     let json = match text.trim_start_matches('\u{feff}').trim_ascii() {
         // PHP writes an empty array so.
         "" | "[]" => "{}",

@@ -29,11 +29,7 @@ pub async fn observe(
     answer: impl Future<Output = Response>,
 ) -> Response {
     let (started, span) = (Instant::now(), trace.span(route));
-    let answered = AssertUnwindSafe(answer)
-        .catch_unwind()
-        .instrument(span.clone())
-        .await;
-    let mut response = answered.unwrap_or_else(|_| Problem::panicked().into_response());
+    let mut response = or_500_after_a_panic(answer).instrument(span.clone()).await;
     let is_large = response.body().size_hint().lower() > FREE_BYTES as u64;
     // A page has no outcome, and shares its bytes with all its readers.
     if is_large && response.extensions().get::<Observed>().is_some() {
@@ -43,6 +39,11 @@ pub async fn observe(
         span.in_scope(|| record(app, route, &trace, response.status(), observed, started));
     }
     trace.echo_request_id(response)
+}
+
+fn or_500_after_a_panic(answer: impl Future<Output = Response>) -> impl Future<Output = Response> {
+    let caught = AssertUnwindSafe(answer).catch_unwind();
+    caught.map(|answered| answered.unwrap_or_else(|_| Problem::panicked().into_response()))
 }
 
 async fn within(budget: &Budget, response: Response) -> Response {
@@ -88,6 +89,25 @@ fn record(
         info!(
             route,
             status, outcome, micros, request_id, trace_id, "request"
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_gets_500_and_has_a_cause_for_the_log() {
+        let response = or_500_after_a_panic(async { panic!("a fault in a handler") }).await;
+        assert_eq!(response.status(), StatusCode::INTERNAL_SERVER_ERROR);
+        assert!(
+            response
+                .extensions()
+                .get::<Observed>()
+                .unwrap()
+                .cause
+                .is_some()
         );
     }
 }

@@ -1,8 +1,8 @@
 //! Reads `first_sent_at` as programs send it. It rounds down, which errs on the safe side.
 
 use jiff::{
-    Timestamp, civil,
-    fmt::{rfc2822, strtime},
+    Timestamp,
+    fmt::{rfc2822, strtime, temporal::Pieces},
 };
 
 use crate::store::Millis;
@@ -13,7 +13,7 @@ const YEAR_1971: i64 = 365 * 86_400_000;
 const UTC: [&str; 4] = ["UTC", "GMT", "UT", "Z"];
 
 pub fn parse(text: &str) -> Result<Millis, &'static str> {
-    let text = text.trim();
+    let text = without_zone_in_brackets(text.trim());
     let millis = match text.parse::<f64>() {
         Ok(number) if number < LEAST_MILLIS => (number * 1000.0) as i64,
         Ok(number) if number < LEAST_MILLIS * 1000.0 => number as i64,
@@ -28,6 +28,14 @@ pub fn parse(text: &str) -> Result<Millis, &'static str> {
         );
     }
     Ok(millis as Millis)
+}
+
+/// Java ends a time with its zone, such as [GMT+08:00]. The offset before that says all.
+fn without_zone_in_brackets(text: &str) -> &str {
+    match text.split_once('[') {
+        Some((time, zone)) if zone.ends_with(']') => time,
+        _ => text,
+    }
 }
 
 /// A zone's name, such as CET or IST, counts only beside an offset, since it can mean several.
@@ -63,11 +71,14 @@ fn from_words(text: &str) -> Option<Timestamp> {
 }
 
 fn fault_in(text: &str) -> &'static str {
-    match text.parse::<civil::DateTime>() {
-        Ok(_) if text.contains(':') => "it has no offset; add one, or UTC",
-        Ok(_) => "it is a date with no time; send a time with an offset",
-        Err(_) => {
-            "it must be Unix seconds, or a time with an offset or UTC, as in RFC 3339: 2027-01-15T08:00:00Z"
+    match Pieces::parse(text) {
+        Ok(pieces) if pieces.time().is_none() => {
+            "it is a date with no time; send a time with an offset"
+        }
+        Ok(pieces) if pieces.offset().is_none() => "it has no offset; add one, or UTC",
+        _ => {
+            "it is in a form that is not taken; send Unix seconds, or a time with an offset or UTC, as in RFC 3339: \
+             2027-01-15T08:00:00Z"
         }
     }
 }

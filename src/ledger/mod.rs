@@ -35,7 +35,7 @@ use self::{rounds::Rounds, waiting::Waiters};
 use crate::{
     background::Task,
     settings::{Records, Settings},
-    store::Store,
+    store::{Address, Store},
     telemetry::{Metrics, Throttle},
 };
 
@@ -94,13 +94,13 @@ impl Ledger {
         Ok(open_grants::list(&self.store, query).await?)
     }
 
-    /// Answers a call, waiting up to `wait` while another attempt holds the grant and the caller has not left.
+    /// Answers a call, waiting up to `wait` while another attempt holds the grant.
     pub async fn answer(
         &self,
         identity: &Identity<'_>,
         call: &Call,
         wait: Duration,
-        has_left: impl Fn() -> bool,
+        may_have_left: impl Fn() -> bool,
     ) -> Result<Answer, Refusal> {
         let Some(address) = identity.address() else {
             return rules::without_a_token(call);
@@ -110,8 +110,15 @@ impl Ledger {
         if !wait.is_zero()
             && let Err(held @ Refusal::AlreadyGranted { .. }) = answer
         {
+            let ask = async || {
+                // Such a caller can still be told the result. But nobody might do the work of a grant that it got.
+                if may_have_left() && !self.is_completed(identity, address).await {
+                    return None;
+                }
+                Some(rounds.answer().await)
+            };
             // Boxed, so that calls which never wait do not carry its state.
-            answer = Box::pin(self.waiters.wait(held, wait, has_left, || rounds.answer())).await;
+            answer = Box::pin(self.waiters.wait(held, wait, || ask())).await;
         }
         match &mut answer {
             Err(Refusal::TokenVoid) => {
@@ -121,6 +128,17 @@ impl Ledger {
             _ => {}
         }
         answer
+    }
+
+    async fn is_completed(&self, identity: &Identity<'_>, address: Address) -> bool {
+        let status = Rounds::new(self, identity, &Call::Status, address);
+        matches!(
+            status.answer().await,
+            Ok(Answer::Status(Found::Record(Stored {
+                record: Record::Completed(_),
+                ..
+            })))
+        )
     }
 
     fn handle(&self, identity: &Identity<'_>, grant: &Grant) -> Option<String> {

@@ -33,16 +33,16 @@ impl Waiters {
         }
     }
 
-    /// Repeats `ask` until the grant is no longer `held`, the time is up, the caller has left or the service stops.
+    /// Repeats `ask` until the grant is no longer `held`, the time is up or the service stops.
+    /// `ask` gives None if it has no news.
     pub async fn wait<Asked>(
         &self,
         mut held: Refusal,
         wait: Duration,
-        has_left: impl Fn() -> bool,
         ask: impl Fn() -> Asked,
     ) -> Result<Answer, Refusal>
     where
-        Asked: Future<Output = Result<Answer, Refusal>>,
+        Asked: Future<Output = Option<Result<Answer, Refusal>>>,
     {
         // With no permit, the refusal is still the right answer. It only comes sooner.
         let Ok(_permit) = self.permits.try_acquire() else {
@@ -59,14 +59,11 @@ impl Waiters {
             let Some(_turn) = self.draining.run_until_cancelled(next_turn).await else {
                 break;
             };
-            // Nobody would do the work of a grant that it got now.
-            if has_left() {
-                break;
-            }
             asked_at = Instant::now();
             match ask().await {
-                Err(still @ Refusal::AlreadyGranted { .. }) => held = still,
-                answer => return answer,
+                None => {}
+                Some(Err(still @ Refusal::AlreadyGranted { .. })) => held = still,
+                Some(answer) => return answer,
             }
         }
         Err(held)

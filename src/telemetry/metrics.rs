@@ -16,6 +16,8 @@ pub struct Metrics {
     registry: Registry,
     calls: Family<Labels<2>, Counter>,
     request_seconds: Family<Labels<1>, Histogram>,
+    /// The series of those two that are in use. They are few, so a search costs less than hashing their labels.
+    series_in_use: Mutex<Vec<Series>>,
     pub store_seconds: Histogram,
     pub store_up: Gauge,
     store_risks: Family<Labels<1>, Gauge>,
@@ -37,6 +39,12 @@ pub struct Metrics {
     pub tokens_pushed_out: Counter,
     pub waiters: Gauge,
     pub connections: Gauge,
+}
+
+struct Series {
+    route_and_outcome: (&'static str, &'static str),
+    calls: Counter,
+    seconds: Histogram,
 }
 
 impl Default for Metrics {
@@ -177,6 +185,7 @@ impl Default for Metrics {
                 "Open HTTP connections",
                 Gauge::default(),
             ),
+            series_in_use: Mutex::default(),
             dropped_by_the_log: Mutex::default(),
             registry,
         }
@@ -187,13 +196,30 @@ impl Metrics {
     pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
     pub fn answered(&self, route: &'static str, outcome: &'static str, took: Duration) {
-        let route = ("route", route);
-        self.calls
-            .get_or_create(&[route, ("outcome", outcome)])
-            .inc();
-        self.request_seconds
-            .get_or_create(&[route])
-            .observe(took.as_secs_f64());
+        let mut in_use = self.series_in_use.lock();
+        let found = in_use
+            .iter()
+            .position(|series| series.route_and_outcome == (route, outcome));
+        let index = found.unwrap_or_else(|| {
+            in_use.push(self.new_series(route, outcome));
+            in_use.len() - 1
+        });
+        in_use[index].calls.inc();
+        in_use[index].seconds.observe(took.as_secs_f64());
+    }
+
+    fn new_series(&self, route: &'static str, outcome: &'static str) -> Series {
+        Series {
+            route_and_outcome: (route, outcome),
+            calls: self
+                .calls
+                .get_or_create(&[("route", route), ("outcome", outcome)])
+                .clone(),
+            seconds: self
+                .request_seconds
+                .get_or_create(&[("route", route)])
+                .clone(),
+        }
     }
 
     pub fn store_risk(&self, risk: &'static str) -> Gauge {

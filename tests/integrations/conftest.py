@@ -4,6 +4,7 @@ import sys
 import tempfile
 import uuid
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ import requests
 from launch import ROOT, TARGET, free_port, running, wait_until
 from packages import build, install
 from playwright.sync_api import expect, sync_playwright
+from shopping import Tab
 
 
 @contextmanager
@@ -139,9 +141,27 @@ expect.set_options(timeout=30_000)
 
 # Playwright keeps an event loop running in this thread, so it must end before another file calls asyncio.run.
 @pytest.fixture(scope="module")
-def browser():
+def launch_chromium():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield partial(playwright.chromium.launch, executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture(scope="module")
+def browser(launch_chromium):
+    return launch_chromium(ignore_default_args=["--disable-back-forward-cache"])
+
+
+@pytest.fixture(scope="module")
+def browser_without_back_forward_cache(launch_chromium):
+    return launch_chromium()
+
+
+@pytest.fixture(params=["Back keeps the page", "Back fetches the page"])
+def tab(request):
+    keeps_pages = request.param == "Back keeps the page"
+    browser = request.getfixturevalue("browser" if keeps_pages else "browser_without_back_forward_cache")
+    with browser.new_context() as context:
+        yield Tab(context.new_page(), keeps_pages)
 
 
 @pytest.fixture

@@ -36,27 +36,19 @@ def test_with_the_protection_off_a_double_click_gives_two(page, shop):
     has_orders(page, 2)
 
 
-def test_reload_and_back_give_no_second_order(page, shop):
-    page.goto(shop)
-    order(page)
-    has_orders(page, 1)
-    confirmation = page.url
-    page.reload()
-    page.go_back()
-    order(page)
-    has_orders(page, 1)
-    assert page.url == confirmation
+def test_reload_and_back_give_no_second_order_and_a_changed_form_is_told_so(tab, shop):
+    def orders():
+        return tab.run("document.querySelectorAll('.order').length")
 
-
-def test_back_with_an_edited_form_gets_a_clear_message(page, shop):
-    page.goto(shop)
-    order(page)
-    has_orders(page, 1)
-    page.go_back()
-    page.get_by_label("Quantity").fill("3")
-    order(page)
-    expect(page.get_by_role("alert")).to_contain_text("your changes were not ordered")
-    expect(page.locator(".order")).to_have_count(1)
+    tab.open(shop)
+    assert "is confirmed" in tab.send() and "is confirmed" in tab.reload()
+    tab.back()
+    assert "is confirmed" in tab.send() and orders() == 1
+    tab.back()
+    assert "your changes were not ordered" in tab.send(quantity="3") and orders() == 1
+    assert "3 × " in tab.send()
+    tab.back()
+    assert "3 × " in tab.send() and orders() == 2
 
 
 def test_two_tabs_give_two_orders(page, shop):

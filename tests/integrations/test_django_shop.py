@@ -13,7 +13,7 @@ from launch import ROOT, free_port, running
 
 class Shopper:
     def __init__(self, url, database, env):
-        self.database, self.env, self.http = database, env, requests.Session()
+        self.url, self.database, self.env, self.http = url, database, env, requests.Session()
         self.cart = self.http.get(url).url
 
     def post(self, url, form, **headers):
@@ -67,6 +67,16 @@ def is_confirmed(reply):
 def test_many_tabs_are_one_order_and_one_charge(shopper):
     with ThreadPoolExecutor(6) as pool:
         assert all(map(is_confirmed, pool.map(shopper.pay, ["good"] * 6)))
+    assert shopper.orders_and_charges() == (1, 1)
+
+
+def test_back_makes_no_second_order(shopper, tab):
+    tab.open(shopper.url)
+    assert "was declined" in tab.send(card="empty")
+    assert "is confirmed" in tab.send(card="good")
+    # A page that is fetched again shows the order, and has no form.
+    if "is confirmed" not in tab.back():
+        assert "is confirmed" in tab.send(card="good")
     assert shopper.orders_and_charges() == (1, 1)
 
 

@@ -90,7 +90,7 @@ def test_a_changed_form_is_told_so_even_if_redis_has_lost_everything(lossy, tmp_
         lossy.lose_everything()
         teapot = {"sku": "teapot", "quantity": 1}
         changed = shop.http.post(f"{shop.url}/orders", shop.form | teapot)
-        assert changed.status_code == 409 and "your changes were not ordered" in changed.text
+        assert "your changes were not ordered" in changed.text
         assert (
             "confirmed: 1 × Iron teapot" in shop.http.post(f"{shop.url}/orders", hidden_fields(changed) | teapot).text
         )

@@ -115,13 +115,20 @@ def test_a_blank_result_and_a_lost_grant_get_no_500(shop, lossy):
 
 
 @pytest.mark.parametrize("is_lost", [False, True])
-def test_a_changed_form_is_told_so_and_gets_a_new_form(shop, lossy, is_lost):
-    shop.sql("UPDATE stock SET units = 1 WHERE sku = 'teapot'")
-    assert shop.submit("mug") == 303
+def test_back_makes_no_second_order_and_a_changed_form_is_told_so(shop, tab, lossy, is_lost):
+    shop.sql("UPDATE stock SET units = 5 WHERE sku = 'teapot'")
+    tab.open(f"{shop.url}/checkout")
+    tab.send()
     if is_lost:
         lossy.lose_everything()
-    assert shop.submit("teapot") == 409 and "your changes were not ordered" in shop.page
-    assert shop.submit("teapot") == 303
+    tab.back()
+    tab.send()
+    tab.back()
+    assert "your changes were not ordered" in tab.send(sku="teapot")
+    tab.send()
+    tab.back()
+    tab.send()
+    assert tab.run("location.pathname") == "/orders/2"
     assert shop.sql("SELECT sku FROM orders ORDER BY id").split() == ["mug", "teapot"]
 
 

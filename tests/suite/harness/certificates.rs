@@ -21,6 +21,15 @@ impl Certificates {
         ));
     }
 
+    pub fn self_signed_and_expired(&self, name: &str) {
+        self.openssl(&format!(
+            "req {NEW_KEY} -keyout {name}.key -out request -subj /CN={name}"
+        ));
+        self.openssl(&format!(
+            "x509 -req -in request -signkey {name}.key -days 0 -out {name}.crt"
+        ));
+    }
+
     pub fn signed(&self, name: &str, alt_name: &str, days: u32) {
         fs::write(
             self.path("extensions"),

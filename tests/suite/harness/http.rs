@@ -285,6 +285,14 @@ impl Raw {
         self.send(Self::head(path, body.len()) + body)
     }
 
+    pub fn close_sending_half(self) -> Self {
+        self.0
+            .get_ref()
+            .shutdown(std::net::Shutdown::Write)
+            .unwrap();
+        self
+    }
+
     pub fn reply(&mut self) -> Reply {
         let mut lines = (&mut self.0)
             .lines()

@@ -52,6 +52,23 @@ async fn a_tenant_keeps_its_records_through_a_rotation_and_sees_no_others(store:
 }
 
 #[tokio::test]
+async fn a_key_counts_beside_a_gateways_own_credentials() {
+    let service = with_clients(Setup::with_defaults()).start();
+    let gateways = "the-gateways-own-0123456789";
+    for (bearer, api_key, status) in [
+        (gateways, NEW, 201),
+        (NEW, gateways, 201),
+        (gateways, gateways, 401),
+    ] {
+        let request = service.json_request("/tokens", "{}").bearer_auth(bearer);
+        assert_eq!(
+            Reply::of(request.header("x-api-key", api_key)).await.status,
+            status
+        );
+    }
+}
+
+#[tokio::test]
 async fn every_post_needs_a_key_before_its_body_is_read() {
     let service = with_clients(Setup::new()).start();
     for wrong in [

@@ -28,6 +28,7 @@ on_every_store!(
     requests_without_a_key_share_no_record,
     a_bad_request_is_refused_in_the_usual_form,
     input_as_people_send_it_is_the_same_as_clean_input,
+    a_caller_that_closes_its_sending_half_gets_its_grant,
     random_and_mutated_bodies_never_give_a_500
 );
 
@@ -216,6 +217,17 @@ async fn a_bad_request_is_refused_in_the_usual_form(store: Store) {
         .is(405, "method_not_allowed");
 }
 
+async fn a_caller_that_closes_its_sending_half_gets_its_grant(store: Store) {
+    let service = Setup::with_only(&store.url()).start();
+    let token = service.token(json!({})).await;
+    let consume = || {
+        let sent = Raw::open(service.port).post("/tokens/consume", &token.identity.to_string());
+        sent.close_sending_half().reply()
+    };
+    consume().is(200, "granted");
+    consume().is(409, "already_granted");
+}
+
 async fn input_as_people_send_it_is_the_same_as_clean_input(store: Store) {
     let service = store.serve();
     let claim = json!({"scope": "é".repeat(128), "subject": u64::MAX, "key": i64::MIN}).to_string();
@@ -238,6 +250,8 @@ async fn input_as_people_send_it_is_the_same_as_clean_input(store: Store) {
         "application/json; charset=ISO-8859-1",
         "Application/JSON;charset=utf-8",
         "application/vnd.shop+json",
+        "application/json, application/json",
+        "application/json; charset=utf-8,application/json",
     ] {
         Reply::of(
             service
@@ -247,6 +261,18 @@ async fn input_as_people_send_it_is_the_same_as_clean_input(store: Store) {
         )
         .await
         .is(409, "already_granted");
+    }
+    for (header, value) in [
+        ("content-encoding", "UTF-8"),
+        ("content-encoding", "utf8"),
+        ("content-encoding", "identity"),
+        ("content-encoding", ""),
+        ("content-type", "application/json"),
+    ] {
+        let request = service.json_request("/keys/claim", &claim);
+        Reply::of(request.header(header, value))
+            .await
+            .is(409, "already_granted");
     }
     let chunks: String = claim
         .split_inclusive(',')

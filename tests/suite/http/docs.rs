@@ -4,7 +4,11 @@ use crate::harness::*;
 
 #[tokio::test]
 async fn openapi_yaml_is_what_the_service_serves() {
-    let served = Setup::new().start().get("/openapi.yaml").await.text;
+    let served = Setup::with_defaults()
+        .start()
+        .get("/openapi.yaml")
+        .await
+        .text;
     if std::env::var_os("UPDATE_OPENAPI").is_some() {
         fs::write("openapi.yaml", &served).unwrap();
     }

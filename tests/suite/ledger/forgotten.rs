@@ -351,6 +351,10 @@ async fn a_time_is_the_same_in_each_of_its_usual_forms() {
             json!(time.strftime("%F %T UTC").to_string()),
             json!(time.strftime("%a, %d %b %Y %T GMT").to_string()),
             json!(in_berlin.strftime("%F %T +0100").to_string()),
+            json!(in_berlin.strftime("%FT%T+01:00[GMT+01:00]").to_string()),
+            json!(in_berlin.strftime("%FT%T%.f+01:00[UTC+01:00]").to_string()),
+            json!(in_berlin.strftime("%FT%T+01:00[Europe/Berlin]").to_string()),
+            json!(time.strftime("%FT%TZ[UTC]").to_string()),
             json!(
                 in_berlin
                     .strftime("%F %T%.f +0100 CET m=+0.001")
@@ -370,6 +374,24 @@ async fn a_time_is_the_same_in_each_of_its_usual_forms() {
                 .await;
             assert_eq!(status.outcome(), state, "{form}: {}", status.text);
         }
+    }
+}
+
+#[tokio::test]
+async fn a_time_in_another_form_is_told_so() {
+    let service = Setup::with_defaults().start();
+    for (time, fault) in [
+        ("Fri Jan 15 08:00:00 CST 2027", "a form that is not taken"),
+        ("15/01/2027 08:00:00 +0100", "a form that is not taken"),
+        ("/Date(1800000000000)/", "a form that is not taken"),
+        (
+            "2027-01-15T08:00:00+01:00 and more",
+            "a form that is not taken",
+        ),
+        ("2027-01-15T08:00:00[Europe/Berlin]", "no offset"),
+    ] {
+        let status = service.key("k").first_sent_at(time).status().await;
+        assert_has(&status.is(400, "invalid_request").text, fault);
     }
 }
 

@@ -19,11 +19,14 @@ async fn a_flush_a_restart_and_an_eviction_are_each_counted_once_by_each_instanc
             "restart" => redis.restart(),
             _ => redis.evict_all(),
         }
-        pause(2500).await;
         for instance in &instances {
             eventually(fault, async || losses(instance).await >= count).await;
-            assert_eq!(losses(instance).await, count);
         }
+    }
+    // Each instance looks twice more, and must count nothing again.
+    pause(2500).await;
+    for instance in &instances {
+        assert_eq!(losses(instance).await, 3.0);
     }
     instances[1].process.logs("the store may have lost records");
 }

@@ -17,7 +17,8 @@ on_every_store!(
     a_waiter_gets_the_result_from_another_instance,
     a_waiter_is_granted_after_a_release_or_a_lapse,
     a_wait_runs_out,
-    a_caller_who_hangs_up_stops_waiting,
+    a_waiter_that_hangs_up_is_not_granted,
+    a_waiter_that_closes_its_sending_half_gets_the_result,
     a_thousand_waiters_do_not_starve_other_calls
 );
 
@@ -76,20 +77,35 @@ async fn a_wait_runs_out(store: Store) {
     assert!(started.elapsed().as_millis() >= 300);
 }
 
-async fn a_caller_who_hangs_up_stops_waiting(store: Store) {
+async fn raw_waiter(service: &Service, wait_ms: u32) -> Raw {
+    let claim = json!({"scope": "pay", "subject": 42, "key": "k", "wait_ms": wait_ms});
+    let waiter = Raw::open(service.port)
+        .post("/keys/claim", &claim.to_string())
+        .close_sending_half();
+    until_waiting(service, 1).await;
+    waiter
+}
+
+async fn a_waiter_that_hangs_up_is_not_granted(store: Store) {
     let service = store.serve();
     let operation = service.key("k");
     operation.grant("a").await.is(200, "granted");
-    let waiter = Raw::open(service.port).post(
-        "/keys/claim",
-        r#"{"scope":"pay","subject":42,"key":"k","wait_ms":30000}"#,
-    );
-    until_waiting(&service, 1).await;
-    drop(waiter);
-    pause(1000).await;
+    drop(raw_waiter(&service, 1500).await);
     operation.release("a").await.is(200, "released");
-    pause(200).await;
+    until_waiting(&service, 0).await;
     operation.status().await.is(200, "released");
+}
+
+async fn a_waiter_that_closes_its_sending_half_gets_the_result(store: Store) {
+    let service = store.serve();
+    let operation = service.key("k");
+    operation.grant("a").await.is(200, "granted");
+    let mut waiter = raw_waiter(&service, 30_000).await;
+    operation.complete("a", json!(7)).await.is(200, "completed");
+    assert_eq!(
+        waiter.reply().is(409, "already_completed").json["result"],
+        7
+    );
 }
 
 async fn a_thousand_waiters_do_not_starve_other_calls(store: Store) {

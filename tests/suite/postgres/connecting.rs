@@ -207,7 +207,8 @@ fn each_sslmode_checks_what_libpq_checks() {
     let (mut server, files) = (Postgres::start(""), Certificates::new());
     files.signed("misnamed", "DNS:other.test", 1);
     files.self_signed("plain", "");
-    let [ca, plain] = ["ca.crt", "plain.crt"].map(|name| files.path(name));
+    files.self_signed_and_expired("old");
+    let [ca, plain, old] = ["ca.crt", "plain.crt", "old.crt"].map(|name| files.path(name));
     server.adopt(&ca, "ca.crt");
     fs::write(
         server.path("data/pg_hba.conf"),
@@ -245,6 +246,10 @@ fn each_sslmode_checks_what_libpq_checks() {
                 ("sslmode=require".into(), "\nok:"),
                 (format!("sslmode=verify-ca&sslrootcert={plain}"), "\nok:"),
             ],
+        ),
+        (
+            "old",
+            vec![(format!("sslmode=verify-ca&sslrootcert={old}"), "expired")],
         ),
     ] {
         server.adopt(&files.path(&format!("{certificate}.crt")), "server.crt");

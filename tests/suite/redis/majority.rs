@@ -6,7 +6,7 @@ async fn new_key(service: &Service) -> Reply {
     let key = service
         .key(rand::random::<u64>())
         .first_sent_at(&now().await);
-    key.grant("a").await
+    key.grant("a long attempt").await
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -64,6 +64,16 @@ async fn a_sentinel_that_the_url_leaves_out_still_has_a_vote() {
         "must list every Sentinel",
     );
     new_key(&setup.start()).await.is(503, "store_unavailable");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sentinel_under_two_names_has_one_vote() {
+    let group = Sentinels::start("");
+    let port = group.sentinels[0].port;
+    let url = format!("redis+sentinel://127.0.0.1:{port},localhost:{port}/shop");
+    new_key(&Setup::with_only(&url).start())
+        .await
+        .is(503, "store_unavailable");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -102,3 +102,27 @@ async fn a_batch_that_is_sent_again_still_waits_for_the_replica() {
         "the second run wrote nothing for WAIT to wait for"
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_batch_whose_last_write_is_refused_is_not_run_again() {
+    let cluster = Cluster::start(1, "");
+    let service = Setup::on(&cluster.url())
+        .set("store.min_replicas", 1)
+        .start();
+    service.until_ready().await;
+    let key = service.key("k");
+    key.grant("a").await.is(200, "granted");
+    key.release("a").await.is(200, "released");
+    let primaries = &cluster.nodes[..3];
+    for node in primaries {
+        node.run("ACL SETUSER default -pexpireat");
+    }
+    // The record is replaced, and then the write before the WAIT fails. So nothing shows that a replica has it.
+    let reply = key.grant("b").await.is(503, "store_unavailable");
+    assert_has(&reply.text, "PEXPIREAT");
+    for node in primaries {
+        node.run("ACL SETUSER default +pexpireat");
+    }
+    assert_eq!(key.grant("b").await.is(200, "granted").json["fence"], 2);
+    key.grant("c").await.is(409, "already_granted");
+}

@@ -314,7 +314,7 @@ async fn the_index_of_open_grants_has_the_frozen_form() {
 
 /// No request can cause a panic, so this plants a record whose date cannot be printed.
 #[tokio::test]
-async fn a_panic_costs_one_request() {
+async fn a_record_with_a_damaged_time_costs_only_its_own_calls() {
     let store = Store::sqlite();
     let service = serve(&store);
     put(
@@ -330,9 +330,7 @@ async fn a_panic_costs_one_request() {
         key.request("status", json!({})),
         key.request("grant", json!({})),
     ] {
-        Reply::of(request.header("x-request-id", "unlucky"))
-            .await
-            .is(500, "internal");
+        Reply::of(request).await.is(503, "store_unavailable");
         service
             .token(json!({}))
             .await
@@ -340,5 +338,4 @@ async fn a_panic_costs_one_request() {
             .await
             .is(200, "granted");
     }
-    service.process.logs("request_id=\"unlucky\"");
 }

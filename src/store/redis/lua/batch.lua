@@ -3,8 +3,8 @@
 -- KEYS:    for each op, its record and its owner's live tokens; then any other keys that the ops name.
 --          A call that spans a Cluster's slots declares none, and has each op's two keys at the end of ARGV.
 -- ARGV:    in MessagePack, the values at the top of format.lua, and then for each op the parameters of `run`.
--- Returns: the time, the history and what is shown if they are wanted, an error if the last write was refused,
---          and then each op's reply or error.
+-- Returns: the time, the history if it is wanted, and then each op's reply or error.
+--          Where there is more to say, the first is {the time, what is shown, an error if the last write was refused}.
 --          Once the replies hold MAX_BATCH_BYTES of records, the ops that are left are not run.
 
 -- `its_history` and `seen` are the precondition. They and `listing` are false where the op has none.
@@ -27,13 +27,13 @@ end
 
 local keys = #KEYS > 0 and KEYS or { unpack(ARGV, #ARGV - 2 * op_count + 1) }
 -- The table has room for one reply, since growing it costs a lone call 2%.
-local replies, served_key = { now, history, false, false, false }, nil
+local replies, served_key, refused_write = { now, history, false }, nil, false
 
 for op = 1, op_count do
   local record_key = keys[2 * op - 1]
   local ok, reply = pcall(run, record_key, keys[2 * op], cmsgpack.unpack(ARGV[1 + op]))
   if ok then served_key = record_key elseif type(reply) ~= 'table' then reply = { err = reply } end
-  replies[4 + op] = reply
+  replies[2 + op] = reply
   if room <= 0 then break end
 end
 
@@ -42,8 +42,11 @@ end
 -- a second time can be such a read, so every batch ends with a write.
 if wait_follows and served_key then
   local ok, failure = pcall(actions.touch, served_key)
-  if not ok then replies[4] = type(failure) == 'table' and failure or { err = failure } end
+  if not ok then refused_write = type(failure) == 'table' and failure or { err = failure } end
 end
 
-if is_shown_wanted then replies[3] = { shown[1], shown[2], replication:find('second_repl_offset:%d') and 1 or 0 } end
+if is_shown_wanted or refused_write then
+  local was_promoted = is_shown_wanted and info:find('second_repl_offset:%d') and 1 or 0
+  replies[1] = { now, is_shown_wanted and { shown[1], shown[2], was_promoted }, refused_write }
+end
 return replies

@@ -30,13 +30,14 @@ impl Reply {
             return Err(unexpected(reply));
         };
         let mut parts = parts.into_iter();
-        let [
-            Some(Value::Int(now)),
-            Some(mark),
-            Some(shown),
-            Some(refused_write),
-        ] = [(); 4].map(|()| parts.next())
-        else {
+        let (Some(first), Some(mark)) = (parts.next(), parts.next()) else {
+            return Err(StoreError::Unreadable.into());
+        };
+        let first = match first {
+            Value::Array(with_more) => with_more.try_into().ok(),
+            now => Some([now, Value::Nil, Value::Nil]),
+        };
+        let Some([Value::Int(now), shown, refused_write]) = first else {
             return Err(StoreError::Unreadable.into());
         };
         let history = history_in(&mark);
