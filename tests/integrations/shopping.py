@@ -8,11 +8,17 @@ import json
 from launch import wait_until
 from playwright.sync_api import Error
 
+BACK = "history.back()"
+CLICK = "[...document.querySelectorAll('button')].pop().click()"
+
 
 class Tab:
     def __init__(self, page, keeps_pages):
         self.page, self.keeps_pages = page, keeps_pages
         self.chromium = page.context.new_cdp_session(page)
+        self.why_not_kept = []
+        self.chromium.on("Page.backForwardCacheNotUsed", self.why_not_kept.append)
+        self.chromium.send("Page.enable")
         self.chromium.send("Network.enable")
         self.chromium.send("Network.setCacheDisabled", {"cacheDisabled": not keeps_pages})
 
@@ -24,7 +30,7 @@ class Tab:
     def leave(self, script):
         """Runs a script that leads to another page, and returns that page's text."""
         visit = self.run("window.visit = Math.random()")
-        self.run(script)
+        self.run(f"setTimeout(() => {{ {script} }})")
 
         def has_arrived():
             try:
@@ -56,9 +62,7 @@ class Tab:
         return self.leave("location.reload()")
 
     def back(self):
-        text = self.leave("history.back()")
-        assert self.run("'visit' in window") == self.keeps_pages, "only a page that was kept has its variables"
+        text = self.leave(BACK)
+        # Only a page that was kept has its variables.
+        assert self.run("'visit' in window") == self.keeps_pages, str(self.why_not_kept)
         return text
-
-
-CLICK = "[...document.querySelectorAll('button')].pop().click()"

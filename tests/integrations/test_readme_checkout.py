@@ -9,7 +9,7 @@ import pytest
 import requests
 from launch import free_port, listens, running, wait_until
 from packages import code_in
-from shopping import CLICK
+from shopping import BACK, CLICK
 
 # It takes no key, so each call with a good card is a charge.
 PROVIDER = """function charge(string $card, string $item): bool {
@@ -129,7 +129,8 @@ def test_after_redis_is_killed_an_open_form_needs_one_more_click(shop, tab, loss
     assert AGAIN in tab.send(item="teapot")
     assert "a teapot" in tab.send()
     tab.back()
-    tab.back()
+    # Chromium keeps no page whose cookie has since been set again.
+    tab.leave(BACK)
     assert AGAIN in tab.send(item="teapot")
     assert "a teapot" in tab.send()
     assert shop.charges() == ["teapot"]
