@@ -118,7 +118,7 @@ impl Ledger {
                 Some(rounds.answer().await)
             };
             // Boxed, so that calls which never wait do not carry its state.
-            answer = Box::pin(self.waiters.wait(held, wait, || ask())).await;
+            answer = Box::pin(self.waiters.wait(held, wait, ask)).await;
         }
         match &mut answer {
             Err(Refusal::TokenVoid) => {

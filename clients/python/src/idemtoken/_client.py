@@ -130,4 +130,6 @@ def is_in_doubt(refused: Refused) -> bool:
 
 
 def as_found(found: Found | None, recorded: bool) -> Outcome | None:
-    return found and Outcome(found.result, replayed=True, recorded=recorded, result_kept=False)
+    if found is None:
+        return None
+    return Outcome(found.result, replayed=True, recorded=recorded, result_kept=False)

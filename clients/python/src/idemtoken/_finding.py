@@ -43,7 +43,7 @@ def is_id(value: Any) -> bool:
     if isinstance(value, str):
         return not NO_ID.fullmatch(value)
     if isinstance(value, numbers.Integral | decimal.Decimal):
-        return not isinstance(value, bool) and bool(value > 0)
+        return not isinstance(value, bool) and int(value) > 0
     return isinstance(value, uuid.UUID) and value.int != 0
 
 

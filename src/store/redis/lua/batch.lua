@@ -46,7 +46,7 @@ if wait_follows and served_key then
 end
 
 if is_shown_wanted or refused_write then
-  local was_promoted = is_shown_wanted and info:find('second_repl_offset:%d') and 1 or 0
+  local was_promoted = is_shown_wanted and replication:find('second_repl_offset:%d') and 1 or 0
   replies[1] = { now, is_shown_wanted and { shown[1], shown[2], was_promoted }, refused_write }
 end
 return replies

@@ -14,8 +14,9 @@ if memory_key then
     if not shown then
       local memory = spare_key and redis.pcall('GET', spare_key)
       if type(memory) ~= 'string' then memory = call('GET', memory_key) or '' end
-      local at = info:find('evicted_keys:', 1, true)
-      shown = { at and tonumber(info:match('%d+', at)) or 0, memory }
+      local stats = redis.pcall('INFO', 'stats')
+      local at = type(stats) == 'string' and stats:find('evicted_keys:', 1, true)
+      shown = { at and tonumber(stats:match('%d+', at)) or 0, memory }
     end
     if seen == true then
       is_shown_wanted = true
