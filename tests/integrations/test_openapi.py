@@ -4,6 +4,7 @@ import subprocess
 from importlib import import_module
 from pathlib import Path
 
+from conftest import idemtoken
 from launch import ROOT
 
 SPEC = ROOT / "openapi.yaml"
@@ -34,6 +35,8 @@ def test_a_generated_client_issues_consumes_and_reads_a_result(service, tmp_path
     )
 
 
-def test_schemathesis_finds_nothing(service, tmp_path):
-    config = Path(__file__).with_name("schemathesis.toml")
-    subprocess.run(["schemathesis", "--config-file", config, "run", SPEC, "--url", service], cwd=tmp_path, check=True)
+def test_schemathesis_finds_nothing(tmp_path):
+    command = ["schemathesis", "--config-file", Path(__file__).with_name("schemathesis.toml"), "run", SPEC]
+    # The file has the default limits, and a blank variable counts as unset.
+    with idemtoken(tmp_path, FIELDS__ATTEMPT__MIN="") as service:
+        subprocess.run([*command, "--url", service], cwd=tmp_path, check=True)

@@ -72,7 +72,7 @@ func main() {
 	defer idemtoken.Flush()
 	createdAt, _ := time.Parse(time.RFC3339, os.Args[3])
 	cart := Cart{"42", filepath.Base(os.Args[2]), createdAt}
-	text, err := play(context.Background(), idemtoken.New(os.Args[1]), cart, Orders{os.Args[2], os.Args[4]})
+	text, err := play(context.Background(), idemtoken.Client{URL: os.Args[1]}, cart, Orders{os.Args[2], os.Args[4]})
 	if refused, isRefused := err.(*idemtoken.Refused); isRefused {
 		text = refused.Code + " " + refused.Reason
 	} else if err != nil {
