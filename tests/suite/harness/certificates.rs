@@ -22,11 +22,9 @@ impl Certificates {
     }
 
     pub fn self_signed_and_expired(&self, name: &str) {
+        self.self_signed(name, "");
         self.openssl(&format!(
-            "req {NEW_KEY} -keyout {name}.key -out request -subj /CN={name}"
-        ));
-        self.openssl(&format!(
-            "x509 -req -in request -signkey {name}.key -days 0 -out {name}.crt"
+            "x509 -in {name}.crt -signkey {name}.key -days 0 -out {name}.crt"
         ));
     }
 

@@ -105,24 +105,40 @@ async fn a_batch_that_is_sent_again_still_waits_for_the_replica() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_batch_whose_last_write_is_refused_is_not_run_again() {
-    let cluster = Cluster::start(1, "");
-    let service = Setup::on(&cluster.url())
-        .set("store.min_replicas", 1)
-        .start();
+    let cluster = Cluster::start(1, "slowlog-log-slower-than 0\nslowlog-max-len 100000");
+    let setup = Setup::on(&cluster.url()).set("store.min_replicas", 1);
+    // The slow log cuts long arguments short, and a listing would come before the action's name.
+    let service = setup.set("records.track_open", false).start();
     service.until_ready().await;
     let key = service.key("k");
     key.grant("a").await.is(200, "granted");
     key.release("a").await.is(200, "released");
-    let primaries = &cluster.nodes[..3];
-    for node in primaries {
-        node.run("ACL SETUSER default -pexpireat");
-    }
-    // The record is replaced, and then the write before the WAIT fails. So nothing shows that a replica has it.
-    let reply = key.grant("b").await.is(503, "store_unavailable");
-    assert_has(&reply.text, "PEXPIREAT");
-    for node in primaries {
-        node.run("ACL SETUSER default +pexpireat");
-    }
+    let (primaries, replicas) = cluster.nodes.split_at(3);
+    let sent = |action| -> usize { primaries.iter().map(|node| times_sent(node, action)).sum() };
+    primaries.iter().for_each(|node| node.run("SLOWLOG RESET"));
+
+    // The claim first tries an insert. The fault begins while that waits for the replica, so it strikes the replace.
+    replicas.iter().for_each(|node| node.process.signal("STOP"));
+    let claim = tokio::spawn(Reply::of(key.request("grant", json!({"attempt": "b"}))));
+    wait_until("the insert has run", || sent("insert") == 1);
+    primaries
+        .iter()
+        .for_each(|node| node.run("ACL SETUSER default -pexpireat"));
+    replicas.iter().for_each(|node| node.process.signal("CONT"));
+    claim.await.unwrap().is(503, "store_unavailable");
+    assert_eq!(sent("replace"), 1);
+
+    primaries
+        .iter()
+        .for_each(|node| node.run("ACL SETUSER default +pexpireat"));
     assert_eq!(key.grant("b").await.is(200, "granted").json["fence"], 2);
-    key.grant("c").await.is(409, "already_granted");
+}
+
+fn times_sent(node: &Redis, action: &str) -> usize {
+    type Entry = (u64, u64, u64, Vec<Vec<u8>>, String, String);
+    let log: Vec<Entry> = node.query("SLOWLOG GET -1");
+    let arguments = log.iter().flat_map(|entry| &entry.3);
+    arguments
+        .filter(|argument| String::from_utf8_lossy(argument).contains(action))
+        .count()
 }
