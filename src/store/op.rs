@@ -186,10 +186,15 @@ impl Op {
         }
     }
 
-    /// A release that took effect, and whose reply was lost, could meet the next holder and be refused as if it had
-    /// changed nothing. So such a write gets 503. It follows a read at once, so its connection is never merely stale.
+    /// The ops that may not be get 503. Each follows a read at once, so its connection is never merely stale.
     pub fn may_be_sent_again(&self) -> bool {
-        !matches!(self.action, Action::Replace { .. })
+        match &self.action {
+            // A release whose reply was lost could meet the next holder, and be refused as if it had changed nothing.
+            Action::Replace { .. } => false,
+            // On a store that was emptied meanwhile, it would bring an old revision back.
+            Action::Remember { over, .. } => !over.is_empty(),
+            _ => true,
+        }
     }
 
     /// What the op costs a batch, in bytes written or their equal in work.

@@ -2,7 +2,7 @@
 //! that trusts the store hides nothing from one that does not.
 //!
 //! It is stored as `version: 1 byte | revision: 8 random bytes | JSON`, with the names below. Times are milliseconds
-//! since 1970.
+//! since 1970. A *blank* has no JSON, and stands for no memory.
 
 use serde::{Deserialize, Serialize};
 
@@ -146,6 +146,7 @@ impl Memory {
     pub fn decode(stored: &[u8]) -> Result<Option<Self>, StoreError> {
         let memory = match stored.first() {
             None => return Ok(None),
+            Some(&VERSION) if stored.len() == MEMORY_REVISION_BYTES => return Ok(None),
             Some(1) => Self::from_version_1(stored),
             Some(b'{') => Self::from_version_2(stored),
             Some(&VERSION) => stored
@@ -166,8 +167,12 @@ impl Memory {
         if stored.get(MEMORY_REVISION_BYTES..) == Some(&json) {
             return None;
         }
+        Some([Self::new_blank(), json].concat())
+    }
+
+    pub fn new_blank() -> Vec<u8> {
         let revision: [u8; MEMORY_REVISION_BYTES - 1] = rand::random();
-        Some([&[VERSION][..], &revision, &json].concat())
+        [&[VERSION][..], &revision].concat()
     }
 
     /// After its version, it has the moment in 6 bytes, a byte that is not used, and the history after a length byte.

@@ -16,7 +16,9 @@ use crate::{
     background::Failures,
     ledger::{Found, Refusal},
     settings::{self, Settings},
-    store::{Action, Address, Millis, Op, Outcome, Precondition, Shown, Store, StoreError},
+    store::{
+        Action, Address, Millis, Op, OpResult, Outcome, Precondition, Shown, Store, StoreError,
+    },
     telemetry::Metrics,
 };
 
@@ -163,8 +165,9 @@ impl Watch {
         change: impl FnOnce(&mut Known),
     ) -> Result<(Arc<Known>, bool), StoreError> {
         let shard = self.store.shard_of(&address).id;
+        let (shown, now) = self.with_a_revision(address, shown, now).await?;
         let kept = Memory::decode(&shown.memory)?;
-        let mut known = self.work_out(shard, kept.as_ref(), shown, now);
+        let mut known = self.work_out(shard, kept.as_ref(), &shown, now);
         change(&mut known);
 
         let mut is_stored = true;
@@ -172,13 +175,31 @@ impl Watch {
             && !self.settings.is_read_only
         {
             Arc::make_mut(&mut known.shown).memory.clone_from(&memory);
-            is_stored = self.write(address, &shown.memory, memory).await?;
+            let reply = self.write(address, &shown.memory, memory).await?;
+            is_stored = matches!(reply.outcome, Outcome::Applied { .. });
         }
         let known = Arc::new(known);
         if is_stored {
             self.note(shard, kept.as_ref(), &known);
         }
         Ok((known, is_stored))
+    }
+
+    /// An empty store looks the same each time that it is emptied. So a memory that was written over nothing could
+    /// arrive after a second loss, and hide it. A blank goes first, and the moment is taken from the time of that write.
+    async fn with_a_revision(
+        &self,
+        address: Address,
+        shown: &Shown,
+        now: Millis,
+    ) -> Result<(Shown, Millis), StoreError> {
+        let mut shown = shown.clone();
+        if !shown.memory.is_empty() || self.settings.is_read_only {
+            return Ok((shown, now));
+        }
+        shown.memory = Memory::new_blank();
+        let reply = self.write(address, &[], shown.memory.clone()).await?;
+        Ok((shown, reply.now))
     }
 
     fn work_out(&self, shard: u16, kept: Option<&Memory>, shown: &Shown, now: Millis) -> Known {
@@ -203,14 +224,13 @@ impl Watch {
         address: Address,
         over: &[u8],
         memory: Vec<u8>,
-    ) -> Result<bool, StoreError> {
+    ) -> Result<OpResult, StoreError> {
         let remember = Action::Remember {
             over: over.into(),
             memory,
         };
         let op = Op::new(address, remember).with(Precondition::Look);
-        let reply = self.store.apply_unmetered(op).await?;
-        Ok(matches!(reply.outcome, Outcome::Applied { .. }))
+        self.store.apply_unmetered(op).await
     }
 
     fn note(&self, shard: u16, kept: Option<&Memory>, known: &Arc<Known>) {

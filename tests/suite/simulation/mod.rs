@@ -7,6 +7,7 @@
 
 mod checker;
 mod dice;
+mod emptying;
 mod instance;
 mod rivals;
 pub mod store;
