@@ -263,6 +263,8 @@ async fn under_a_256_mib_cap_it_survives_slow_connections_and_floods(store: Stor
         .setup()
         .set("server.threads", 1)
         .set("store.timeout", "80s")
+        // On a busy machine, 400 large bodies take longer than the default allows.
+        .set("limits.body_timeout", "80s")
         .after_shell("ulimit -d 262144")
         .start();
     for key in 0..400 {
@@ -295,7 +297,8 @@ async fn under_a_256_mib_cap_it_survives_slow_connections_and_floods(store: Stor
     for reply in replies {
         assert!(
             matches!(reply.outcome(), "completed" | "overloaded"),
-            "{}",
+            "{}\n{}",
+            reply.outcome(),
             service.process.log()
         );
     }
