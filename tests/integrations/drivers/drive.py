@@ -125,6 +125,9 @@ def drive():
     if job["work"] == "issue":
         return "\n".join(wait_for(idem.issue("pay", "42")) for _ in range(int(job["quantity"])))
     if job["work"] == "hostile":
+        if is_async:
+            # Python 3.11's asyncio.run takes the repr of its result, which never ends for some of these.
+            wait_for = asyncio.new_event_loop().run_until_complete
         return "\n".join(run_twice(idem, wait_for, shape) for shape in job["shapes"].split(","))
     operation = {
         "scope": "pay",
