@@ -5,7 +5,7 @@ use anyhow::{Context, bail};
 use super::{about_plain_keys, open, run};
 use crate::{
     http::{Clients, Problem},
-    ledger::{Refusal, Survey, Watch},
+    ledger::{LossDetector, LossSummary, Refusal},
     settings::Settings,
     store::{StoreError, Warning},
 };
@@ -15,7 +15,7 @@ const WOULD_UPGRADE_POSTGRES: &str = "a start would upgrade the schema for good,
     every call; back it up, and replace them all at once";
 const WOULD_UPGRADE_SQLITE: &str = "a start would upgrade the file for good, and begin a new history; an older instance \
     would then refuse calls, and could not start on it; back it up first";
-const WOULD_UPGRADE_MEMORY: &str = "a start would upgrade the store's memory for good, and older instances would then \
+const WOULD_UPGRADE_METADATA: &str = "a start would upgrade the store's memory for good, and older instances would then \
     refuse keys with first_sent_at; back it up, and replace them all at once";
 
 pub fn check(mut settings: Settings) -> anyhow::Result<()> {
@@ -23,7 +23,7 @@ pub fn check(mut settings: Settings) -> anyhow::Result<()> {
     settings.store.is_read_only = true;
     run(1, async {
         let (change, warnings) = match open(&settings, &Default::default()).await {
-            Ok(watch) => look_at(&watch, &settings).await?,
+            Ok(detector) => look_at(&detector, &settings).await?,
             // SQLite tells this when it is opened.
             Err(error) => match error.downcast_ref() {
                 Some(StoreError::Absent) => (WOULD_CREATE.into(), Vec::new()),
@@ -53,10 +53,13 @@ pub fn check(mut settings: Settings) -> anyhow::Result<()> {
 }
 
 /// Returns what a start would change, and the store's risks.
-async fn look_at(watch: &Watch, settings: &Settings) -> anyhow::Result<(String, Vec<Warning>)> {
-    println!("store: {}", watch.store);
-    let probed = watch.store.probe_all().await;
-    let warnings = watch.store.check().await;
+async fn look_at(
+    detector: &LossDetector,
+    settings: &Settings,
+) -> anyhow::Result<(String, Vec<Warning>)> {
+    println!("store: {}", detector.store);
+    let probed = detector.store.probe_all().await;
+    let warnings = detector.store.check().await;
     for warning in &warnings {
         println!("warning: {}", warning.text);
     }
@@ -65,25 +68,25 @@ async fn look_at(watch: &Watch, settings: &Settings) -> anyhow::Result<(String, 
         Err(StoreError::EarlierFormat) => WOULD_UPGRADE_POSTGRES.into(),
         Err(error) => return Err(error.into()),
         Ok(()) => {
-            let survey = watch.survey(&settings.fields.scope.default).await;
-            let survey = survey.context("keys would get 503")?;
-            let change = change_by_a_start(&survey);
+            let summary = detector.summary(&settings.fields.scope.default).await;
+            let summary = summary.context("keys would get 503")?;
+            let change = change_by_a_start(&summary);
             let hides_history = warnings
                 .iter()
                 .any(|warning| warning.risk == "history_hidden");
-            check_keys(survey, hides_history, settings)?;
+            check_keys(summary, hides_history, settings)?;
             change
         }
     };
     Ok((change, warnings))
 }
 
-fn change_by_a_start(survey: &Survey) -> String {
-    match survey.new_loss {
-        _ if survey.is_new => {
+fn change_by_a_start(summary: &LossSummary) -> String {
+    match summary.new_loss {
+        _ if summary.is_new => {
             "a start would note the store's first moment, and older keys would be forgotten".into()
         }
-        _ if survey.is_in_an_earlier_format => WOULD_UPGRADE_MEMORY.into(),
+        _ if summary.is_in_an_earlier_format => WOULD_UPGRADE_METADATA.into(),
         Some(cause) => format!(
             "a start would forget older keys, because {}; older instances would go on",
             cause.describe()
@@ -92,16 +95,20 @@ fn change_by_a_start(survey: &Survey) -> String {
     }
 }
 
-fn check_keys(survey: Survey, hides_history: bool, settings: &Settings) -> anyhow::Result<()> {
+fn check_keys(
+    summary: LossSummary,
+    hides_history: bool,
+    settings: &Settings,
+) -> anyhow::Result<()> {
     if hides_history && !settings.store.allow_key_loss && !settings.store.assume_durable {
         bail!(
             "every new key is refused. {}",
             Problem::from(Refusal::HistoryHidden).detail()
         );
     }
-    match survey.refusal_of_plain_keys {
+    match summary.refusal_of_plain_keys {
         // A store that has never taken one may be meant for tokens and for keys with a time.
-        Some(refusal) if !survey.has_served_plain_keys => {
+        Some(refusal) if !summary.has_served_plain_keys => {
             println!("keys: {}", about_plain_keys(refusal))
         }
         Some(refusal) => bail!(about_plain_keys(refusal)),

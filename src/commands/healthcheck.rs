@@ -15,10 +15,10 @@ pub fn healthcheck(settings: &Settings) -> anyhow::Result<()> {
         // `[::]` takes IPv4 too.
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let patience = settings.store.timeout * 2;
+    let timeout = settings.store.timeout * 2;
     let ask = || -> io::Result<String> {
-        let mut stream = TcpStream::connect_timeout(&address, patience)?;
-        stream.set_read_timeout(Some(patience))?;
+        let mut stream = TcpStream::connect_timeout(&address, timeout)?;
+        stream.set_read_timeout(Some(timeout))?;
         stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n")?;
         let mut status_line = String::new();
         BufReader::new(stream).read_line(&mut status_line)?;

@@ -13,7 +13,7 @@ pub use self::{check::check, healthcheck::healthcheck};
 use crate::{
     background,
     http::{App, Clients, Problem, Server},
-    ledger::{Refusal, Watch},
+    ledger::{LossDetector, Refusal},
     migration,
     settings::{self, Settings},
     store::{self, Action, Address, Op, Store, StoreError},
@@ -29,21 +29,21 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
     let log = telemetry::start_logging(&settings.log, &metrics);
     let outcome = run(settings.server.threads, async {
         let server = Server::bind(&settings)?;
-        let watch = Arc::new(open(&settings, &metrics).await?);
-        let store = watch.store.clone();
+        let detector = Arc::new(open(&settings, &metrics).await?);
+        let store = detector.store.clone();
         // A store that is merely away may come back, so only a refusal stops the start.
         let is_new = match store.probe_all().await {
             Err(StoreError::Refused(reason)) => bail!(reason),
             Err(_) => None,
-            Ok(()) => watch
-                .survey(&settings.fields.scope.default)
+            Ok(()) => detector
+                .summary(&settings.fields.scope.default)
                 .await
                 .ok()
-                .map(|survey| {
-                    if let Some(refusal) = survey.refusal_of_plain_keys {
+                .map(|summary| {
+                    if let Some(refusal) = summary.refusal_of_plain_keys {
                         warn!("{}", about_plain_keys(refusal));
                     }
-                    survey.is_new
+                    summary.is_new
                 }),
         };
         let api_keys = if settings.auth.clients.is_empty() {
@@ -53,7 +53,7 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
         };
         info!(address = %server.address(), store = %store, store_is_new = is_new, api_keys, "listening");
 
-        let app = App::new(settings, clients, watch, metrics.clone());
+        let app = App::new(settings, clients, detector, metrics.clone());
         background::start(app.ledger.tasks());
         server.run(Arc::new(app)).await;
         Ok(())
@@ -106,24 +106,28 @@ pub fn migrate(
     })
 }
 
-async fn open_side(role: &str, mut settings: Settings) -> anyhow::Result<Watch> {
+async fn open_side(role: &str, mut settings: Settings) -> anyhow::Result<LossDetector> {
     settings.store.timeout = MIGRATION_TIMEOUT;
-    let watch = open(&settings, &Arc::default()).await?;
+    let detector = open(&settings, &Arc::default()).await?;
     if settings.store.is_read_only {
         let peek = Op::new(Address::default(), Action::Peek);
-        watch.store.apply(peek).await?;
+        detector.store.apply(peek).await?;
     } else {
-        watch.store.probe_all().await?;
+        detector.store.probe_all().await?;
     }
-    println!("{role}: {}", watch.store);
-    Ok(watch)
+    println!("{role}: {}", detector.store);
+    Ok(detector)
 }
 
 /// Opens the store, and starts the tasks that keep it up.
-async fn open(settings: &Settings, metrics: &Arc<Metrics>) -> anyhow::Result<Watch> {
+async fn open(settings: &Settings, metrics: &Arc<Metrics>) -> anyhow::Result<LossDetector> {
     let (store, tasks) = Store::open(settings, metrics.clone()).await?;
     background::start(tasks);
-    Ok(Watch::new(Arc::new(store), settings, metrics.clone()))
+    Ok(LossDetector::new(
+        Arc::new(store),
+        settings,
+        metrics.clone(),
+    ))
 }
 
 /// Runs `work`, then drops every task, which closes the store.

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     ledger::{self, Call, Correction, Identity, Name, Page, Query},
-    store::{Listed, Millis},
+    store::{IndexEntry, Millis},
 };
 
 #[derive(Deserialize, ToSchema)]
@@ -135,17 +135,17 @@ pub async fn list_grants(
 }
 
 /// Its form is not public, and it is never stored.
-fn cursor_of(place: &Listed) -> String {
-    URL_SAFE_NO_PAD.encode([&place.since.to_be_bytes()[..], &place.label].concat())
+fn cursor_of(place: &IndexEntry) -> String {
+    URL_SAFE_NO_PAD.encode([&place.since.to_be_bytes()[..], &place.index_key].concat())
 }
 
-fn place_of(cursor: &str) -> Option<Listed> {
+fn place_of(cursor: &str) -> Option<IndexEntry> {
     let bytes = URL_SAFE_NO_PAD.decode(cursor).ok()?;
-    let (since, label) = bytes.split_first_chunk()?;
-    Identity::from_label(label)?;
-    Some(Listed {
+    let (since, index_key) = bytes.split_first_chunk()?;
+    Identity::from_index_key(index_key)?;
+    Some(IndexEntry {
         since: u64::from_be_bytes(*since),
-        label: label.into(),
+        index_key: index_key.into(),
     })
 }
 

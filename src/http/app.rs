@@ -14,7 +14,7 @@ use super::{
     reply::Reply,
 };
 use crate::{
-    ledger::{Call, Claim, Identity, Ledger, Watch},
+    ledger::{Call, Claim, Identity, Ledger, LossDetector},
     settings::Settings,
     store::Store,
     telemetry::Metrics,
@@ -36,13 +36,13 @@ impl App {
     pub fn new(
         settings: Settings,
         clients: Clients,
-        watch: Arc<Watch>,
+        detector: Arc<LossDetector>,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let store = watch.store.clone();
+        let store = detector.store.clone();
         let draining = CancellationToken::new();
         Self {
-            ledger: Ledger::new(watch, &settings, metrics.clone(), draining.clone()),
+            ledger: Ledger::new(detector, &settings, metrics.clone(), draining.clone()),
             checks: Checks::new(&settings.fields),
             budget: Budget::new(settings.limits.buffered_bytes),
             settings,

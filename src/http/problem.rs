@@ -186,7 +186,7 @@ impl From<Refusal> for Problem {
                 ));
             }
             Refusal::Store(StoreError::NoMajority(why)) => problem = problem.because(why),
-            Refusal::Store(error @ StoreError::MemoryUnreadable) => {
+            Refusal::Store(error @ StoreError::MetadataUnreadable) => {
                 problem = problem.because(&error.to_string())
             }
             Refusal::TokenVoid => problem.0.reason = Some("void"),

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::{Answer, Call, Grant, Identity, Record};
-use crate::store::{Action, Listing, Millis, Revision, Write};
+use crate::store::{Action, IndexUpdate, Millis, Revision, Write};
 
 /// What a change was decided on, and so what must still stand when it is written.
 #[derive(Clone, Copy)]
@@ -64,18 +64,18 @@ impl Change<'_> {
     }
 
     /// What the change means for the index of open grants.
-    pub fn listing(&self, identity: &Identity<'_>, call: &Call) -> Option<Listing> {
+    pub fn index_update(&self, identity: &Identity<'_>, call: &Call) -> Option<IndexUpdate> {
         match self {
             Self::Grant(_) if !call.means_to_settle() => None,
             Self::Grant(grant) | Self::TakeOver(grant) | Self::Renew(grant) => {
-                Some(Listing::Open {
-                    label: identity.label()?,
+                Some(IndexUpdate::Open {
+                    index_key: identity.index_key()?,
                     since: grant.granted_at,
                     holder: Record::start_when_granted_to(&grant.attempt),
                 })
             }
-            Self::Complete { .. } | Self::Release(_) => Some(Listing::Closed {
-                label: identity.label()?,
+            Self::Complete { .. } | Self::Release(_) => Some(IndexUpdate::Closed {
+                index_key: identity.index_key()?,
             }),
             Self::ReplaceResult { .. } | Self::Cancel => None,
         }

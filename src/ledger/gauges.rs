@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::open_grants::{Purpose, check_all};
 use crate::{
     background::Failures,
-    store::{Listed, Store, StoreError},
+    store::{IndexEntry, Store, StoreError},
     telemetry::Metrics,
 };
 
@@ -24,7 +24,7 @@ const REST: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(
 struct Recount {
     store: Arc<Store>,
     metrics: Arc<Metrics>,
-    swept_until: Option<Listed>,
+    swept_until: Option<IndexEntry>,
     /// A failure that this round went past, so that it hides no other grant.
     passed_over: Option<StoreError>,
 }

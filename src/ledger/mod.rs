@@ -5,8 +5,8 @@ mod change;
 mod fingerprint;
 mod gauges;
 mod identity;
+mod index_key;
 mod issue;
-mod label;
 mod loss;
 mod number;
 mod open_grants;
@@ -25,7 +25,7 @@ use tracing::warn;
 pub use call::{Answer, Call, Claim, Correction, Found, Refusal};
 pub use fingerprint::Fingerprint;
 pub use identity::{Identity, Name, Space};
-pub use loss::{Cause, MOST_AHEAD, Survey, Watch};
+pub use loss::{Cause, LossDetector, LossSummary, MOST_AHEAD};
 pub use number::Number;
 pub use open_grants::{OpenGrant, Page, Query};
 pub use record::{Grant, Record, Stored};
@@ -39,7 +39,7 @@ use crate::{
     telemetry::{Metrics, Throttle},
 };
 
-/// A list holds thousands of labels while it runs, so further ones wait for their turn.
+/// A list holds thousands of index keys while it runs, so further ones wait for their turn.
 const LISTS_AT_ONCE: usize = 2;
 /// A write loses a round only to another call's write on the same record.
 const MAX_ROUNDS: usize = 16;
@@ -48,7 +48,7 @@ pub struct Ledger {
     store: Arc<Store>,
     records: Records,
     waiters: Waiters,
-    watch: Arc<Watch>,
+    detector: Arc<LossDetector>,
     binds_tokens: bool,
     allows_key_loss: bool,
     new_stamp_lines: Throttle,
@@ -58,7 +58,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(
-        watch: Arc<Watch>,
+        detector: Arc<LossDetector>,
         settings: &Settings,
         metrics: Arc<Metrics>,
         draining: CancellationToken,
@@ -66,10 +66,10 @@ impl Ledger {
         let waiters = Waiters::new(settings.limits.waiters, metrics.clone(), draining);
         let list_turns = Semaphore::new(LISTS_AT_ONCE);
         Self {
-            store: watch.store.clone(),
+            store: detector.store.clone(),
             records: settings.records.clone(),
             waiters,
-            watch,
+            detector,
             binds_tokens: settings.store.binds_tokens(),
             allows_key_loss: settings.store.allow_key_loss,
             new_stamp_lines: Throttle::default(),
@@ -79,10 +79,13 @@ impl Ledger {
     }
 
     pub fn tasks(&self) -> Vec<Task> {
-        let (watch, store, metrics) =
-            (self.watch.clone(), self.store.clone(), self.metrics.clone());
+        let (detector, store, metrics) = (
+            self.detector.clone(),
+            self.store.clone(),
+            self.metrics.clone(),
+        );
         vec![
-            Task::new(Watch::NAME, move || watch.clone().keep_fresh()),
+            Task::new(LossDetector::NAME, move || detector.clone().keep_fresh()),
             Task::new(gauges::NAME, move || {
                 gauges::keep(store.clone(), metrics.clone())
             }),
@@ -143,7 +146,7 @@ impl Ledger {
 
     fn handle(&self, identity: &Identity<'_>, grant: &Grant) -> Option<String> {
         let granted = || Record::start_when_granted_to(&grant.attempt);
-        let retention = self.watch.retention(&identity.space.scope);
+        let retention = self.detector.retention(&identity.space.scope);
         self.store.handle(|| identity.address(), granted, retention)
     }
 

@@ -1,13 +1,15 @@
 //! Finds the grants that are neither completed nor released.
 //!
-//! The write that makes a grant also puts its label in an index, so no open grant is missing there.
+//! The write that makes a grant also puts its index key in an index, so no open grant is missing there.
 //! The index can hold too much: a record can expire or be evicted. So each entry is
 //! checked against its record when it is read, and removed if the grant is no longer open.
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::{Grant, Identity, Name, Record, Stored};
-use crate::store::{Action, Listed, Listing, Millis, Op, Outcome, Snapshot, Store, StoreError};
+use crate::store::{
+    Action, IndexEntry, IndexUpdate, Millis, Op, Outcome, Snapshot, Store, StoreError,
+};
 
 const ENTRIES_IN_A_READ: usize = 4096;
 const CHECKS_AT_ONCE: usize = 32;
@@ -17,14 +19,14 @@ pub struct Query<'a> {
     pub scope: Option<String>,
     pub subject: Option<String>,
     pub older_than: Millis,
-    pub after: Option<Listed>,
+    pub after: Option<IndexEntry>,
     pub limit: usize,
 }
 
 pub struct Page {
     pub grants: Vec<OpenGrant>,
     /// Where the next page starts, if there are more.
-    pub next: Option<Listed>,
+    pub next: Option<IndexEntry>,
 }
 
 pub struct OpenGrant {
@@ -35,7 +37,7 @@ pub struct OpenGrant {
     pub granted_at: Millis,
     pub lease_expires_at: Option<Millis>,
     checked_at: Millis,
-    entry: Listed,
+    entry: IndexEntry,
 }
 
 #[derive(Clone, Copy)]
@@ -46,8 +48,8 @@ pub enum Purpose {
 }
 
 impl Query<'_> {
-    fn matches(&self, entry: &Listed) -> bool {
-        Identity::from_label(&entry.label).is_some_and(|Identity { space, .. }| {
+    fn matches(&self, entry: &IndexEntry) -> bool {
+        Identity::from_index_key(&entry.index_key).is_some_and(|Identity { space, .. }| {
             self.tenant == space.tenant
                 && self
                     .scope
@@ -106,7 +108,7 @@ impl OpenGrant {
 
 pub fn check_all(
     store: &Store,
-    entries: Vec<Listed>,
+    entries: Vec<IndexEntry>,
     purpose: Purpose,
 ) -> impl Stream<Item = Result<Option<OpenGrant>, StoreError>> + Unpin {
     stream::iter(entries)
@@ -117,10 +119,10 @@ pub fn check_all(
 /// What cannot be read is left in the index and out of the list, so that it hides no other grant.
 async fn check(
     store: &Store,
-    entry: Listed,
+    entry: IndexEntry,
     purpose: Purpose,
 ) -> Result<Option<OpenGrant>, StoreError> {
-    let Some(identity) = Identity::from_label(&entry.label) else {
+    let Some(identity) = Identity::from_index_key(&entry.index_key) else {
         return Ok(None);
     };
     let Some(address) = identity.address() else {
@@ -169,7 +171,9 @@ async fn check(
     }
     // The guard keeps the entry if the record has been granted again meanwhile.
     let unlist = Op {
-        listing: Some(Listing::Closed { label: entry.label }),
+        index_update: Some(IndexUpdate::Closed {
+            index_key: entry.index_key,
+        }),
         ..Op::new(address, Action::Confirm { over })
     };
     store.apply_unmetered(unlist).await?;

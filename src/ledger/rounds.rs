@@ -56,7 +56,7 @@ impl<'a> Rounds<'a> {
             name,
             first_sent_at,
         } = identity;
-        let retention = ledger.watch.retention(&space.scope);
+        let retention = ledger.detector.retention(&space.scope);
         let guards_plain_key =
             !ledger.allows_key_loss && matches!(call, Call::Grant(_) | Call::Cancel);
         let is_watched =
@@ -102,11 +102,14 @@ impl<'a> Rounds<'a> {
             let is_void = reply.has_other_history || round.facts.is_some_and(Facts::is_void);
             let (verdict, precondition) = match &self.key {
                 Some(key) if rules::needs_verdict(self.call, &found) => {
-                    let shown = reply.shown.ok_or(StoreError::Unreadable)?;
-                    let judging =
-                        self.ledger
-                            .watch
-                            .judge(self.address, key, &found, &shown, reply.now);
+                    let observation = reply.observation.ok_or(StoreError::Unreadable)?;
+                    let judging = self.ledger.detector.judge(
+                        self.address,
+                        key,
+                        &found,
+                        &observation,
+                        reply.now,
+                    );
                     // Boxed, so that other calls do not carry its state.
                     Box::pin(judging).await?
                 }
@@ -140,12 +143,12 @@ impl<'a> Rounds<'a> {
         Err(Refusal::Overloaded)
     }
 
-    /// A key is written at once only if the memory that was last seen leaves no doubt about it.
+    /// A key is written at once only if the metadata that was last seen leaves no doubt about it.
     fn first_round(&self) -> Round<'a> {
         let likely_change = rules::likely_change(self.call);
         let (change, precondition) = match &self.key {
             None => (likely_change, self.usual_precondition()),
-            Some(key) => match self.ledger.watch.guess(&self.address, key) {
+            Some(key) => match self.ledger.detector.guess(&self.address, key) {
                 Some(precondition) => (likely_change, precondition),
                 None => (None, Precondition::Look),
             },
@@ -181,7 +184,7 @@ impl<'a> Rounds<'a> {
             op.precondition = Precondition::None;
         }
         if self.ledger.records.tracks_open(&self.identity.space.scope) {
-            op.listing = change.listing(self.identity, self.call);
+            op.index_update = change.index_update(self.identity, self.call);
         }
         op
     }

@@ -3,7 +3,9 @@
 use super::tally::{Finding, Kind, Pass};
 use crate::{
     ledger::{Identity, Record, Stored, Token},
-    store::{Action, Address, Content, Listed, Listing, Op, Outcome, Snapshot, Store, StoreError},
+    store::{
+        Action, Address, Content, IndexEntry, IndexUpdate, Op, Outcome, Snapshot, Store, StoreError,
+    },
 };
 
 const GOOD_AGAIN: &str = "the source has an open grant of a token that the target issued in its present history, where \
@@ -11,7 +13,7 @@ const GOOD_AGAIN: &str = "the source has an open grant of a token that the targe
 
 pub enum Item {
     Content(Content),
-    OpenGrant(Listed),
+    OpenGrant(IndexEntry),
 }
 
 /// An item as the source has it now.
@@ -41,7 +43,7 @@ impl Item {
             Self::Content(Content::LiveToken(address)) => (Kind::LiveToken, Some(*address)),
             Self::OpenGrant(entry) => (
                 Kind::OpenGrant,
-                Identity::from_label(&entry.label).and_then(|found| found.address()),
+                Identity::from_index_key(&entry.index_key).and_then(|found| found.address()),
             ),
         };
         let left = |finding| Ok(Read::Left { kind, finding });
@@ -106,15 +108,15 @@ impl Item {
                     },
                 ))
             }
-            (Self::OpenGrant(Listed { since, label }), _, Some(Record::Granted(grant))) => {
+            (Self::OpenGrant(IndexEntry { since, index_key }), _, Some(Record::Granted(grant))) => {
                 let holder = Record::start_when_granted_to(&grant.attempt);
-                let listing = Some(Listing::Open {
-                    label,
+                let index_update = Some(IndexUpdate::Open {
+                    index_key,
                     since: Some(since),
                     holder,
                 });
                 Some(Op {
-                    listing,
+                    index_update,
                     ..Op::new(
                         address,
                         Action::Confirm {

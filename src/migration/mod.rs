@@ -13,7 +13,7 @@ use self::{
     tally::{Pass, Tally},
 };
 use crate::{
-    ledger::{Record, Watch},
+    ledger::{LossDetector, Record},
     store::{Action, Address, Entry, Export, Op, Outcome, Snapshot, Store, StoreError, Write},
 };
 
@@ -21,12 +21,16 @@ use crate::{
 const AT_ONCE: usize = 256;
 /// Each is in memory a few times on its way.
 const BYTES_AT_ONCE: usize = 8 << 20;
-const LABELS_IN_A_READ: usize = 4096;
+const ENTRIES_IN_A_READ: usize = 4096;
 
 const STOPPED: &str = "the migration stopped, and can be run again";
 
 /// Tells each step's outcome to `report`.
-pub async fn migrate(from: &Watch, to: &Watch, report: impl Fn(String)) -> anyhow::Result<()> {
+pub async fn migrate(
+    from: &LossDetector,
+    to: &LossDetector,
+    report: impl Fn(String),
+) -> anyhow::Result<()> {
     let (source, target) = (&*from.store, &*to.store);
     if are_one_store(source, target).await.context(STOPPED)? {
         bail!("the target is the source itself, under another name");
@@ -107,10 +111,10 @@ async fn walk(source: &Store, target: &Store, pass: Pass) -> Result<Tally, Store
         )
         .await?;
     }
-    // After the records, since a label is listed only beside its record.
+    // After the records, since an index key is listed only beside its record.
     let mut after = None;
     loop {
-        let entries = source.list_open(after.as_ref(), LABELS_IN_A_READ).await?;
+        let entries = source.list_open(after.as_ref(), ENTRIES_IN_A_READ).await?;
         let Some(last) = entries.last() else {
             return Ok(tally);
         };

@@ -4,7 +4,7 @@ use std::{fmt::Display, sync::Arc};
 
 use async_trait::async_trait;
 
-use super::{Address, Content, Export, History, Listed, Op, OpResult, StoreError, Warning};
+use super::{Address, Content, Export, History, IndexEntry, Op, OpResult, StoreError, Warning};
 
 /// It displays its name, without its credentials. tests/suite/store/contract.rs holds every store to this.
 #[async_trait]
@@ -26,9 +26,9 @@ pub trait Backend: Display + Send + Sync {
     /// The first entries of the index of open grants that come after `after`.
     async fn list_open(
         &self,
-        after: Option<&Listed>,
+        after: Option<&IndexEntry>,
         limit: usize,
-    ) -> Result<Vec<Listed>, StoreError>;
+    ) -> Result<Vec<IndexEntry>, StoreError>;
 
     async fn count_open(&self) -> Result<u64, StoreError>;
 

@@ -28,11 +28,13 @@ pub use backend::{Backend, Shard};
 pub use entry::Entry;
 pub use export::{Content, Export};
 pub use op::{
-    Action, Address, Edit, History, Listed, Listing, Millis, Op, OpResult, Outcome, Revision,
-    Snapshot, StoreError, Write,
+    Action, Address, Edit, History, IndexEntry, IndexUpdate, Millis, Op, OpResult, Outcome,
+    Revision, Snapshot, StoreError, Write,
 };
 pub use postgres::schema_sql;
-pub use precondition::{Durability, MEMORY_REVISION_BYTES, Origin, Precondition, Replicas, Shown};
+pub use precondition::{
+    Durability, METADATA_REVISION_BYTES, Observation, Origin, Precondition, Replicas,
+};
 pub use risks::Warning;
 
 use self::{health::Health, postgres::Postgres, redis::Deployment, sqlite::Sqlite};
@@ -121,9 +123,9 @@ impl Store {
 
     pub async fn list_open(
         &self,
-        after: Option<&Listed>,
+        after: Option<&IndexEntry>,
         limit: usize,
-    ) -> Result<Vec<Listed>, StoreError> {
+    ) -> Result<Vec<IndexEntry>, StoreError> {
         self.in_time(self.backend.list_open(after, limit)).await
     }
 

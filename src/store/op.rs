@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Durability, Entry, Precondition, Shown};
+use super::{Durability, Entry, Observation, Precondition};
 
 /// Milliseconds: a length of time, or a time on the store's clock counted from 1970.
 pub type Millis = u64;
@@ -51,28 +51,28 @@ impl History {
 pub struct Op {
     pub address: Address,
     pub precondition: Precondition,
-    pub listing: Option<Listing>,
+    pub index_update: Option<IndexUpdate>,
     pub action: Action,
 }
 
 /// A change to the index of open grants, made in one step with the op's write.
-pub enum Listing {
-    /// If the op writes, the label is listed from `since`, or from now. If it does not, but finds a body
-    /// that starts with `holder`, the label is listed too: that holder's first call may not have listed it.
+pub enum IndexUpdate {
+    /// If the op writes, the index key is listed from `since`, or from now. If it does not, but finds a body
+    /// that starts with `holder`, the index key is listed too: that holder's first call may not have listed it.
     Open {
-        label: Vec<u8>,
+        index_key: Vec<u8>,
         since: Option<Millis>,
         holder: Vec<u8>,
     },
-    /// If the op writes, the label is removed.
-    Closed { label: Vec<u8> },
+    /// If the op writes, the index key is removed.
+    Closed { index_key: Vec<u8> },
 }
 
 /// An entry of that index. The index is in the order of these fields.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Listed {
+pub struct IndexEntry {
     pub since: Millis,
-    pub label: Vec<u8>,
+    pub index_key: Vec<u8>,
 }
 
 /// Each action is atomic, and safe to run twice.
@@ -112,10 +112,10 @@ pub enum Action {
     Confirm {
         over: Option<Revision>,
     },
-    /// Replaces the shard's memory, if it is `over`. The op must have [`Precondition::Look`].
+    /// Replaces the shard's metadata, if it is `over`. The op must have [`Precondition::Look`].
     Remember {
         over: Vec<u8>,
-        memory: Vec<u8>,
+        metadata: Vec<u8>,
     },
     /// A write that leaves nothing behind.
     Probe,
@@ -164,7 +164,7 @@ impl Op {
         Self {
             address,
             precondition: Precondition::None,
-            listing: None,
+            index_update: None,
             action,
         }
     }
@@ -212,7 +212,7 @@ impl Op {
             }
             Action::Edit { edit, .. } => edit.suffix.len(),
             Action::Restore { entry, .. } => entry.body.len(),
-            Action::Remember { memory, .. } => memory.len(),
+            Action::Remember { metadata, .. } => metadata.len(),
             Action::Read | Action::Peek | Action::Confirm { .. } | Action::Probe => 0,
         }
     }
@@ -223,8 +223,8 @@ pub struct OpResult {
     pub outcome: Outcome,
     /// The op named a history, and the store has another.
     pub has_other_history: bool,
-    /// Present if the op's precondition shows the memory.
-    pub shown: Option<Arc<Shown>>,
+    /// Present if the op's precondition shows the metadata.
+    pub observation: Option<Arc<Observation>>,
 }
 
 impl OpResult {
@@ -287,7 +287,7 @@ pub enum StoreError {
         "the store's memory of its losses is damaged or from a newer release; run the newest release, or delete the \
          memory as docs/runbook.md says, which makes older keys forgotten"
     )]
-    MemoryUnreadable,
+    MetadataUnreadable,
     /// Only a store that is opened to be read gives this and the next. Any other is made or upgraded.
     #[error("it holds nothing; check store.url")]
     Absent,
@@ -301,7 +301,7 @@ pub enum StoreError {
     Panicked,
     #[error("a caller's open transaction holds the record")]
     Held,
-    /// Only an op that shows the memory gets this. The text has the cause and the cure.
+    /// Only an op that shows the metadata gets this. The text has the cause and the cure.
     #[error("{0}")]
     NoMajority(&'static str),
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{History, Millis};
 
-/// A memory starts with this many bytes that change with each write of it.
-pub const MEMORY_REVISION_BYTES: usize = 9;
+/// Metadata starts with this many bytes that change with each write of it.
+pub const METADATA_REVISION_BYTES: usize = 9;
 
 /// The store checks it in one step with the op's action. If it fails, the op only reads.
 #[derive(Clone)]
@@ -16,17 +16,17 @@ pub enum Precondition {
     None,
     /// The store has this history.
     History(History),
-    /// Always holds, and has the result say what is [`Shown`].
+    /// Always holds, and has the result carry an [`Observation`].
     Look,
     /// The store still shows what was `seen`, and its clock is within the range. The result says what is shown.
     AsSeen {
-        seen: Arc<Shown>,
+        seen: Arc<Observation>,
         clock: RangeInclusive<Millis>,
     },
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Shown {
+pub struct Observation {
     /// None if the store hides it.
     pub history: Option<History>,
     pub origin: Origin,
@@ -36,7 +36,7 @@ pub struct Shown {
     pub overlap: Millis,
     pub durability: Durability,
     /// What `Action::Remember` last wrote on this shard. Empty if there is nothing.
-    pub memory: Vec<u8>,
+    pub metadata: Vec<u8>,
 }
 
 /// How the present history began.
@@ -59,7 +59,7 @@ pub struct Durability {
     pub replicas: Replicas,
 }
 
-/// It is stored in the memory, with these names.
+/// It is stored in the metadata, with these names.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Replicas {
@@ -70,7 +70,7 @@ pub enum Replicas {
 }
 
 impl Precondition {
-    pub fn shows_memory(&self) -> bool {
+    pub fn shows_metadata(&self) -> bool {
         matches!(self, Self::Look | Self::AsSeen { .. })
     }
 
@@ -79,15 +79,15 @@ impl Precondition {
     }
 
     /// For a store that checks it in Rust. Redis does the same in lua/batch.lua, and PostgreSQL in sql/run.sql.
-    pub fn holds(&self, shown: &Shown, now: Millis) -> bool {
+    pub fn holds(&self, observation: &Observation, now: Millis) -> bool {
         match self {
             Self::None | Self::Look => true,
-            Self::History(named) => shown.history == Some(*named),
+            Self::History(named) => observation.history == Some(*named),
             Self::AsSeen { seen, clock } => {
-                seen.history == shown.history
-                    && seen.evictions == shown.evictions
-                    && seen.durability == shown.durability
-                    && seen.memory_revision() == shown.memory_revision()
+                seen.history == observation.history
+                    && seen.evictions == observation.evictions
+                    && seen.durability == observation.durability
+                    && seen.metadata_revision() == observation.metadata_revision()
                     && clock.contains(&now)
             }
         }
@@ -106,9 +106,9 @@ impl Replicas {
     }
 }
 
-impl Shown {
-    pub fn memory_revision(&self) -> &[u8] {
-        let revision = self.memory.get(..MEMORY_REVISION_BYTES);
-        revision.unwrap_or(&self.memory)
+impl Observation {
+    pub fn metadata_revision(&self) -> &[u8] {
+        let revision = self.metadata.get(..METADATA_REVISION_BYTES);
+        revision.unwrap_or(&self.metadata)
     }
 }

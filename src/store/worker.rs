@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{self, MissedTickBehavior, interval};
 
 use super::{
     Op,
@@ -12,7 +12,7 @@ use super::{
 
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The store's side of the loop. A call that fails, or outlasts the loop's patience, loses its connection.
+/// The store's side of the loop. A call that fails, or outlasts the loop's timeout, loses its connection.
 pub trait Worker {
     type Connection;
     type Note;
@@ -43,11 +43,7 @@ type OutputOf<W> = Result<<W as Worker>::Done, <W as Worker>::Error>;
 type JobOf<W> = Job<<W as Worker>::Note, OutputOf<W>>;
 
 /// Ends when the queue is dropped. A panic drops the batch in hand, which tells its callers.
-pub async fn work<W: Worker>(
-    mut worker: W,
-    inbox: Inbox<W::Note, OutputOf<W>>,
-    patience: Duration,
-) {
+pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, OutputOf<W>>, timeout: Duration) {
     let mut inspections = interval(INSPECTION_INTERVAL);
     inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut connection, mut undelivered) = (None, Vec::new());
@@ -59,7 +55,7 @@ pub async fn work<W: Worker>(
             biased;
             _ = inspections.tick() => {
                 deliver(&mut undelivered);
-                connection = timeout(patience, worker.inspect(connection)).await.ok().and_then(Result::ok);
+                connection = time::timeout(timeout, worker.inspect(connection)).await.ok().and_then(Result::ok);
                 inspections.reset();
                 continue;
             }
@@ -69,7 +65,7 @@ pub async fn work<W: Worker>(
             },
         };
         while !jobs.is_empty() {
-            let sending = timeout(patience, send(&mut worker, &mut connection, &jobs));
+            let sending = time::timeout(timeout, send(&mut worker, &mut connection, &jobs));
             // The first poll puts the batch on its way. The answers of the one before go out while the server works.
             let (sent, ()) = tokio::join!(biased; sending, async { deliver(&mut undelivered) });
             let answers = sent

@@ -16,7 +16,7 @@ pub use throttle::Throttle;
 use crate::settings::{Log, LogFormat};
 
 const MAX_QUEUED_LINES: usize = 8192;
-const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Lines go to standard error through a queue. If nobody reads the pipe, they are dropped and counted, and calls go on.
 pub fn start_logging(log: &Log, metrics: &Metrics) -> WorkerGuard {
@@ -52,5 +52,5 @@ pub fn start_logging(log: &Log, metrics: &Metrics) -> WorkerGuard {
 pub fn finish_logging(queue: WorkerGuard) {
     let (done, is_done) = flume::bounded::<()>(0);
     thread::spawn(move || drop((queue, done)));
-    is_done.recv_timeout(FLUSH_PATIENCE).ok();
+    is_done.recv_timeout(FLUSH_TIMEOUT).ok();
 }

@@ -29,7 +29,7 @@ const BACKLOG: u32 = 4096;
 const MAX_UNREAD_BYTES: u32 = 16 * 1024;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// With the defaults, enough for the slowest body and its store call.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(15);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Server {
     listener: TcpListener,
@@ -82,7 +82,7 @@ impl Server {
         }
         service.close_when_idle();
         connections.close();
-        if timeout(DRAIN_PATIENCE, connections.wait()).await.is_err() {
+        if timeout(DRAIN_TIMEOUT, connections.wait()).await.is_err() {
             warn!(
                 connections = connections.len(),
                 "closing connections that did not finish"

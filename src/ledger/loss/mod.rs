@@ -3,23 +3,23 @@
 //! A store cannot show a record that it has lost. But it shows its *history*, which changes whenever it may have gone
 //! back in time. A token names the history that issued it, and is *void* in any other. That is all there is to tokens.
 //!
-//! A key names nothing, so each shard keeps a *memory* of its own losses. Read these in order:
+//! A key names nothing, so each shard keeps a *metadata* of its own losses. Read these in order:
 //!
-//! 1. [`memory`]: what is noted there, and how that follows from what the store shows.
+//! 1. [`metadata`]: what is noted there, and how that follows from what the store shows.
 //! 2. [`retentions`]: the part of it that says how long records have been kept.
 //! 3. [`verdict`]: what follows for one key.
-//! 4. [`watch`]: keeps the memory up to date. Only this one does I/O.
+//! 4. [`detector`]: keeps the metadata up to date. Only this one does I/O.
 //!
-//! A verdict rests on the memory that was seen, so the write that follows has that memory as its precondition.
+//! A verdict rests on the metadata that was seen, so the write that follows has that metadata as its precondition.
 //! [`report`] only tells the operator.
 
-mod memory;
+mod detector;
+mod metadata;
 mod report;
 mod retentions;
 mod verdict;
-mod watch;
 
-pub use memory::{Cause, Moment};
-pub use report::Survey;
+pub use detector::LossDetector;
+pub use metadata::{Cause, Moment};
+pub use report::LossSummary;
 pub use verdict::{Key, MOST_AHEAD, Verdict};
-pub use watch::Watch;

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tracing::{error, warn};
 
 use super::{
-    memory::{Cause, Memory, Moment},
-    verdict::Known,
+    metadata::{Cause, Metadata, Moment},
+    verdict::ShardView,
 };
 use crate::{
     ledger::Refusal,
@@ -20,8 +20,8 @@ use crate::{
 };
 
 /// The shards' memories, taken together.
-pub struct Survey {
-    /// No shard had a memory.
+pub struct LossSummary {
+    /// No shard had a metadata.
     pub is_new: bool,
     /// Only for a store that is opened to be read, since any other has just been upgraded.
     pub is_in_an_earlier_format: bool,
@@ -31,20 +31,20 @@ pub struct Survey {
     pub refusal_of_plain_keys: Option<Refusal>,
 }
 
-impl Survey {
-    pub fn of(shards: &[Arc<Known>], settings: &settings::Store, retention: Millis) -> Self {
-        let any = |holds: &dyn Fn(&Known) -> bool| shards.iter().any(|known| holds(known));
-        let refusal = |known: &Arc<Known>| known.takes_plain_keys(retention).err();
-        let new_loss = |known: &Arc<Known>| {
+impl LossSummary {
+    pub fn of(shards: &[Arc<ShardView>], settings: &settings::Store, retention: Millis) -> Self {
+        let any = |holds: &dyn Fn(&ShardView) -> bool| shards.iter().any(|known| holds(known));
+        let refusal = |known: &Arc<ShardView>| known.takes_plain_keys(retention).err();
+        let new_loss = |known: &Arc<ShardView>| {
             (known.moment_before? != known.moment()).then_some(known.moment().cause)
         };
         Self {
             is_new: !any(&|known| known.moment_before.is_some()),
             is_in_an_earlier_format: any(&|known| {
-                Memory::is_in_an_earlier_format(&known.shown.memory)
+                Metadata::is_in_an_earlier_format(&known.observation.metadata)
             }),
             new_loss: shards.iter().find_map(new_loss),
-            has_served_plain_keys: any(&|known| known.memory.has_served_plain_keys),
+            has_served_plain_keys: any(&|known| known.metadata.has_served_plain_keys),
             refusal_of_plain_keys: match settings.allow_key_loss {
                 true => None,
                 false => shards.iter().find_map(refusal),
@@ -77,11 +77,11 @@ impl Reporter {
     pub fn saw(
         &self,
         moment: Moment,
-        known: &Known,
-        kept: Option<&Memory>,
-        before: Option<&Known>,
+        known: &ShardView,
+        kept: Option<&Metadata>,
+        before: Option<&ShardView>,
     ) {
-        if known.memory.has_served_plain_keys {
+        if known.metadata.has_served_plain_keys {
             self.metrics.plain_keys_served.set(1);
         }
         if std::mem::replace(&mut *self.last_moment.lock(), moment) == moment {
@@ -92,7 +92,7 @@ impl Reporter {
             .set(moment.since as f64 / 1000.0);
         // A store's first moment is no loss.
         if before
-            .map(Known::moment)
+            .map(ShardView::moment)
             .or(known.moment_before)
             .is_none_or(|earlier| earlier == moment)
         {
@@ -123,16 +123,16 @@ impl Reporter {
     fn may_double_orders(
         &self,
         moment: Moment,
-        known: &Known,
-        kept: Option<&Memory>,
-        before: Option<&Known>,
+        known: &ShardView,
+        kept: Option<&Metadata>,
+        before: Option<&ShardView>,
     ) -> bool {
-        let earlier = before.map(|before| &before.memory).or(kept);
-        let noted_until = |memory: &Memory| memory.retentions.noted_until();
+        let earlier = before.map(|before| &before.metadata).or(kept);
+        let noted_until = |metadata: &Metadata| metadata.retentions.noted_until();
         let has_gone_back = kept.map(noted_until) < earlier.map(noted_until);
         let was_promoted = earlier
-            .is_some_and(|earlier| earlier.losses.promoted_at != known.memory.losses.promoted_at);
-        let loses_writes = known.shown.durability.loses_writes.is_some();
+            .is_some_and(|earlier| earlier.losses.promoted_at != known.metadata.losses.promoted_at);
+        let loses_writes = known.observation.durability.loses_writes.is_some();
         let records_are_gone = match moment.cause {
             Cause::New | Cause::Eviction | Cause::Clock => true,
             Cause::History => has_gone_back || was_promoted || loses_writes,

@@ -1,4 +1,4 @@
-//! A record expires by the retention that it was written with. So the memory notes each retention that has been in
+//! A record expires by the retention that it was written with. So the metadata notes each retention that has been in
 //! use, and raising one does not make an expired key look new.
 
 use std::collections::BTreeMap;

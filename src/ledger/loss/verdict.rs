@@ -1,11 +1,11 @@
-//! What follows from a memory for one key that looks free.
+//! What follows from a metadata for one key that looks free.
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use super::memory::{Memory, Moment};
+use super::metadata::{Metadata, Moment};
 use crate::{
     ledger::{Found, Record, Refusal},
-    store::{Millis, Precondition, Replicas, Shown},
+    store::{Millis, Observation, Precondition, Replicas},
 };
 
 /// A call waits this long for the store's clock to reach its `first_sent_at`.
@@ -33,30 +33,30 @@ pub struct Key<'a> {
     pub retention: Millis,
 }
 
-/// A memory that is up to date, as one instance reads it.
-pub struct Known {
-    pub memory: Memory,
-    /// What the store shows while this memory holds.
-    pub shown: Arc<Shown>,
+/// A metadata that is up to date, as one instance reads it.
+pub struct ShardView {
+    pub metadata: Metadata,
+    /// What the store shows while this metadata holds.
+    pub observation: Arc<Observation>,
     /// The store's time when it showed that.
     pub seen_at: Millis,
-    /// After this time, the memory lacks the retentions of this instance.
+    /// After this time, the metadata lacks the retentions of this instance.
     pub good_until: Millis,
     pub assume_durable: bool,
-    /// The moment that the store had before this memory. None if it had no memory.
+    /// The moment that the store had before this metadata. None if it had no metadata.
     pub moment_before: Option<Moment>,
 }
 
-impl Known {
+impl ShardView {
     pub fn moment(&self) -> Moment {
-        self.memory.losses.moment_for(self.assume_durable)
+        self.metadata.losses.moment_for(self.assume_durable)
     }
 
     /// The precondition under which the key can be written without a read, if there is one.
     pub fn guess(&self, key: &Key<'_>) -> Option<Precondition> {
         let clock = match key.first_sent_at {
             Some(time) => self.trusted_during(key, time, time).ok()?,
-            None if self.memory.has_served_plain_keys => {
+            None if self.metadata.has_served_plain_keys => {
                 self.plain_keys_from(key.retention).ok()?..=self.good_until
             }
             None => return None,
@@ -97,7 +97,7 @@ impl Known {
         if unused_before < self.moment().since {
             return Err(self.moment());
         }
-        let retention = self.memory.retentions.shortest(key.scope, unused_before);
+        let retention = self.metadata.retentions.shortest(key.scope, unused_before);
         // A record is gone in the very millisecond of its expiry.
         let last = unused_before + retention.min(key.retention) - 1;
         Ok(first_sent_at..=last.min(self.good_until))
@@ -113,7 +113,7 @@ impl Known {
     /// Nothing tells a plain key whose record was lost from a new one. So they are taken only where no record can be
     /// lost unseen, and after a loss only once that record would have expired anyway.
     fn plain_keys_from(&self, retention: Millis) -> Result<Millis, Refusal> {
-        let durability = self.shown.durability;
+        let durability = self.observation.durability;
         if let Some(seen) = durability.loses_writes {
             return Err(Refusal::FirstSentRequired(seen));
         }
@@ -121,16 +121,16 @@ impl Known {
             return Ok(0);
         }
         // A replica harms nothing until it is promoted. But a team should learn of that risk on its first day.
-        if durability.replicas == Replicas::NotAwaited && !self.memory.has_served_plain_keys {
+        if durability.replicas == Replicas::NotAwaited && !self.metadata.has_served_plain_keys {
             return Err(Refusal::FirstSentRequired(Replicas::NOT_AWAITED));
         }
-        let promoted_at = self.memory.losses.promoted_at;
+        let promoted_at = self.metadata.losses.promoted_at;
         Ok(promoted_at.map_or(0, |time| time + retention))
     }
 
     fn precondition(&self, clock: RangeInclusive<Millis>) -> Precondition {
         Precondition::AsSeen {
-            seen: self.shown.clone(),
+            seen: self.observation.clone(),
             clock,
         }
     }

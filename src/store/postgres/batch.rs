@@ -11,8 +11,8 @@ use super::{
     database::Database,
 };
 use crate::store::{
-    Action, Durability, Entry, History, Listing, Millis, Op, OpResult, Origin, Outcome,
-    Precondition, Revision, Shown, Snapshot, StoreError, Write, queue::MAX_BATCH_BYTES,
+    Action, Durability, Entry, History, IndexUpdate, Millis, Observation, Op, OpResult, Origin,
+    Outcome, Precondition, Revision, Snapshot, StoreError, Write, queue::MAX_BATCH_BYTES,
 };
 
 /// Each op can take a lock, and PostgreSQL's default allows for this many in a transaction.
@@ -69,12 +69,12 @@ pub async fn run<'a>(
     let sent: Vec<_> = ops.take(MAX_OPS).collect();
     let ops: Vec<_> = sent.iter().map(|op| SqlOp::of(op, durability)).collect();
     let ops = serde_json::to_string(&ops).expect("its keys are text");
-    let checks_memory = sent.iter().any(|op| op.precondition.shows_memory());
+    let checks_metadata = sent.iter().any(|op| op.precondition.shows_metadata());
     let only_peeks =
         database.settings.is_read_only || sent.iter().all(|op| matches!(op.action, Action::Peek));
     let parameters: &Parameters<'_> = &[
         (&ops, Type::TEXT),
-        (&checks_memory, Type::BOOL),
+        (&checks_metadata, Type::BOOL),
         (&only_peeks, Type::BOOL),
         (&(MAX_BATCH_BYTES as i64), Type::INT8),
     ];
@@ -104,15 +104,15 @@ impl<'a> SqlOp<'a> {
             token: op.address.token.as_ref().and_then(|token| bytea(token)),
             ..Self::of_action(action)
         };
-        match &op.listing {
-            Some(Listing::Open {
-                label,
+        match &op.index_update {
+            Some(IndexUpdate::Open {
+                index_key,
                 since,
                 holder,
             }) => {
-                (sql.label, sql.since, sql.holder) = (bytea(label), *since, bytea(holder));
+                (sql.label, sql.since, sql.holder) = (bytea(index_key), *since, bytea(holder));
             }
-            Some(Listing::Closed { label }) => sql.label = bytea(label),
+            Some(IndexUpdate::Closed { index_key }) => sql.label = bytea(index_key),
             None => {}
         }
         match precondition {
@@ -121,7 +121,7 @@ impl<'a> SqlOp<'a> {
             Precondition::Look => sql.looks = Some(true),
             Precondition::AsSeen { seen, clock } => {
                 sql.history = seen.history.as_ref().and_then(|History(mark)| bytea(mark));
-                sql.memory_revision = bytea(seen.memory_revision());
+                sql.memory_revision = bytea(seen.metadata_revision());
                 (sql.earliest, sql.latest) = (Some(*clock.start()), Some(*clock.end()));
             }
         }
@@ -175,9 +175,9 @@ impl<'a> SqlOp<'a> {
                 until: Some(*expires_at),
                 ..Self::default()
             },
-            Action::Remember { over, memory } => Self {
+            Action::Remember { over, metadata } => Self {
                 expected: bytea(over),
-                body: bytea(memory),
+                body: bytea(metadata),
                 ..Self::default()
             },
             Action::Confirm { over } => Self {
@@ -210,15 +210,15 @@ fn answer(row: &Row, op: &Op, durability: Durability) -> Output {
         _ => return Err(StoreError::Unreadable),
     };
     let history = history(row);
-    let shown = match (row.get("shown"), &op.precondition) {
-        (Some(memory), _) => Some(Arc::new(Shown {
+    let observation = match (row.get("shown"), &op.precondition) {
+        (Some(metadata), _) => Some(Arc::new(Observation {
             history,
             origin: number("timeline").map_or(Origin::Unclear, |timeline| {
                 Origin::Timeline(timeline as u32)
             }),
             durability,
-            memory,
-            ..Shown::default()
+            metadata,
+            ..Observation::default()
         })),
         (None, Precondition::AsSeen { seen, .. }) => Some(seen.clone()),
         (None, _) => None,
@@ -227,6 +227,6 @@ fn answer(row: &Row, op: &Op, durability: Durability) -> Output {
         now: row.get::<_, i64>("now") as Millis,
         outcome,
         has_other_history: op.precondition.names_another_history(history),
-        shown,
+        observation,
     }))
 }

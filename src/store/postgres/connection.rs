@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::store::StoreError;
 
 /// Under PostgreSQL's default deadlock_timeout, so that in a deadlock it is we who give way.
-const LOCK_PATIENCE: Duration = Duration::from_millis(800);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(800);
 /// How long the server bears with an instance that is frozen or cut off.
 const SILENCE_MILLIS: u32 = 3000;
 
@@ -49,11 +49,11 @@ pub struct PgConnection {
 }
 
 impl PgConnection {
-    /// The server gives up on a statement after `patience`.
+    /// The server gives up on a statement after `timeout`.
     pub async fn open(
         config: &Config,
         tls: MakeRustlsConnect,
-        patience: Duration,
+        timeout: Duration,
         is_read_only: bool,
     ) -> Result<Self, StoreError> {
         let (client, mut connection) = config.connect(tls).await?;
@@ -71,8 +71,8 @@ impl PgConnection {
         Ok(Self {
             client,
             id: rand::random_range(1..=u64::MAX),
-            begin: begin(patience, is_read_only),
-            commit: format!("COMMIT /* idemtoken waits {} ms */", millis(patience / 2)),
+            begin: begin(timeout, is_read_only),
+            commit: format!("COMMIT /* idemtoken waits {} ms */", millis(timeout / 2)),
             was_warned,
             _driver: AbortOnDropHandle::new(driver),
         })
@@ -114,7 +114,7 @@ impl PgConnection {
 
 /// The defaults of the database and the role may be anything, so each transaction sets what it relies on.
 /// With only index scans left, a plan does not depend on how large the tables were when they were last analysed.
-fn begin(patience: Duration, is_read_only: bool) -> String {
+fn begin(timeout: Duration, is_read_only: bool) -> String {
     format!(
         "BEGIN ISOLATION LEVEL READ COMMITTED {}; SET LOCAL statement_timeout = {}; SET LOCAL lock_timeout = {}; \
          SET LOCAL idle_in_transaction_session_timeout = {SILENCE_MILLIS}; SET LOCAL tcp_user_timeout = {SILENCE_MILLIS}; \
@@ -122,8 +122,8 @@ fn begin(patience: Duration, is_read_only: bool) -> String {
          SET LOCAL standard_conforming_strings = on; SET LOCAL search_path = pg_catalog, pg_temp; \
          SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off",
         if is_read_only { "READ ONLY" } else { "" },
-        millis(patience),
-        millis(LOCK_PATIENCE.min(patience / 2)),
+        millis(timeout),
+        millis(LOCK_TIMEOUT.min(timeout / 2)),
     )
 }
 

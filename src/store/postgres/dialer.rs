@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use futures_util::future::join_all;
-use tokio::time::timeout;
+use tokio::time;
 use tokio_postgres::{Config, config::TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The longest that one of several hosts may take, unless `connect_timeout` says less.
-const HOST_PATIENCE: Duration = Duration::from_secs(2);
+const HOST_TIMEOUT: Duration = Duration::from_secs(2);
 
 const TWO_PRIMARIES: &str = "two of the hosts in store.url take writes, so each could grant the same key; \
     stop the former primary, or make it a standby";
@@ -30,7 +30,7 @@ pub struct Dialer {
     /// One for each host, since the library would wait for ever on a host that accepts and stays silent.
     hosts: Vec<Config>,
     tls: MakeRustlsConnect,
-    host_patience: Duration,
+    host_timeout: Duration,
     is_read_only: bool,
 }
 
@@ -58,10 +58,10 @@ impl Dialer {
         let asked = hosts[0]
             .get_connect_timeout()
             .copied()
-            .unwrap_or(HOST_PATIENCE);
+            .unwrap_or(HOST_TIMEOUT);
         Ok(Self {
             name: name(&parameters, &targets),
-            host_patience: asked.min(store.timeout / hosts.len() as u32),
+            host_timeout: asked.min(store.timeout / hosts.len() as u32),
             hosts,
             tls,
             is_read_only: store.is_read_only,
@@ -72,8 +72,8 @@ impl Dialer {
         self.hosts.len() > 1
     }
 
-    pub async fn connect(&self, patience: Duration) -> Result<PgConnection, StoreError> {
-        let open = |host| PgConnection::open(host, self.tls.clone(), patience, self.is_read_only);
+    pub async fn connect(&self, timeout: Duration) -> Result<PgConnection, StoreError> {
+        let open = |host| PgConnection::open(host, self.tls.clone(), timeout, self.is_read_only);
         if !self.has_several_hosts() {
             return open(&self.hosts[0]).await;
         }
@@ -91,7 +91,7 @@ impl Dialer {
         let tries = self
             .hosts
             .iter()
-            .map(|host| timeout(self.host_patience, identify(host)));
+            .map(|host| time::timeout(self.host_timeout, identify(host)));
 
         let mut primary = None;
         let mut failure =

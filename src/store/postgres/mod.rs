@@ -23,7 +23,7 @@ pub use schema::sql as schema_sql;
 
 use self::{batch::Output, database::Database, dialer::Dialer, reader::Reader, worker::PgWorker};
 use super::{
-    Action, Address, Backend, Content, Export, Listed, Millis, Op, OpResult, Shard, StoreError,
+    Action, Address, Backend, Content, Export, IndexEntry, Millis, Op, OpResult, Shard, StoreError,
     Warning, queue::Queue, risks::Warnings, worker::work,
 };
 use crate::{
@@ -61,9 +61,9 @@ impl Postgres {
             history: None.into(),
         });
         let (queue, inbox) = Queue::new(settings.limits.queued);
-        let (shared, patience) = (database.clone(), settings.store.timeout);
+        let (shared, timeout) = (database.clone(), settings.store.timeout);
         background::spawn("the PostgreSQL worker", move || {
-            work(PgWorker::new(shared.clone()), inbox.clone(), patience)
+            work(PgWorker::new(shared.clone()), inbox.clone(), timeout)
         });
         let reader = Arc::new(Reader::new(database.clone()));
         if !settings.store.is_read_only {
@@ -109,9 +109,9 @@ impl Backend for Postgres {
 
     async fn list_open(
         &self,
-        after: Option<&Listed>,
+        after: Option<&IndexEntry>,
         limit: usize,
-    ) -> Result<Vec<Listed>, StoreError> {
+    ) -> Result<Vec<IndexEntry>, StoreError> {
         self.reader.list_open(after, limit).await
     }
 

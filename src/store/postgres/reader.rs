@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     background::Failures,
-    store::{Address, Content, Export, Listed, Millis, StoreError},
+    store::{Address, Content, Export, IndexEntry, Millis, StoreError},
 };
 
 pub const SWEEP: &str = "the sweep of expired rows";
@@ -27,7 +27,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEP_ROWS: i32 = 500;
 /// A sweep passes over locked rows, so it starts from the beginning again this often.
 const SWEEP_RESTART: Duration = Duration::from_secs(60);
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Reader {
     database: Arc<Database>,
@@ -47,7 +47,7 @@ impl Reader {
     pub async fn count_granted(&self) -> Result<u64, StoreError> {
         let started = Instant::now();
         while let Err(error) = self.query("LOCK idemtoken.ledger IN SHARE MODE", &[]).await {
-            if started.elapsed() > PATIENCE {
+            if started.elapsed() > TIMEOUT {
                 return Err(StoreError::Unavailable(format!(
                     "{error}; let every idemtoken.complete commit first"
                 )));
@@ -70,10 +70,10 @@ impl Reader {
 
     pub async fn list_open(
         &self,
-        after: Option<&Listed>,
+        after: Option<&IndexEntry>,
         limit: usize,
-    ) -> Result<Vec<Listed>, StoreError> {
-        let Listed { since, label } = after.cloned().unwrap_or_default();
+    ) -> Result<Vec<IndexEntry>, StoreError> {
+        let IndexEntry { since, index_key } = after.cloned().unwrap_or_default();
         let select = "SELECT open_since, label FROM idemtoken.ledger
                       WHERE open_since >= $1 AND (open_since, label) > ($1, $2) ORDER BY open_since, label LIMIT $3";
         let rows = self
@@ -81,16 +81,16 @@ impl Reader {
                 select,
                 &[
                     (&(since as i64), Type::INT8),
-                    (&label, Type::BYTEA),
+                    (&index_key, Type::BYTEA),
                     (&(limit as i64), Type::INT8),
                 ],
             )
             .await?;
         Ok(rows
             .iter()
-            .map(|row| Listed {
+            .map(|row| IndexEntry {
                 since: row.get::<_, i64>(0) as Millis,
-                label: row.get(1),
+                index_key: row.get(1),
             })
             .collect())
     }
@@ -134,7 +134,7 @@ impl Reader {
             None => {
                 self.database
                     .dialer
-                    .connect(PATIENCE.max(self.database.settings.timeout))
+                    .connect(TIMEOUT.max(self.database.settings.timeout))
                     .await?
             }
         };
@@ -161,7 +161,7 @@ impl Reader {
                 (&tokens_from, Type::INT8),
             ];
             let sweeping = self.query("SELECT * FROM idemtoken.sweep($1, $2, $3)", parameters);
-            let swept = timeout(PATIENCE, sweeping).await;
+            let swept = timeout(TIMEOUT, sweeping).await;
             let swept = swept.unwrap_or_else(|_| Err(failure::timed_out()));
             (records_from, tokens_from, has_more) = match &swept {
                 Ok(rows) => (rows[0].get(0), rows[0].get(1), rows[0].get(2)),

@@ -38,7 +38,7 @@ impl Deployment {
                 .entry(Arc::as_ptr(&server).addr())
                 .or_insert((server, vec![], vec![]));
             positions.push(position);
-            questions.push(question(&keys::index_key(
+            questions.push(question(&keys::open_grants_key(
                 self.key_prefix(),
                 self.config.is_cluster.then_some(*slot),
             )));

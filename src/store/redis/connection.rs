@@ -6,12 +6,12 @@ use std::sync::{Arc, Weak};
 use deadpool_redis::redis::{self, Cmd, Pipeline, Value, aio::MultiplexedConnection};
 
 use super::{
-    directory,
     failure::{Failure, Routing},
     info::Info,
     keys, risks,
     script::{self, Batch, Hashes, Reply},
     server::Server,
+    slot_index,
 };
 use crate::store::{
     Action, Op, OpResult, StoreError,
@@ -88,7 +88,7 @@ impl Connection {
             Some(kept) => kept,
             None => Self::new(script::load(&mut client, server).await?, &client, server),
         };
-        // See lua/memory.lua. A Cluster has no such key, and would answer with a redirect.
+        // See lua/metadata.lua. A Cluster has no such key, and would answer with a redirect.
         let own_log = Cmd::get(keys::own_log_key(&config.settings.key_prefix));
         connection.has_started_from_own_log =
             !config.plans_failover && own_log.query_async(&mut client).await == Ok(true);
@@ -100,8 +100,8 @@ impl Connection {
         let lent = Arc::new(client.clone());
         let mut state = server.state();
         state.client = Arc::downgrade(&lent);
-        // The last connection may have broken between a batch and its note in the directory.
-        state.directory_doubts += 1;
+        // The last connection may have broken between a batch and its note in the slot index.
+        state.slot_index_doubts += 1;
         Self {
             client: client.clone(),
             _lent: lent,
@@ -172,7 +172,7 @@ impl Connection {
     }
 }
 
-/// The script calls, then on a Cluster the note in the directory, then the WAIT.
+/// The script calls, then on a Cluster the note in the slot index, then the WAIT.
 fn encode<'a>(batch: &Batch<'_>, calls: impl Iterator<Item = &'a [Job]> + Clone) -> Pipeline {
     let mut pipeline = redis::pipe();
     for call in calls.clone() {
@@ -181,17 +181,14 @@ fn encode<'a>(batch: &Batch<'_>, calls: impl Iterator<Item = &'a [Job]> + Clone)
         }
         pipeline.add_command(batch.call(ops(call)));
     }
-    if let Some(note) = directory::note(batch.server, calls.flat_map(ops)) {
+    if let Some(note) = slot_index::note(batch.server, calls.flat_map(ops)) {
         pipeline.add_command(note);
     }
     if batch.wait_follows {
         let settings = &batch.server.config.settings;
         // Zero would wait for ever.
-        let patience = (settings.timeout.as_millis() as u64 / 2).max(1);
-        pipeline
-            .cmd("WAIT")
-            .arg(settings.min_replicas)
-            .arg(patience);
+        let timeout = (settings.timeout.as_millis() as u64 / 2).max(1);
+        pipeline.cmd("WAIT").arg(settings.min_replicas).arg(timeout);
     }
     pipeline
 }
@@ -236,9 +233,9 @@ fn decode<'a>(
             }
         }));
     }
-    // What is left is the reply to the note in the directory.
+    // What is left is the reply to the note in the slot index.
     if let Some(Value::ServerError(_)) = replies.next() {
-        batch.server.state().directory_doubts += 1;
+        batch.server.state().slot_index_doubts += 1;
     }
     answers
 }

@@ -12,19 +12,21 @@ use parking_lot::Mutex;
 use tracing::info;
 
 use super::{
-    directory,
     discovery::{Discovery, Layout},
     export,
     failure::{Failure, Routing},
     index, keys, redirects, risks,
     server::{Config, Server},
+    slot_index,
     slots::ALL_SLOTS,
     url::{Endpoint, Topology, Url},
 };
 use crate::{
     background::Task,
     settings::Settings,
-    store::{Address, Backend, Content, Export, Listed, Op, OpResult, Shard, StoreError, Warning},
+    store::{
+        Address, Backend, Content, Export, IndexEntry, Op, OpResult, Shard, StoreError, Warning,
+    },
     telemetry::Metrics,
 };
 
@@ -80,8 +82,8 @@ impl Deployment {
         }
         if deployment.config.is_cluster && !settings.store.is_read_only {
             let tidied = deployment.clone();
-            tasks.push(Task::new(directory::TIDYING, move || {
-                directory::keep_tidy(tidied.clone())
+            tasks.push(Task::new(slot_index::TIDYING, move || {
+                slot_index::keep_tidy(tidied.clone())
             }));
         }
         Ok(deployment)
@@ -237,9 +239,9 @@ impl Backend for Deployment {
 
     async fn list_open(
         &self,
-        after: Option<&Listed>,
+        after: Option<&IndexEntry>,
         limit: usize,
-    ) -> Result<Vec<Listed>, StoreError> {
+    ) -> Result<Vec<IndexEntry>, StoreError> {
         index::list(self, after, limit).await
     }
 

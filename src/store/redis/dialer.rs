@@ -28,7 +28,7 @@ use crate::{
     store::{StoreError, tls},
 };
 
-const GREETING_PATIENCE: Duration = Duration::from_millis(100);
+const GREETING_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Dialer {
@@ -149,7 +149,7 @@ impl Dialer {
             stream.read_exact(&mut word).await.map(|_| word)
         };
         if matches!(failure, Failure::HungUp(_))
-            && let Ok(Ok(word)) = timeout(GREETING_PATIENCE, first_word).await
+            && let Ok(Ok(word)) = timeout(GREETING_TIMEOUT, first_word).await
             && word == *b"-DENIED"
         {
             return Failure::protected_mode();

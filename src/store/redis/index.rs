@@ -1,10 +1,10 @@
-//! Reads the index of open grants. It is a sorted set of labels by the time of the grant. A Cluster has
+//! Reads the index of open grants. It is a sorted set of index keys by the time of the grant. A Cluster has
 //! one for each slot, since it must move together with its records.
 
 use deadpool_redis::redis::{self, Cmd};
 
-use super::{commands::SLOTS_IN_A_TRIP, deployment::Deployment, directory::slots_to_read};
-use crate::store::{Listed, Millis, StoreError};
+use super::{commands::SLOTS_IN_A_TRIP, deployment::Deployment, slot_index::slots_to_read};
+use crate::store::{IndexEntry, Millis, StoreError};
 
 type Entries = Vec<(Vec<u8>, f64)>;
 
@@ -15,10 +15,10 @@ pub async fn count(deployment: &Deployment) -> Result<u64, StoreError> {
 
 pub async fn list(
     deployment: &Deployment,
-    after: Option<&Listed>,
+    after: Option<&IndexEntry>,
     limit: usize,
-) -> Result<Vec<Listed>, StoreError> {
-    let mut oldest: Vec<Listed> = Vec::new();
+) -> Result<Vec<IndexEntry>, StoreError> {
+    let mut oldest: Vec<IndexEntry> = Vec::new();
     for slots in slots_to_read(deployment).await?.chunks(SLOTS_IN_A_TRIP) {
         let from = after.map_or("-inf".into(), |after| format!("({}", after.since));
         // Once the page is full, nothing younger than its last entry can get in.
@@ -36,10 +36,13 @@ pub async fn list(
                     .await?,
             );
         }
-        let found = found.into_iter().flatten().map(|(label, since)| Listed {
-            since: since as Millis,
-            label,
-        });
+        let found = found
+            .into_iter()
+            .flatten()
+            .map(|(index_key, since)| IndexEntry {
+                since: since as Millis,
+                index_key,
+            });
         oldest.extend(found.filter(|entry| Some(entry) > after));
         oldest.sort();
         oldest.truncate(limit);

@@ -6,7 +6,7 @@
 //! - `PREFIXopen`: the index of open grants
 //! - `PREFIXopen{tag}`: the same on a Cluster, for one slot. The tag is the lowest number in that slot.
 //! - `PREFIXslots{tag}`: on a Cluster, the slots of one shard that have such an index
-//! - `PREFIXsince`, or `PREFIXsince{tag}` on a Cluster: a primary's memory
+//! - `PREFIXsince`, or `PREFIXsince{tag}` on a Cluster: a primary's metadata
 //! - `PREFIXspare{tag}HISTORY`: on a Cluster, a copy of that. The script adds the history.
 //! - `PREFIXlog`: beside a replica that is not waited for, whether the server has started from its own log
 
@@ -59,19 +59,19 @@ pub fn slot(address: &Address) -> u16 {
     slot_of_tag(&text(&address.owner))
 }
 
-pub fn index_key(prefix: &str, slot: Option<u16>) -> String {
+pub fn open_grants_key(prefix: &str, slot: Option<u16>) -> String {
     in_slot(prefix, "open", slot)
 }
 
-pub fn directory_key(prefix: &str, home_slot: u16) -> String {
+pub fn slot_index_key(prefix: &str, home_slot: u16) -> String {
     in_slot(prefix, "slots", Some(home_slot))
 }
 
-pub fn memory_key(prefix: &str, home_slot: Option<u16>) -> String {
+pub fn metadata_key(prefix: &str, home_slot: Option<u16>) -> String {
     in_slot(prefix, "since", home_slot)
 }
 
-pub fn spare_memory_key(prefix: &str, last_slot: u16) -> String {
+pub fn spare_metadata_key(prefix: &str, last_slot: u16) -> String {
     in_slot(prefix, "spare", Some(last_slot))
 }
 

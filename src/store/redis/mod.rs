@@ -4,13 +4,12 @@
 //! - A [`server`] queues its ops. Its [`connection`] sends them in batches, and inspects it every second.
 //! - The [`script`] runs a batch inside Redis.
 //!
-//! [`discovery`] and [`redirects`] are only for Sentinel and Cluster, and [`directory`] only for Cluster.
+//! [`discovery`] and [`redirects`] are only for Sentinel and Cluster, and [`slot_index`] only for Cluster.
 
 mod commands;
 mod connection;
 mod deployment;
 mod dialer;
-mod directory;
 mod discovery;
 mod export;
 mod failure;
@@ -21,6 +20,7 @@ mod redirects;
 mod risks;
 mod script;
 mod server;
+mod slot_index;
 mod slots;
 mod url;
 

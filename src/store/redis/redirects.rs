@@ -17,16 +17,16 @@ use crate::store::{Op, OpResult, StoreError};
 
 const PAUSE: Duration = Duration::from_millis(10);
 /// Long enough for each voter to be asked again.
-const MAJORITY_PATIENCE: Duration = Duration::from_secs(1);
+const MAJORITY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The caller's deadline ends the loop.
 pub async fn apply(deployment: &Deployment, op: &Arc<Op>) -> Result<OpResult, StoreError> {
     let (mut server, mut routing) = (deployment.primary_of(&op.address)?, Routing::Direct);
     let (mut was_redirected, mut waiting_since) = (false, None);
-    let patience = MAJORITY_PATIENCE.min(deployment.config.settings.timeout / 2);
+    let timeout = MAJORITY_TIMEOUT.min(deployment.config.settings.timeout / 2);
     loop {
         if let Err(no_majority) = check_majority(deployment, op, &server) {
-            if waiting_since.get_or_insert_with(Instant::now).elapsed() > patience {
+            if waiting_since.get_or_insert_with(Instant::now).elapsed() > timeout {
                 return Err(no_majority);
             }
             sleep(PAUSE).await;
@@ -57,7 +57,7 @@ pub async fn apply(deployment: &Deployment, op: &Arc<Op>) -> Result<OpResult, St
 }
 
 fn check_majority(deployment: &Deployment, op: &Op, server: &Server) -> Result<(), StoreError> {
-    if !op.precondition.shows_memory() || server.is_surely_the_primary() {
+    if !op.precondition.shows_metadata() || server.is_surely_the_primary() {
         Ok(())
     } else {
         Err(deployment.no_majority())

@@ -32,7 +32,7 @@ use crate::{
     telemetry::Metrics,
 };
 
-/// A former primary goes on confirming writes for a while. So a primary shows its memory only while a majority has
+/// A former primary goes on confirming writes for a while. So a primary shows its metadata only while a majority has
 /// named it within this time. Any two majorities share a voter. So once the new primary has been used, the former one
 /// is done within this time, and the new one's moment starts [`OVERLAP`] ahead.
 const MAJORITY_LASTS: Duration = Duration::from_secs(2);
@@ -71,8 +71,8 @@ pub struct State {
     named_at: Option<Instant>,
     /// How many replicas the Sentinels know, attached or not.
     sentinels_replicas: u64,
-    /// How many things have happened that could leave a slot out of the shard's directory of open grants.
-    pub directory_doubts: u64,
+    /// How many things have happened that could leave a slot out of the shard's slot index of open grants.
+    pub slot_index_doubts: u64,
     /// As the script last showed it. None while it is hidden.
     pub history: Option<History>,
     /// The worker's own. A second connection could still lead to a former primary.
@@ -100,7 +100,7 @@ impl Config {
 impl Server {
     pub fn start(endpoint: Endpoint, config: Arc<Config>) -> Arc<Self> {
         let (queue, inbox) = Queue::new(config.queue_capacity);
-        let patience = config.settings.timeout;
+        let timeout = config.settings.timeout;
         let server = Arc::new(Self {
             endpoint,
             queue,
@@ -110,7 +110,7 @@ impl Server {
         });
         let worker = Arc::downgrade(&server);
         background::spawn("a Redis worker", move || {
-            work(worker.clone(), inbox.clone(), patience)
+            work(worker.clone(), inbox.clone(), timeout)
         });
         server
     }
@@ -180,7 +180,7 @@ impl Server {
         let mut state = self.state();
         if state.slots.as_ref().is_none_or(|old| old.ranges != ranges) {
             state.slots = Some(Arc::new(Slots::new(ranges)));
-            state.directory_doubts += 1;
+            state.slot_index_doubts += 1;
         }
         state.named_at = state
             .named_at

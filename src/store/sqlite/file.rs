@@ -115,7 +115,7 @@ fn open_checked(path: &Path) -> Result<Connection, Unusable> {
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON",
     )?;
-    // Wipes the label of a settled grant, where that costs no further write.
+    // Wipes the index key of a settled grant, where that costs no further write.
     db.execute_batch("PRAGMA secure_delete = FAST")?;
     let setup = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let done = version(&setup)?;

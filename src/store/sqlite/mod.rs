@@ -1,11 +1,11 @@
 //! The embedded store: one file, and one thread that owns it.
 
+mod commit_marker;
 mod file;
 mod location;
 mod open_files;
 mod reader;
 mod tables;
-mod witness;
 mod worker;
 
 use std::{fmt, path::PathBuf, sync::Arc, thread::JoinHandle};
@@ -20,8 +20,8 @@ use self::{
     worker::{Delivery, SqliteWorker},
 };
 use super::{
-    Action, Address, Backend, Content, Export, History, Listed, Op, OpResult, Shard, StoreError,
-    Warning, queue::Queue,
+    Action, Address, Backend, Content, Export, History, IndexEntry, Op, OpResult, Shard,
+    StoreError, Warning, queue::Queue,
 };
 use crate::{background, settings::Settings};
 
@@ -87,9 +87,9 @@ impl Backend for Sqlite {
 
     async fn list_open(
         &self,
-        after: Option<&Listed>,
+        after: Option<&IndexEntry>,
         limit: usize,
-    ) -> Result<Vec<Listed>, StoreError> {
+    ) -> Result<Vec<IndexEntry>, StoreError> {
         self.reader.list_open(after, limit).await
     }
 

@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use tokio::task::spawn_blocking;
 
 use super::file::{Unusable, connect_to_read};
-use crate::store::{Address, Content, Export, Listed, Millis, StoreError};
+use crate::store::{Address, Content, Export, IndexEntry, Millis, StoreError};
 
 pub struct Reader(Arc<Mutex<Connection>>);
 
@@ -28,16 +28,16 @@ impl Reader {
 
     pub async fn list_open(
         &self,
-        after: Option<&Listed>,
+        after: Option<&IndexEntry>,
         limit: usize,
-    ) -> Result<Vec<Listed>, StoreError> {
-        let Listed { since, label } = after.cloned().unwrap_or_default();
+    ) -> Result<Vec<IndexEntry>, StoreError> {
+        let IndexEntry { since, index_key } = after.cloned().unwrap_or_default();
         self.read(move |db| {
             let select =
                 "SELECT since, label FROM open_grants WHERE (since, label) > (?, ?) ORDER BY since, label LIMIT ?";
             let entry =
-                |row: &rusqlite::Row<'_>| Ok(Listed { since: row.get::<_, i64>(0)? as Millis, label: row.get(1)? });
-            db.prepare_cached(select)?.query_map((since as i64, label, limit as i64), entry)?.collect()
+                |row: &rusqlite::Row<'_>| Ok(IndexEntry { since: row.get::<_, i64>(0)? as Millis, index_key: row.get(1)? });
+            db.prepare_cached(select)?.query_map((since as i64, index_key, limit as i64), entry)?.collect()
         })
         .await
     }

@@ -2,14 +2,14 @@
 
 -- The index of open grants.
 CREATE TABLE IF NOT EXISTS open_grants (
-    label BLOB PRIMARY KEY, -- see ledger/label.rs
+    label BLOB PRIMARY KEY, -- see ledger/index_key.rs
     since INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS open_grants_by_age ON open_grants (since);
 
 CREATE TABLE IF NOT EXISTS memory (since INTEGER NOT NULL) STRICT;
 
--- One row. witness.rs explains the first two columns, and ledger/loss/memory.rs the last.
+-- One row. commit_marker.rs explains the first two columns, and ledger/loss/metadata.rs the last.
 CREATE TABLE history (
     mark       BLOB NOT NULL,
     commits    INTEGER NOT NULL,

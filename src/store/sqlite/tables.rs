@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rusqlite::{Connection, OptionalExtension, Params};
 
 use crate::store::{
-    Action, Address, Edit, Entry, History, Listing, Millis, Op, OpResult, Outcome, Revision, Shown,
-    Snapshot, StoreError, Write,
+    Action, Address, Edit, Entry, History, IndexUpdate, Millis, Observation, Op, OpResult, Outcome,
+    Revision, Snapshot, StoreError, Write,
 };
 
 const APPLIED: Outcome = Outcome::Applied { pushed_out: 0 };
@@ -30,47 +30,57 @@ pub struct Tables<'a> {
 
 impl Tables<'_> {
     pub fn apply(&self, op: &Op, history: History) -> Result<OpResult> {
-        let mut shown = Shown {
+        let mut observation = Observation {
             history: Some(history),
-            ..Shown::default()
+            ..Observation::default()
         };
-        if op.precondition.shows_memory() {
+        if op.precondition.shows_metadata() {
             let mut select = self.db.prepare_cached("SELECT memory FROM history")?;
-            shown.memory = select.query_row([], |row| row.get(0))?;
+            observation.metadata = select.query_row([], |row| row.get(0))?;
         }
-        let action = if op.precondition.holds(&shown, self.now) {
+        let action = if op.precondition.holds(&observation, self.now) {
             &op.action
         } else {
             &Action::Read
         };
         let outcome = self.act(&op.address, action)?;
-        if let Some(listing) = &op.listing {
-            self.update_index(listing, &outcome)?;
+        if let Some(index_update) = &op.index_update {
+            self.update_index(index_update, &outcome)?;
         }
         Ok(OpResult {
             now: self.now,
             outcome,
-            has_other_history: op.precondition.names_another_history(shown.history),
-            shown: op.precondition.shows_memory().then(|| Arc::new(shown)),
+            has_other_history: op.precondition.names_another_history(observation.history),
+            observation: op
+                .precondition
+                .shows_metadata()
+                .then(|| Arc::new(observation)),
         })
     }
 
-    fn update_index(&self, listing: &Listing, outcome: &Outcome) -> Result<usize> {
-        match (listing, outcome) {
+    fn update_index(&self, index_update: &IndexUpdate, outcome: &Outcome) -> Result<usize> {
+        match (index_update, outcome) {
             (
-                Listing::Open { label, holder, .. },
+                IndexUpdate::Open {
+                    index_key, holder, ..
+                },
                 Outcome::Found(Snapshot::Record { entry, .. }),
             ) if entry.body.starts_with(holder) => self.execute(
                 "INSERT OR IGNORE INTO open_grants VALUES (?, ?)",
-                (label, entry.written_at as i64),
+                (index_key, entry.written_at as i64),
             ),
             (_, Outcome::Found(_)) => Ok(0),
-            (Listing::Open { label, since, .. }, _) => self.execute(
+            (
+                IndexUpdate::Open {
+                    index_key, since, ..
+                },
+                _,
+            ) => self.execute(
                 "REPLACE INTO open_grants VALUES (?, ?)",
-                (label, since.unwrap_or(self.now) as i64),
+                (index_key, since.unwrap_or(self.now) as i64),
             ),
-            (Listing::Closed { label }, _) => {
-                self.execute("DELETE FROM open_grants WHERE label = ?", [label])
+            (IndexUpdate::Closed { index_key }, _) => {
+                self.execute("DELETE FROM open_grants WHERE label = ?", [index_key])
             }
         }
     }
@@ -107,10 +117,10 @@ impl Tables<'_> {
                     Outcome::Found(found)
                 })
             }
-            Action::Remember { over, memory } => {
+            Action::Remember { over, metadata } => {
                 match self.execute(
                     "UPDATE history SET memory = ? WHERE memory = ?",
-                    (memory, over),
+                    (metadata, over),
                 )? {
                     0 => Ok(Outcome::Found(Snapshot::Nothing)),
                     _ => Ok(APPLIED),

@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::{
+    commit_marker::{CommitMarker, Progress},
     file::Unusable,
     open_files::OpenFiles,
     tables::{Failure, Tables},
-    witness::{Progress, Witness},
 };
 use crate::{
     background::Failures,
@@ -77,14 +77,14 @@ enum Role {
 
 struct Writer {
     files: OpenFiles,
-    witness: Witness,
+    commit_marker: CommitMarker,
 }
 
 impl SqliteWorker {
     pub fn new(db: Connection, path: &Path, is_read_only: bool) -> Result<Self, Unusable> {
         let role = if is_read_only {
-            let (witness, progress) = (Witness::as_it_stands(path), Progress::of(&db)?);
-            let is_whole = witness.agrees_with(progress);
+            let (commit_marker, progress) = (CommitMarker::as_it_stands(path), Progress::of(&db)?);
+            let is_whole = commit_marker.agrees_with(progress);
             Role::OnlyReads(if is_whole {
                 progress.history
             } else {
@@ -93,7 +93,7 @@ impl SqliteWorker {
         } else {
             Role::Writes(Writer {
                 files: OpenFiles::of(path)?,
-                witness: Witness::of(path),
+                commit_marker: CommitMarker::of(path),
             })
         };
         Ok(Self {
@@ -151,9 +151,12 @@ impl SqliteWorker {
         };
         // The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
         writer.files.check()?;
-        writer.witness.wait_for_turn().map_err(no_witness)?;
+        writer
+            .commit_marker
+            .wait_for_turn()
+            .map_err(no_commit_marker)?;
         let committed = writer.commit(&mut self.db, jobs);
-        writer.witness.end_turn().map_err(no_witness)?;
+        writer.commit_marker.end_turn().map_err(no_commit_marker)?;
         let (answers, history) = committed.inspect_err(|_| restart_the_log(&self.db))?;
         writer.files.check()?;
         *self.history.lock() = Some(history);
@@ -190,7 +193,7 @@ impl Writer {
     ) -> Result<(Vec<Output>, History), StoreError> {
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut progress = Progress::of(&transaction)?;
-        let may_have_gone_back = !self.witness.agrees_with(progress);
+        let may_have_gone_back = !self.commit_marker.agrees_with(progress);
         if may_have_gone_back {
             progress.history = History(rand::random());
         }
@@ -201,7 +204,9 @@ impl Writer {
             self.make_room_for(&transaction)?;
         }
         transaction.commit()?;
-        self.witness.note(progress).map_err(no_witness)?;
+        self.commit_marker
+            .note(progress)
+            .map_err(no_commit_marker)?;
         Ok((answers, progress.history))
     }
 
@@ -239,9 +244,9 @@ fn restart_the_log(db: &Connection) {
     db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)").ok();
 }
 
-fn no_witness(why: io::Error) -> StoreError {
+fn no_commit_marker(why: io::Error) -> StoreError {
     StoreError::Unavailable(format!(
-        "cannot write the witness of the SQLite file: {why}"
+        "cannot write the commit marker of the SQLite file: {why}"
     ))
 }
 

@@ -295,7 +295,7 @@ impl Shared {
             match Reply::try_of(request(&self.apis[turn % self.apis.len()])).await {
                 Ok(reply) if reply.status != 503 => return (reply, was_repeated),
                 unanswered => assert!(
-                    started.elapsed() < 2 * PATIENCE,
+                    started.elapsed() < 2 * TIMEOUT,
                     "a retry never got through: {unanswered:?}"
                 ),
             }

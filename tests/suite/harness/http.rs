@@ -5,7 +5,7 @@ use std::{
 
 use reqwest::{Client, RequestBuilder, header::HeaderMap};
 
-use super::{PATIENCE, Value, eventually, json};
+use super::{TIMEOUT, Value, eventually, json};
 
 #[derive(Clone)]
 pub struct Api {
@@ -28,7 +28,7 @@ impl Api {
             port,
             client: Client::builder()
                 .no_proxy()
-                .timeout(PATIENCE)
+                .timeout(TIMEOUT)
                 .build()
                 .unwrap(),
             api_key: None,
@@ -266,7 +266,7 @@ pub struct Raw(BufReader<TcpStream>);
 impl Raw {
     pub fn open(port: u16) -> Self {
         let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self(BufReader::new(stream))
     }
 

@@ -19,7 +19,7 @@ pub use self::{
     cluster::Cluster,
     http::{Api, Operation, Raw, Reply},
     postgres::{Pooler, Postgres, end_backends, succeeds},
-    process::{Backup, PATIENCE, Process, free_port, wait_until},
+    process::{Backup, Process, TIMEOUT, free_port, wait_until},
     proxy::{Mode, Proxy},
     redis::{DURABLE, INSIDER, Redis, ask, cut_connections},
     sentinel::Sentinels,
@@ -59,7 +59,7 @@ pub async fn pause(millis: u64) {
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let started = Instant::now();
     while !holds().await {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(started.elapsed() < TIMEOUT, "gave up waiting until {what}");
         pause(25).await;
     }
 }

@@ -164,7 +164,7 @@ async fn an_op_whose_keys_are_half_moved_writes_nothing_and_holds_up_no_other() 
 }
 
 #[tokio::test]
-async fn a_grant_whose_note_in_the_directory_is_lost_with_its_connection_is_listed() {
+async fn a_grant_whose_note_in_the_slot_index_is_lost_with_its_connection_is_listed() {
     let cluster = Cluster::start(0, "");
     let service = Setup::on(&cluster.url()).start();
     service.key("k").grant("a").await.is(200, "granted");
@@ -173,8 +173,8 @@ async fn a_grant_whose_note_in_the_directory_is_lost_with_its_connection_is_list
     })
     .await;
     for node in &cluster.nodes {
-        for directory in node.query::<Vec<String>>("KEYS idem:slots*") {
-            node.run(&format!("DEL {directory}"));
+        for slot_index in node.query::<Vec<String>>("KEYS idem:slots*") {
+            node.run(&format!("DEL {slot_index}"));
         }
         node.run("CLIENT KILL TYPE normal");
     }

@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use idemtoken::store::{History, MEMORY_REVISION_BYTES, Millis};
+use idemtoken::store::{History, METADATA_REVISION_BYTES, Millis};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -13,9 +13,9 @@ use super::{
 };
 
 fn moment_in(store: &InMemory) -> Option<Millis> {
-    let memory = store.0.lock().data.memory.clone();
+    let memory = store.0.lock().data.metadata.clone();
     let json: serde_json::Value =
-        serde_json::from_slice(memory.get(MEMORY_REVISION_BYTES..)?).ok()?;
+        serde_json::from_slice(memory.get(METADATA_REVISION_BYTES..)?).ok()?;
     Some(json["losses"]["moment"]["since"].as_u64().unwrap())
 }
 

@@ -11,7 +11,7 @@ use std::{
 
 use async_trait::async_trait;
 use idemtoken::{
-    ledger::{Ledger, Watch},
+    ledger::{Ledger, LossDetector},
     settings::{self, Settings},
     store::*,
 };
@@ -81,12 +81,17 @@ impl Instance {
             history: Mutex::default(),
         };
         let settings = choices.settings();
-        let watch = Arc::new(open(connection, &settings));
-        watch.refresh().await.ok();
+        let detector = Arc::new(open(connection, &settings));
+        detector.refresh().await.ok();
         Self {
             choices,
-            _upkeep: AbortOnDropHandle::new(tokio::spawn(watch.clone().keep_fresh())),
-            ledger: Ledger::new(watch, &settings, Arc::default(), CancellationToken::new()),
+            _upkeep: AbortOnDropHandle::new(tokio::spawn(detector.clone().keep_fresh())),
+            ledger: Ledger::new(
+                detector,
+                &settings,
+                Arc::default(),
+                CancellationToken::new(),
+            ),
             is_stopped,
         }
     }
@@ -104,13 +109,13 @@ pub async fn migrate(source: InMemory, target: InMemory) -> anyhow::Result<()> {
     idemtoken::migration::migrate(&source, &target, drop).await
 }
 
-fn open(backend: impl Backend + 'static, settings: &Settings) -> Watch {
+fn open(backend: impl Backend + 'static, settings: &Settings) -> LossDetector {
     let store = Arc::new(Store::on(
         Box::new(backend),
         settings.store.timeout,
         Arc::default(),
     ));
-    Watch::new(store, settings, Arc::default())
+    LossDetector::new(store, settings, Arc::default())
 }
 
 struct Connection {
@@ -216,9 +221,9 @@ impl Backend for Connection {
 
     async fn list_open(
         &self,
-        after: Option<&Listed>,
+        after: Option<&IndexEntry>,
         limit: usize,
-    ) -> Result<Vec<Listed>, StoreError> {
+    ) -> Result<Vec<IndexEntry>, StoreError> {
         self.store.list_open(after, limit).await
     }
 

@@ -18,7 +18,7 @@ pub struct Data {
     records: Vec<Row>,
     live_tokens: Vec<(Address, Millis)>,
     open_grants: BTreeMap<Vec<u8>, Millis>,
-    pub memory: Vec<u8>,
+    pub metadata: Vec<u8>,
 }
 
 #[derive(Clone)]
@@ -68,7 +68,7 @@ impl Server {
         self.data.records.retain(|_| !is_chosen());
         self.data.live_tokens.retain(|_| !is_chosen());
         if is_chosen() {
-            self.data.memory.clear();
+            self.data.metadata.clear();
         }
         self.evictions += 1;
     }
@@ -77,7 +77,7 @@ impl Server {
         let now = self.now();
         self.data.records.retain(|row| row.expires_at > now);
         self.data.live_tokens.retain(|(_, until)| *until > now);
-        let shown = Shown {
+        let observation = Observation {
             history: Some(self.history),
             origin: Origin::Timeline(self.timeline),
             evictions: self.evictions,
@@ -86,22 +86,25 @@ impl Server {
                 loses_writes: (!self.is_durable).then_some("it is simulated so"),
                 replicas: Replicas::of(self.has_replica, self.awaits_replicas),
             },
-            memory: self.data.memory.clone(),
+            metadata: self.data.metadata.clone(),
         };
-        let action = if op.precondition.holds(&shown, now) {
+        let action = if op.precondition.holds(&observation, now) {
             &op.action
         } else {
             &Action::Read
         };
         let outcome = self.data.act(op.address, action, now);
-        if let Some(listing) = &op.listing {
-            self.data.update_index(listing, &outcome, now);
+        if let Some(index_update) = &op.index_update {
+            self.data.update_index(index_update, &outcome, now);
         }
         OpResult {
             now,
             outcome,
-            has_other_history: op.precondition.names_another_history(shown.history),
-            shown: op.precondition.shows_memory().then(|| Arc::new(shown)),
+            has_other_history: op.precondition.names_another_history(observation.history),
+            observation: op
+                .precondition
+                .shows_metadata()
+                .then(|| Arc::new(observation)),
         }
     }
 }
@@ -167,8 +170,8 @@ impl Data {
                 found,
             ) if found.revision() == *over => self.put(address, entry.clone(), *expires_at),
             (Action::Confirm { over }, found) if found.revision() == *over => APPLIED,
-            (Action::Remember { over, memory }, _) if self.memory == *over => {
-                self.memory.clone_from(memory);
+            (Action::Remember { over, metadata }, _) if self.metadata == *over => {
+                self.metadata.clone_from(metadata);
                 APPLIED
             }
             (_, found) => Outcome::Found(found),
@@ -214,22 +217,30 @@ impl Data {
         Outcome::Applied { pushed_out }
     }
 
-    fn update_index(&mut self, listing: &Listing, outcome: &Outcome, now: Millis) {
-        match (listing, outcome) {
+    fn update_index(&mut self, index_update: &IndexUpdate, outcome: &Outcome, now: Millis) {
+        match (index_update, outcome) {
             (
-                Listing::Open { label, holder, .. },
+                IndexUpdate::Open {
+                    index_key, holder, ..
+                },
                 Outcome::Found(Snapshot::Record { entry, .. }),
             ) if entry.body.starts_with(holder) => {
                 self.open_grants
-                    .entry(label.clone())
+                    .entry(index_key.clone())
                     .or_insert(entry.written_at);
             }
             (_, Outcome::Found(_)) => {}
-            (Listing::Open { label, since, .. }, _) => {
-                self.open_grants.insert(label.clone(), since.unwrap_or(now));
+            (
+                IndexUpdate::Open {
+                    index_key, since, ..
+                },
+                _,
+            ) => {
+                self.open_grants
+                    .insert(index_key.clone(), since.unwrap_or(now));
             }
-            (Listing::Closed { label }, _) => {
-                self.open_grants.remove(label);
+            (IndexUpdate::Closed { index_key }, _) => {
+                self.open_grants.remove(index_key);
             }
         }
     }
@@ -254,13 +265,13 @@ impl Backend for InMemory {
 
     async fn list_open(
         &self,
-        after: Option<&Listed>,
+        after: Option<&IndexEntry>,
         limit: usize,
-    ) -> Result<Vec<Listed>, StoreError> {
+    ) -> Result<Vec<IndexEntry>, StoreError> {
         let open_grants = self.0.lock().data.open_grants.clone();
         let mut entries: Vec<_> = open_grants
             .into_iter()
-            .map(|(label, since)| Listed { since, label })
+            .map(|(index_key, since)| IndexEntry { since, index_key })
             .filter(|entry| Some(entry) > after)
             .collect();
         entries.sort();

@@ -132,7 +132,7 @@ impl World {
         let server = store.0.lock();
         let copy = (self.elapsed(), server.data.clone());
         // A replica of an empty store shows nothing of its primary, and counts as an emptied store.
-        if server.has_replica && !server.data.memory.is_empty() {
+        if server.has_replica && !server.data.metadata.is_empty() {
             self.replicas.borrow_mut().push(copy.clone());
         }
         self.backups.borrow_mut().push(copy);

@@ -9,7 +9,7 @@ use idemtoken::{
 };
 
 use crate::{
-    harness::{PATIENCE, Store},
+    harness::{Store, TIMEOUT},
     simulation::store::InMemory,
 };
 
@@ -17,7 +17,7 @@ const HOUR: Millis = 3_600_000;
 
 async fn open(server: &Store) -> Opened {
     let mut settings = settings::load_target(&server.url(), None, "idem:").unwrap();
-    settings.store.timeout = PATIENCE;
+    settings.store.timeout = TIMEOUT;
     let (store, tasks) = Opened::open(&settings, Arc::default()).await.unwrap();
     background::start(tasks);
     store
@@ -74,18 +74,18 @@ fn edit(prefix: &str) -> Action {
 
 /// Returns the store's time if the op wrote.
 async fn wrote(store: &Opened, address: Address, action: Action) -> Option<Millis> {
-    listing(store, address, action, None).await
+    index_update(store, address, action, None).await
 }
 
-async fn listing(
+async fn index_update(
     store: &Opened,
     address: Address,
     action: Action,
-    listing: Option<Listing>,
+    index_update: Option<IndexUpdate>,
 ) -> Option<Millis> {
     let reply = store
         .apply(Op {
-            listing,
+            index_update,
             ..Op::new(address, action)
         })
         .await
@@ -138,7 +138,7 @@ macro_rules! of_every_store {
             #[tokio::test]
             async fn in_memory() {
                 let store = InMemory::new(History::default(), tokio::time::Instant::now());
-                $name(&Opened::on(Box::new(store), PATIENCE, Arc::default())).await;
+                $name(&Opened::on(Box::new(store), TIMEOUT, Arc::default())).await;
             }
         }
     )*};
@@ -154,7 +154,7 @@ of_every_store!(
     an_expired_record_is_absent,
     a_restore_writes_exactly_what_it_is_given,
     the_index_changes_only_with_a_write_or_for_the_holder,
-    a_precondition_holds_only_while_the_memory_and_the_history_are_as_seen,
+    a_precondition_holds_only_while_the_metadata_and_the_history_are_as_seen,
     an_export_finds_every_record_and_an_owners_tokens_in_order
 );
 
@@ -328,16 +328,16 @@ async fn a_restore_writes_exactly_what_it_is_given(store: &Opened) {
 }
 
 async fn the_index_changes_only_with_a_write_or_for_the_holder(store: &Opened) {
-    let open = |label: &str, since, holder: &str| {
-        Some(Listing::Open {
-            label: label.into(),
+    let open = |index_key: &str, since, holder: &str| {
+        Some(IndexUpdate::Open {
+            index_key: index_key.into(),
             since,
             holder: holder.into(),
         })
     };
-    let closed = |label: &str| {
-        Some(Listing::Closed {
-            label: label.into(),
+    let closed = |index_key: &str| {
+        Some(IndexUpdate::Closed {
+            index_key: index_key.into(),
         })
     };
     let listed = async || {
@@ -347,14 +347,14 @@ async fn the_index_changes_only_with_a_write_or_for_the_holder(store: &Opened) {
                 .await
                 .unwrap()
                 .into_iter()
-                .map(|entry| (entry.since, entry.label[0])),
+                .map(|entry| (entry.since, entry.index_key[0])),
         )
     };
 
     let at = wrote(store, key(1), write(Action::Insert, 1, "a", HOUR))
         .await
         .unwrap();
-    listing(
+    index_update(
         store,
         key(1),
         write(Action::Insert, 2, "b", HOUR),
@@ -362,21 +362,21 @@ async fn the_index_changes_only_with_a_write_or_for_the_holder(store: &Opened) {
     )
     .await;
     assert_eq!(listed().await, []);
-    listing(
+    index_update(
         store,
         key(1),
         write(Action::Insert, 2, "a", HOUR),
         open("x", None, "a"),
     )
     .await;
-    listing(
+    index_update(
         store,
         key(2),
         write(Action::Insert, 1, "a", HOUR),
         open("z", Some(5), "a"),
     )
     .await;
-    listing(
+    index_update(
         store,
         key(3),
         write(Action::Insert, 1, "a", HOUR),
@@ -387,36 +387,36 @@ async fn the_index_changes_only_with_a_write_or_for_the_holder(store: &Opened) {
     assert!(
         store
             .list_open(
-                Some(&Listed {
+                Some(&IndexEntry {
                     since: 5,
-                    label: "y".into()
+                    index_key: "y".into()
                 }),
                 1
             )
             .await
             .unwrap()
-            == [Listed {
+            == [IndexEntry {
                 since: 5,
-                label: "z".into()
+                index_key: "z".into()
             }]
     );
 
-    listing(store, key(2), Action::Confirm { over: None }, closed("z")).await;
-    listing(
+    index_update(store, key(2), Action::Confirm { over: None }, closed("z")).await;
+    index_update(
         store,
         key(3),
         Action::Confirm { over: Some([1; 8]) },
         closed("y"),
     )
     .await;
-    listing(store, key(1), edit("a"), closed("x")).await;
+    index_update(store, key(1), edit("a"), closed("x")).await;
     assert_eq!(
         (listed().await, store.count_open().await.unwrap()),
         (vec![(5, b'z')], 1)
     );
 }
 
-async fn a_precondition_holds_only_while_the_memory_and_the_history_are_as_seen(store: &Opened) {
+async fn a_precondition_holds_only_while_the_metadata_and_the_history_are_as_seen(store: &Opened) {
     let run = async |action, precondition| {
         store
             .apply(Op::new(key(1), action).with(precondition))
@@ -424,29 +424,32 @@ async fn a_precondition_holds_only_while_the_memory_and_the_history_are_as_seen(
             .unwrap()
     };
     let is_applied = |reply: &OpResult| matches!(reply.outcome, Outcome::Applied { .. });
-    let remember = |over: &str, memory: &str| Action::Remember {
+    let remember = |over: &str, metadata: &str| Action::Remember {
         over: over.into(),
-        memory: memory.into(),
+        metadata: metadata.into(),
     };
-    let empty = run(Action::Read, Precondition::Look).await.shown.unwrap();
-    assert!(empty.memory.is_empty() && empty.history.is_some());
+    let empty = run(Action::Read, Precondition::Look)
+        .await
+        .observation
+        .unwrap();
+    assert!(empty.metadata.is_empty() && empty.history.is_some());
     assert!(is_applied(
         &run(remember("", "one"), Precondition::Look).await
     ));
     let late = run(remember("", "two"), Precondition::Look).await;
     assert!(!is_applied(&late));
 
-    let seen = late.shown.unwrap();
-    let less_durable = Arc::new(Shown {
+    let seen = late.observation.unwrap();
+    let less_durable = Arc::new(Observation {
         durability: Durability {
             loses_writes: Some("it is another"),
             ..seen.durability
         },
-        ..Shown::clone(&seen)
+        ..Observation::clone(&seen)
     });
-    let elsewhere = Arc::new(Shown {
+    let elsewhere = Arc::new(Observation {
         history: Some(History([1; 5])),
-        ..Shown::clone(&seen)
+        ..Observation::clone(&seen)
     });
     let always = 0..=late.now + HOUR;
     for (seen, clock, holds) in [
@@ -463,7 +466,7 @@ async fn a_precondition_holds_only_while_the_memory_and_the_history_are_as_seen(
         )
         .await;
         assert_eq!(is_applied(&reply), holds);
-        assert_eq!(reply.shown.unwrap().memory, b"one");
+        assert_eq!(reply.observation.unwrap().metadata, b"one");
     }
 }
 

@@ -7,12 +7,12 @@ const MOMENT: Millis = 1_000_000;
 const RETENTION: Millis = 100_000;
 
 fn verdict(first_sent_at: Option<Millis>, found: Found, now: Millis) -> &'static str {
-    let mut memory = Memory::default();
-    memory.losses.moment.since = MOMENT;
-    memory.losses.promoted_at = Some(MOMENT);
-    let known = Known {
-        memory,
-        shown: Arc::default(),
+    let mut metadata = Metadata::default();
+    metadata.losses.moment.since = MOMENT;
+    metadata.losses.promoted_at = Some(MOMENT);
+    let known = ShardView {
+        metadata,
+        observation: Arc::default(),
         seen_at: now,
         good_until: Millis::MAX,
         assume_durable: false,

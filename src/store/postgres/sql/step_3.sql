@@ -13,7 +13,7 @@ IF done = 1 THEN
     INSERT INTO idemtoken.memory SELECT true, idemtoken.now() + 1, mark FROM idemtoken.present_history;
 END IF;
 
--- The memory becomes one value: see ledger/loss/memory.rs.
+-- The memory becomes one value: see ledger/loss/metadata.rs.
 ALTER TABLE idemtoken.memory ADD memory bytea;
 UPDATE idemtoken.memory SET memory = convert_to(json_build_object(
     'version', 2, 'since', since, 'cause', 'new', 'history', encode(history, 'hex'), 'evictions', 0,

@@ -22,7 +22,7 @@ use crate::store::{
 };
 
 const PAUSE_BETWEEN_QUESTIONS: Duration = Duration::from_millis(500);
-const PATIENCE: Duration = Duration::from_secs(1);
+const VIEW_TIMEOUT: Duration = Duration::from_secs(1);
 
 const CLUSTER_SILENT: &str = "no majority of the Cluster's primaries has just named this Redis as a primary, so \
     there may be two; most of them must answer";
@@ -206,7 +206,7 @@ impl Discovery {
         let question = async move {
             sleep(pause).await;
             let asked_at = Instant::now();
-            let view = timeout(PATIENCE, source.view(&topology, &dialer)).await;
+            let view = timeout(VIEW_TIMEOUT, source.view(&topology, &dialer)).await;
             let view = view.unwrap_or_else(|_| Err(Failure::silent()));
             let view = match view {
                 Err(failure) => Err(dialer.diagnose(&source.endpoint, failure).await),

@@ -7,21 +7,21 @@
 --          Where there is more to say, the first is {the time, what is shown, an error if the last write was refused}.
 --          Once the replies hold MAX_BATCH_BYTES of records, the ops that are left are not run.
 
--- `its_history` and `seen` are the precondition. They and `listing` are false where the op has none.
-local function run(record_key, tokens_key, token, its_history, seen, listing, action, ...)
+-- `its_history` and `seen` are the precondition. They and `index_update` are false where the op has none.
+local function run(record_key, tokens_key, token, its_history, seen, index_update, action, ...)
   local holds = (not seen or is_as_seen(seen)) and (not its_history or its_history == history)
   if not holds then
     action = 'read'
-    if seen then is_shown_wanted = true end
+    if seen then is_observation_wanted = true end
   end
-  if not listing then return actions[action](record_key, tokens_key, token, ...) end
+  if not index_update then return actions[action](record_key, tokens_key, token, ...) end
 
   -- While a slot moves, Redis refuses a command on any of its keys that is not here. An op must meet
   -- that refusal before it writes, or it could write its record and then fail to list it. Each action
   -- asks for its record and its tokens first, so only the index needs the EXISTS.
-  if #KEYS == 0 then call('EXISTS', listing[1]) end
+  if #KEYS == 0 then call('EXISTS', index_update[1]) end
   local reply, wrote = actions[action](record_key, tokens_key, token, ...)
-  update_index(reply, wrote, unpack(listing))
+  update_index(reply, wrote, unpack(index_update))
   return reply
 end
 
@@ -45,8 +45,8 @@ if wait_follows and served_key then
   if not ok then refused_write = type(failure) == 'table' and failure or { err = failure } end
 end
 
-if is_shown_wanted or refused_write then
-  local was_promoted = is_shown_wanted and replication:find('second_repl_offset:%d') and 1 or 0
-  replies[1] = { now, is_shown_wanted and { shown[1], shown[2], was_promoted }, refused_write }
+if is_observation_wanted or refused_write then
+  local was_promoted = is_observation_wanted and replication:find('second_repl_offset:%d') and 1 or 0
+  replies[1] = { now, is_observation_wanted and { observation[1], observation[2], was_promoted }, refused_write }
 end
 return replies

@@ -1,6 +1,6 @@
 -- The stored format, shared by the files that follow. script/mod.rs joins them into
 -- one script, whose KEYS, ARGV and reply are described in batch.lua.
-local op_count, needs_history, needs, wait_follows, memory_key, start_of_spare_key = cmsgpack.unpack(ARGV[1])
+local op_count, needs_history, needs, wait_follows, metadata_key, start_of_spare_key = cmsgpack.unpack(ARGV[1])
 -- Each function that is defined costs a lone call about 2%, so a batch says how many of them it needs.
 local CLAIMS, EVERYTHING = 2, 3
 local room = MAX_BATCH_BYTES

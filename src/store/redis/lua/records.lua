@@ -39,14 +39,14 @@ if needs >= CLAIMS then
   end
 
   -- Brings the index of open grants in line with an action's reply. With no holder, the grant has been settled.
-  function update_index(reply, wrote, index_key, label, holder, since)
+  function update_index(reply, wrote, open_grants_key, index_key, holder, since)
     if not holder then
-      if wrote then call('ZREM', index_key, label) end
+      if wrote then call('ZREM', open_grants_key, index_key) end
     elseif wrote then
-      call('ZADD', index_key, digits(since > 0 and since or now), label)
+      call('ZADD', open_grants_key, digits(since > 0 and since or now), index_key)
     elseif body_starts_with(reply[2], holder) then
       local _, written_at = struct.unpack(HEADER, reply[2])
-      call('ZADD', index_key, 'NX', digits(written_at), label)
+      call('ZADD', open_grants_key, 'NX', digits(written_at), index_key)
     end
   end
 

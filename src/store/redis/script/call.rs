@@ -5,7 +5,7 @@ use rmp::encode::{self, ByteBuf};
 
 use super::Batch;
 use crate::store::{
-    Action, History, Listing, Op, Precondition, Replicas, Revision, Write, redis::keys,
+    Action, History, IndexUpdate, Op, Precondition, Replicas, Revision, Write, redis::keys,
 };
 
 /// Which of its functions the script must define. lua/format.lua has the same numbers.
@@ -50,23 +50,24 @@ impl Batch<'_> {
         command
     }
 
-    /// The keys that the ops use besides their own. A Cluster would refuse the memory's among those of another slot.
+    /// The keys that the ops use besides their own. A Cluster would refuse the metadata's among those of another slot.
     fn shared_keys<'a>(&self, mut ops: impl Iterator<Item = &'a Op> + Clone) -> Vec<String> {
         let config = &self.server.config;
-        let listed = ops.clone().find(|op| op.listing.is_some());
-        let needs_memory = !config.is_cluster && ops.any(|op| op.precondition.shows_memory());
-        let memory_key = needs_memory.then(|| keys::memory_key(&config.settings.key_prefix, None));
+        let listed = ops.clone().find(|op| op.index_update.is_some());
+        let needs_metadata = !config.is_cluster && ops.any(|op| op.precondition.shows_metadata());
+        let metadata_key =
+            needs_metadata.then(|| keys::metadata_key(&config.settings.key_prefix, None));
         listed
-            .map(|op| self.index_key(op))
+            .map(|op| self.open_grants_key(op))
             .into_iter()
-            .chain(memory_key)
+            .chain(metadata_key)
             .collect()
     }
 
-    fn index_key(&self, op: &Op) -> String {
+    fn open_grants_key(&self, op: &Op) -> String {
         let config = &self.server.config;
         let slot = config.is_cluster.then(|| keys::slot(&op.address));
-        keys::index_key(&config.settings.key_prefix, slot)
+        keys::open_grants_key(&config.settings.key_prefix, slot)
     }
 
     fn pack_header<'a, 'b>(
@@ -88,15 +89,15 @@ impl Batch<'_> {
             .flag(needs_history)
             .number(needs as u64)
             .flag(self.wait_follows);
-        if ops.any(|op| op.precondition.shows_memory()) {
+        if ops.any(|op| op.precondition.shows_metadata()) {
             let config = &self.server.config;
             let prefix = &config.settings.key_prefix;
             match &self.server.state().slots {
                 Some(slots) if config.is_cluster => {
-                    packed.bytes(keys::memory_key(prefix, Some(slots.home_slot())));
-                    packed.bytes(keys::spare_memory_key(prefix, slots.last_slot()))
+                    packed.bytes(keys::metadata_key(prefix, Some(slots.home_slot())));
+                    packed.bytes(keys::spare_metadata_key(prefix, slots.last_slot()))
                 }
-                _ => packed.bytes(keys::memory_key(prefix, None)),
+                _ => packed.bytes(keys::metadata_key(prefix, None)),
             };
         }
         packed.0.as_slice()
@@ -116,23 +117,24 @@ impl Batch<'_> {
                     .history(seen.history)
                     .list(4)
                     .number(seen.evictions)
-                    .bytes(seen.memory_revision());
+                    .bytes(seen.metadata_revision());
                 packed.number(*clock.start()).number(*clock.end())
             }
         };
-        match &op.listing {
+        match &op.index_update {
             None => packed.flag(false),
-            Some(Listing::Closed { label }) => {
-                packed.list(2).bytes(self.index_key(op)).bytes(label)
-            }
-            Some(Listing::Open {
-                label,
+            Some(IndexUpdate::Closed { index_key }) => packed
+                .list(2)
+                .bytes(self.open_grants_key(op))
+                .bytes(index_key),
+            Some(IndexUpdate::Open {
+                index_key,
                 since,
                 holder,
             }) => packed
                 .list(4)
-                .bytes(self.index_key(op))
-                .bytes(label)
+                .bytes(self.open_grants_key(op))
+                .bytes(index_key)
                 .bytes(holder)
                 .number(since.unwrap_or(0)),
         };
@@ -177,15 +179,17 @@ impl Batch<'_> {
                 .bytes(entry.encode())
                 .number(*expires_at),
             Action::Confirm { over } => packed.bytes("restore").revision(*over),
-            Action::Remember { over, memory } if self.marks_own_log() => {
+            Action::Remember { over, metadata } if self.marks_own_log() => {
                 let own_log_key = keys::own_log_key(&self.server.config.settings.key_prefix);
                 packed
                     .bytes("remember")
                     .bytes(over)
-                    .bytes(memory)
+                    .bytes(metadata)
                     .bytes(own_log_key)
             }
-            Action::Remember { over, memory } => packed.bytes("remember").bytes(over).bytes(memory),
+            Action::Remember { over, metadata } => {
+                packed.bytes("remember").bytes(over).bytes(metadata)
+            }
             Action::Probe => packed.bytes("touch"),
         };
     }
@@ -210,7 +214,7 @@ pub fn empty(hash: &str, keys: &[String]) -> Cmd {
 
 fn needs_of(op: &Op) -> Needs {
     use Action::{Consume, Edit, Insert, Issue, Peek, Read};
-    let is_bare = op.listing.is_none() && !op.precondition.shows_memory();
+    let is_bare = op.index_update.is_none() && !op.precondition.shows_metadata();
     match op.action {
         Issue { .. } | Consume(_) | Read | Peek if is_bare => Needs::Tokens,
         Issue { .. } | Consume(_) | Read | Peek | Insert(_) | Edit { .. } => Needs::Claims,

@@ -15,7 +15,7 @@ const LUA: &str = concat!(
     include_str!("../lua/consume.lua"),
     include_str!("../lua/history.lua"),
     include_str!("../lua/records.lua"),
-    include_str!("../lua/memory.lua"),
+    include_str!("../lua/metadata.lua"),
     include_str!("../lua/batch.lua"),
 );
 

@@ -7,7 +7,7 @@ use hex::FromHex;
 
 use super::Batch;
 use crate::store::{
-    Entry, History, Millis, Op, OpResult, Origin, Outcome, Precondition, Shown, Snapshot,
+    Entry, History, Millis, Observation, Op, OpResult, Origin, Outcome, Precondition, Snapshot,
     StoreError,
     redis::{connection::Output, failure::Failure, server::OVERLAP},
 };
@@ -16,8 +16,8 @@ pub struct Reply {
     now: Millis,
     /// None if it is hidden, or was not read.
     history: Option<History>,
-    /// The script sends the memory only if some op has not seen it.
-    shown: Option<Arc<Shown>>,
+    /// The script sends the metadata only if some op has not seen it.
+    observation: Option<Arc<Observation>>,
     /// What Redis said to the write before a WAIT, if it refused that.
     refused_write: Value,
     outcomes: vec::IntoIter<Value>,
@@ -37,7 +37,7 @@ impl Reply {
             Value::Array(with_more) => with_more.try_into().ok(),
             now => Some([now, Value::Nil, Value::Nil]),
         };
-        let Some([Value::Int(now), shown, refused_write]) = first else {
+        let Some([Value::Int(now), observation, refused_write]) = first else {
             return Err(StoreError::Unreadable.into());
         };
         let history = history_in(&mark);
@@ -47,9 +47,9 @@ impl Reply {
         Ok(Self {
             now: now as Millis,
             history,
-            shown: match shown {
+            observation: match observation {
                 Value::Nil => None,
-                shown => Some(Arc::new(shown_in(shown, history, batch)?)),
+                observation => Some(Arc::new(observation_in(observation, history, batch)?)),
             },
             refused_write,
             outcomes: parts,
@@ -73,9 +73,9 @@ impl Reply {
                 now: self.now,
                 outcome: outcome(reply)?,
                 has_other_history: op.precondition.names_another_history(self.history),
-                shown: match (&self.shown, &op.precondition) {
+                observation: match (&self.observation, &op.precondition) {
                     (None, Precondition::AsSeen { seen, .. }) => Some(seen.clone()),
-                    (shown, _) => shown.clone(),
+                    (observation, _) => observation.clone(),
                 },
             })
         };
@@ -90,15 +90,15 @@ pub fn history_in(mark: &Value) -> Option<History> {
     FromHex::from_hex(digits).ok().map(History)
 }
 
-fn shown_in(
-    shown: Value,
+fn observation_in(
+    observation: Value,
     history: Option<History>,
     batch: &Batch<'_>,
-) -> Result<Shown, StoreError> {
-    let (evictions, memory, was_promoted): (u64, Vec<u8>, bool) =
-        from_redis_value(shown).map_err(|_| StoreError::Unreadable)?;
+) -> Result<Observation, StoreError> {
+    let (evictions, metadata, was_promoted): (u64, Vec<u8>, bool) =
+        from_redis_value(observation).map_err(|_| StoreError::Unreadable)?;
     let has_former_primary = was_promoted && batch.server.config.plans_failover;
-    Ok(Shown {
+    Ok(Observation {
         history,
         origin: match was_promoted {
             true => Origin::Promotion,
@@ -108,7 +108,7 @@ fn shown_in(
         evictions,
         overlap: if has_former_primary { OVERLAP } else { 0 },
         durability: batch.durability,
-        memory,
+        metadata,
     })
 }
 

@@ -1,4 +1,4 @@
-//! An identity in clear, as the index of open grants keeps it: the postcard encoding of [`Label`].
+//! An identity in clear, as the index of open grants keeps it: the postcard encoding of [`IndexKey`].
 //! The order of its variants and fields is frozen.
 
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Identity, Name, Space, Token};
 
 #[derive(Serialize, Deserialize)]
-enum Label<'a> {
+enum IndexKey<'a> {
     Token {
         tenant: &'a str,
         scope: &'a str,
@@ -23,33 +23,36 @@ enum Label<'a> {
 
 impl<'a> Identity<'a> {
     /// None for a malformed token.
-    pub fn label(&self) -> Option<Vec<u8>> {
+    pub fn index_key(&self) -> Option<Vec<u8>> {
         let (tenant, scope, subject) = (
             self.space.tenant,
             &*self.space.scope,
             self.space.subject.as_deref(),
         );
-        let label = match &self.name {
-            Name::Token(token) => Label::Token {
+        let index_key = match &self.name {
+            Name::Token(token) => IndexKey::Token {
                 tenant,
                 scope,
                 subject,
                 token: (*token)?.to_bytes(),
             },
-            Name::Key(key) => Label::Key {
+            Name::Key(key) => IndexKey::Key {
                 tenant,
                 scope,
                 subject,
                 key,
             },
         };
-        Some(postcard::to_extend(&label, Vec::with_capacity(96)).expect("a Vec takes any label"))
+        Some(
+            postcard::to_extend(&index_key, Vec::with_capacity(96))
+                .expect("a Vec takes any index key"),
+        )
     }
 
-    /// None for a label that is damaged or from a newer release.
-    pub fn from_label(label: &'a [u8]) -> Option<Self> {
-        let (tenant, scope, subject, name) = match postcard::from_bytes(label).ok()? {
-            Label::Token {
+    /// None for an index key that is damaged or from a newer release.
+    pub fn from_index_key(index_key: &'a [u8]) -> Option<Self> {
+        let (tenant, scope, subject, name) = match postcard::from_bytes(index_key).ok()? {
+            IndexKey::Token {
                 tenant,
                 scope,
                 subject,
@@ -60,7 +63,7 @@ impl<'a> Identity<'a> {
                 subject,
                 Name::Token(Some(Token::from_bytes(token))),
             ),
-            Label::Key {
+            IndexKey::Key {
                 tenant,
                 scope,
                 subject,

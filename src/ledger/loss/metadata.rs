@@ -2,12 +2,14 @@
 //! that trusts the store hides nothing from one that does not.
 //!
 //! It is stored as `version: 1 byte | revision: 8 random bytes | JSON`, with the names below. Times are milliseconds
-//! since 1970. A *blank* has no JSON, and stands for no memory.
+//! since 1970. A *blank* has no JSON, and stands for no metadata.
 
 use serde::{Deserialize, Serialize};
 
 use super::retentions::RetentionsUsed;
-use crate::store::{History, MEMORY_REVISION_BYTES, Millis, Origin, Replicas, Shown, StoreError};
+use crate::store::{
+    History, METADATA_REVISION_BYTES, Millis, Observation, Origin, Replicas, StoreError,
+};
 
 const VERSION: u8 = 3;
 /// A noted time that is further ahead than this came from a wrong clock. A smaller error passes by itself, and
@@ -15,7 +17,7 @@ const VERSION: u8 = 3;
 const MOST_NOTED_AHEAD: Millis = 60_000;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Memory {
+pub struct Metadata {
     pub losses: Losses,
     pub retentions: RetentionsUsed,
     /// Whether a key without `first_sent_at` has ever been taken.
@@ -70,27 +72,27 @@ impl Cause {
     }
 }
 
-impl Memory {
-    /// The memory that is true of the store as it shows itself now. `last_seen` is this instance's own copy.
+impl Metadata {
+    /// The metadata that is true of the store as it shows itself now. `last_seen` is this instance's own copy.
     pub fn updated(
         kept: Option<&Self>,
         last_seen: Option<&Self>,
-        shown: &Shown,
+        observation: &Observation,
         now: Millis,
     ) -> Self {
-        let history = shown.history.map(History::to_text);
+        let history = observation.history.map(History::to_text);
         let is_new_history = kept.is_none_or(|kept| kept.history != history);
-        let mut memory = kept.cloned().unwrap_or_default();
+        let mut metadata = kept.cloned().unwrap_or_default();
 
-        if memory.losses.are_from_a_wrong_clock(now)
-            || is_far_ahead(memory.retentions.noted_until(), now)
+        if metadata.losses.are_from_a_wrong_clock(now)
+            || is_far_ahead(metadata.retentions.noted_until(), now)
         {
-            memory.set_back_to(now);
+            metadata.set_back_to(now);
         }
-        let losses = &mut memory.losses;
+        let losses = &mut metadata.losses;
         match kept {
             None => losses.start_again(Cause::New, now),
-            Some(kept) if kept.evictions != shown.evictions => {
+            Some(kept) if kept.evictions != observation.evictions => {
                 losses.start_again(Cause::Eviction, now)
             }
             Some(_) => {}
@@ -99,25 +101,25 @@ impl Memory {
             let cause = kept.map_or(Cause::New, |_| Cause::History);
             losses
                 .moment
-                .move_on_to(Moment::after(now + shown.overlap, cause));
+                .move_on_to(Moment::after(now + observation.overlap, cause));
             // The replica may have left before its primary noted that it no longer waited for it.
             if kept
                 .into_iter()
                 .chain(last_seen)
-                .any(|before| before.may_have_lost_by(shown.origin))
+                .any(|before| before.may_have_lost_by(observation.origin))
             {
                 losses.promoted_at = Some(now);
             }
         }
         Self {
             history,
-            evictions: shown.evictions,
-            timeline: match shown.origin {
+            evictions: observation.evictions,
+            timeline: match observation.origin {
                 Origin::Timeline(timeline) => Some(timeline),
                 _ => None,
             },
-            replicas: shown.durability.replicas,
-            ..memory
+            replicas: observation.durability.replicas,
+            ..metadata
         }
     }
 
@@ -144,17 +146,17 @@ impl Memory {
 
     /// None if the store has none.
     pub fn decode(stored: &[u8]) -> Result<Option<Self>, StoreError> {
-        let memory = match stored.first() {
+        let metadata = match stored.first() {
             None => return Ok(None),
-            Some(&VERSION) if stored.len() == MEMORY_REVISION_BYTES => return Ok(None),
+            Some(&VERSION) if stored.len() == METADATA_REVISION_BYTES => return Ok(None),
             Some(1) => Self::from_version_1(stored),
             Some(b'{') => Self::from_version_2(stored),
             Some(&VERSION) => stored
-                .get(MEMORY_REVISION_BYTES..)
+                .get(METADATA_REVISION_BYTES..)
                 .and_then(|json| serde_json::from_slice(json).ok()),
             Some(_) => None,
         };
-        memory.map(Some).ok_or(StoreError::MemoryUnreadable)
+        metadata.map(Some).ok_or(StoreError::MetadataUnreadable)
     }
 
     pub fn is_in_an_earlier_format(stored: &[u8]) -> bool {
@@ -164,14 +166,14 @@ impl Memory {
     /// None if this is what is stored already.
     pub fn encode_over(&self, stored: &[u8]) -> Option<Vec<u8>> {
         let json = serde_json::to_vec(self).expect("its keys are text");
-        if stored.get(MEMORY_REVISION_BYTES..) == Some(&json) {
+        if stored.get(METADATA_REVISION_BYTES..) == Some(&json) {
             return None;
         }
         Some([Self::new_blank(), json].concat())
     }
 
     pub fn new_blank() -> Vec<u8> {
-        let revision: [u8; MEMORY_REVISION_BYTES - 1] = rand::random();
+        let revision: [u8; METADATA_REVISION_BYTES - 1] = rand::random();
         [&[VERSION][..], &revision].concat()
     }
 

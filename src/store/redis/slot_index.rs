@@ -1,6 +1,6 @@
 //! Which slots of a Cluster have open grants, so that a list need not read all 16,384.
 //!
-//! Each shard has a *directory*: a hash from such a slot to a random number. A batch that lists a grant also
+//! Each shard has a *slot index*: a hash from such a slot to a random number. A batch that lists a grant also
 //! writes its slot there. The tidying removes the slots that have emptied.
 //!
 //! A slot can be left out when a connection breaks or slots move. So after either, and at its start, an instance
@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use super::{deployment::Deployment, failure::Failure, keys, server::Server, slots::Slots};
 use crate::{
     background::Failures,
-    store::{Listing, Op, StoreError},
+    store::{IndexUpdate, Op, StoreError},
 };
 
 pub const TIDYING: &str = "the tidying of the Cluster's list of slots with open grants";
@@ -30,7 +30,7 @@ const REMOVE_UNCHANGED: &str = "for at = 1, #ARGV, 2 do
   if redis.call('HGET', KEYS[1], ARGV[at]) == ARGV[at + 1] then redis.call('HDEL', KEYS[1], ARGV[at]) end
 end";
 
-struct Directory {
+struct SlotIndex {
     key: String,
     shard: Arc<Slots>,
     slots: HashMap<u16, u64>,
@@ -44,11 +44,11 @@ pub fn note<'a>(server: &Server, ops: impl Iterator<Item = &'a Op>) -> Option<Cm
         return None;
     }
     let home_slot = server.state().slots.as_ref()?.home_slot();
-    let opening = ops.filter(|op| matches!(op.listing, Some(Listing::Open { .. })));
+    let opening = ops.filter(|op| matches!(op.index_update, Some(IndexUpdate::Open { .. })));
     let entries: Vec<_> = opening
         .map(|op| (keys::slot(&op.address), rand::random::<u64>()))
         .collect();
-    let key = || keys::directory_key(&server.config.settings.key_prefix, home_slot);
+    let key = || keys::slot_index_key(&server.config.settings.key_prefix, home_slot);
     (!entries.is_empty()).then(|| Cmd::hset_multiple(key(), &entries))
 }
 
@@ -58,7 +58,7 @@ pub async fn slots_to_read(deployment: &Deployment) -> Result<Vec<u16>, StoreErr
     }
     let mut slots = BTreeSet::new();
     for server in deployment.primaries()? {
-        slots.extend(directory(deployment, &server).await?.slots_to_read());
+        slots.extend(slot_index(deployment, &server).await?.slots_to_read());
     }
     Ok(slots.into_iter().collect())
 }
@@ -80,51 +80,55 @@ pub async fn keep_tidy(deployment: Deployment) {
 }
 
 async fn tidy(deployment: &Deployment, server: &Arc<Server>) -> Result<(), StoreError> {
-    let doubts = server.state().directory_doubts;
-    let directory = directory(deployment, server).await?;
-    let slots = Vec::from_iter(directory.slots_to_read());
+    let doubts = server.state().slot_index_doubts;
+    let slot_index = slot_index(deployment, server).await?;
+    let slots = Vec::from_iter(slot_index.slots_to_read());
 
     let (mut missing, mut emptied) = (Vec::new(), Vec::new());
     for (slot, size) in slots.iter().zip(deployment.index_sizes(&slots).await?) {
-        match (directory.slots.get(slot), size) {
+        match (slot_index.slots.get(slot), size) {
             (None, 1..) => missing.push((slot, rand::random::<u64>())),
             (Some(number), 0) => emptied.push((slot, number)),
             _ => {}
         }
     }
-    let mut changes =
-        Vec::from_iter((!missing.is_empty()).then(|| Cmd::hset_multiple(&directory.key, &missing)));
+    let mut changes = Vec::from_iter(
+        (!missing.is_empty()).then(|| Cmd::hset_multiple(&slot_index.key, &missing)),
+    );
     for emptied in emptied.chunks(256) {
         changes.push(
             redis::cmd("EVAL")
                 .arg(REMOVE_UNCHANGED)
                 .arg(1)
-                .arg(&directory.key)
+                .arg(&slot_index.key)
                 .arg(emptied)
                 .take(),
         );
     }
     deployment.ask_server(server, &changes).await?;
     // Those that arose meanwhile are left for the next round.
-    server.state().directory_doubts -= doubts;
+    server.state().slot_index_doubts -= doubts;
     Ok(())
 }
 
-async fn directory(deployment: &Deployment, server: &Arc<Server>) -> Result<Directory, StoreError> {
+async fn slot_index(
+    deployment: &Deployment,
+    server: &Arc<Server>,
+) -> Result<SlotIndex, StoreError> {
     let shard = server
         .state()
         .slots
         .clone()
         .expect("a routed primary has slots");
-    let key = keys::directory_key(deployment.key_prefix(), shard.home_slot());
+    let key = keys::slot_index_key(deployment.key_prefix(), shard.home_slot());
     // During the read, a tidying can end a doubt, and a new connection can raise one.
-    let is_in_doubt = || server.state().directory_doubts > 0;
+    let is_in_doubt = || server.state().slot_index_doubts > 0;
     let was_in_doubt = is_in_doubt();
     let fields: HashMap<String, u64> = deployment.ask_once(server, Cmd::hgetall(&key)).await?;
     let slots = fields
         .into_iter()
         .filter_map(|(slot, number)| Some((slot.parse().ok()?, number)));
-    Ok(Directory {
+    Ok(SlotIndex {
         key,
         shard,
         slots: slots.filter(|(slot, _)| *slot < keys::SLOTS).collect(),
@@ -132,7 +136,7 @@ async fn directory(deployment: &Deployment, server: &Arc<Server>) -> Result<Dire
     })
 }
 
-impl Directory {
+impl SlotIndex {
     fn slots_to_read(&self) -> BTreeSet<u16> {
         let mut slots: BTreeSet<_> = self.slots.keys().copied().collect();
         if self.may_lack_slots {

@@ -1,4 +1,4 @@
-//! Keeps each shard's memory up to date in the store. The copy that an instance has is only its guess for the next call.
+//! Keeps each shard's metadata up to date in the store. The copy that an instance has is only its guess for the next call.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -7,17 +7,18 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::{
-    memory::{Cause, Losses, Memory},
-    report::{Reporter, Survey},
+    metadata::{Cause, Losses, Metadata},
+    report::{LossSummary, Reporter},
     retentions::Retentions,
-    verdict::{Key, Known, Verdict},
+    verdict::{Key, ShardView, Verdict},
 };
 use crate::{
     background::Failures,
     ledger::{Found, Refusal},
     settings::{self, Settings},
     store::{
-        Action, Address, Millis, Op, OpResult, Outcome, Precondition, Shown, Store, StoreError,
+        Action, Address, Millis, Observation, Op, OpResult, Outcome, Precondition, Store,
+        StoreError,
     },
     telemetry::Metrics,
 };
@@ -25,7 +26,7 @@ use crate::{
 /// Without this, an idle store's moment would start again at the next key, and make that key a forgotten one.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct Watch {
+pub struct LossDetector {
     pub store: Arc<Store>,
     settings: settings::Store,
     retentions: Retentions,
@@ -35,12 +36,12 @@ pub struct Watch {
 
 #[derive(Default)]
 struct LastSeen {
-    shards: HashMap<u16, Arc<Known>>,
+    shards: HashMap<u16, Arc<ShardView>>,
     /// A Cluster's slot can bring its losses to any shard, so each shard takes the latest of them all.
     losses: Losses,
 }
 
-impl Watch {
+impl LossDetector {
     pub const NAME: &str = "the check for lost records";
 
     pub fn new(store: Arc<Store>, settings: &Settings, metrics: Arc<Metrics>) -> Self {
@@ -62,7 +63,8 @@ impl Watch {
         let shard = self.store.shard_of(address).id;
         let last_seen = self.last_seen.lock();
         let known = last_seen.shards.get(&shard)?;
-        if known.memory.losses != last_seen.losses || self.lacks_history(key, &known.shown) {
+        if known.metadata.losses != last_seen.losses || self.lacks_history(key, &known.observation)
+        {
             return None;
         }
         known.guess(key)
@@ -74,25 +76,27 @@ impl Watch {
         address: Address,
         key: &Key<'_>,
         found: &Found,
-        shown: &Shown,
+        observation: &Observation,
         now: Millis,
     ) -> Result<(Verdict, Precondition), Refusal> {
-        if self.lacks_history(key, shown) {
+        if self.lacks_history(key, observation) {
             return Err(Refusal::HistoryHidden);
         }
-        let note_plain_key = |known: &mut Known| {
+        let note_plain_key = |known: &mut ShardView| {
             if key.first_sent_at.is_none() && known.takes_plain_keys(key.retention).is_ok() {
-                known.memory.has_served_plain_keys = true;
+                known.metadata.has_served_plain_keys = true;
             }
         };
-        let (known, _) = self.update(address, shown, now, note_plain_key).await?;
+        let (known, _) = self
+            .update(address, observation, now, note_plain_key)
+            .await?;
         known.judge(key, found)
     }
 
     /// A plain key is refused there anyway, since such a store counts as one that can lose writes.
-    fn lacks_history(&self, key: &Key<'_>, shown: &Shown) -> bool {
+    fn lacks_history(&self, key: &Key<'_>, observation: &Observation) -> bool {
         let is_waived = self.settings.assume_durable || self.settings.allow_key_loss;
-        key.first_sent_at.is_some() && shown.history.is_none() && !is_waived
+        key.first_sent_at.is_some() && observation.history.is_none() && !is_waived
     }
 
     pub async fn keep_fresh(self: Arc<Self>) {
@@ -108,14 +112,14 @@ impl Watch {
     }
 
     /// Returns what is known of each shard.
-    pub async fn refresh(&self) -> Result<Vec<Arc<Known>>, StoreError> {
+    pub async fn refresh(&self) -> Result<Vec<Arc<ShardView>>, StoreError> {
         let refresh = async |address| Ok(self.look_and_update(address, |_| {}).await?.0);
         try_join_all(self.store.shards().into_iter().map(refresh)).await
     }
 
     /// Refreshes, and sums up what an operator should know.
-    pub async fn survey(&self, scope: &str) -> Result<Survey, StoreError> {
-        Ok(Survey::of(
+    pub async fn summary(&self, scope: &str) -> Result<LossSummary, StoreError> {
+        Ok(LossSummary::of(
             &self.refresh().await?,
             &self.settings,
             self.retention(scope),
@@ -127,8 +131,8 @@ impl Watch {
         source.refresh().await?;
         let promoted_at = source.last_seen.lock().losses.promoted_at;
         for address in self.store.shards() {
-            let start_again = |known: &mut Known| {
-                let losses = &mut known.memory.losses;
+            let start_again = |known: &mut ShardView| {
+                let losses = &mut known.metadata.losses;
                 losses.start_again(Cause::Migration, known.seen_at);
                 losses.promoted_at = losses.promoted_at.max(promoted_at);
             };
@@ -143,39 +147,41 @@ impl Watch {
     async fn look_and_update(
         &self,
         address: Address,
-        change: impl FnOnce(&mut Known),
-    ) -> Result<(Arc<Known>, bool), StoreError> {
+        change: impl FnOnce(&mut ShardView),
+    ) -> Result<(Arc<ShardView>, bool), StoreError> {
         let look = Op::new(address, Action::Peek).with(Precondition::Look);
         let reply = match self.store.apply_unmetered(look).await {
-            Err(StoreError::Unreadable) => return Err(StoreError::MemoryUnreadable),
+            Err(StoreError::Unreadable) => return Err(StoreError::MetadataUnreadable),
             reply => reply?,
         };
-        let shown = reply.shown.ok_or(StoreError::Unreadable)?;
-        self.update(address, &shown, reply.now, change).await
+        let observation = reply.observation.ok_or(StoreError::Unreadable)?;
+        self.update(address, &observation, reply.now, change).await
     }
 
-    /// Brings the memory up to date, with a change of the caller's, and says whether the store now has it.
-    /// If another call wrote first, this memory is still true, so an answer may rest on it. But a write that has it
+    /// Brings the metadata up to date, with a change of the caller's, and says whether the store now has it.
+    /// If another call wrote first, this metadata is still true, so an answer may rest on it. But a write that has it
     /// as its precondition fails, and comes back with the other one.
     async fn update(
         &self,
         address: Address,
-        shown: &Shown,
+        observation: &Observation,
         now: Millis,
-        change: impl FnOnce(&mut Known),
-    ) -> Result<(Arc<Known>, bool), StoreError> {
+        change: impl FnOnce(&mut ShardView),
+    ) -> Result<(Arc<ShardView>, bool), StoreError> {
         let shard = self.store.shard_of(&address).id;
-        let (shown, now) = self.with_a_revision(address, shown, now).await?;
-        let kept = Memory::decode(&shown.memory)?;
-        let mut known = self.work_out(shard, kept.as_ref(), &shown, now);
+        let (observation, now) = self.with_a_revision(address, observation, now).await?;
+        let kept = Metadata::decode(&observation.metadata)?;
+        let mut known = self.work_out(shard, kept.as_ref(), &observation, now);
         change(&mut known);
 
         let mut is_stored = true;
-        if let Some(memory) = known.memory.encode_over(&shown.memory)
+        if let Some(metadata) = known.metadata.encode_over(&observation.metadata)
             && !self.settings.is_read_only
         {
-            Arc::make_mut(&mut known.shown).memory.clone_from(&memory);
-            let reply = self.write(address, &shown.memory, memory).await?;
+            Arc::make_mut(&mut known.observation)
+                .metadata
+                .clone_from(&metadata);
+            let reply = self.write(address, &observation.metadata, metadata).await?;
             is_stored = matches!(reply.outcome, Outcome::Applied { .. });
         }
         let known = Arc::new(known);
@@ -185,34 +191,42 @@ impl Watch {
         Ok((known, is_stored))
     }
 
-    /// An empty store looks the same each time that it is emptied. So a memory that was written over nothing could
+    /// An empty store looks the same each time that it is emptied. So a metadata that was written over nothing could
     /// arrive after a second loss, and hide it. A blank goes first, and the moment is taken from the time of that write.
     async fn with_a_revision(
         &self,
         address: Address,
-        shown: &Shown,
+        observation: &Observation,
         now: Millis,
-    ) -> Result<(Shown, Millis), StoreError> {
-        let mut shown = shown.clone();
-        if !shown.memory.is_empty() || self.settings.is_read_only {
-            return Ok((shown, now));
+    ) -> Result<(Observation, Millis), StoreError> {
+        let mut observation = observation.clone();
+        if !observation.metadata.is_empty() || self.settings.is_read_only {
+            return Ok((observation, now));
         }
-        shown.memory = Memory::new_blank();
-        let reply = self.write(address, &[], shown.memory.clone()).await?;
-        Ok((shown, reply.now))
+        observation.metadata = Metadata::new_blank();
+        let reply = self
+            .write(address, &[], observation.metadata.clone())
+            .await?;
+        Ok((observation, reply.now))
     }
 
-    fn work_out(&self, shard: u16, kept: Option<&Memory>, shown: &Shown, now: Millis) -> Known {
+    fn work_out(
+        &self,
+        shard: u16,
+        kept: Option<&Metadata>,
+        observation: &Observation,
+        now: Millis,
+    ) -> ShardView {
         let last_seen = self.last_seen.lock();
-        let own_copy = last_seen.shards.get(&shard).map(|known| &known.memory);
-        let mut memory = Memory::updated(kept, own_copy, shown, now);
+        let own_copy = last_seen.shards.get(&shard).map(|known| &known.metadata);
+        let mut metadata = Metadata::updated(kept, own_copy, observation, now);
         if !last_seen.losses.are_from_a_wrong_clock(now) {
-            memory.losses.include(last_seen.losses);
+            metadata.losses.include(last_seen.losses);
         }
-        Known {
-            good_until: memory.retentions.note(&self.retentions, now),
-            memory,
-            shown: Arc::new(shown.clone()),
+        ShardView {
+            good_until: metadata.retentions.note(&self.retentions, now),
+            metadata,
+            observation: Arc::new(observation.clone()),
             seen_at: now,
             assume_durable: self.settings.assume_durable,
             moment_before: kept.map(|kept| kept.losses.moment_for(self.settings.assume_durable)),
@@ -223,23 +237,23 @@ impl Watch {
         &self,
         address: Address,
         over: &[u8],
-        memory: Vec<u8>,
+        metadata: Vec<u8>,
     ) -> Result<OpResult, StoreError> {
         let remember = Action::Remember {
             over: over.into(),
-            memory,
+            metadata,
         };
         let op = Op::new(address, remember).with(Precondition::Look);
         self.store.apply_unmetered(op).await
     }
 
-    fn note(&self, shard: u16, kept: Option<&Memory>, known: &Arc<Known>) {
+    fn note(&self, shard: u16, kept: Option<&Metadata>, known: &Arc<ShardView>) {
         let mut last_seen = self.last_seen.lock();
         let before = last_seen.shards.insert(shard, known.clone());
         if last_seen.losses.are_from_a_wrong_clock(known.seen_at) {
             last_seen.losses = Losses::default();
         }
-        last_seen.losses.include(known.memory.losses);
+        last_seen.losses.include(known.metadata.losses);
         let moment = last_seen.losses.moment_for(self.settings.assume_durable);
         self.reporter.saw(moment, known, kept, before.as_deref());
     }

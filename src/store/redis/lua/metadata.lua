@@ -1,37 +1,37 @@
 
--- See store/precondition.rs. `shown` has the count of evictions and the memory, once an op has needed them.
+-- See store/precondition.rs. `observation` has the count of evictions and the metadata, once an op has needed them.
 -- They go into the reply only if some op has not seen them.
-local shown, is_shown_wanted, is_as_seen = false, false, nil
+local observation, is_observation_wanted, is_as_seen = false, false, nil
 
-if memory_key then
-  -- On a Cluster, the memory has a spare copy in another slot, so that one of the two stays while a slot moves.
+if metadata_key then
+  -- On a Cluster, the metadata has a spare copy in another slot, so that one of the two stays while a slot moves.
   -- The spare is read first. Its name has the history, so it cannot have come with a slot from another shard.
   local SPARE_LASTS = 60000
   local spare_key = start_of_spare_key and start_of_spare_key .. history
 
   -- `seen` is true for an op that only looks.
   function is_as_seen(seen)
-    if not shown then
-      local memory = spare_key and redis.pcall('GET', spare_key)
-      if type(memory) ~= 'string' then memory = call('GET', memory_key) or '' end
+    if not observation then
+      local metadata = spare_key and redis.pcall('GET', spare_key)
+      if type(metadata) ~= 'string' then metadata = call('GET', metadata_key) or '' end
       local stats = redis.pcall('INFO', 'stats')
       local at = type(stats) == 'string' and stats:find('evicted_keys:', 1, true)
-      shown = { at and tonumber(stats:match('%d+', at)) or 0, memory }
+      observation = { at and tonumber(stats:match('%d+', at)) or 0, metadata }
     end
     if seen == true then
-      is_shown_wanted = true
+      is_observation_wanted = true
       return true
     end
     local evictions, revision, earliest, latest = unpack(seen)
-    return evictions == shown[1] and revision == shown[2]:sub(1, 9) and earliest <= now and now <= latest
+    return evictions == observation[1] and revision == observation[2]:sub(1, 9) and earliest <= now and now <= latest
   end
 
   if needs >= EVERYTHING then
-    function actions.remember(_, _, _, over, memory, own_log_key)
-      if over ~= shown[2] then return {} end
-      local has_spare = spare_key and redis.pcall('SET', spare_key, memory, 'PX', SPARE_LASTS).ok
-      if has_spare then redis.pcall('SET', memory_key, memory) else call('SET', memory_key, memory) end
-      shown[2] = memory
+    function actions.remember(_, _, _, over, metadata, own_log_key)
+      if over ~= observation[2] then return {} end
+      local has_spare = spare_key and redis.pcall('SET', spare_key, metadata, 'PX', SPARE_LASTS).ok
+      if has_spare then redis.pcall('SET', metadata_key, metadata) else call('SET', metadata_key, metadata) end
+      observation[2] = metadata
       -- Only this server's log gets the 1. Its data and its replicas have the 0. So a 1 shows that a server has
       -- started from its own log, and is no replica that was promoted.
       if own_log_key then

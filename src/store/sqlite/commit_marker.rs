@@ -2,7 +2,7 @@
 //!
 //! The database counts its commits, so one that has gone back has too few. But whatever lies beside it can go back
 //! with it. So its mark and its count are also kept where no backup reaches: in this process, and in a small file that
-//! does not outlast a boot. If that *witness* is missing, or has seen more than the database has, a new history begins.
+//! does not outlast a boot. If that *commit marker* is missing, or has seen more than the database has, a new history begins.
 
 use std::{
     env,
@@ -26,14 +26,14 @@ use crate::store::History;
 /// It is in memory, a container gets an empty one with each start, and it stays writable with a read-only root.
 const SHARED_MEMORY: &str = "/dev/shm";
 
-/// How far the database has come. The witness has these two, big-endian.
+/// How far the database has come. The commit marker has these two, big-endian.
 #[derive(Clone, Copy)]
 pub struct Progress {
     pub history: History,
     commits: i64,
 }
 
-pub struct Witness {
+pub struct CommitMarker {
     /// None where no such file can be had. Then each start begins a new history.
     file: Option<File>,
     last_seen: Option<Progress>,
@@ -58,10 +58,10 @@ impl Progress {
     }
 }
 
-impl Witness {
+impl CommitMarker {
     pub fn of(database: &Path) -> Self {
         let file = open_or_make(database).inspect_err(|error| {
-            warn!(%error, "no witness of the SQLite file can be kept in {}, so each start voids open forms", folder().display());
+            warn!(%error, "no commit marker of the SQLite file can be kept in {}, so each start voids open forms", folder().display());
         });
         Self {
             file: file.ok(),
@@ -86,7 +86,7 @@ impl Witness {
         })
     }
 
-    /// Follows each commit. It needs no fsync, since no witness is believed after a reboot.
+    /// Follows each commit. It needs no fsync, since no commit marker is believed after a reboot.
     pub fn note(&mut self, progress: Progress) -> io::Result<()> {
         self.last_seen = Some(progress);
         let Some(file) = &self.file else {
