@@ -543,7 +543,7 @@ paths:
                     code: not_holder
                     detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
         '410':
-          description: '`key_forgotten`: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table, or claim with a lease and look after the takeover.'
+          description: '`key_forgotten`: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest that your work can take. That long after the loss one attempt is granted, which must look for the order first.'
           content:
             application/problem+json:
               schema:
@@ -554,7 +554,7 @@ paths:
                     status: 410
                     title: Gone
                     code: key_forgotten
-                    detail: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table, or claim with a lease and look after the takeover.
+                    detail: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest that your work can take. That long after the loss one attempt is granted, which must look for the order first.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -773,7 +773,7 @@ paths:
                     result:
                       order_id: 1001
         '410':
-          description: '`key_forgotten`: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table, or claim with a lease and look after the takeover.'
+          description: '`key_forgotten`: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest that your work can take. That long after the loss one attempt is granted, which must look for the order first.'
           content:
             application/problem+json:
               schema:
@@ -784,7 +784,7 @@ paths:
                     status: 410
                     title: Gone
                     code: key_forgotten
-                    detail: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table, or claim with a lease and look after the takeover.
+                    detail: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest that your work can take. That long after the loss one attempt is granted, which must look for the order first.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -1378,6 +1378,17 @@ components:
             the same with every try. Send Unix seconds or milliseconds, or text with an offset or UTC. With it, a key that the
             store may have forgotten is never granted in silence. A store that can lose writes takes no new key without it.
             If it is up to 5 seconds ahead of the store's clock, the call waits for that.
+        recover_after_seconds:
+          type:
+          - integer
+          - 'null'
+          format: int64
+          description: |-
+            The longest that your work can take. If the store may have lost this key's record, the claim gets 409 until this
+            long after the loss, and then one attempt is granted with `takeover`. It sets no lease, and needs `first_sent_at`.
+            Send it only if you look for the order after a takeover.
+          minimum: 1
+          maximum: 86400
       additionalProperties: false
     CompleteKey:
       type: object
@@ -1836,7 +1847,7 @@ components:
         lease_expires_at:
           type: string
           format: date-time
-          description: 'With `already_granted`: when the holder''s lease ends, if it has one.'
+          description: 'With `already_granted`: when the holder''s lease ends, if it has one. For a forgotten key: when a claim may take over.'
         attempt:
           type: string
           description: 'With 500 and 503, if the call sent no attempt: the one made for it. Repeat the call with this.'

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{
     api_keys::Caller,
     fields::{
-        Attempt, Fingerprint, FirstSentAt, Key, LeaseSeconds, NewAttempt, Scope, Subject, Token,
-        WaitMs,
+        Attempt, Fingerprint, FirstSentAt, Key, LeaseSeconds, NewAttempt, RecoverAfterSeconds,
+        Scope, Subject, Token, WaitMs,
     },
     problem::Problem,
 };
@@ -65,6 +65,7 @@ pub struct Checks {
     pub ttl_seconds: Bounds,
     pub max_live: Bounds,
     pub lease_seconds: Bounds,
+    pub recover_after_seconds: Bounds,
     pub wait_ms: Bounds,
     pub older_than_seconds: Bounds,
     pub limit: Bounds,
@@ -95,6 +96,7 @@ impl Checks {
             ttl_seconds: with_default("ttl_seconds", 1, &limits.ttl_seconds),
             max_live: with_default("max_live", 1, &limits.max_live),
             lease_seconds: within("lease_seconds", 1, limits.lease_seconds.max),
+            recover_after_seconds: within("recover_after_seconds", 1, limits.lease_seconds.max),
             wait_ms: with_default("wait_ms", 0, &limits.wait_ms),
             older_than_seconds: or(within("older_than_seconds", 0, u32::MAX), 0),
             limit: or(within("limit", 1, 1000), 100),
@@ -152,6 +154,7 @@ impl Checks {
         attempt: Option<NewAttempt>,
         fingerprint: Option<Fingerprint>,
         lease: Option<LeaseSeconds>,
+        recover_after: Option<RecoverAfterSeconds>,
     ) -> Result<Claim, Problem> {
         let has_own_attempt = attempt.is_some();
         let attempt = match attempt {
@@ -165,11 +168,14 @@ impl Checks {
             None => ledger::Token::random().to_text(),
         };
         let lease_seconds = lease.map(|lease| self.lease_seconds.integer(Some(lease.0)));
+        let recover_after_seconds =
+            recover_after.map(|time| self.recover_after_seconds.integer(Some(time.0)));
         Ok(Claim {
             attempt,
             has_own_attempt,
             fingerprint: fingerprint.map(|given| given.0),
             lease_seconds: lease_seconds.transpose()?,
+            recover_after_seconds: recover_after_seconds.transpose()?,
         })
     }
 

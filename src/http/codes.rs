@@ -115,7 +115,8 @@ pub const KEY_FORGOTTEN: Code = code(
     410,
     "key_forgotten",
     "The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. \
-     Look for the order in your own table, or claim with a lease and look after the takeover.",
+     Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest \
+     that your work can take. That long after the loss one attempt is granted, which must look for the order first.",
 );
 pub const FIRST_SENT_AHEAD: Code = Code {
     advice: "Check its offset, the clock that made it, and the store's clock.",

@@ -65,6 +65,12 @@ pub struct Fingerprint(#[serde(deserialize_with = "fingerprint")] pub ledger::Fi
 #[schema(example = 60)]
 pub struct LeaseSeconds(#[serde(deserialize_with = "integer")] pub i64);
 
+/// The longest that your work can take. If the store may have lost this key's record, the claim gets 409 until this
+/// long after the loss, and then one attempt is granted with `takeover`. It sets no lease, and needs `first_sent_at`.
+/// Send it only if you look for the order after a takeover.
+#[derive(Deserialize, ToSchema)]
+pub struct RecoverAfterSeconds(#[serde(deserialize_with = "integer")] pub i64);
+
 /// While another attempt holds the grant, wait this long for it to end or lapse.
 #[derive(Deserialize, ToSchema)]
 #[schema(example = 2000)]

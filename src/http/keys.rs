@@ -28,6 +28,7 @@ pub struct ClaimKey {
     lease_seconds: Option<LeaseSeconds>,
     wait_ms: Option<WaitMs>,
     first_sent_at: Option<FirstSentAt>,
+    recover_after_seconds: Option<RecoverAfterSeconds>,
 }
 
 /// Claim a key
@@ -49,6 +50,7 @@ pub async fn claim(
         body.attempt,
         body.fingerprint,
         body.lease_seconds,
+        body.recover_after_seconds,
     )?;
     let wait = app.checks.wait(body.wait_ms)?;
     app.grant(&caller, &identity, claim, wait).await

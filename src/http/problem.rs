@@ -44,7 +44,7 @@ pub struct Details {
     /// With `already_granted`: when the holder was granted.
     #[schema(value_type = String, format = DateTime, required = false)]
     granted_at: Option<Time>,
-    /// With `already_granted`: when the holder's lease ends, if it has one.
+    /// With `already_granted`: when the holder's lease ends, if it has one. For a forgotten key: when a claim may take over.
     #[schema(value_type = String, format = DateTime, required = false)]
     lease_expires_at: Option<Time>,
     /// With 500 and 503, if the call sent no attempt: the one made for it. Repeat the call with this.

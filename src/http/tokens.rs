@@ -75,6 +75,7 @@ pub async fn consume(
         body.attempt,
         body.fingerprint,
         body.lease_seconds,
+        None,
     )?;
     let wait = app.checks.wait(body.wait_ms)?;
     app.grant(&caller, &identity, claim, wait).await

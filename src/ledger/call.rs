@@ -35,6 +35,16 @@ pub struct Claim {
     pub has_own_attempt: bool,
     pub fingerprint: Option<Fingerprint>,
     pub lease_seconds: Option<u32>,
+    /// The longest that the work can take. Only a claim of a key has it.
+    pub recover_after_seconds: Option<u32>,
+}
+
+impl Claim {
+    /// How long a holder whose record was lost may still be at work. None if the caller has not said.
+    pub fn longest_work(&self) -> Option<Millis> {
+        let seconds = self.lease_seconds.max(self.recover_after_seconds)?;
+        Some(Millis::from(seconds) * 1000)
+    }
 }
 
 impl Call {

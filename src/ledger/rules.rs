@@ -103,19 +103,15 @@ pub fn without_a_token(call: &Call) -> Result<Answer, Refusal> {
     }
 }
 
-/// A claim with a lease goes on as if an unknown holder had the grant.
+/// A claim that says how long its work can take goes on as if an unknown holder had the grant for that long.
 fn forgotten(call: &Call, found: Found, loss: Option<Moment>, facts: Facts) -> Ruling<'_> {
     let cause = loss.map(|moment| moment.cause);
-    let (claim, lease_seconds) = match call {
-        Call::Grant(
-            claim @ Claim {
-                lease_seconds: Some(seconds),
-                ..
-            },
-        ) => (claim, *seconds),
+    let claim = match call {
+        Call::Grant(claim) => claim,
         Call::Status => return Ok(Decision::Answer(Answer::Forgotten)),
         _ => return Err(Refusal::KeyForgotten(cause)),
     };
+    let longest_work = claim.longest_work().ok_or(Refusal::KeyForgotten(cause))?;
     let mut unknown_holder = match found {
         Found::Record(Stored {
             record: Record::Released(last),
@@ -127,7 +123,7 @@ fn forgotten(call: &Call, found: Found, loss: Option<Moment>, facts: Facts) -> R
         unknown_holder.retired.push(UNKNOWN_HOLDER.into());
     }
     let granted_at = loss.map(|moment| moment.since);
-    let lease_expires_at = granted_at.map(|time| time + Millis::from(lease_seconds) * 1000);
+    let lease_expires_at = granted_at.map(|time| time + longest_work);
     if unknown_holder.retired.contains(&claim.attempt) {
         Err(Refusal::NotHolder)
     } else if lease_expires_at.is_some() && !facts.has_reached(lease_expires_at) {

@@ -19,6 +19,7 @@ pub fn take_fields(schemas: &mut Value, checks: &Checks) -> Value {
         ("TtlSeconds", &checks.ttl_seconds),
         ("MaxLive", &checks.max_live),
         ("LeaseSeconds", &checks.lease_seconds),
+        ("RecoverAfterSeconds", &checks.recover_after_seconds),
         ("WaitMs", &checks.wait_ms),
         ("OlderThanSeconds", &checks.older_than_seconds),
         ("Limit", &checks.limit),

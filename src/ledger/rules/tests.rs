@@ -12,6 +12,7 @@ fn claim(attempt: &str, lease_seconds: Option<u32>) -> Claim {
         has_own_attempt: true,
         fingerprint: None,
         lease_seconds,
+        recover_after_seconds: None,
     }
 }
 

@@ -20,6 +20,7 @@ async fn is_forgotten(key: &Operation) {
 
 on_every_store!(
     a_key_from_before_the_store_is_refused_or_taken_over_by_one_attempt,
+    a_claim_that_says_how_long_its_work_takes_recovers_a_forgotten_key_once,
     a_key_is_forgotten_after_the_retention,
     every_later_holder_of_a_forgotten_key_is_told_so,
     a_shorter_retention_of_another_scope_forgets_nothing,
@@ -85,6 +86,43 @@ async fn a_key_from_before_the_store_is_refused_or_taken_over_by_one_attempt(sto
         since,
         "a new instance leaves it alone"
     );
+}
+
+async fn a_claim_that_says_how_long_its_work_takes_recovers_a_forgotten_key_once(store: Store) {
+    let services = [(); 2].map(|()| Setup::with_only(&store.url()).start());
+    let since = moment(&services[0]).await;
+    let key = services[0].key("old").first_sent_at(LONG_AGO);
+    let refusal = key.call("grant", json!({})).await.is(410, "key_forgotten");
+    assert_has(&refusal.text, "`recover_after_seconds`");
+
+    // With a lease as well, the longer of the two counts.
+    for fields in [
+        json!({"recover_after_seconds": 600}),
+        json!({"recover_after_seconds": 600, "lease_seconds": 1}),
+        json!({"recover_after_seconds": 1, "lease_seconds": 600}),
+    ] {
+        let held = key.call("grant", fields).await.is(409, "already_granted");
+        assert_eq!(held.json["reason"], "forgotten");
+        assert_eq!(millis(&held.json["lease_expires_at"]), since + 600_000);
+    }
+
+    let keys = [&services[0], &services[1]].map(|service| key.via(service));
+    let claim = json!({"recover_after_seconds": 1, "wait_ms": 2500});
+    let rivals = join_all((0..20).map(|rival| keys[rival % 2].call("grant", claim.clone()))).await;
+    let [winner] = &Vec::from_iter(rivals.iter().filter(|reply| reply.status == 200))[..] else {
+        panic!("{rivals:?}")
+    };
+    assert!(winner.json["takeover"] == true && winner.json["reason"] == "forgotten");
+    assert_eq!(winner.json.get("lease_expires_at"), None);
+    assert!(millis(&key.status().await.json["granted_at"]) >= since + 1000);
+
+    let fresh = services[1].key("new").first_sent_at(&now().await);
+    let granted = fresh.call("grant", claim).await.is(200, "granted").json;
+    assert!(granted["takeover"] == false && granted.get("lease_expires_at").is_none());
+    let refusal = fresh
+        .call("grant", json!({"recover_after_seconds": 0}))
+        .await;
+    assert_has(&refusal.is(400, "invalid_request").text, "must be from 1");
 }
 
 async fn a_key_is_forgotten_after_the_retention(store: Store) {

@@ -284,6 +284,7 @@ impl Rival {
                 has_own_attempt: true,
                 fingerprint: None,
                 lease_seconds: self.lease_seconds,
+                recover_after_seconds: None,
             }),
             Verb::Complete => Call::Complete {
                 attempt,
