@@ -1197,6 +1197,8 @@ components:
         `store_unavailable`: The store gave no sure answer, so the outcome is unknown. Do not do the work yet; repeat the call with the same attempt.
 
         `overloaded`: This instance cannot take the call now, and the outcome is unknown. Repeat it shortly with the same attempt.
+
+        `keys_paused`: The store may have lost records, and cannot tell a new key without `first_sent_at` from a lost one. Nothing has changed. Do not do the work yet; keep the order, and repeat the call later. An operator ends the pause with `idemtoken resume`.
       content:
         application/problem+json:
           schema:
@@ -1214,6 +1216,12 @@ components:
                 title: Service Unavailable
                 code: overloaded
                 detail: This instance cannot take the call now, and the outcome is unknown. Repeat it shortly with the same attempt.
+            keys_paused:
+              value:
+                status: 503
+                title: Service Unavailable
+                code: keys_paused
+                detail: The store may have lost records, and cannot tell a new key without `first_sent_at` from a lost one. Nothing has changed. Do not do the work yet; keep the order, and repeat the call later. An operator ends the pause with `idemtoken resume`.
       headers:
         Retry-After:
           description: Seconds to wait.
@@ -1550,7 +1558,7 @@ components:
         fence:
           type: integer
           format: int64
-          description: 1, then one more for each new holder.
+          description: '1, then higher for each new holder: by one, or up to the time in milliseconds where the store may have lost holders.'
           minimum: 0
         takeover:
           type: boolean

@@ -26,6 +26,12 @@ enum Command {
     Check,
     /// Succeed if the service on server.listen is ready
     Healthcheck,
+    /// End a pause of keys without first_sent_at, and accept that a lost one is granted again; also replaces damaged metadata
+    Resume {
+        /// Say that the store's last restart, switchover or first install lost no record, so that older keys are new again
+        #[arg(long)]
+        nothing_was_lost: bool,
+    },
     /// Print the SQL that makes or upgrades the schema in PostgreSQL
     Schema,
     /// Copy every record, live token and open grant from store.url to another store
@@ -77,6 +83,9 @@ fn main() -> ExitCode {
         Some(Command::Healthcheck) => {
             let config = cli.config.clone().or_else(config_of_the_container);
             settings::load(config.as_deref()).and_then(|settings| commands::healthcheck(&settings))
+        }
+        Some(Command::Resume { nothing_was_lost }) => {
+            settings().and_then(|settings| commands::resume(settings, *nothing_was_lost))
         }
         Some(Command::Schema) => commands::schema(),
         Some(Command::Migrate {

@@ -1,5 +1,7 @@
 //! `idemtoken check`. It only looks, so anyone can run it beside a service of any release.
 
+use std::sync::Arc;
+
 use anyhow::{Context, bail};
 
 use super::{about_plain_keys, open, run};
@@ -7,7 +9,7 @@ use crate::{
     http::{Clients, Problem},
     ledger::{LossDetector, LossSummary, Refusal},
     settings::Settings,
-    store::{StoreError, Warning},
+    store::{Store, StoreError, Warning},
 };
 
 const WOULD_CREATE: &str = "a start would create the store, and begin with no records";
@@ -15,15 +17,15 @@ const WOULD_UPGRADE_POSTGRES: &str = "a start would upgrade the schema for good,
     every call; back it up, and replace them all at once";
 const WOULD_UPGRADE_SQLITE: &str = "a start would upgrade the file for good, and begin a new history; an older instance \
     would then refuse calls, and could not start on it; back it up first";
-const WOULD_UPGRADE_METADATA: &str = "a start would upgrade the store's memory for good, and older instances would then \
-    refuse keys with first_sent_at; back it up, and replace them all at once";
+const WOULD_UPGRADE_METADATA: &str = "a start would upgrade the store's metadata for good, and older instances would then \
+    refuse new keys; back it up, and replace them all at once";
 
 pub fn check(mut settings: Settings) -> anyhow::Result<()> {
     Clients::new(&settings)?;
     settings.store.is_read_only = true;
     run(1, async {
         let (change, warnings) = match open(&settings, &Default::default()).await {
-            Ok(detector) => look_at(&detector, &settings).await?,
+            Ok(store) => look_at(store, &settings).await?,
             // SQLite tells this when it is opened.
             Err(error) => match error.downcast_ref() {
                 Some(StoreError::Absent) => (WOULD_CREATE.into(), Vec::new()),
@@ -53,13 +55,10 @@ pub fn check(mut settings: Settings) -> anyhow::Result<()> {
 }
 
 /// Returns what a start would change, and the store's risks.
-async fn look_at(
-    detector: &LossDetector,
-    settings: &Settings,
-) -> anyhow::Result<(String, Vec<Warning>)> {
-    println!("store: {}", detector.store);
-    let probed = detector.store.probe_all().await;
-    let warnings = detector.store.check().await;
+async fn look_at(store: Arc<Store>, settings: &Settings) -> anyhow::Result<(String, Vec<Warning>)> {
+    println!("store: {}", store);
+    let probed = store.probe_all().await;
+    let warnings = store.check().await;
     for warning in &warnings {
         println!("warning: {}", warning.text);
     }
@@ -68,7 +67,8 @@ async fn look_at(
         Err(StoreError::EarlierFormat) => WOULD_UPGRADE_POSTGRES.into(),
         Err(error) => return Err(error.into()),
         Ok(()) => {
-            let summary = detector.summary(&settings.fields.scope.default).await;
+            let detector = LossDetector::new(store, settings, Arc::default());
+            let summary = detector.summary().await;
             let summary = summary.context("keys would get 503")?;
             let change = change_by_a_start(&summary);
             let hides_history = warnings
@@ -82,7 +82,7 @@ async fn look_at(
 }
 
 fn change_by_a_start(summary: &LossSummary) -> String {
-    match summary.new_loss {
+    match summary.new_event {
         _ if summary.is_new => {
             "a start would note the store's first moment, and older keys would be forgotten".into()
         }
@@ -108,7 +108,7 @@ fn check_keys(
     }
     match summary.refusal_of_plain_keys {
         // A store that has never taken one may be meant for tokens and for keys with a time.
-        Some(refusal) if !summary.has_served_plain_keys => {
+        Some(refusal @ Refusal::FirstSentRequired(_)) if !summary.has_served_plain_keys => {
             println!("keys: {}", about_plain_keys(refusal))
         }
         Some(refusal) => bail!(about_plain_keys(refusal)),

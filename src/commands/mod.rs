@@ -2,6 +2,7 @@
 
 mod check;
 mod healthcheck;
+mod resume;
 
 use std::{io::Write, path::Path, sync::Arc, thread, time::Duration};
 
@@ -9,7 +10,7 @@ use anyhow::{Context, bail};
 use tokio::runtime;
 use tracing::{info, warn};
 
-pub use self::{check::check, healthcheck::healthcheck};
+pub use self::{check::check, healthcheck::healthcheck, resume::resume};
 use crate::{
     background,
     http::{App, Clients, Problem, Server},
@@ -29,22 +30,20 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
     let log = telemetry::start_logging(&settings.log, &metrics);
     let outcome = run(settings.server.threads, async {
         let server = Server::bind(&settings)?;
-        let detector = Arc::new(open(&settings, &metrics).await?);
-        let store = detector.store.clone();
+        let store = open(&settings, &metrics).await?;
+        let detector = Arc::new(LossDetector::new(store.clone(), &settings, metrics.clone()));
         // A store that is merely away may come back, so only a refusal stops the start.
         let is_new = match store.probe_all().await {
             Err(StoreError::Refused(reason)) => bail!(reason),
             Err(_) => None,
-            Ok(()) => detector
-                .summary(&settings.fields.scope.default)
-                .await
-                .ok()
-                .map(|summary| {
-                    if let Some(refusal) = summary.refusal_of_plain_keys {
-                        warn!("{}", about_plain_keys(refusal));
-                    }
-                    summary.is_new
-                }),
+            Ok(()) => detector.summary().await.ok().map(|summary| {
+                // The detector logs a pause itself.
+                if let Some(refusal @ Refusal::FirstSentRequired(_)) = summary.refusal_of_plain_keys
+                {
+                    warn!("{}", about_plain_keys(refusal));
+                }
+                summary.is_new
+            }),
         };
         let api_keys = if settings.auth.clients.is_empty() {
             "off"
@@ -68,7 +67,8 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
 fn about_plain_keys(refusal: Refusal) -> String {
     let problem = Problem::from(refusal);
     format!(
-        "a new key without first_sent_at gets 400 {}. {}",
+        "a new key without first_sent_at gets {} {}. {}",
+        problem.status(),
         problem.code(),
         problem.detail()
     )
@@ -108,26 +108,22 @@ pub fn migrate(
 
 async fn open_side(role: &str, mut settings: Settings) -> anyhow::Result<LossDetector> {
     settings.store.timeout = MIGRATION_TIMEOUT;
-    let detector = open(&settings, &Arc::default()).await?;
+    let store = open(&settings, &Arc::default()).await?;
     if settings.store.is_read_only {
         let peek = Op::new(Address::default(), Action::Peek);
-        detector.store.apply(peek).await?;
+        store.apply(peek).await?;
     } else {
-        detector.store.probe_all().await?;
+        store.probe_all().await?;
     }
-    println!("{role}: {}", detector.store);
-    Ok(detector)
+    println!("{role}: {store}");
+    Ok(LossDetector::new(store, &settings, Arc::default()))
 }
 
 /// Opens the store, and starts the tasks that keep it up.
-async fn open(settings: &Settings, metrics: &Arc<Metrics>) -> anyhow::Result<LossDetector> {
+async fn open(settings: &Settings, metrics: &Arc<Metrics>) -> anyhow::Result<Arc<Store>> {
     let (store, tasks) = Store::open(settings, metrics.clone()).await?;
     background::start(tasks);
-    Ok(LossDetector::new(
-        Arc::new(store),
-        settings,
-        metrics.clone(),
-    ))
+    Ok(Arc::new(store))
 }
 
 /// Runs `work`, then drops every task, which closes the store.

@@ -14,11 +14,12 @@ use super::{
     fields::*,
     json_body::JsonBody,
     problem::Problem,
-    reply::{Done, Reply, Time},
+    reply::{Done, Reply},
 };
 use crate::{
     ledger::{self, Call, Correction, Identity, Name, Page, Query},
     store::{IndexEntry, Millis},
+    telemetry::Time,
 };
 
 #[derive(Deserialize, ToSchema)]

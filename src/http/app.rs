@@ -39,7 +39,7 @@ impl App {
         detector: Arc<LossDetector>,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let store = detector.store.clone();
+        let store = detector.store().clone();
         let draining = CancellationToken::new();
         Self {
             ledger: Ledger::new(detector, &settings, metrics.clone(), draining.clone()),

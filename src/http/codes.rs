@@ -32,11 +32,6 @@ pub const FIRST_SENT_AT_REQUIRED: Code = code(
      Or use a durable store; `idemtoken check` says what this one lacks. Or set store.allow_key_loss = true, and \
      accept that a key can be granted twice.",
 );
-pub const AFTER_PROMOTION: Code = Code {
-    advice: "Send `first_sent_at`: a time no later than this key's first try, which must be the same with every try. \
-             Or, once no caller repeats a call from before the promotion, set store.allow_key_loss = true until then.",
-    ..FIRST_SENT_AT_REQUIRED
-};
 pub const UNAUTHORIZED: Code = code(
     401,
     "unauthorized",
@@ -164,6 +159,12 @@ pub const RECORD_HELD: Code = Code {
     advice: "A transaction that called idemtoken.complete is still open, so the outcome is unknown. Repeat the call when it has ended.",
     ..STORE_UNAVAILABLE
 };
+pub const KEYS_PAUSED: Code = code(
+    503,
+    "keys_paused",
+    "The store may have lost records, and cannot tell a new key without `first_sent_at` from a lost one. Nothing has changed. \
+     Do not do the work yet; keep the order, and repeat the call later. An operator ends the pause with `idemtoken resume`.",
+);
 pub const OVERLOADED: Code = code(
     503,
     "overloaded",

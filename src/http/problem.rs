@@ -10,11 +10,12 @@ use utoipa::ToSchema;
 
 use super::{
     codes::{self, Code},
-    reply::{Reply, Time},
+    reply::Reply,
 };
 use crate::{
-    ledger::{Cause, MOST_AHEAD, Refusal},
+    ledger::{Event, MOST_AHEAD, Refusal},
     store::StoreError,
+    telemetry::Time,
 };
 
 /// Boxed, as it travels up through every `?`.
@@ -102,6 +103,10 @@ impl Problem {
         self
     }
 
+    pub fn status(&self) -> u16 {
+        self.0.status
+    }
+
     pub fn code(&self) -> &'static str {
         self.0.code
     }
@@ -137,7 +142,7 @@ impl From<Refusal> for Problem {
             Refusal::KeyForgotten(_) => codes::KEY_FORGOTTEN,
             Refusal::FirstSentAhead(_) => codes::FIRST_SENT_AHEAD,
             Refusal::FirstSentRequired(_) => codes::FIRST_SENT_AT_REQUIRED,
-            Refusal::AfterPromotion { .. } => codes::AFTER_PROMOTION,
+            Refusal::KeysPaused(_) => codes::KEYS_PAUSED,
             Refusal::HistoryHidden => codes::HISTORY_HIDDEN,
             Refusal::AlreadyGranted {
                 forgotten: Some(_), ..
@@ -168,7 +173,7 @@ impl From<Refusal> for Problem {
             }
             Refusal::KeyForgotten(cause) => {
                 problem = problem
-                    .because(cause.map_or("the key is older than the retention", Cause::describe));
+                    .because(cause.map_or("the key is older than the retention", Event::describe));
             }
             Refusal::FirstSentAhead(by) => {
                 problem.0.reason = Some("first_sent_at");
@@ -178,15 +183,14 @@ impl From<Refusal> for Problem {
             Refusal::FirstSentRequired(seen) => {
                 problem = problem.after(&format!("The store can lose writes: {seen}. So it cannot tell a new key from a lost one."));
             }
-            Refusal::AfterPromotion { until } => {
-                let until = Time(until);
-                problem = problem.after(&format!(
-                    "A replica that was not waited for may have been promoted, so the store cannot tell a new key from a \
-                     lost one until {until}."
-                ));
+            Refusal::KeysPaused(pause) => {
+                let until = Time(pause.until);
+                problem = problem
+                    .adding(&format!("Otherwise it ends at {until}."))
+                    .because(pause.moment.cause.describe());
             }
             Refusal::Store(StoreError::NoMajority(why)) => problem = problem.because(why),
-            Refusal::Store(error @ StoreError::MetadataUnreadable) => {
+            Refusal::Store(error @ (StoreError::DamagedMetadata | StoreError::NewerMetadata)) => {
                 problem = problem.because(&error.to_string())
             }
             Refusal::TokenVoid => problem.0.reason = Some("void"),

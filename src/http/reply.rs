@@ -1,10 +1,5 @@
 //! The bodies of successful replies. Their comments become the descriptions in openapi.yaml.
 
-use std::{
-    fmt,
-    time::{Duration, UNIX_EPOCH},
-};
-
 use axum::{
     body::Body,
     http::{
@@ -13,7 +8,7 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
@@ -22,6 +17,7 @@ use super::budget::FREE_BYTES;
 use crate::{
     ledger::{Answer, Found, Record, Token},
     store::Millis,
+    telemetry::Time,
 };
 
 pub const PROBLEM_JSON: &str = "application/problem+json";
@@ -146,20 +142,6 @@ impl From<Answer> for Reply {
     }
 }
 
-pub struct Time(pub Millis);
-
-impl fmt::Display for Time {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(self.0)).fmt(out)
-    }
-}
-
-impl Serialize for Time {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(self)
-    }
-}
-
 /// The new token.
 #[derive(Serialize, ToSchema)]
 #[schema(example = json!({"token": "9f1c0a6e5b7d4c2e8a3f6b1d0e9c7a54", "expires_at": "2027-01-15T08:00:00.000Z"}))]
@@ -180,7 +162,7 @@ pub struct Granted {
     state: &'static str,
     /// Send it with complete or release.
     attempt: String,
-    /// 1, then one more for each new holder.
+    /// 1, then higher for each new holder: by one, or up to the time in milliseconds where the store may have lost holders.
     fence: u64,
     /// An earlier holder's lease lapsed, or the key was forgotten. The work may have been done: look before you act.
     takeover: bool,

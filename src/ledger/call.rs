@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::{Cause, Fingerprint, Grant, Stored};
+use super::{Event, Fingerprint, Grant, Pause, Record, Stored};
 use crate::store::{Millis, StoreError};
 
 pub enum Call {
@@ -62,6 +62,10 @@ pub enum Found {
 }
 
 impl Found {
+    pub fn is_granted(&self) -> bool {
+        matches!(self, Self::Record(stored) if matches!(stored.record, Record::Granted(_)))
+    }
+
     pub fn looks_free(&self) -> bool {
         match self {
             Self::Nothing | Self::Issued { .. } => true,
@@ -90,22 +94,20 @@ pub enum Refusal {
     /// The token is from another history of the store, which may have lost its use.
     TokenVoid,
     /// With no cause, the key is older than the retention.
-    KeyForgotten(Option<Cause>),
+    KeyForgotten(Option<Event>),
     /// By this much, against the store's clock.
     FirstSentAhead(Millis),
     /// The store can lose writes, for this reason, so it could not tell a new key from a lost one.
     FirstSentRequired(&'static str),
-    /// The same, until this time, because a replica that may have lacked writes was promoted.
-    AfterPromotion {
-        until: Millis,
-    },
+    /// The store may have lost keys, which it cannot tell from new ones without `first_sent_at`.
+    KeysPaused(Pause),
     /// The store could have gone back in time unnoticed.
     HistoryHidden,
     AlreadyGranted {
         granted_at: Option<Millis>,
         lease_expires_at: Option<Millis>,
         /// Present if the key is forgotten, so that a holder is only feared.
-        forgotten: Option<Cause>,
+        forgotten: Option<Event>,
     },
     AlreadyCompleted {
         result: Option<Box<RawValue>>,

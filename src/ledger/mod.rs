@@ -25,7 +25,7 @@ use tracing::warn;
 pub use call::{Answer, Call, Claim, Correction, Found, Refusal};
 pub use fingerprint::Fingerprint;
 pub use identity::{Identity, Name, Space};
-pub use loss::{Cause, LossDetector, LossSummary, MOST_AHEAD};
+pub use loss::{Event, LossDetector, LossSummary, MOST_AHEAD, Moment, NotResumed, Pause, Resumed};
 pub use number::Number;
 pub use open_grants::{OpenGrant, Page, Query};
 pub use record::{Grant, Record, Stored};
@@ -66,7 +66,7 @@ impl Ledger {
         let waiters = Waiters::new(settings.limits.waiters, metrics.clone(), draining);
         let list_turns = Semaphore::new(LISTS_AT_ONCE);
         Self {
-            store: detector.store.clone(),
+            store: detector.store().clone(),
             records: settings.records.clone(),
             waiters,
             detector,

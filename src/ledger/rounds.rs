@@ -12,12 +12,13 @@ use tokio::time::sleep;
 use super::{
     Answer, Call, Found, Identity, Ledger, MAX_ROUNDS, Name, Refusal, Stored,
     change::{Change, Guard},
-    loss::{Key, Verdict},
+    loss::{Key, LastRecord, Verdict},
     record::plausible,
     rules::{self, Decision, Facts},
 };
 use crate::store::{
-    Action, Address, Entry, Millis, Op, Outcome, Precondition, Revision, Snapshot, StoreError,
+    Action, Address, Entry, Millis, Op, OpResult, Outcome, Precondition, Revision, Snapshot,
+    StoreError,
 };
 
 pub struct Rounds<'a> {
@@ -87,6 +88,7 @@ impl<'a> Rounds<'a> {
                 }
                 reply => reply?,
             };
+            self.tell_of_record(&reply);
             let found = match reply.outcome {
                 Outcome::Found(snapshot) => decode(snapshot)?,
                 written => {
@@ -101,7 +103,7 @@ impl<'a> Rounds<'a> {
 
             let is_void = reply.has_other_history || round.facts.is_some_and(Facts::is_void);
             let (verdict, precondition) = match &self.key {
-                Some(key) if rules::needs_verdict(self.call, &found) => {
+                Some(key) if rules::needs_verdict(self.call, &found, reply.now) => {
                     let observation = reply.observation.ok_or(StoreError::Unreadable)?;
                     let judging = self.ledger.detector.judge(
                         self.address,
@@ -116,7 +118,7 @@ impl<'a> Rounds<'a> {
                 _ if is_void => (Verdict::Void, self.usual_precondition()),
                 _ => (Verdict::Trusted, self.usual_precondition()),
             };
-            if let Verdict::Early(wait) = verdict {
+            if let Verdict::Later(wait) = verdict {
                 sleep(Duration::from_millis(wait)).await;
                 round = self.first_round();
                 continue;
@@ -189,6 +191,27 @@ impl<'a> Rounds<'a> {
         op
     }
 
+    /// If the store goes back, the loss detector looks for the newest record that it was told of.
+    fn tell_of_record(&self, reply: &OpResult) {
+        let (Some(key), Some(observation)) = (&self.key, &reply.observation) else {
+            return;
+        };
+        let (written_at, kept_until) = match &reply.outcome {
+            Outcome::Applied { .. } => (reply.now, reply.now + self.retention),
+            Outcome::Found(Snapshot::Record { entry, expires_at }) => {
+                (entry.written_at, *expires_at)
+            }
+            _ => return,
+        };
+        let record = LastRecord {
+            address: self.address,
+            history: observation.history,
+            written_at,
+            kept_until,
+        };
+        self.ledger.detector.saw_record(key, record, reply.now);
+    }
+
     /// No key is written before its time. So a later time than the record's is not the one of the first try.
     fn notice_a_new_stamp(&self, found: &Found) {
         if let (Found::Record(stored), Some(first_sent_at)) = (found, self.identity.first_sent_at)
@@ -216,7 +239,7 @@ impl<'a> Rounds<'a> {
             let metrics = &self.ledger.metrics;
             // An old cart is taken over from a holder that is only feared, which is no sign of a dead worker.
             match verdict {
-                Some(Verdict::Forgotten(_)) => metrics.forgotten_takeovers.inc(),
+                Some(Verdict::Forgotten(_) | Verdict::Expired) => metrics.forgotten_takeovers.inc(),
                 _ => metrics.takeovers.inc(),
             };
         }

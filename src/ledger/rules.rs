@@ -39,6 +39,14 @@ impl Facts {
         matches!(self.verdict, Verdict::Void)
     }
 
+    /// Where holders may be missing from a record, the time is higher than any fence that they had.
+    fn fence_after(self, last: u64) -> u64 {
+        match self.verdict {
+            Verdict::Outdated | Verdict::Forgotten(_) | Verdict::Expired => self.now.max(last + 1),
+            _ => last + 1,
+        }
+    }
+
     fn has_reached(self, time: Option<Millis>) -> bool {
         time.is_some_and(|time| time <= self.now)
     }
@@ -57,23 +65,26 @@ pub fn likely_change(call: &Call) -> Option<Change<'_>> {
     }
 }
 
-/// Whether the answer would say that the work has not been done, which is untrue if its record was lost.
-pub fn needs_verdict(call: &Call, found: &Found) -> bool {
-    match (call, found) {
-        (
-            Call::Cancel,
-            Found::Record(Stored {
-                record: Record::Cancelled,
-                ..
-            }),
-        ) => true,
-        _ => found.looks_free(),
+/// Whether a lost record would make the answer wrong: it would say that the work has not been done, or give a fence.
+pub fn needs_verdict(call: &Call, found: &Found, now: Millis) -> bool {
+    let Found::Record(stored) = found else {
+        return true;
+    };
+    match (call, &stored.record) {
+        (Call::Cancel, Record::Cancelled) => true,
+        (Call::Grant(claim), Record::Granted(held)) => {
+            let lease_end = held.lease_expires_at(stored.written_at);
+            held.attempt != claim.attempt && lease_end.is_some_and(|end| end <= now)
+        }
+        (_, record) => record.looks_free(),
     }
 }
 
 pub fn decide(call: &Call, found: Found, facts: Facts) -> Ruling<'_> {
-    if let Verdict::Forgotten(loss) = facts.verdict {
-        return forgotten(call, found, loss, facts);
+    match facts.verdict {
+        Verdict::Forgotten(loss) => return forgotten(call, found, Some(loss), facts),
+        Verdict::Expired => return forgotten(call, found, None, facts),
+        _ => {}
     }
     // A void token that looks free may have been used, and that use may be what the store lost.
     let may_be_used = facts.is_void() && found.looks_free();
@@ -116,7 +127,7 @@ fn forgotten(call: &Call, found: Found, loss: Option<Moment>, facts: Facts) -> R
         Found::Record(Stored {
             record: Record::Released(last),
             ..
-        }) => next_grant(claim, last),
+        }) => last,
         _ => first_grant(claim),
     };
     if !unknown_holder.follows_unknown_holder() {
@@ -135,7 +146,7 @@ fn forgotten(call: &Call, found: Found, loss: Option<Moment>, facts: Facts) -> R
     } else {
         Ok(Decision::Write(Change::TakeOver(Grant {
             takeover: true,
-            ..next_grant(claim, unknown_holder)
+            ..next_grant(claim, unknown_holder, facts)
         })))
     }
 }
@@ -161,7 +172,9 @@ fn grant(claim: &Claim, found: Found, facts: Facts) -> Ruling<'_> {
         Record::Granted(held)
             if !facts.is_void() && facts.has_reached(held.lease_expires_at(stored.written_at)) =>
         {
-            Ok(Decision::Write(Change::TakeOver(take_over(claim, held))))
+            Ok(Decision::Write(Change::TakeOver(take_over(
+                claim, held, facts,
+            ))))
         }
         Record::Granted(held) => Err(already_granted(held, &stored)),
         Record::Released(_) if facts.has_reached(stored.token_expires_at) => {
@@ -170,6 +183,7 @@ fn grant(claim: &Claim, found: Found, facts: Facts) -> Ruling<'_> {
         Record::Released(last) => Ok(Decision::Write(Change::Grant(next_grant(
             claim,
             last.clone(),
+            facts,
         )))),
         Record::Completed(_) => Err(Refusal::AlreadyCompleted {
             result: stored.result,
@@ -298,21 +312,21 @@ fn first_grant(claim: &Claim) -> Grant {
     }
 }
 
-fn next_grant(claim: &Claim, last: Grant) -> Grant {
+fn next_grant(claim: &Claim, last: Grant, facts: Facts) -> Grant {
     Grant {
-        fence: last.fence + 1,
+        fence: facts.fence_after(last.fence),
         takeover: last.takeover,
         retired: last.retired,
         ..first_grant(claim)
     }
 }
 
-fn take_over(claim: &Claim, lapsed: &Grant) -> Grant {
+fn take_over(claim: &Claim, lapsed: &Grant, facts: Facts) -> Grant {
     let fingerprint = lapsed.fingerprint.or(claim.fingerprint);
     Grant {
         takeover: true,
         fingerprint,
-        ..next_grant(claim, retire(lapsed))
+        ..next_grant(claim, retire(lapsed), facts)
     }
 }
 

@@ -31,7 +31,7 @@ pub async fn migrate(
     to: &LossDetector,
     report: impl Fn(String),
 ) -> anyhow::Result<()> {
-    let (source, target) = (&*from.store, &*to.store);
+    let (source, target) = (&**from.store(), &**to.store());
     if are_one_store(source, target).await.context(STOPPED)? {
         bail!("the target is the source itself, under another name");
     }

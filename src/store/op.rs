@@ -284,10 +284,11 @@ pub enum StoreError {
     #[error("a stored value is damaged or from a newer release; it was left as it is")]
     Unreadable,
     #[error(
-        "the store's memory of its losses is damaged or from a newer release; run the newest release, or delete the \
-         memory as docs/runbook.md says, which makes older keys forgotten"
+        "the store's metadata, which says when it may have lost records, is damaged; run `idemtoken resume` to replace it"
     )]
-    MetadataUnreadable,
+    DamagedMetadata,
+    #[error("the store's metadata is from a newer release; run that release")]
+    NewerMetadata,
     /// Only a store that is opened to be read gives this and the next. Any other is made or upgraded.
     #[error("it holds nothing; check store.url")]
     Absent,

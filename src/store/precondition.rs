@@ -30,6 +30,10 @@ pub struct Observation {
     /// None if the store hides it.
     pub history: Option<History>,
     pub origin: Origin,
+    /// Names a Redis process that has never been a replica, so that its data has only ever gone forward.
+    pub process: Option<String>,
+    /// On a Cluster, the shard's lowest and highest slot, which hold its metadata.
+    pub slots: Option<(u16, u16)>,
     /// Redis's count of evicted keys.
     pub evictions: u64,
     /// How long a former primary may go on granting after this one has first been used.
@@ -45,10 +49,12 @@ pub enum Origin {
     #[default]
     NoPromotion,
     Promotion,
-    /// Redis shows a promotion only until its next restart.
+    /// Redis cannot tell a restart from a replica that was restarted, and promoted before or after that.
     Unclear,
     /// PostgreSQL's timeline, which rises with each promotion.
     Timeline(u32),
+    /// The SQLite file has fewer commits than it once had.
+    Restore,
 }
 
 /// What the last inspection of the server found.

@@ -27,6 +27,7 @@ pub struct Metrics {
     pub store_losses: Counter,
     pub store_unguarded_losses: Counter,
     pub plain_keys_served: Gauge,
+    pub plain_keys_paused: Gauge,
     pub store_remembers_since: Gauge<f64, AtomicU64>,
     pub open_grants: Gauge,
     pub oldest_open_grant_age: Gauge,
@@ -111,6 +112,12 @@ impl Default for Metrics {
                 all,
                 "plain_keys_served",
                 "1 if the store has taken keys without first_sent_at",
+                Gauge::default(),
+            ),
+            plain_keys_paused: add(
+                all,
+                "plain_keys_paused",
+                "1 while new keys without first_sent_at wait for `idemtoken resume`",
                 Gauge::default(),
             ),
             store_remembers_since: add(

@@ -2,6 +2,7 @@
 
 mod metrics;
 mod throttle;
+mod time;
 
 use std::{io, panic, thread, time::Duration};
 
@@ -12,6 +13,7 @@ use tracing_subscriber::{
 
 pub use metrics::{Counted, Metrics};
 pub use throttle::Throttle;
+pub use time::Time;
 
 use crate::settings::{Log, LogFormat};
 

@@ -1,4 +1,5 @@
-//! Keeps each shard's metadata up to date in the store. The copy that an instance has is only its guess for the next call.
+//! Keeps each shard's metadata up to date in the store. The copy that an instance has is its guess for the next call,
+//! and its evidence if the store goes back.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -7,14 +8,18 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::{
-    metadata::{Cause, Losses, Metadata},
-    report::{LossSummary, Reporter},
+    doubts::Losses,
+    event::{Earlier, Event, events},
+    last_record::LastRecord,
+    metadata::{Metadata, is_far_ahead},
+    report::Reporter,
     retentions::Retentions,
+    summary::LossSummary,
     verdict::{Key, ShardView, Verdict},
 };
 use crate::{
     background::Failures,
-    ledger::{Found, Refusal},
+    ledger::{Found, MAX_ROUNDS, Refusal},
     settings::{self, Settings},
     store::{
         Action, Address, Millis, Observation, Op, OpResult, Outcome, Precondition, Store,
@@ -24,12 +29,12 @@ use crate::{
 };
 
 /// Without this, an idle store's moment would start again at the next key, and make that key a forgotten one.
-const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+pub const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct LossDetector {
-    pub store: Arc<Store>,
+    pub(super) store: Arc<Store>,
+    pub(super) retentions: Retentions,
     settings: settings::Store,
-    retentions: Retentions,
     last_seen: Mutex<LastSeen>,
     reporter: Reporter,
 }
@@ -37,21 +42,38 @@ pub struct LossDetector {
 #[derive(Default)]
 struct LastSeen {
     shards: HashMap<u16, Arc<ShardView>>,
+    records: HashMap<u16, LastRecord>,
     /// A Cluster's slot can bring its losses to any shard, so each shard takes the latest of them all.
     losses: Losses,
+    has_served_plain_keys: bool,
+}
+
+/// What came of bringing the metadata up to date.
+enum Update {
+    Stored(Arc<ShardView>),
+    /// Another call wrote first. This view is still true, so an answer may rest on it. But a write that has it as its
+    /// precondition fails, and comes back with the other one.
+    Overtaken(Arc<ShardView>),
+    /// The store seemed to have gone back, but the write failed. So this may only have been a reply that came late.
+    Unproven,
 }
 
 impl LossDetector {
     pub const NAME: &str = "the check for lost records";
 
     pub fn new(store: Arc<Store>, settings: &Settings, metrics: Arc<Metrics>) -> Self {
+        let retentions = Retentions::of(&settings.records);
         Self {
             store,
             settings: settings.store.clone(),
-            retentions: Retentions::of(&settings.records),
             last_seen: Mutex::default(),
-            reporter: Reporter::new(&settings.store, metrics),
+            reporter: Reporter::new(&settings.store, retentions.longest(), metrics),
+            retentions,
         }
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
     }
 
     pub fn retention(&self, scope: &str) -> Millis {
@@ -62,12 +84,11 @@ impl LossDetector {
     pub fn guess(&self, address: &Address, key: &Key<'_>) -> Option<Precondition> {
         let shard = self.store.shard_of(address).id;
         let last_seen = self.last_seen.lock();
-        let known = last_seen.shards.get(&shard)?;
-        if known.metadata.losses != last_seen.losses || self.lacks_history(key, &known.observation)
-        {
+        let view = last_seen.shards.get(&shard)?;
+        if view.metadata.losses != last_seen.losses || self.lacks_history(key, &view.observation) {
             return None;
         }
-        known.guess(key)
+        view.guess(key)
     }
 
     /// Judges a key by what the store showed together with `found`.
@@ -79,24 +100,30 @@ impl LossDetector {
         observation: &Observation,
         now: Millis,
     ) -> Result<(Verdict, Precondition), Refusal> {
-        if self.lacks_history(key, observation) {
+        if self.lacks_history(key, observation) && !found.is_granted() {
             return Err(Refusal::HistoryHidden);
         }
-        let note_plain_key = |known: &mut ShardView| {
-            if key.first_sent_at.is_none() && known.takes_plain_keys(key.retention).is_ok() {
-                known.metadata.has_served_plain_keys = true;
-            }
-        };
-        let (known, _) = self
-            .update(address, observation, now, note_plain_key)
-            .await?;
-        known.judge(key, found)
+        match self.update(address, observation, now, |_, _| {}).await? {
+            Update::Stored(view) | Update::Overtaken(view) => view.judge(key, found),
+            Update::Unproven => Ok((Verdict::Later(0), Precondition::Look)),
+        }
     }
 
     /// A plain key is refused there anyway, since such a store counts as one that can lose writes.
     fn lacks_history(&self, key: &Key<'_>, observation: &Observation) -> bool {
         let is_waived = self.settings.assume_durable || self.settings.allow_key_loss;
         key.first_sent_at.is_some() && observation.history.is_none() && !is_waived
+    }
+
+    /// The store has written or shown this record of the key.
+    pub fn saw_record(&self, key: &Key<'_>, record: LastRecord, now: Millis) {
+        let shard = self.store.shard_of(&record.address).id;
+        let mut last_seen = self.last_seen.lock();
+        last_seen.has_served_plain_keys |= key.first_sent_at.is_none();
+        let last = last_seen.records.entry(shard).or_insert(record);
+        if last.written_at <= record.written_at || is_far_ahead(last.written_at, now) {
+            *last = record;
+        }
     }
 
     pub async fn keep_fresh(self: Arc<Self>) {
@@ -113,85 +140,128 @@ impl LossDetector {
 
     /// Returns what is known of each shard.
     pub async fn refresh(&self) -> Result<Vec<Arc<ShardView>>, StoreError> {
-        let refresh = async |address| Ok(self.look_and_update(address, |_| {}).await?.0);
-        try_join_all(self.store.shards().into_iter().map(refresh)).await
+        self.change_each_shard(|_, _| {}).await
     }
 
     /// Refreshes, and sums up what an operator should know.
-    pub async fn summary(&self, scope: &str) -> Result<LossSummary, StoreError> {
-        Ok(LossSummary::of(
-            &self.refresh().await?,
-            &self.settings,
-            self.retention(scope),
-        ))
+    pub async fn summary(&self) -> Result<LossSummary, StoreError> {
+        let shards = self.refresh().await?;
+        let retention = self.retentions.longest();
+        Ok(LossSummary::of(&shards, &self.settings, retention))
+    }
+
+    /// Refreshes, and returns the losses of all shards together with the store's time.
+    pub(super) async fn losses(&self) -> Result<(Losses, Millis), StoreError> {
+        let shards = self.refresh().await?;
+        let now = shards.iter().map(|view| view.seen_at).max();
+        Ok((self.last_seen.lock().losses, now.unwrap_or_default()))
     }
 
     /// The last step of a migration to this store. Its source may have had losses of its own, or be out of date.
     pub async fn begin_after_migration(&self, source: &Self) -> Result<(), StoreError> {
-        source.refresh().await?;
-        let promoted_at = source.last_seen.lock().losses.promoted_at;
-        for address in self.store.shards() {
-            let start_again = |known: &mut ShardView| {
-                let losses = &mut known.metadata.losses;
-                losses.start_again(Cause::Migration, known.seen_at);
-                losses.promoted_at = losses.promoted_at.max(promoted_at);
-            };
-            let (_, is_stored) = self.look_and_update(address, start_again).await?;
-            if !is_stored {
-                return Err(StoreError::Unavailable("the target is in use".into()));
-            }
-        }
-        Ok(())
+        let (of_the_source, _) = source.losses().await?;
+        let begin = |losses: &mut Losses, now| {
+            losses.add(Event::Migrated, now, 0);
+            losses.take_pause(&of_the_source, now);
+        };
+        self.change_each_shard(begin).await.map(drop)
     }
 
-    async fn look_and_update(
+    /// Brings each shard's metadata up to date, with a change of the caller's that is given the store's time.
+    pub(super) async fn change_each_shard(
+        &self,
+        change: impl Fn(&mut Losses, Millis),
+    ) -> Result<Vec<Arc<ShardView>>, StoreError> {
+        let until_stored = async |address| {
+            for _ in 0..MAX_ROUNDS {
+                let (observation, now) = self.look(address).await?;
+                let update = self.update(address, &observation, now, &change).await?;
+                if let Update::Stored(view) = update {
+                    return Ok(view);
+                }
+            }
+            Err(StoreError::Overloaded)
+        };
+        try_join_all(self.store.shards().into_iter().map(until_stored)).await
+    }
+
+    pub(super) async fn look(
         &self,
         address: Address,
-        change: impl FnOnce(&mut ShardView),
-    ) -> Result<(Arc<ShardView>, bool), StoreError> {
-        let look = Op::new(address, Action::Peek).with(Precondition::Look);
-        let reply = match self.store.apply_unmetered(look).await {
-            Err(StoreError::Unreadable) => return Err(StoreError::MetadataUnreadable),
-            reply => reply?,
+    ) -> Result<(Arc<Observation>, Millis), StoreError> {
+        let look = async |action| {
+            let op = Op::new(address, action).with(Precondition::Look);
+            let reply = self.store.apply_unmetered(op).await?;
+            Ok((reply.observation.ok_or(StoreError::Unreadable)?, reply.now))
         };
-        let observation = reply.observation.ok_or(StoreError::Unreadable)?;
-        self.update(address, &observation, reply.now, change).await
+        let (seen, now) = look(Action::Peek).await?;
+        let is_known = self
+            .own_copy(address)
+            .is_some_and(|view| view.observation.metadata == seen.metadata);
+        if is_known || self.settings.is_read_only {
+            return Ok((seen, now));
+        }
+        // A peek can show a write that the replicas never get. That one would look like a loss after a failover.
+        look(Action::Read).await
     }
 
-    /// Brings the metadata up to date, with a change of the caller's, and says whether the store now has it.
-    /// If another call wrote first, this metadata is still true, so an answer may rest on it. But a write that has it
-    /// as its precondition fails, and comes back with the other one.
+    fn own_copy(&self, address: Address) -> Option<Arc<ShardView>> {
+        let shard = self.store.shard_of(&address).id;
+        self.last_seen.lock().shards.get(&shard).cloned()
+    }
+
     async fn update(
         &self,
         address: Address,
         observation: &Observation,
         now: Millis,
-        change: impl FnOnce(&mut ShardView),
-    ) -> Result<(Arc<ShardView>, bool), StoreError> {
+        change: impl Fn(&mut Losses, Millis),
+    ) -> Result<Update, StoreError> {
         let shard = self.store.shard_of(&address).id;
         let (observation, now) = self.with_a_revision(address, observation, now).await?;
-        let kept = Metadata::decode(&observation.metadata)?;
-        let mut known = self.work_out(shard, kept.as_ref(), &observation, now);
-        change(&mut known);
+        let stored = Metadata::decode(&observation.metadata)?;
+        let own_copy = self.own_copy(address);
+        let is_as_expected = own_copy.as_ref().is_none_or(|view| {
+            stored
+                .as_ref()
+                .is_some_and(|stored| stored.may_follow(&view.metadata))
+        });
+        let last_record = self.last_seen.lock().records.get(&shard).copied();
+        let in_doubt =
+            last_record.filter(|record| record.history != observation.history || !is_as_expected);
+        let has_lost_last_record = match in_doubt {
+            Some(record) => record.is_lost_by(&self.store).await?,
+            None => false,
+        };
+        let earlier = Earlier {
+            metadata: own_copy.as_ref().map(|view| &view.metadata),
+            slots: own_copy.as_ref().and_then(|view| view.observation.slots),
+            has_lost_last_record,
+        };
+        let events = events(stored.as_ref(), earlier, &observation, now);
+        let mut view = self.view_after(&events, stored.as_ref(), earlier, observation, now);
+        change(&mut view.metadata.losses, now);
 
-        let mut is_stored = true;
-        if let Some(metadata) = known.metadata.encode_over(&observation.metadata)
-            && !self.settings.is_read_only
-        {
-            Arc::make_mut(&mut known.observation)
-                .metadata
-                .clone_from(&metadata);
-            let reply = self.write(address, &observation.metadata, metadata).await?;
-            is_stored = matches!(reply.outcome, Outcome::Applied { .. });
+        let is_unchanged = stored.as_ref() == Some(&view.metadata)
+            && !Metadata::is_in_an_earlier_format(&view.observation.metadata);
+        if !is_unchanged && !self.settings.is_read_only && !self.save(address, &mut view).await? {
+            let went_back = |event: &Event| matches!(event, Event::GoneBack | Event::Emptied);
+            return Ok(match events.iter().any(went_back) {
+                true => Update::Unproven,
+                false => Update::Overtaken(Arc::new(view)),
+            });
         }
-        let known = Arc::new(known);
-        if is_stored {
-            self.note(shard, kept.as_ref(), &known);
+        let view = Arc::new(view);
+        if let Some(record) = in_doubt {
+            let history = view.observation.history;
+            let kept = (!has_lost_last_record).then_some(LastRecord { history, ..record });
+            self.replace_last_record(shard, record, kept);
         }
-        Ok((known, is_stored))
+        self.keep_as_own_copy(shard, &view);
+        Ok(Update::Stored(view))
     }
 
-    /// An empty store looks the same each time that it is emptied. So a metadata that was written over nothing could
+    /// An empty store looks the same each time that it is emptied. So metadata that was written over nothing could
     /// arrive after a second loss, and hide it. A blank goes first, and the moment is taken from the time of that write.
     async fn with_a_revision(
         &self,
@@ -204,36 +274,50 @@ impl LossDetector {
             return Ok((observation, now));
         }
         observation.metadata = Metadata::new_blank();
-        let reply = self
-            .write(address, &[], observation.metadata.clone())
-            .await?;
+        let blank = observation.metadata.clone();
+        let reply = self.write(address, &[], blank).await?;
         Ok((observation, reply.now))
     }
 
-    fn work_out(
+    fn view_after(
         &self,
-        shard: u16,
-        kept: Option<&Metadata>,
-        observation: &Observation,
+        events: &[Event],
+        stored: Option<&Metadata>,
+        earlier: Earlier<'_>,
+        observation: Observation,
         now: Millis,
     ) -> ShardView {
-        let last_seen = self.last_seen.lock();
-        let own_copy = last_seen.shards.get(&shard).map(|known| &known.metadata);
-        let mut metadata = Metadata::updated(kept, own_copy, observation, now);
-        if !last_seen.losses.are_from_a_wrong_clock(now) {
-            metadata.losses.include(last_seen.losses);
+        let assume_durable = self.settings.assume_durable;
+        let mut last_seen = self.last_seen.lock();
+        if is_far_ahead(last_seen.losses.latest_time(), now) {
+            last_seen.losses = last_seen.losses.with_only_the_pause(now);
         }
+        let mut metadata = stored.cloned().unwrap_or_default();
+        metadata.losses.take_answers(&last_seen.losses);
+        metadata.note(events, earlier.metadata, &observation, now);
+        metadata.losses.include(&last_seen.losses);
+        metadata.has_served_plain_keys |= last_seen.has_served_plain_keys;
         ShardView {
             good_until: metadata.retentions.note(&self.retentions, now),
             metadata,
-            observation: Arc::new(observation.clone()),
+            observation: Arc::new(observation),
             seen_at: now,
-            assume_durable: self.settings.assume_durable,
-            moment_before: kept.map(|kept| kept.losses.moment_for(self.settings.assume_durable)),
+            assume_durable,
+            doubts_before: stored.map(|stored| stored.losses.doubts(assume_durable)),
         }
     }
 
-    async fn write(
+    /// Writes the view's metadata over what it was worked out from, and says whether the store took it.
+    async fn save(&self, address: Address, view: &mut ShardView) -> Result<bool, StoreError> {
+        view.metadata.writes += 1;
+        let encoded = view.metadata.encode();
+        let observation = Arc::make_mut(&mut view.observation);
+        let over = std::mem::replace(&mut observation.metadata, encoded.clone());
+        let reply = self.write(address, &over, encoded).await?;
+        Ok(matches!(reply.outcome, Outcome::Applied { .. }))
+    }
+
+    pub(super) async fn write(
         &self,
         address: Address,
         over: &[u8],
@@ -247,14 +331,22 @@ impl LossDetector {
         self.store.apply_unmetered(op).await
     }
 
-    fn note(&self, shard: u16, kept: Option<&Metadata>, known: &Arc<ShardView>) {
-        let mut last_seen = self.last_seen.lock();
-        let before = last_seen.shards.insert(shard, known.clone());
-        if last_seen.losses.are_from_a_wrong_clock(known.seen_at) {
-            last_seen.losses = Losses::default();
+    /// A newer record may have come in meanwhile, which stays.
+    fn replace_last_record(&self, shard: u16, old: LastRecord, new: Option<LastRecord>) {
+        let records = &mut self.last_seen.lock().records;
+        if records.get(&shard) == Some(&old) {
+            records.remove(&shard);
+            records.extend(new.map(|record| (shard, record)));
         }
-        last_seen.losses.include(known.metadata.losses);
-        let moment = last_seen.losses.moment_for(self.settings.assume_durable);
-        self.reporter.saw(moment, known, kept, before.as_deref());
+    }
+
+    fn keep_as_own_copy(&self, shard: u16, view: &Arc<ShardView>) {
+        let mut last_seen = self.last_seen.lock();
+        let before = last_seen.shards.insert(shard, view.clone());
+        last_seen.losses.include(&view.metadata.losses);
+        last_seen.has_served_plain_keys |= view.metadata.has_served_plain_keys;
+        let doubts = last_seen.losses.doubts(self.settings.assume_durable);
+        let doubts_before = before.map(|view| view.doubts()).or(view.doubts_before);
+        self.reporter.saw(doubts, doubts_before, view);
     }
 }

@@ -3,23 +3,32 @@
 //! A store cannot show a record that it has lost. But it shows its *history*, which changes whenever it may have gone
 //! back in time. A token names the history that issued it, and is *void* in any other. That is all there is to tokens.
 //!
-//! A key names nothing, so each shard keeps a *metadata* of its own losses. Read these in order:
+//! A key names nothing, so each shard keeps *metadata* about its own losses. Read these in order:
 //!
-//! 1. [`metadata`]: what is noted there, and how that follows from what the store shows.
-//! 2. [`retentions`]: the part of it that says how long records have been kept.
-//! 3. [`verdict`]: what follows for one key.
-//! 4. [`detector`]: keeps the metadata up to date. Only this one does I/O.
+//! 1. [`event`]: names what has happened to the store, with [`last_record`] as one sign. All else follows from that.
+//! 2. [`doubts`]: which keys an event puts in doubt, and how an operator's answer ends that.
+//! 3. [`metadata`]: what is stored, with the [`retentions`] that have been in use.
+//! 4. [`verdict`]: what follows for one key.
+//! 5. [`detector`] keeps the metadata up to date, and [`resume`] writes an answer into it.
 //!
 //! A verdict rests on the metadata that was seen, so the write that follows has that metadata as its precondition.
-//! [`report`] only tells the operator.
+//! [`report`] and [`summary`] only tell the operator.
 
 mod detector;
+mod doubts;
+mod event;
+mod last_record;
 mod metadata;
 mod report;
+mod resume;
 mod retentions;
+mod summary;
 mod verdict;
 
 pub use detector::LossDetector;
-pub use metadata::{Cause, Moment};
-pub use report::LossSummary;
+pub use doubts::{Moment, Pause};
+pub use event::Event;
+pub use last_record::LastRecord;
+pub use resume::{NotResumed, Resumed};
+pub use summary::LossSummary;
 pub use verdict::{Key, MOST_AHEAD, Verdict};

@@ -1,146 +1,159 @@
-//! What an operator is told about losses: in the log, in the metrics and by `idemtoken check`. No answer rests on it.
+//! Tells of events and answers in the log and in the metrics. No answer to a call rests on it.
 
-use std::{
-    sync::Arc,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tracing::{error, warn};
+use tracing::{error, info, warn};
 
 use super::{
-    metadata::{Cause, Metadata, Moment},
+    doubts::{Doubts, Moment, Pause},
+    event::Event,
     verdict::ShardView,
 };
 use crate::{
-    ledger::Refusal,
     settings,
     store::Millis,
-    telemetry::{Metrics, Throttle},
+    telemetry::{Metrics, Throttle, Time},
 };
-
-/// The shards' memories, taken together.
-pub struct LossSummary {
-    /// No shard had a metadata.
-    pub is_new: bool,
-    /// Only for a store that is opened to be read, since any other has just been upgraded.
-    pub is_in_an_earlier_format: bool,
-    /// Why the moment has moved, if it has.
-    pub new_loss: Option<Cause>,
-    pub has_served_plain_keys: bool,
-    pub refusal_of_plain_keys: Option<Refusal>,
-}
-
-impl LossSummary {
-    pub fn of(shards: &[Arc<ShardView>], settings: &settings::Store, retention: Millis) -> Self {
-        let any = |holds: &dyn Fn(&ShardView) -> bool| shards.iter().any(|known| holds(known));
-        let refusal = |known: &Arc<ShardView>| known.takes_plain_keys(retention).err();
-        let new_loss = |known: &Arc<ShardView>| {
-            (known.moment_before? != known.moment()).then_some(known.moment().cause)
-        };
-        Self {
-            is_new: !any(&|known| known.moment_before.is_some()),
-            is_in_an_earlier_format: any(&|known| {
-                Metadata::is_in_an_earlier_format(&known.observation.metadata)
-            }),
-            new_loss: shards.iter().find_map(new_loss),
-            has_served_plain_keys: any(&|known| known.metadata.has_served_plain_keys),
-            refusal_of_plain_keys: match settings.allow_key_loss {
-                true => None,
-                false => shards.iter().find_map(refusal),
-            },
-        }
-    }
-}
 
 pub struct Reporter {
     /// Whether the settings give up a protection, so that any lost record can mean a second grant.
     takes_risks: bool,
-    last_moment: Mutex<Moment>,
+    allows_key_loss: bool,
+    longest_retention: Millis,
+    told: Mutex<Told>,
     metrics: Arc<Metrics>,
     errors: Throttle,
     warnings: Throttle,
 }
 
+/// What the log has had already.
+#[derive(Default)]
+struct Told {
+    doubts: Option<Doubts>,
+    pause: Option<Pause>,
+}
+
 impl Reporter {
-    pub fn new(settings: &settings::Store, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        settings: &settings::Store,
+        longest_retention: Millis,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         Self {
             takes_risks: settings.allow_key_loss || !settings.binds_tokens(),
-            last_moment: Mutex::default(),
+            allows_key_loss: settings.allow_key_loss,
+            longest_retention,
+            told: Mutex::default(),
             metrics,
             errors: Throttle::default(),
             warnings: Throttle::default(),
         }
     }
 
-    /// `moment` is that of the whole store. The shard had `kept`, and this instance last knew it as `before`.
-    pub fn saw(
-        &self,
-        moment: Moment,
-        known: &ShardView,
-        kept: Option<&Metadata>,
-        before: Option<&ShardView>,
-    ) {
-        if known.metadata.has_served_plain_keys {
+    /// `doubts` are those of the whole store. `before` is what this shard had, and None for a new store, which is no loss.
+    pub fn saw(&self, doubts: Doubts, before: Option<Doubts>, view: &ShardView) {
+        let mut told = self.told.lock();
+        if view.metadata.has_served_plain_keys {
             self.metrics.plain_keys_served.set(1);
         }
-        if std::mem::replace(&mut *self.last_moment.lock(), moment) == moment {
-            return;
-        }
-        self.metrics
-            .store_remembers_since
-            .set(moment.since as f64 / 1000.0);
-        // A store's first moment is no loss.
-        if before
-            .map(ShardView::moment)
-            .or(known.moment_before)
-            .is_none_or(|earlier| earlier == moment)
+        // Zero would say that the store has not been reached yet.
+        let since = doubts.moment().since.max(1);
+        let gauge = &self.metrics.store_remembers_since;
+        gauge.set(since as f64 / 1000.0);
+
+        if let Some(before) = before
+            && before != doubts
         {
-            return;
+            self.tell_of_change(told.doubts.unwrap_or(before), doubts, view);
         }
-        self.metrics.store_losses.inc();
-        let (cause, since) = (
-            moment.cause.describe(),
-            UNIX_EPOCH + Duration::from_millis(moment.since),
-        );
-        let remembers_since = humantime::format_rfc3339_millis(since).to_string();
-        if self.may_double_orders(moment, known, kept, before) {
+        told.doubts = Some(doubts);
+        self.tell_of_pause(&mut told.pause, doubts, view);
+    }
+
+    fn tell_of_change(&self, before: Doubts, doubts: Doubts, view: &ShardView) {
+        let latest = doubts.latest;
+        if latest.since != before.latest.since {
+            self.metrics.store_losses.inc();
+        }
+        if latest != before.latest {
+            self.tell_of_event(latest, view);
+        }
+        if doubts.is_undone() && doubts.moment() != before.moment() {
+            warn!(
+                event = latest.cause.describe(),
+                event_at = %Time(latest.since),
+                "an operator has said that nothing was lost, with `idemtoken resume --nothing-was-lost`"
+            );
+        }
+    }
+
+    fn tell_of_event(&self, event: Moment, view: &ShardView) {
+        let (cause, remembers_since) = (event.cause.describe(), Time(event.since));
+        if self.may_double_orders(event.cause, view) {
             self.metrics.store_unguarded_losses.inc();
             if self.errors.is_due() {
                 error!(
                     cause,
-                    remembers_since,
+                    %remembers_since,
                     "the store may have lost records, and their orders may be granted again"
                 );
             }
         } else if self.warnings.is_due() {
-            warn!(cause, remembers_since, "the store may have lost records");
+            warn!(cause, %remembers_since, "the store may have lost records");
         }
     }
 
     /// It takes a sign that records are gone, which a clean restart of a durable store does not give, and orders
     /// that nothing then protects.
-    fn may_double_orders(
-        &self,
-        moment: Moment,
-        known: &ShardView,
-        kept: Option<&Metadata>,
-        before: Option<&ShardView>,
-    ) -> bool {
-        let earlier = before.map(|before| &before.metadata).or(kept);
-        let noted_until = |metadata: &Metadata| metadata.retentions.noted_until();
-        let has_gone_back = kept.map(noted_until) < earlier.map(noted_until);
-        let was_promoted = earlier
-            .is_some_and(|earlier| earlier.losses.promoted_at != known.metadata.losses.promoted_at);
-        let loses_writes = known.observation.durability.loses_writes.is_some();
-        let records_are_gone = match moment.cause {
-            Cause::New | Cause::Eviction | Cause::Clock => true,
-            Cause::History => has_gone_back || was_promoted || loses_writes,
-            Cause::Migration => false,
-        };
-        let serves_plain_keys = earlier.is_some_and(|earlier| earlier.has_served_plain_keys)
-            && !was_promoted
-            && !loses_writes;
-        records_are_gone && (self.takes_risks || serves_plain_keys)
+    fn may_double_orders(&self, event: Event, view: &ShardView) -> bool {
+        let loses_writes = view.observation.durability.loses_writes.is_some();
+        match event {
+            Event::Migrated | Event::Repaired => false,
+            Event::Restarted => self.takes_risks && loses_writes,
+            Event::Created
+            | Event::Promoted
+            | Event::GoneBack
+            | Event::Emptied
+            | Event::Evicted => self.takes_risks,
+            // Records expire while the clock is ahead, which is too early for a pause to help.
+            Event::ClockSetBack => {
+                self.takes_risks || view.metadata.has_served_plain_keys && !loses_writes
+            }
+        }
+    }
+
+    fn tell_of_pause(&self, told: &mut Option<Pause>, doubts: Doubts, view: &ShardView) {
+        let pause = doubts.pause_at(view.seen_at, self.longest_retention);
+        // A store that can lose writes refuses these keys anyway, so `resume` would not help.
+        let matters = !self.allows_key_loss && view.observation.durability.loses_writes.is_none();
+        let gauge = &self.metrics.plain_keys_paused;
+        gauge.set((matters && pause.is_some()).into());
+        match (*told, pause) {
+            (None, Some(pause)) if matters => {
+                error!(
+                    cause = pause.moment.cause.describe(),
+                    until = %Time(pause.until),
+                    "new keys without first_sent_at get 503, since one that the store has lost would be granted again; \
+                     look for lost orders, and then run `idemtoken resume`"
+                );
+                *told = Some(pause);
+            }
+            (Some(ended), None) => {
+                let cause = ended.moment.cause.describe();
+                match doubts.pause(self.longest_retention) {
+                    None => warn!(
+                        cause,
+                        "an operator has ended the pause of keys without first_sent_at, with `idemtoken resume`"
+                    ),
+                    Some(_) => info!(
+                        cause,
+                        "the pause of keys without first_sent_at has lasted one retention, and has ended"
+                    ),
+                }
+                *told = None;
+            }
+            _ => {}
+        }
     }
 }

@@ -13,17 +13,17 @@ const NOTED_AHEAD: Millis = 10_000;
 const MOST_NOTES: usize = 4;
 
 /// How long one instance keeps the records of each scope.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Retentions {
     default: Millis,
     scopes: BTreeMap<String, Millis>,
 }
 
 /// The oldest note is first.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct RetentionsUsed(Vec<Note>);
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Note {
     #[serde(flatten)]
     retentions: Retentions,
@@ -43,6 +43,13 @@ impl Retentions {
 
     pub fn of_scope(&self, scope: &str) -> Millis {
         self.scopes.get(scope).copied().unwrap_or(self.default)
+    }
+
+    pub fn longest(&self) -> Millis {
+        self.scopes
+            .values()
+            .copied()
+            .fold(self.default, Millis::max)
     }
 
     fn scopes_of_either<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {

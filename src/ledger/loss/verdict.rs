@@ -1,11 +1,17 @@
-//! What follows from a metadata for one key that looks free.
+//! What follows from the metadata for one key that is about to be granted, or to be called unused.
+
+#[cfg(test)]
+mod tests;
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use super::metadata::{Metadata, Moment};
+use super::{
+    doubts::{Doubts, Moment},
+    metadata::Metadata,
+};
 use crate::{
     ledger::{Found, Record, Refusal},
-    store::{Millis, Observation, Precondition, Replicas},
+    store::{Millis, Observation, Precondition},
 };
 
 /// A call waits this long for the store's clock to reach its `first_sent_at`.
@@ -17,12 +23,14 @@ pub enum Verdict {
     Trusted,
     /// The token is from another history.
     Void,
-    /// The key's record may be gone. With a moment, a loss may have taken it, even while its holder was at work.
-    /// Without one, it may have expired, which it does only after its lease.
-    Forgotten(Option<Moment>),
-    /// The store's clock reaches `first_sent_at` in this time. A record from before that could be lost, and the
-    /// key would still look newer than the loss.
-    Early(Millis),
+    /// The key's record is from before a loss, so it may have had holders since. The usual rules still hold for it.
+    Outdated,
+    /// A loss may have taken the key's record, even while its holder was at work.
+    Forgotten(Moment),
+    /// The key's record may have expired, which it does only after its lease.
+    Expired,
+    /// There is no verdict yet. Ask again after this time.
+    Later(Millis),
 }
 
 pub struct Key<'a> {
@@ -33,7 +41,7 @@ pub struct Key<'a> {
     pub retention: Millis,
 }
 
-/// A metadata that is up to date, as one instance reads it.
+/// Metadata that is up to date, as one instance reads it.
 pub struct ShardView {
     pub metadata: Metadata,
     /// What the store shows while this metadata holds.
@@ -43,23 +51,24 @@ pub struct ShardView {
     /// After this time, the metadata lacks the retentions of this instance.
     pub good_until: Millis,
     pub assume_durable: bool,
-    /// The moment that the store had before this metadata. None if it had no metadata.
-    pub moment_before: Option<Moment>,
+    /// What the store had before this metadata. None if it had none.
+    pub doubts_before: Option<Doubts>,
 }
 
 impl ShardView {
-    pub fn moment(&self) -> Moment {
-        self.metadata.losses.moment_for(self.assume_durable)
+    pub fn doubts(&self) -> Doubts {
+        self.metadata.losses.doubts(self.assume_durable)
     }
 
     /// The precondition under which the key can be written without a read, if there is one.
     pub fn guess(&self, key: &Key<'_>) -> Option<Precondition> {
         let clock = match key.first_sent_at {
             Some(time) => self.trusted_during(key, time, time).ok()?,
-            None if self.metadata.has_served_plain_keys => {
-                self.plain_keys_from(key.retention).ok()?..=self.good_until
+            None => {
+                self.takes_plain_keys(key.retention).ok()?;
+                let pause = self.doubts().pause(key.retention);
+                pause.map_or(0, |ended| ended.until)..=self.good_until
             }
-            None => return None,
         };
         Some(self.precondition(clock))
     }
@@ -68,23 +77,37 @@ impl ShardView {
     pub fn judge(&self, key: &Key<'_>, found: &Found) -> Result<(Verdict, Precondition), Refusal> {
         let now = self.seen_at;
         let unchanged = || self.precondition(0..=self.good_until);
+        // A takeover tells its holder to look first, so no doubt stops one.
+        if found.is_granted() {
+            return Ok((self.trusted_or_outdated(found), unchanged()));
+        }
         let Some(first_sent_at) = key.first_sent_at else {
             self.takes_plain_keys(key.retention)?;
-            return Ok((Verdict::Trusted, unchanged()));
+            return Ok((self.trusted_or_outdated(found), unchanged()));
         };
         if first_sent_at > now + MOST_AHEAD {
             return Err(Refusal::FirstSentAhead(first_sent_at - now));
         }
+        // A record from before that time could be lost, and the key would still look newer than the loss.
         if first_sent_at > now {
-            return Ok((Verdict::Early(first_sent_at - now), unchanged()));
+            return Ok((Verdict::Later(first_sent_at - now), unchanged()));
         }
         Ok(
             match self.trusted_during(key, first_sent_at, unused_before(first_sent_at, found)) {
                 Ok(clock) if clock.contains(&now) => (Verdict::Trusted, self.precondition(clock)),
-                Ok(_) => (Verdict::Forgotten(None), unchanged()),
-                Err(loss) => (Verdict::Forgotten(Some(loss)), unchanged()),
+                Ok(_) => (Verdict::Expired, unchanged()),
+                Err(loss) => (Verdict::Forgotten(loss), unchanged()),
             },
         )
+    }
+
+    fn trusted_or_outdated(&self, found: &Found) -> Verdict {
+        match found {
+            Found::Record(stored) if stored.used_at() < self.doubts().moment().since => {
+                Verdict::Outdated
+            }
+            _ => Verdict::Trusted,
+        }
     }
 
     /// The times at which the store is sure to have any record of a key that was not used before `unused_before`.
@@ -94,8 +117,9 @@ impl ShardView {
         first_sent_at: Millis,
         unused_before: Millis,
     ) -> Result<RangeInclusive<Millis>, Moment> {
-        if unused_before < self.moment().since {
-            return Err(self.moment());
+        let moment = self.doubts().moment();
+        if unused_before < moment.since {
+            return Err(moment);
         }
         let retention = self.metadata.retentions.shortest(key.scope, unused_before);
         // A record is gone in the very millisecond of its expiry.
@@ -103,29 +127,16 @@ impl ShardView {
         Ok(first_sent_at..=last.min(self.good_until))
     }
 
+    /// Nothing tells a plain key whose record was lost from a new one. So they are taken only on a store that keeps
+    /// what it has confirmed, and not while they are paused.
     pub fn takes_plain_keys(&self, retention: Millis) -> Result<(), Refusal> {
-        match self.plain_keys_from(retention)? {
-            until if until > self.seen_at => Err(Refusal::AfterPromotion { until }),
-            _ => Ok(()),
-        }
-    }
-
-    /// Nothing tells a plain key whose record was lost from a new one. So they are taken only where no record can be
-    /// lost unseen, and after a loss only once that record would have expired anyway.
-    fn plain_keys_from(&self, retention: Millis) -> Result<Millis, Refusal> {
-        let durability = self.observation.durability;
-        if let Some(seen) = durability.loses_writes {
+        if let Some(seen) = self.observation.durability.loses_writes {
             return Err(Refusal::FirstSentRequired(seen));
         }
-        if self.assume_durable {
-            return Ok(0);
+        match self.doubts().pause_at(self.seen_at, retention) {
+            Some(pause) => Err(Refusal::KeysPaused(pause)),
+            None => Ok(()),
         }
-        // A replica harms nothing until it is promoted. But a team should learn of that risk on its first day.
-        if durability.replicas == Replicas::NotAwaited && !self.metadata.has_served_plain_keys {
-            return Err(Refusal::FirstSentRequired(Replicas::NOT_AWAITED));
-        }
-        let promoted_at = self.metadata.losses.promoted_at;
-        Ok(promoted_at.map_or(0, |time| time + retention))
     }
 
     fn precondition(&self, clock: RangeInclusive<Millis>) -> Precondition {
@@ -147,6 +158,3 @@ fn unused_before(first_sent_at: Millis, found: &Found) -> Millis {
         _ => first_sent_at.min(stored.used_at()),
     }
 }
-
-#[cfg(test)]
-mod tests;

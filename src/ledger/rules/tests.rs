@@ -137,7 +137,11 @@ fn a_repeat_restarts_only_a_lease_that_was_written_before_the_call() {
 fn the_last_sixteen_attempts_stay_retired() {
     let mut last = retire(&first_grant(&claim("0", None)));
     for attempt in 1..=RETIRED_ATTEMPTS_KEPT {
-        last = retire(&next_grant(&claim(&attempt.to_string(), None), last));
+        last = retire(&next_grant(
+            &claim(&attempt.to_string(), None),
+            last,
+            at(WRITTEN_AT),
+        ));
     }
     assert_eq!(
         ruling(
@@ -200,7 +204,7 @@ fn a_forgotten_key_is_taken_over_one_lease_after_the_moment() {
         };
         let facts = Facts {
             is_token: false,
-            verdict: Verdict::Forgotten(Some(moment)),
+            verdict: Verdict::Forgotten(moment),
             ..at(now)
         };
         ruling(call, Found::Nothing, facts)

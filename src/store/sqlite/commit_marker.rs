@@ -80,10 +80,19 @@ impl CommitMarker {
 
     /// Whether the database has all that it ever confirmed here.
     pub fn agrees_with(&self, database: Progress) -> bool {
-        let seen = self.file.as_ref().map_or(self.last_seen, read);
-        seen.is_some_and(|seen| {
+        self.seen().is_some_and(|seen| {
             seen.history == database.history && seen.commits <= database.commits
         })
+    }
+
+    /// Whether the database is sure to have gone back. Another mark may only be that of a start in another container.
+    pub fn is_ahead_of(&self, database: Progress) -> bool {
+        self.seen()
+            .is_some_and(|seen| seen.history == database.history && seen.commits > database.commits)
+    }
+
+    fn seen(&self) -> Option<Progress> {
+        self.file.as_ref().map_or(self.last_seen, read)
     }
 
     /// Follows each commit. It needs no fsync, since no commit marker is believed after a reboot.

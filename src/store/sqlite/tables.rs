@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rusqlite::{Connection, OptionalExtension, Params};
 
 use crate::store::{
-    Action, Address, Edit, Entry, History, IndexUpdate, Millis, Observation, Op, OpResult, Outcome,
-    Revision, Snapshot, StoreError, Write,
+    Action, Address, Edit, Entry, History, IndexUpdate, Millis, Observation, Op, OpResult, Origin,
+    Outcome, Revision, Snapshot, StoreError, Write,
 };
 
 const APPLIED: Outcome = Outcome::Applied { pushed_out: 0 };
@@ -29,9 +29,10 @@ pub struct Tables<'a> {
 }
 
 impl Tables<'_> {
-    pub fn apply(&self, op: &Op, history: History) -> Result<OpResult> {
+    pub fn apply(&self, op: &Op, history: History, origin: Origin) -> Result<OpResult> {
         let mut observation = Observation {
             history: Some(history),
+            origin,
             ..Observation::default()
         };
         if op.precondition.shows_metadata() {

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     background::Failures,
     store::{
-        History, Millis, OpResult, StoreError,
+        History, Millis, OpResult, Origin, StoreError,
         queue::{self, Inbox, MAX_BATCH_BYTES},
     },
 };
@@ -78,6 +78,8 @@ enum Role {
 struct Writer {
     files: OpenFiles,
     commit_marker: CommitMarker,
+    /// How the last history that this process began came about.
+    origin: Origin,
 }
 
 impl SqliteWorker {
@@ -94,6 +96,7 @@ impl SqliteWorker {
             Role::Writes(Writer {
                 files: OpenFiles::of(path)?,
                 commit_marker: CommitMarker::of(path),
+                origin: Origin::NoPromotion,
             })
         };
         Ok(Self {
@@ -147,7 +150,14 @@ impl SqliteWorker {
     fn commit_in_place(&mut self, jobs: &[Job]) -> Result<Vec<Output>, StoreError> {
         let writer = match &mut self.role {
             Role::Writes(writer) => writer,
-            Role::OnlyReads(history) => return apply_all(&*self.db.transaction()?, jobs, *history),
+            Role::OnlyReads(history) => {
+                return apply_all(
+                    &*self.db.transaction()?,
+                    jobs,
+                    *history,
+                    Origin::NoPromotion,
+                );
+            }
         };
         // The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
         writer.files.check()?;
@@ -195,10 +205,14 @@ impl Writer {
         let mut progress = Progress::of(&transaction)?;
         let may_have_gone_back = !self.commit_marker.agrees_with(progress);
         if may_have_gone_back {
+            self.origin = match self.commit_marker.is_ahead_of(progress) {
+                true => Origin::Restore,
+                false => Origin::NoPromotion,
+            };
             progress.history = History(rand::random());
         }
         let changes_before = transaction.total_changes();
-        let answers = apply_all(&transaction, jobs, progress.history)?;
+        let answers = apply_all(&transaction, jobs, progress.history, self.origin)?;
         if may_have_gone_back || transaction.total_changes() > changes_before {
             progress.count_commit(&transaction)?;
             self.make_room_for(&transaction)?;
@@ -219,12 +233,17 @@ impl Writer {
 }
 
 /// Answers the first jobs: at least one.
-fn apply_all(db: &Connection, jobs: &[Job], history: History) -> Result<Vec<Output>, StoreError> {
+fn apply_all(
+    db: &Connection,
+    jobs: &[Job],
+    history: History,
+    origin: Origin,
+) -> Result<Vec<Output>, StoreError> {
     let tables = Tables { db, now: now() };
     let mut answers = Vec::with_capacity(jobs.len());
     let mut bytes_read = 0;
     for job in jobs {
-        let answer = match tables.apply(&job.op, history) {
+        let answer = match tables.apply(&job.op, history, origin) {
             Ok(reply) => Ok(reply),
             Err(Failure::Op(error)) => Err(error),
             Err(Failure::Sql(error)) => return Err(error.into()),

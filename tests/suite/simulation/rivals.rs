@@ -353,7 +353,7 @@ fn name_of(answer: &Result<Answer, Refusal>) -> &'static str {
         Err(Refusal::KeyForgotten(_)) => "key forgotten",
         Err(Refusal::FirstSentAhead(_)) => "too far ahead",
         Err(Refusal::FirstSentRequired(_)) => "needs a time",
-        Err(Refusal::AfterPromotion { .. }) => "after a promotion",
+        Err(Refusal::KeysPaused(_)) => "after a promotion",
         Err(Refusal::AlreadyGranted { .. }) => "already granted",
         Err(Refusal::AlreadyCompleted { .. }) => "already completed",
         Err(Refusal::Cancelled) => "already cancelled",

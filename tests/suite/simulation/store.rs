@@ -82,6 +82,8 @@ impl Server {
             origin: Origin::Timeline(self.timeline),
             evictions: self.evictions,
             overlap: 0,
+            process: None,
+            slots: None,
             durability: Durability {
                 loses_writes: (!self.is_durable).then_some("it is simulated so"),
                 replicas: Replicas::of(self.has_replica, self.awaits_replicas),

@@ -1,35 +1,35 @@
 //! The verdict at the last millisecond before each edge, and at the first one after.
 
 use super::*;
-use crate::ledger::{Grant, Stored};
+use crate::ledger::{Event, Grant, Stored};
 
 const MOMENT: Millis = 1_000_000;
 const RETENTION: Millis = 100_000;
 
 fn verdict(first_sent_at: Option<Millis>, found: Found, now: Millis) -> &'static str {
     let mut metadata = Metadata::default();
-    metadata.losses.moment.since = MOMENT;
-    metadata.losses.promoted_at = Some(MOMENT);
-    let known = ShardView {
+    metadata.losses.add(Event::Promoted, MOMENT - 1, 0);
+    let view = ShardView {
         metadata,
         observation: Arc::default(),
         seen_at: now,
         good_until: Millis::MAX,
         assume_durable: false,
-        moment_before: None,
+        doubts_before: None,
     };
     let key = Key {
         scope: "pay",
         first_sent_at,
         retention: RETENTION,
     };
-    match known.judge(&key, &found).map(|(verdict, _)| verdict) {
+    match view.judge(&key, &found).map(|(verdict, _)| verdict) {
         Ok(Verdict::Trusted) => "trusted",
-        Ok(Verdict::Forgotten(Some(_))) => "lost",
-        Ok(Verdict::Forgotten(None)) => "expired",
-        Ok(Verdict::Early(_)) => "early",
+        Ok(Verdict::Forgotten(_)) => "lost",
+        Ok(Verdict::Outdated) => "outdated",
+        Ok(Verdict::Expired) => "expired",
+        Ok(Verdict::Later(_)) => "early",
         Err(Refusal::FirstSentAhead(_)) => "ahead",
-        Err(Refusal::AfterPromotion { .. }) => "promoted",
+        Err(Refusal::KeysPaused(_)) => "paused",
         _ => "something else",
     }
 }
@@ -86,7 +86,15 @@ fn a_release_clears_a_doubt_only_after_a_takeover_since_the_moment() {
 fn a_plain_key_is_refused_for_one_retention_after_a_promotion() {
     assert_eq!(
         verdict(None, Found::Nothing, MOMENT + RETENTION - 1),
-        "promoted"
+        "paused"
     );
     assert_eq!(verdict(None, Found::Nothing, MOMENT + RETENTION), "trusted");
+}
+
+#[test]
+fn the_release_of_a_plain_key_is_outdated_if_its_grant_came_before_the_moment() {
+    for (granted_at, expected) in [(MOMENT - 1, "outdated"), (MOMENT, "trusted")] {
+        let found = released(granted_at, false);
+        assert_eq!(verdict(None, found, MOMENT + RETENTION), expected);
+    }
 }

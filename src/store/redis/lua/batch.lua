@@ -46,7 +46,10 @@ if wait_follows and served_key then
 end
 
 if is_observation_wanted or refused_write then
-  local was_promoted = is_observation_wanted and replication:find('second_repl_offset:%d') and 1 or 0
-  replies[1] = { now, is_observation_wanted and { observation[1], observation[2], was_promoted }, refused_write }
+  local has_former_id = is_observation_wanted and replication:find('second_repl_offset:%d') and 1 or 0
+  -- Only a replica takes in replication data.
+  local server = is_observation_wanted and stats:find('total_net_repl_input_bytes:0\r', 1, true) and redis.pcall('INFO', 'server')
+  local process = type(server) == 'string' and server:match('run_id:(%x+)') or false
+  replies[1] = { now, is_observation_wanted and { observation[1], observation[2], has_former_id, process }, refused_write }
 end
 return replies

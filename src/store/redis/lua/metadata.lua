@@ -1,7 +1,7 @@
 
 -- See store/precondition.rs. `observation` has the count of evictions and the metadata, once an op has needed them.
 -- They go into the reply only if some op has not seen them.
-local observation, is_observation_wanted, is_as_seen = false, false, nil
+local observation, is_observation_wanted, is_as_seen, stats = false, false, nil, nil
 
 if metadata_key then
   -- On a Cluster, the metadata has a spare copy in another slot, so that one of the two stays while a slot moves.
@@ -13,9 +13,14 @@ if metadata_key then
   function is_as_seen(seen)
     if not observation then
       local metadata = spare_key and redis.pcall('GET', spare_key)
-      if type(metadata) ~= 'string' then metadata = call('GET', metadata_key) or '' end
-      local stats = redis.pcall('INFO', 'stats')
-      local at = type(stats) == 'string' and stats:find('evicted_keys:', 1, true)
+      if type(metadata) ~= 'string' then metadata = redis.pcall('GET', metadata_key) or '' end
+      if type(metadata) ~= 'string' then
+        -- A value of another type is shown as a damaged one, which `idemtoken resume` can replace.
+        metadata = metadata.err:find('^WRONGTYPE') and 'WRONGTYPE' or call('GET', metadata_key)
+      end
+      stats = redis.pcall('INFO', 'stats')
+      if type(stats) ~= 'string' then stats = '' end
+      local at = stats:find('evicted_keys:', 1, true)
       observation = { at and tonumber(stats:match('%d+', at)) or 0, metadata }
     end
     if seen == true then

@@ -95,16 +95,28 @@ fn observation_in(
     history: Option<History>,
     batch: &Batch<'_>,
 ) -> Result<Observation, StoreError> {
-    let (evictions, metadata, was_promoted): (u64, Vec<u8>, bool) =
+    // A primary keeps its former replication id when it is promoted, and also when it starts from a snapshot.
+    // The process is named only if it has never been a replica.
+    let (evictions, metadata, has_former_id, process): (u64, Vec<u8>, bool, Option<String>) =
         from_redis_value(observation).map_err(|_| StoreError::Unreadable)?;
-    let has_former_primary = was_promoted && batch.server.config.plans_failover;
+    let config = &batch.server.config;
+    let has_former_primary = has_former_id && config.plans_failover;
+    let slots = batch
+        .server
+        .state()
+        .slots
+        .as_ref()
+        .filter(|_| config.is_cluster)
+        .map(|slots| (slots.home_slot(), slots.last_slot()));
     Ok(Observation {
         history,
-        origin: match was_promoted {
-            true => Origin::Promotion,
+        origin: match has_former_id {
+            true if process.is_none() => Origin::Promotion,
             false if batch.has_started_from_own_log => Origin::NoPromotion,
-            false => Origin::Unclear,
+            _ => Origin::Unclear,
         },
+        process: process.filter(|_| !has_former_id),
+        slots,
         evictions,
         overlap: if has_former_primary { OVERLAP } else { 0 },
         durability: batch.durability,

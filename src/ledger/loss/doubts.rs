@@ -1,0 +1,225 @@
+//! Which keys the events have put in doubt, and what an operator has answered.
+//!
+//! Every time in here only moves forward, so any two copies can be merged, in any order. An answer names the time of
+//! the event that it is for, and each new event gets a later time. So no answer covers a later event.
+
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+use super::event::Event;
+use crate::store::Millis;
+
+/// Shards of a Cluster that are created or restarted within this time of each other count as one event.
+const TOGETHER: Millis = 60_000;
+
+/// The store has lost nothing that was written from `since` on. Before that, `cause` may have cost records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Moment {
+    pub since: Millis,
+    pub cause: Event,
+}
+
+/// Keys without `first_sent_at` are refused until this time, unless an operator resumes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pause {
+    pub moment: Moment,
+    pub until: Millis,
+}
+
+/// The stored doubts follow from no setting, so an instance that trusts the store hides nothing from one that does not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Losses {
+    pub all: Doubts,
+    /// For an instance with `store.assume_durable`.
+    if_durable: Doubts,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Doubts {
+    /// The last event. It is the only one that an operator can undo.
+    pub latest: Moment,
+    /// The last doubt that no answer can undo any more.
+    pub lasting: Moment,
+    /// The last event that paused keys without `first_sent_at`.
+    paused: Moment,
+    /// The time of the last event that `resume` answered, and the same for `resume --nothing-was-lost`.
+    resumed: Millis,
+    undone: Millis,
+}
+
+impl Doubts {
+    /// A key that was first sent before this is forgotten.
+    pub fn moment(&self) -> Moment {
+        if self.is_undone() {
+            self.lasting
+        } else {
+            self.latest
+        }
+    }
+
+    /// Whether an operator has said that the last event cost no record, and nothing has shown otherwise.
+    pub fn is_undone(&self) -> bool {
+        self.can_be_undone() && self.undone >= self.latest.since
+    }
+
+    pub fn can_be_undone(&self) -> bool {
+        self.lasting.since < self.latest.since
+    }
+
+    /// Unanswered, a pause ends when any record that was lost would have expired anyway. That may be in the past.
+    pub fn pause(&self, retention: Millis) -> Option<Pause> {
+        (self.paused.since > self.resumed).then_some(Pause {
+            moment: self.paused,
+            until: self.paused.since + retention,
+        })
+    }
+
+    pub fn pause_at(&self, now: Millis, retention: Millis) -> Option<Pause> {
+        self.pause(retention).filter(|pause| now < pause.until)
+    }
+
+    /// For an event that is found at `time`. A write in that same millisecond may be lost too.
+    fn next_moment(&self, cause: Event, time: Millis) -> Moment {
+        // Evictions can come faster than the clock moves. No answer undoes one, so they may share a time.
+        let last = match cause {
+            Event::Evicted => self.resumed,
+            _ => self.latest.since.max(self.resumed),
+        };
+        Moment {
+            since: time.max(last) + 1,
+            cause,
+        }
+    }
+
+    fn add(&mut self, event: Moment) {
+        self.lasting = self.moment();
+        self.latest = self.latest.max(event);
+        if !event.cause.may_be_harmless() {
+            self.lasting = self.lasting.max(event);
+        }
+        if event.cause.pauses_plain_keys() {
+            self.paused = self.paused.max(event);
+        }
+    }
+
+    fn take_answers(&mut self, other: &Self) {
+        self.resumed = self.resumed.max(other.resumed);
+        self.undone = self.undone.max(other.undone);
+    }
+
+    fn include(&mut self, other: &Self) {
+        self.take_answers(other);
+        let (older, newer) = (self.latest.min(other.latest), self.latest.max(other.latest));
+        let is_one_event = older.cause == newer.cause && newer.since - older.since <= TOGETHER;
+        if !is_one_event && older.since > self.undone {
+            self.lasting = self.lasting.max(older);
+        }
+        self.latest = newer;
+        self.lasting = self.lasting.max(other.lasting);
+        self.paused = self.paused.max(other.paused);
+    }
+
+    fn take_pause(&mut self, other: &Self) {
+        if let Some(Pause { moment, .. }) = other.pause(0) {
+            // An answer that this store has had was not for that pause.
+            let since = moment.since.max(self.resumed + 1);
+            self.paused = self.paused.max(Moment { since, ..moment });
+        }
+    }
+
+    fn with_only_the_pause(&self, latest_time: Millis) -> Self {
+        let mut doubts = Self::default();
+        if let Some(Pause { moment, .. }) = self.pause(0) {
+            let since = moment.since.min(latest_time);
+            doubts.paused = Moment { since, ..moment };
+        }
+        doubts
+    }
+}
+
+impl Losses {
+    /// For metadata of an earlier release, which does not say what an instance had seen. So nothing can be undone.
+    pub fn lasting(moment: Moment, if_durable: Moment, promoted_at: Option<Millis>) -> Self {
+        let lasting = |moment| Doubts {
+            latest: moment,
+            lasting: moment,
+            ..Doubts::default()
+        };
+        let mut losses = Self {
+            all: lasting(moment),
+            if_durable: lasting(if_durable),
+        };
+        if let Some(since) = promoted_at {
+            let cause = Event::Promoted;
+            losses.all.paused = Moment { since, cause };
+        }
+        losses
+    }
+
+    pub fn doubts(&self, assume_durable: bool) -> Doubts {
+        if assume_durable {
+            self.if_durable
+        } else {
+            self.all
+        }
+    }
+
+    /// A former primary may go on granting for `overlap`.
+    pub fn add(&mut self, event: Event, now: Millis, overlap: Millis) {
+        self.all.add(self.all.next_moment(event, now + overlap));
+        if !event.is_harmless_if_durable() {
+            self.if_durable.add(self.if_durable.next_moment(event, now));
+        }
+    }
+
+    /// The last event turns out to have cost records. It keeps its time, and with that a `resume` that it has had.
+    pub fn confirm_latest_as(&mut self, cause: Event) {
+        let since = self.all.latest.since;
+        self.all.add(Moment { since, cause });
+        self.if_durable.add(Moment { since, cause });
+    }
+
+    pub fn resume(&mut self) {
+        self.all.resumed = self.all.latest.since.max(self.all.paused.since);
+        self.if_durable.resumed = self.all.resumed;
+    }
+
+    pub fn undo_latest(&mut self) {
+        self.all.undone = self.all.latest.since;
+        // A restart is not noted there, so its last event may be an earlier one.
+        if self.if_durable.latest.cause == self.all.latest.cause {
+            self.if_durable.undone = self.if_durable.latest.since;
+        }
+    }
+
+    pub fn take_answers(&mut self, other: &Self) {
+        self.all.take_answers(&other.all);
+        self.if_durable.take_answers(&other.if_durable);
+    }
+
+    pub fn include(&mut self, other: &Self) {
+        self.all.include(&other.all);
+        self.if_durable.include(&other.if_durable);
+    }
+
+    /// What is left when these times no longer hold: on another store, or after a clock was set back.
+    pub fn with_only_the_pause(&self, latest_time: Millis) -> Self {
+        Self {
+            all: self.all.with_only_the_pause(latest_time),
+            if_durable: self.if_durable.with_only_the_pause(latest_time),
+        }
+    }
+
+    /// A pause follows the records to the store that they are migrated to.
+    pub fn take_pause(&mut self, of_the_source: &Self, now: Millis) {
+        let source = of_the_source.with_only_the_pause(now);
+        self.all.take_pause(&source.all);
+        self.if_durable.take_pause(&source.if_durable);
+    }
+
+    pub fn latest_time(&self) -> Millis {
+        self.all.latest.since.max(self.all.paused.since)
+    }
+}

@@ -1,0 +1,38 @@
+//! The metadata is written only every few seconds, so it cannot show that the last few were lost. But a store that
+//! goes back loses its newest writes first. So an instance keeps in mind the newest key that the store has confirmed
+//! to it, and looks for that whenever the store may have gone back.
+
+use super::metadata::is_far_ahead;
+use crate::store::{Action, Address, History, Millis, Op, Outcome, Snapshot, Store, StoreError};
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct LastRecord {
+    pub address: Address,
+    /// The one in which the store confirmed it.
+    pub history: Option<History>,
+    pub written_at: Millis,
+    /// It does not expire before this.
+    pub kept_until: Millis,
+}
+
+impl LastRecord {
+    /// No call deletes a record, or makes it older.
+    pub async fn is_lost_by(&self, store: &Store) -> Result<bool, StoreError> {
+        let reply = match store
+            .apply_unmetered(Op::new(self.address, Action::Peek))
+            .await
+        {
+            // One damaged record must not stop every other key.
+            Err(StoreError::Unreadable) => return Ok(false),
+            reply => reply?,
+        };
+        // Its times say nothing once the clock has been set back.
+        if is_far_ahead(self.written_at, reply.now) {
+            return Ok(false);
+        }
+        Ok(match reply.outcome {
+            Outcome::Found(Snapshot::Record { entry, .. }) => entry.written_at < self.written_at,
+            _ => reply.now < self.kept_until,
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! An operator's answer to a doubt. It goes into the metadata, where each running instance finds it.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{
+    detector::{LossDetector, REFRESH_INTERVAL},
+    doubts::{Losses, Moment, Pause},
+    event::Event,
+    metadata::Metadata,
+};
+use crate::store::{Address, Millis, Outcome, StoreError};
+
+/// In this time after an event, each running instance has looked at the store, and noted any loss that it sees.
+const TIME_TO_OBJECT: Millis = 2 * REFRESH_INTERVAL.as_millis() as Millis;
+/// An event's time can be ahead of the store's clock, if that was set back a little.
+const LONGEST_WAIT: Millis = 5_000;
+
+/// What an answer has done.
+pub struct Resumed {
+    pub has_replaced_metadata: bool,
+    pub ended: Option<Pause>,
+    pub undone: Option<Moment>,
+    /// Keys that were first sent before this are still forgotten. None if no such key is within the retention.
+    pub still_forgotten: Option<Moment>,
+}
+
+pub enum NotResumed {
+    /// The operator said that nothing was lost, but the last event is one that no answer undoes. Nothing has changed.
+    CannotUndo(Moment),
+    /// This came after the command had started. Nothing has changed.
+    LaterEvent(Moment),
+    /// The answer may have been stored.
+    Store(StoreError),
+}
+
+impl From<StoreError> for NotResumed {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl LossDetector {
+    pub async fn resume(&self, nothing_was_lost: bool) -> Result<Resumed, NotResumed> {
+        let mut has_replaced_metadata = false;
+        if !nothing_was_lost {
+            for address in self.store.shards() {
+                has_replaced_metadata |= self.replace_if_damaged(address).await?;
+            }
+        }
+        let (asked, now) = self.losses().await?;
+        let mut answered = asked;
+        answered.resume();
+        let undoes = nothing_was_lost && !asked.all.is_undone();
+        if undoes {
+            self.wait_for_objections(&asked, now).await?;
+            answered.undo_latest();
+        }
+        self.change_each_shard(|losses, _| losses.take_answers(&answered))
+            .await?;
+
+        let retention = self.retentions.longest();
+        let moment = self.losses().await?.0.all.moment();
+        Ok(Resumed {
+            has_replaced_metadata,
+            ended: asked.all.pause_at(now, retention),
+            undone: undoes.then_some(asked.all.latest),
+            still_forgotten: (moment.since + retention > now).then_some(moment),
+        })
+    }
+
+    /// Fails unless the last event may have been harmless, and the running instances have seen nothing against that.
+    async fn wait_for_objections(&self, asked: &Losses, now: Millis) -> Result<(), NotResumed> {
+        let event = asked.all.latest;
+        if !asked.all.can_be_undone() {
+            return Err(NotResumed::CannotUndo(asked.all.lasting));
+        }
+        let wait = (event.since + TIME_TO_OBJECT).saturating_sub(now);
+        sleep(Duration::from_millis(wait.min(LONGEST_WAIT))).await;
+        let doubts = self.losses().await?.0.all;
+        if doubts.latest.since > event.since {
+            Err(NotResumed::LaterEvent(doubts.latest))
+        } else if !doubts.can_be_undone() {
+            Err(NotResumed::CannotUndo(doubts.lasting))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The damaged value may have held any doubt, so older keys are forgotten for good.
+    async fn replace_if_damaged(&self, address: Address) -> Result<bool, StoreError> {
+        let (seen, now) = self.look(address).await?;
+        let Err(StoreError::DamagedMetadata) = Metadata::decode(&seen.metadata) else {
+            return Ok(false);
+        };
+        let mut metadata = Metadata::default();
+        metadata.note(&[Event::Repaired], None, &seen, now);
+        // An instance that knew the former value takes the new one for a loss, and must find that answered.
+        metadata.losses.resume();
+        let reply = self.write(address, &seen.metadata, metadata.encode());
+        Ok(matches!(reply.await?.outcome, Outcome::Applied { .. }))
+    }
+}
