@@ -41,7 +41,7 @@ groups:
             > max by (job) (max_over_time(idemtoken_store_remembers_since_seconds[1d] offset 15m) > 0)
         labels: { severity: ticket }
         annotations:
-          summary: The store has restarted, failed over or lost records, so older keys are in doubt. Follow docs/runbook.md.
+          summary: The store has restarted, failed over or lost records, so older keys are in doubt. If nothing was lost, run `idemtoken resume --nothing-was-lost`. Follow docs/runbook.md.
 
       # Set the age above your slowest work. Every instance reports the same store, hence the max.
       - alert: IdemtokenGrantStuck
@@ -61,11 +61,18 @@ groups:
         annotations:
           summary: More than 1% of calls get a 5xx.
 
+      # A pause harms no shop that uses only tokens and keys with first_sent_at.
+      - alert: IdemtokenKeysPaused
+        expr: max by (job) (idemtoken_plain_keys_paused == 1 and on (job, instance) idemtoken_plain_keys_served == 1)
+        labels: { severity: page }
+        annotations:
+          summary: New keys without first_sent_at get 503, since the store may have lost some. `idemtoken resume` ends the pause. Follow docs/runbook.md.
+
       - alert: IdemtokenKeysRefused
         expr: sum(rate(idemtoken_calls_total{outcome="first_sent_at_required"}[5m])) > 0
         labels: { severity: page }
         annotations:
-          summary: Keys without first_sent_at get 400, since the store can lose writes or has been promoted. `idemtoken check` names the fix.
+          summary: Keys without first_sent_at get 400, since the store can lose writes. `idemtoken check` names the fix.
 
       # On a store that only loses its newest writes, a token or a key is safe or is refused. So those risks count
       # only where tokens are not bound, and a replica also where keys without first_sent_at are in use.

@@ -63,7 +63,7 @@ Beyond loopback it needs API keys. Callers send one as `Authorization: Bearer KE
 
 config/default.toml lists every setting. A running service documents its API at /docs.";
 
-/// An image's HEALTHCHECK does not get the container's arguments, so it reads them from the first process.
+/// An image's HEALTHCHECK and `docker exec` do not get the container's arguments, so this reads them from the first process.
 fn config_of_the_container() -> Option<PathBuf> {
     env::var_os("IDEMTOKEN_CONTAINER")?;
     let command_line = fs::read_to_string("/proc/1/cmdline").ok()?;
@@ -77,15 +77,22 @@ fn config_of_the_container() -> Option<PathBuf> {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let settings = || settings::load(cli.config.as_deref());
+    let of_the_service = || {
+        settings::load(
+            cli.config
+                .clone()
+                .or_else(config_of_the_container)
+                .as_deref(),
+        )
+    };
     let outcome = match &cli.command {
         None => settings().and_then(commands::serve),
         Some(Command::Check) => settings().and_then(commands::check),
         Some(Command::Healthcheck) => {
-            let config = cli.config.clone().or_else(config_of_the_container);
-            settings::load(config.as_deref()).and_then(|settings| commands::healthcheck(&settings))
+            of_the_service().and_then(|settings| commands::healthcheck(&settings))
         }
         Some(Command::Resume { nothing_was_lost }) => {
-            settings().and_then(|settings| commands::resume(settings, *nothing_was_lost))
+            of_the_service().and_then(|settings| commands::resume(settings, *nothing_was_lost))
         }
         Some(Command::Schema) => commands::schema(),
         Some(Command::Migrate {

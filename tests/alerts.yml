@@ -117,3 +117,17 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 50m
         exp_samples: [{ labels: '{alertname="IdemtokenPromiseAtRisk"}', value: 1 }]
+
+  - name: a pause pages until it is ended, and only where keys without a time are in use
+    interval: 1m
+    input_series:
+      - { series: 'idemtoken_store_up{job="keys",instance="a"}', values: 1x60 }
+      - { series: 'idemtoken_plain_keys_served{job="keys",instance="a"}', values: 1x60 }
+      - { series: 'idemtoken_plain_keys_paused{job="keys",instance="a"}', values: 0x9 1x9 0x40 }
+      - { series: 'idemtoken_plain_keys_served{job="tokens",instance="b"}', values: 0x60 }
+      - { series: 'idemtoken_plain_keys_paused{job="tokens",instance="b"}', values: 1x60 }
+    promql_expr_test:
+      - expr: count by (alertname, job, severity) (ALERTS{alertstate="firing"})
+        eval_time: 11m
+        exp_samples: [{ labels: '{alertname="IdemtokenKeysPaused", job="keys", severity="page"}', value: 1 }]
+      - { expr: ALERTS, eval_time: 21m, exp_samples: [] }

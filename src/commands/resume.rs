@@ -2,17 +2,24 @@
 
 use std::sync::Arc;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 
 use super::{about_plain_keys, open, run};
 use crate::{
     ledger::{LossDetector, Moment, NotResumed, Resumed},
     settings::Settings,
+    store::StoreError,
     telemetry::Time,
 };
 
 pub fn resume(settings: Settings, nothing_was_lost: bool) -> anyhow::Result<()> {
     run(1, async {
+        // A store that is not there has no pause, so this is most likely not the one that the service uses.
+        if !nothing_was_lost && is_absent(settings.clone()).await {
+            bail!(
+                "there is no such store; give this command the service's own settings, such as IDEMTOKEN__STORE__URL"
+            );
+        }
         let store = open(&settings, &Arc::default()).await?;
         println!("store: {store}");
         store.probe_all().await?;
@@ -24,6 +31,13 @@ pub fn resume(settings: Settings, nothing_was_lost: bool) -> anyhow::Result<()> 
         }
         Ok(())
     })
+}
+
+async fn is_absent(mut settings: Settings) -> bool {
+    settings.store.is_read_only = true;
+    let look = async { anyhow::Ok(open(&settings, &Arc::default()).await?.probe_all().await?) };
+    look.await
+        .is_err_and(|error| matches!(error.downcast_ref(), Some(StoreError::Absent)))
 }
 
 fn tell(resumed: &Resumed, nothing_was_lost: bool) {

@@ -193,7 +193,7 @@ impl<'a> Rounds<'a> {
 
     /// If the store goes back, the loss detector looks for the newest record that it was told of.
     fn tell_of_record(&self, reply: &OpResult) {
-        let (Some(key), Some(observation)) = (&self.key, &reply.observation) else {
+        let Some(observation) = reply.observation.as_ref().filter(|_| self.key.is_some()) else {
             return;
         };
         let (written_at, kept_until) = match &reply.outcome {
@@ -209,7 +209,7 @@ impl<'a> Rounds<'a> {
             written_at,
             kept_until,
         };
-        self.ledger.detector.saw_record(key, record, reply.now);
+        self.ledger.detector.saw_record(record, reply.now);
     }
 
     /// No key is written before its time. So a later time than the record's is not the one of the first try.

@@ -21,12 +21,14 @@ mod http {
 }
 
 mod ledger {
+    mod fences;
     mod forgotten;
     mod key_loss;
     mod leases;
     mod losses;
     mod model;
     mod open_grants;
+    mod ordinary_days;
     mod races;
     mod round_trips;
     mod state_table;

@@ -103,6 +103,9 @@ impl LossDetector {
         if self.lacks_history(key, observation) && !found.is_granted() {
             return Err(Refusal::HistoryHidden);
         }
+        if key.first_sent_at.is_none() && observation.durability.loses_writes.is_none() {
+            self.last_seen.lock().has_served_plain_keys = true;
+        }
         match self.update(address, observation, now, |_, _| {}).await? {
             Update::Stored(view) | Update::Overtaken(view) => view.judge(key, found),
             Update::Unproven => Ok((Verdict::Later(0), Precondition::Look)),
@@ -115,11 +118,10 @@ impl LossDetector {
         key.first_sent_at.is_some() && observation.history.is_none() && !is_waived
     }
 
-    /// The store has written or shown this record of the key.
-    pub fn saw_record(&self, key: &Key<'_>, record: LastRecord, now: Millis) {
+    /// The store has written or shown this record of a key.
+    pub fn saw_record(&self, record: LastRecord, now: Millis) {
         let shard = self.store.shard_of(&record.address).id;
         let mut last_seen = self.last_seen.lock();
-        last_seen.has_served_plain_keys |= key.first_sent_at.is_none();
         let last = last_seen.records.entry(shard).or_insert(record);
         if last.written_at <= record.written_at || is_far_ahead(last.written_at, now) {
             *last = record;

@@ -64,6 +64,8 @@ impl ShardView {
     pub fn guess(&self, key: &Key<'_>) -> Option<Precondition> {
         let clock = match key.first_sent_at {
             Some(time) => self.trusted_during(key, time, time).ok()?,
+            // The first one reads, so that it is noted.
+            None if !self.metadata.has_served_plain_keys => return None,
             None => {
                 self.takes_plain_keys(key.retention).ok()?;
                 let pause = self.doubts().pause(key.retention);

@@ -5,8 +5,6 @@ mod restores;
 mod rules;
 mod trial;
 
-use std::fs;
-
 use tokio::task::block_in_place;
 
 use self::trial::Trial;
@@ -21,27 +19,18 @@ fn serve(url: &str) -> Service {
 
 #[test]
 fn every_row_has_a_test() {
-    let (page, tests) = (
-        fs::read_to_string("docs/guarantees.md").unwrap(),
-        concat!(
-            include_str!("mod.rs"),
-            include_str!("replicas.rs"),
-            include_str!("restores.rs"),
-            include_str!("rules.rs")
-        ),
-    );
-    let rows: Vec<Vec<_>> = page
-        .lines()
-        .filter(|line| line.contains("| once |"))
-        .map(|line| line.split(" | ").collect())
-        .collect();
+    let without_spacing = |text: &str| text.split_whitespace().collect::<String>();
+    let tests = without_spacing(concat!(
+        include_str!("mod.rs"),
+        include_str!("replicas.rs"),
+        include_str!("restores.rs"),
+        include_str!("rules.rs")
+    ));
+    let rows = trial::rows();
     assert!(rows.len() > 15);
     for row in rows {
-        let (store, fault) = (row[0].trim_start_matches("| "), row[1]);
-        assert!(
-            tests.contains(&format!("{store:?}")) && tests.contains(&format!("{fault:?}")),
-            "{row:?}"
-        );
+        let store_and_fault = without_spacing(&format!("{:?}, {:?}", row[0], row[1]));
+        assert!(tests.contains(&store_and_fault), "{row:?}");
     }
 }
 

@@ -17,7 +17,11 @@ async fn a_durable_redis_is_restored_while_no_instance_runs() {
     service.restart();
     trial.send(&service).await;
     trial
-        .matches_row(&service, "durable Redis", "is restored from a backup")
+        .matches_row(
+            &service,
+            "durable Redis",
+            "is restored while no instance runs",
+        )
         .await;
 }
 
@@ -35,7 +39,7 @@ async fn postgres_is_restored_from_a_copy_of_its_folder() {
     service.restart();
     trial.send(&service).await;
     trial
-        .matches_row(&service, "PostgreSQL", "is restored from a backup")
+        .matches_row(&service, "PostgreSQL", "is restored while no instance runs")
         .await;
 }
 
@@ -189,6 +193,88 @@ async fn the_target_of_a_migration_is_used_emptied_and_filled_again() {
             &service,
             "any durable store",
             "is emptied, and filled again by `migrate`",
+        )
+        .await;
+}
+
+on_every_store!(the_store_is_emptied_under_two_instances);
+
+async fn the_store_is_emptied_under_two_instances(store: Store) {
+    let store = store.durable();
+    let (service, idle) = (serve(&store.url()), serve(&store.url()));
+    let mut trial = Trial::new(&service).await;
+    trial.send(&service).await;
+    store.empty();
+    trial.send(&idle).await;
+    trial.send(&service).await;
+    trial
+        .matches_row(
+            &service,
+            "any durable store",
+            "is emptied while an instance runs",
+        )
+        .await;
+}
+
+#[tokio::test]
+async fn a_durable_redis_is_restored_to_a_second_ago_under_an_instance() {
+    let mut redis = Redis::start(DURABLE);
+    let service = serve(&redis.url());
+    let mut trial = Trial::new(&service).await;
+    // The first of its kind writes the metadata, which would show the restore by itself.
+    service
+        .key("plain")
+        .call("grant", json!({}))
+        .await
+        .is(200, "granted");
+    let backup = redis.back_up();
+    trial.send(&service).await;
+    redis.restore(&backup);
+    trial.send(&service).await;
+    trial
+        .matches_row(
+            &service,
+            "durable Redis",
+            "is restored while an instance runs",
+        )
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_is_restored_under_an_instance() {
+    let mut server = Postgres::start("");
+    let service = serve(&server.url());
+    service.until_ready().await;
+    let backup = server.back_up();
+    let mut trial = Trial::new(&service).await;
+    trial.send(&service).await;
+    server.restore(&backup);
+    trial.send(&service).await;
+    trial
+        .matches_row(&service, "PostgreSQL", "is restored while an instance runs")
+        .await;
+}
+
+#[tokio::test]
+async fn a_sqlite_file_from_before_a_reboot_is_restored() {
+    let mut store = Store::sqlite();
+    let mut service = serve(&store.url());
+    service.process.kill();
+    let backup = Backup::of(store.file().parent().unwrap());
+    store.restart_cleanly();
+    service.restart();
+    let mut trial = Trial::new(&service).await;
+    trial.send(&service).await;
+    service.process.kill();
+    backup.copy_over();
+    service.restart();
+    trial.send(&service).await;
+    trial
+        .matches_row(
+            &service,
+            "SQLite",
+            "is restored, with a reboot since the backup",
         )
         .await;
 }

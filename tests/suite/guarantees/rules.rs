@@ -47,12 +47,12 @@ async fn redis_restarts_empty_while_the_callers_clock_is_ahead() {
 #[tokio::test]
 async fn the_clock_of_redis_was_a_day_ahead_at_its_first_start() {
     let redis = Redis::start(DURABLE);
-    let memory = json!({
+    let metadata = json!({
         "version": 2, "since": millis(&json!(in_millis(86_400_000))), "cause": "new",
         "history": redis.info("master_replid")[..10], "evictions": 0, "retentions": [],
     });
     redis
-        .try_query::<()>(("SET", "idem:since", memory.to_string()))
+        .try_query::<()>(("SET", "idem:since", metadata.to_string()))
         .unwrap();
     let service = serve(&redis.url());
     let mut trial = Trial::new(&service).await;
@@ -94,9 +94,7 @@ async fn an_instance_that_trusts_the_store_is_the_first_to_see_a_restore() {
 on_every_store!(a_repeat_comes_in_the_last_millisecond_of_the_retention);
 
 async fn a_repeat_comes_in_the_last_millisecond_of_the_retention(store: Store) {
-    if let Store::Redis(redis) = &store {
-        redis.run("CONFIG SET appendonly yes appendfsync always");
-    }
+    let store = store.durable();
     let service = Setup::with_only(&store.url())
         .set("records.retention", "100ms")
         .start();

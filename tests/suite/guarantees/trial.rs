@@ -13,9 +13,22 @@ struct Order {
     operation: Operation,
     is_timed: bool,
     outcomes: Vec<String>,
+    /// Whether it first came while the store was failing over.
+    came_during_the_fault: bool,
 }
 
 impl Order {
+    fn count(&self, outcome: &str) -> usize {
+        self.outcomes.iter().filter(|got| *got == outcome).count()
+    }
+
+    /// One that came during a failover may be told of the doubt instead. Any other must get its grant.
+    fn was_served(&self) -> bool {
+        let doubts = ["token_invalid", "key_forgotten", "store_unavailable"];
+        let was_told_of_doubt = doubts.iter().any(|doubt| self.count(doubt) > 0);
+        self.count("granted") > 0 || self.came_during_the_fault && was_told_of_doubt
+    }
+
     async fn stamp_once(&mut self, ahead_millis: u64) {
         if self.is_timed && self.operation.identity.get("first_sent_at").is_none() {
             // The store may have just forgotten, in this very millisecond.
@@ -48,6 +61,7 @@ impl Trial {
                     operation,
                     is_timed: kind == 1,
                     outcomes: Vec::new(),
+                    came_during_the_fault: false,
                 });
             }
         }
@@ -72,6 +86,7 @@ impl Trial {
             .flat_map(|orders| orders.iter_mut().zip(0..));
         join_all(orders.map(async |(order, number)| {
             pause(millis * number / ORDERS).await;
+            order.came_during_the_fault |= millis > 0 && order.outcomes.is_empty();
             order.stamp_once(ahead_millis).await;
             let ask = async |instance: &&Service| {
                 order.operation.via(instance).call("grant", json!({})).await
@@ -99,7 +114,8 @@ impl Trial {
 
     /// New attempts ask for each grant without a pause, until its record has long been gone.
     pub async fn send_through_the_end_of(&mut self, retention: Duration, service: &Service) {
-        for order in self.kinds.iter_mut().flat_map(|orders| &mut orders[..8]) {
+        self.kinds.iter_mut().for_each(|orders| orders.truncate(8));
+        for order in self.kinds.iter_mut().flatten() {
             order.stamp_once(self.ahead_millis).await;
             let (operation, started) = (order.operation.via(service), Instant::now());
             let mut is_last = false;
@@ -113,15 +129,8 @@ impl Trial {
 
     /// Also makes sure that new orders are served again.
     pub async fn matches_row(self, service: &Service, store: &str, fault: &str) {
-        let page = std::fs::read_to_string("docs/guarantees.md").unwrap();
-        let row = page
-            .lines()
-            .find_map(|line| line.strip_prefix(&format!("| {store} | {fault} | ")));
-        let documented: Vec<_> = row
-            .expect("such a row")
-            .trim_end_matches(" |")
-            .split(" | ")
-            .collect();
+        let row = rows().into_iter().find(|row| row[..2] == [store, fault]);
+        let documented = &row.expect("such a row")[2..];
         let [tokens, timed, plain] = self.kinds.each_ref().map(|orders| cell(orders));
         // This shows that the fault did lose records, and that the page owns up to it.
         let plain = if plain == "twice" {
@@ -129,8 +138,8 @@ impl Trial {
         } else {
             plain
         };
-        assert_eq!([tokens, timed, plain], documented[..]);
-        assert!(!documented.contains(&"twice"));
+        assert_eq!([tokens, timed, plain], documented);
+        assert!(![tokens, timed].contains(&"twice"));
 
         until_new_keys_are_served(service).await;
         service
@@ -153,24 +162,37 @@ async fn until_new_keys_are_served(service: &Service) {
     .await;
 }
 
+/// The cells of each row of the table.
+pub fn rows() -> Vec<Vec<String>> {
+    let page = std::fs::read_to_string("docs/guarantees.md").unwrap();
+    let table = page
+        .lines()
+        .skip_while(|line| !line.starts_with("| store | fault |"));
+    table
+        .skip(2)
+        .take_while(|line| line.starts_with('|'))
+        .map(|line| {
+            line.trim_matches(['|', ' '])
+                .split(" | ")
+                .map(Into::into)
+                .collect()
+        })
+        .collect()
+}
+
 fn cell(orders: &[Order]) -> &'static str {
-    let count = |order: &Order, wanted| {
-        order
-            .outcomes
-            .iter()
-            .filter(|outcome| *outcome == wanted)
-            .count()
-    };
-    match orders.iter().map(|order| count(order, "granted")).max() {
-        Some(0)
-            if orders
-                .iter()
-                .any(|order| count(order, "first_sent_at_required") > 0) =>
-        {
-            "refused"
-        }
-        Some(0) => "never served",
-        Some(1) => "once",
-        _ => "twice",
+    let any = |outcome| orders.iter().any(|order| order.count(outcome) > 0);
+    let is_refused =
+        |order: &Order| order.count("first_sent_at_required") > 0 || order.was_served();
+    if orders.iter().any(|order| order.count("granted") > 1) {
+        "twice"
+    } else if !any("granted") && any("first_sent_at_required") && orders.iter().all(is_refused) {
+        "refused"
+    } else if !any("granted") || !orders.iter().all(Order::was_served) {
+        "not always served"
+    } else if any("keys_paused") {
+        "once, then paused"
+    } else {
+        "once"
     }
 }

@@ -2,7 +2,7 @@ use std::{fs, ops::Deref, path::PathBuf, process::Command, sync::Arc};
 
 use tempfile::TempDir;
 
-use super::{Api, Postgres, Redis, free_port, process::Process, wait_until};
+use super::{Api, DURABLE, Postgres, Redis, free_port, process::Process, wait_until};
 
 pub enum Store {
     Sqlite(TempDir),
@@ -19,6 +19,14 @@ impl Store {
         Self::Redis(Redis::start(""))
     }
 
+    /// Gives Redis the settings that keys without `first_sent_at` need. The other stores have them.
+    pub fn durable(self) -> Self {
+        match self {
+            Self::Redis(_) => Self::Redis(Redis::start(DURABLE)),
+            other => other,
+        }
+    }
+
     pub fn postgres() -> Self {
         Self::Postgres(Postgres::start(""))
     }
@@ -30,7 +38,7 @@ impl Store {
         dir.path().join("test.db")
     }
 
-    /// How many labels the index of open grants holds.
+    /// How many entries the index of open grants holds.
     pub fn index_size(&self) -> i64 {
         match self {
             Self::Sqlite(_) => {
@@ -43,6 +51,38 @@ impl Store {
                 .query("SELECT count(label) FROM idemtoken.ledger")
                 .parse()
                 .unwrap(),
+        }
+    }
+
+    /// A Redis command, or SQL.
+    pub fn run(&self, statement: &str) {
+        match self {
+            Self::Sqlite(_) => {
+                let db = rusqlite::Connection::open(self.file()).unwrap();
+                db.execute_batch(statement).unwrap();
+            }
+            Self::Redis(redis) => redis.run(statement),
+            Self::Postgres(server) => drop(server.query(statement)),
+        }
+    }
+
+    /// Deletes all that it holds, under any running service.
+    pub fn empty(&self) {
+        self.run(match self {
+            Self::Sqlite(_) => {
+                "BEGIN IMMEDIATE; DELETE FROM ledger; UPDATE history SET memory = x''; COMMIT"
+            }
+            Self::Redis(_) => "FLUSHALL",
+            Self::Postgres(_) => "TRUNCATE idemtoken.ledger",
+        });
+    }
+
+    /// Begins a new history, and loses nothing. For SQLite, this is what a reboot does to the count of its commits.
+    pub fn restart_cleanly(&mut self) {
+        match self {
+            Self::Sqlite(_) => self.run("UPDATE history SET mark = randomblob(5)"),
+            Self::Redis(redis) => redis.restart(),
+            Self::Postgres(server) => server.restart_cleanly(),
         }
     }
 

@@ -54,7 +54,7 @@ async fn a_key_from_before_the_store_is_refused_or_taken_over_by_one_attempt(sto
     };
     assert!(
         winner.json["takeover"] == true
-            && winner.json["fence"] == 2
+            && winner.json["fence"].as_i64() >= Some(since)
             && winner.json["reason"] == "forgotten"
     );
     let repeat = key

@@ -79,19 +79,18 @@ async fn each_way_in_which_redis_can_lose_writes_is_named_with_the_cures() {
 }
 
 #[tokio::test]
-async fn a_replica_that_is_not_waited_for_refuses_keys_only_on_a_store_that_has_served_none() {
+async fn a_first_start_beside_a_replica_serves_keys_and_shows_the_risk() {
     let primary = Redis::start(DURABLE);
-    let replica = primary.replica(DURABLE);
-    let setup = || Setup::with_only(&primary.url());
-    refuses_new_keys(setup(), "replicas").await;
-    drop(replica);
-    wait_until("it is missed", || primary.info("connected_slaves") == "0");
-    takes_new_keys(setup()).await;
-
     let _replica = primary.replica(DURABLE);
+    let setup = || Setup::with_only(&primary.url());
     takes_new_keys(setup()).await;
-    let risk = "store_risk{risk=\"replicas_not_awaited\"}";
-    assert_eq!(setup().start().metric(risk).await, 1.0);
+    let service = setup().start();
+    for series in [
+        "store_risk{risk=\"replicas_not_awaited\"}",
+        "plain_keys_served",
+    ] {
+        assert_eq!(service.metric(series).await, 1.0);
+    }
 }
 
 #[tokio::test]
@@ -109,8 +108,10 @@ async fn a_restart_of_a_primary_beside_its_replica_refuses_nothing_and_a_promoti
         primary.is_settled(1) && replica.is_settled(0)
     });
     takes_new_keys(Setup::with_only(&primary.url()).set("records.retention", "1d")).await;
-    let memory = |redis: &Redis| redis.query::<Vec<u8>>("GET idem:since");
-    wait_until("it has the note", || memory(&replica) == memory(&primary));
+    let metadata = |redis: &Redis| redis.query::<Vec<u8>>("GET idem:since");
+    wait_until("it has the note", || {
+        metadata(&replica) == metadata(&primary)
+    });
     replica.run("REPLICAOF NO ONE");
     replica.run("CONFIG REWRITE");
     replica.restart();
@@ -122,8 +123,8 @@ async fn a_restart_of_a_primary_beside_its_replica_refuses_nothing_and_a_promoti
         .key("k")
         .grant(ATTEMPT)
         .await
-        .is(400, "first_sent_at_required");
-    for part in ["promoted", "until 20", "store.allow_key_loss"] {
+        .is(503, "keys_paused");
+    for part in ["promoted", "ends at 20", "`idemtoken resume`"] {
         assert_has(&refusal.text, part);
     }
     eventually("one retention has passed", async || {
@@ -176,17 +177,13 @@ async fn a_backup_or_a_log_rewrite_of_a_durable_redis_refuses_nothing() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn on_postgres_fsync_counts_and_a_standby_does_only_before_the_first_key() {
+async fn on_postgres_fsync_counts_and_a_standby_does_not() {
     let server = Postgres::start("");
     let setup = || Setup::with_only(&server.url());
     server.set("fsync", "off");
     refuses_new_keys(setup(), "fsync off").await;
     server.set("fsync", "on");
     let _standby = server.standby();
-    refuses_new_keys(setup(), "replicas").await;
-    server.set("synchronous_standby_names", "*");
-    takes_new_keys(setup()).await;
-    server.set("synchronous_standby_names", "");
     takes_new_keys(setup()).await;
 }
 

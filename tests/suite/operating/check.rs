@@ -68,7 +68,7 @@ async fn it_leaves_redis_as_it_is() {
     changes_nothing(&redis, "first moment");
     redis.restart_from("tests/released/f142952/redis.rdb");
     wait_until("it has loaded", || redis.info("loading") == "0");
-    changes_nothing(&redis, "older instances would then refuse keys");
+    changes_nothing(&redis, "older instances would then refuse new keys");
     drop(Setup::with_only(&redis.url()).start());
     changes_nothing(&redis, "would change nothing");
     redis.run("SAVE");
@@ -100,47 +100,6 @@ async fn it_leaves_postgres_as_it_is() {
     assert_has(&check(&server.url()).refusal(), "denies its user a right");
     server.query("DROP SCHEMA idemtoken CASCADE; REVOKE CREATE ON DATABASE shop FROM shop");
     assert_has(&check(&server.url()).refusal(), "denies its user a right");
-}
-
-on_every_store!(a_damaged_memory_fails_it_and_the_runbook_has_the_cure);
-
-async fn a_damaged_memory_fails_it_and_the_runbook_has_the_cure(store: Store) {
-    let service = Setup::with_only(&store.url()).start();
-    let run = |statement: &str| match &store {
-        Store::Sqlite(_) => rusqlite::Connection::open(store.file())
-            .unwrap()
-            .execute_batch(statement)
-            .unwrap(),
-        Store::Redis(redis) => redis.run(statement),
-        Store::Postgres(server) => drop(server.query(statement)),
-    };
-    let (damage, cure) = match &store {
-        Store::Sqlite(_) => (
-            "UPDATE history SET memory = x'0300'",
-            "UPDATE history SET memory = x''",
-        ),
-        Store::Redis(_) => ("SET idem:since damaged", "DEL idem:since"),
-        Store::Postgres(_) => (
-            "UPDATE idemtoken.memory SET memory = 'damaged'",
-            "DELETE FROM idemtoken.memory",
-        ),
-    };
-    let new_key = async || {
-        service
-            .key("k")
-            .first_sent_at(&now().await)
-            .call("grant", json!({}))
-            .await
-    };
-    run(damage);
-    assert_has(
-        &new_key().await.is(503, "store_unavailable").text,
-        "memory of its losses",
-    );
-    assert_has(&check(&store.url()).refusal(), "docs/runbook.md");
-    assert_has(&fs::read_to_string("docs/runbook.md").unwrap(), cure);
-    run(cure);
-    eventually("keys are served", async || new_key().await.status == 200).await;
 }
 
 #[tokio::test]

@@ -28,12 +28,15 @@ fn protected_mode_is_named() {
 async fn only_a_loss_that_can_double_an_order_is_counted_as_one_and_an_old_cart_is_no_takeover() {
     let mut redis = Redis::start(DURABLE);
     let service = Setup::with_only(&redis.url()).start();
-    let counts = async |losses: f64| {
+    let careless = Setup::with_only(&redis.url())
+        .set("store.allow_key_loss", true)
+        .start();
+    let unguarded = async |instance: &Service, losses: f64| {
         eventually("the loss is seen", async || {
-            service.metric("store_losses_total").await == losses
+            instance.metric("store_losses_total").await == losses
         })
         .await;
-        service.metric("store_unguarded_losses_total").await
+        instance.metric("store_unguarded_losses_total").await
     };
     let (backup, cart) = (
         redis.back_up(),
@@ -41,20 +44,20 @@ async fn only_a_loss_that_can_double_an_order_is_counted_as_one_and_an_old_cart_
     );
     service.key("plain").grant(ATTEMPT).await.is(200, "granted");
     redis.restart();
-    assert_eq!(counts(1.0).await, 0.0);
+    for instance in [&service, &careless] {
+        assert_eq!(unguarded(instance, 1.0).await, 0.0);
+    }
 
     let patient = json!({"lease_seconds": 1, "wait_ms": 20_000});
     cart.call("grant", patient).await.is(200, "granted");
     assert_eq!(service.metric("takeovers_total").await, 0.0);
     assert_eq!(service.metric("forgotten_takeovers_total").await, 1.0);
 
-    // The memory is written every five seconds, and only an older one shows a restore.
-    let memory = || redis.query::<Vec<u8>>("GET idem:since");
-    let before = memory();
-    wait_until("the memory is written", || memory() != before);
     redis.restore(&backup);
-    assert_eq!(counts(2.0).await, 1.0);
-    service.process.logs("may be granted again");
+    assert_eq!(unguarded(&careless, 2.0).await, 1.0);
+    careless.process.logs("may be granted again");
+    assert_eq!(unguarded(&service, 2.0).await, 0.0);
+    service.process.logs("idemtoken resume");
 }
 
 #[tokio::test]

@@ -2,3 +2,4 @@
 
 mod check;
 mod messages;
+mod resume;

@@ -109,7 +109,7 @@ async function showGauges(now, shown) {
   const since = metric("store_remembers_since_seconds") * 1000;
   const news = () => `The store may have lost records. It remembers since ${new Date(since).toISOString()}, ${duration(now - since)} ago.`;
   const isNews = metric("store_losses_total") > 0 && now - since < RECENT_MILLIS;
-  say(find("#loss"), isNews ? `${news()} Follow "The store lost records" in the runbook.` : "");
+  say(find("#loss"), isNews ? `${news()} Follow "Keys are paused or forgotten" in the runbook.` : "");
 }
 
 function showGrants() {
