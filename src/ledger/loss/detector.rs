@@ -1,7 +1,6 @@
-//! Keeps each shard's metadata up to date in the store. The copy that an instance has is its guess for the next call,
-//! and its evidence if the store goes back.
+//! Keeps each shard's metadata up to date in the store, and judges keys by it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
@@ -11,7 +10,8 @@ use super::{
     doubts::Losses,
     event::{Earlier, Event, events},
     last_record::LastRecord,
-    metadata::{Metadata, is_far_ahead},
+    last_seen::LastSeen,
+    metadata::Metadata,
     report::Reporter,
     retentions::Retentions,
     summary::LossSummary,
@@ -34,18 +34,9 @@ pub const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 pub struct LossDetector {
     pub(super) store: Arc<Store>,
     pub(super) retentions: Retentions,
-    settings: settings::Store,
+    pub(super) settings: settings::Store,
     last_seen: Mutex<LastSeen>,
     reporter: Reporter,
-}
-
-#[derive(Default)]
-struct LastSeen {
-    shards: HashMap<u16, Arc<ShardView>>,
-    records: HashMap<u16, LastRecord>,
-    /// A Cluster's slot can bring its losses to any shard, so each shard takes the latest of them all.
-    losses: Losses,
-    has_served_plain_keys: bool,
 }
 
 /// What came of bringing the metadata up to date.
@@ -84,7 +75,7 @@ impl LossDetector {
     pub fn guess(&self, address: &Address, key: &Key<'_>) -> Option<Precondition> {
         let shard = self.store.shard_of(address).id;
         let last_seen = self.last_seen.lock();
-        let view = last_seen.shards.get(&shard)?;
+        let view = last_seen.view(shard)?;
         if view.metadata.losses != last_seen.losses || self.lacks_history(key, &view.observation) {
             return None;
         }
@@ -121,11 +112,7 @@ impl LossDetector {
     /// The store has written or shown this record of a key.
     pub fn saw_record(&self, record: LastRecord, now: Millis) {
         let shard = self.store.shard_of(&record.address).id;
-        let mut last_seen = self.last_seen.lock();
-        let last = last_seen.records.entry(shard).or_insert(record);
-        if last.written_at <= record.written_at || is_far_ahead(last.written_at, now) {
-            *last = record;
-        }
+        self.last_seen.lock().keep_record(shard, record, now);
     }
 
     pub async fn keep_fresh(self: Arc<Self>) {
@@ -209,7 +196,7 @@ impl LossDetector {
 
     fn own_copy(&self, address: Address) -> Option<Arc<ShardView>> {
         let shard = self.store.shard_of(&address).id;
-        self.last_seen.lock().shards.get(&shard).cloned()
+        self.last_seen.lock().view(shard).cloned()
     }
 
     async fn update(
@@ -223,14 +210,11 @@ impl LossDetector {
         let (observation, now) = self.with_a_revision(address, observation, now).await?;
         let stored = Metadata::decode(&observation.metadata)?;
         let own_copy = self.own_copy(address);
-        let is_as_expected = own_copy.as_ref().is_none_or(|view| {
-            stored
-                .as_ref()
-                .is_some_and(|stored| stored.may_follow(&view.metadata))
-        });
-        let last_record = self.last_seen.lock().records.get(&shard).copied();
-        let in_doubt =
-            last_record.filter(|record| record.history != observation.history || !is_as_expected);
+        let history = observation.history;
+        let in_doubt = self
+            .last_seen
+            .lock()
+            .record_in_doubt(shard, stored.as_ref(), history);
         let has_lost_last_record = match in_doubt {
             Some(record) => record.is_lost_by(&self.store).await?,
             None => false,
@@ -254,10 +238,15 @@ impl LossDetector {
             });
         }
         let view = Arc::new(view);
-        if let Some(record) = in_doubt {
-            let history = view.observation.history;
-            let kept = (!has_lost_last_record).then_some(LastRecord { history, ..record });
-            self.replace_last_record(shard, record, kept);
+        match in_doubt {
+            Some(record) if has_lost_last_record => {
+                self.last_seen.lock().record_was_lost(shard, record)
+            }
+            Some(record) => self
+                .last_seen
+                .lock()
+                .record_was_found(shard, record, history),
+            None => {}
         }
         self.keep_as_own_copy(shard, &view);
         Ok(Update::Stored(view))
@@ -291,14 +280,8 @@ impl LossDetector {
     ) -> ShardView {
         let assume_durable = self.settings.assume_durable;
         let mut last_seen = self.last_seen.lock();
-        if is_far_ahead(last_seen.losses.latest_time(), now) {
-            last_seen.losses = last_seen.losses.with_only_the_pause(now);
-        }
-        let mut metadata = stored.cloned().unwrap_or_default();
-        metadata.losses.take_answers(&last_seen.losses);
-        metadata.note(events, earlier.metadata, &observation, now);
-        metadata.losses.include(&last_seen.losses);
-        metadata.has_served_plain_keys |= last_seen.has_served_plain_keys;
+        let mut metadata =
+            last_seen.metadata_after(events, stored, earlier.metadata, &observation, now);
         ShardView {
             good_until: metadata.retentions.note(&self.retentions, now),
             metadata,
@@ -333,20 +316,9 @@ impl LossDetector {
         self.store.apply_unmetered(op).await
     }
 
-    /// A newer record may have come in meanwhile, which stays.
-    fn replace_last_record(&self, shard: u16, old: LastRecord, new: Option<LastRecord>) {
-        let records = &mut self.last_seen.lock().records;
-        if records.get(&shard) == Some(&old) {
-            records.remove(&shard);
-            records.extend(new.map(|record| (shard, record)));
-        }
-    }
-
     fn keep_as_own_copy(&self, shard: u16, view: &Arc<ShardView>) {
         let mut last_seen = self.last_seen.lock();
-        let before = last_seen.shards.insert(shard, view.clone());
-        last_seen.losses.include(&view.metadata.losses);
-        last_seen.has_served_plain_keys |= view.metadata.has_served_plain_keys;
+        let before = last_seen.keep_view(shard, view.clone());
         let doubts = last_seen.losses.doubts(self.settings.assume_durable);
         let doubts_before = before.map(|view| view.doubts()).or(view.doubts_before);
         self.reporter.saw(doubts, doubts_before, view);

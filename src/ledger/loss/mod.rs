@@ -9,7 +9,8 @@
 //! 2. [`doubts`]: which keys an event puts in doubt, and how an operator's answer ends that.
 //! 3. [`metadata`]: what is stored, with the [`retentions`] that have been in use.
 //! 4. [`verdict`]: what follows for one key.
-//! 5. [`detector`] keeps the metadata up to date, and [`resume`] writes an answer into it.
+//! 5. [`detector`] keeps the metadata up to date, with what this instance has [`last_seen`].
+//! 6. [`resume`] writes an operator's answer into it.
 //!
 //! A verdict rests on the metadata that was seen, so the write that follows has that metadata as its precondition.
 //! [`report`] and [`summary`] only tell the operator.
@@ -18,6 +19,7 @@ mod detector;
 mod doubts;
 mod event;
 mod last_record;
+mod last_seen;
 mod metadata;
 mod report;
 mod resume;

@@ -61,7 +61,8 @@ impl LossDetector {
             .await?;
 
         let retention = self.retentions.longest();
-        let moment = self.losses().await?.0.all.moment();
+        let (losses, _) = self.losses().await?;
+        let moment = losses.doubts(self.settings.assume_durable).moment();
         Ok(Resumed {
             has_replaced_metadata,
             ended: asked.all.pause_at(now, retention),

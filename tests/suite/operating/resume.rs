@@ -304,3 +304,28 @@ async fn on_a_cluster_one_answer_is_for_every_shard() {
         new_plain_key(&instances[1]).await.is(200, "granted");
     }
 }
+
+#[tokio::test]
+async fn it_ends_a_pause_that_release_0_4_began_but_undoes_no_doubt_of_that_release() {
+    let redis = Redis::start(DURABLE);
+    let since = millis(&json!(now().await));
+    let metadata = json!({
+        "losses": {
+            "moment": {"since": since, "cause": "history"},
+            "moment_if_durable": {"since": since - 9000, "cause": "new"},
+            "promoted_at": since - 1,
+        },
+        "retentions": [], "has_served_plain_keys": true, "history": redis.info("master_replid")[..10],
+        "evictions": 0, "timeline": null, "replicas": "none",
+    });
+    redis.run(&format!("SET idem:since \u{3}revision{metadata}"));
+    let service = Setup::with_only(&redis.url()).start();
+    new_plain_key(&service).await.is(503, "keys_paused");
+    assert_has(
+        &nothing_was_lost(&redis.url()).refusal(),
+        "no answer undoes that",
+    );
+    says(resume(&redis.url()), &["ended: the pause", "promoted"]);
+    new_plain_key(&service).await.is(200, "granted");
+    assert_eq!(service.metric("store_losses_total").await, 0.0);
+}

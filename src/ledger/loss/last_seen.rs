@@ -1,0 +1,92 @@
+//! What one instance has seen of the store. It is its guess for the next call, and its evidence if the store goes back.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{
+    doubts::Losses,
+    event::Event,
+    last_record::LastRecord,
+    metadata::{Metadata, is_far_ahead},
+    verdict::ShardView,
+};
+use crate::store::{History, Millis, Observation};
+
+/// A shard is named by its id.
+#[derive(Default)]
+pub struct LastSeen {
+    views: HashMap<u16, Arc<ShardView>>,
+    records: HashMap<u16, LastRecord>,
+    /// A Cluster's slot can bring its losses to any shard, so each shard takes the latest of them all.
+    pub losses: Losses,
+    pub has_served_plain_keys: bool,
+}
+
+impl LastSeen {
+    pub fn view(&self, shard: u16) -> Option<&Arc<ShardView>> {
+        self.views.get(&shard)
+    }
+
+    /// Takes a view whose metadata the store has, and returns the one before it.
+    pub fn keep_view(&mut self, shard: u16, view: Arc<ShardView>) -> Option<Arc<ShardView>> {
+        self.losses.include(&view.metadata.losses);
+        self.has_served_plain_keys |= view.metadata.has_served_plain_keys;
+        self.views.insert(shard, view)
+    }
+
+    /// What the shard should have after these events, with all that this instance knows.
+    pub fn metadata_after(
+        &mut self,
+        events: &[Event],
+        stored: Option<&Metadata>,
+        own_copy: Option<&Metadata>,
+        observation: &Observation,
+        now: Millis,
+    ) -> Metadata {
+        if is_far_ahead(self.losses.latest_time(), now) {
+            self.losses = self.losses.with_only_the_pause(now);
+        }
+        let mut metadata = stored.cloned().unwrap_or_default();
+        // The answers come first, so that each new event gets a later time than theirs.
+        metadata.losses.take_answers(&self.losses);
+        metadata.note(events, own_copy, observation, now);
+        metadata.losses.include(&self.losses);
+        metadata.has_served_plain_keys |= self.has_served_plain_keys;
+        metadata
+    }
+
+    /// One from another history stays until it has been looked for.
+    pub fn keep_record(&mut self, shard: u16, record: LastRecord, now: Millis) {
+        let last = self.records.entry(shard).or_insert(record);
+        let is_newer = record.written_at >= last.written_at || is_far_ahead(last.written_at, now);
+        if is_newer && record.history == last.history {
+            *last = record;
+        }
+    }
+
+    /// The shard's last record, if the store may have gone back since it showed that.
+    pub fn record_in_doubt(
+        &self,
+        shard: u16,
+        stored: Option<&Metadata>,
+        history: Option<History>,
+    ) -> Option<LastRecord> {
+        let record = *self.records.get(&shard)?;
+        let follows =
+            |view: &Arc<ShardView>| stored.is_some_and(|it| it.may_follow(&view.metadata));
+        let is_untroubled = record.history == history && self.view(shard).is_none_or(follows);
+        (!is_untroubled).then_some(record)
+    }
+
+    /// A newer record may have come in while this one was looked for, and stays.
+    pub fn record_was_found(&mut self, shard: u16, record: LastRecord, history: Option<History>) {
+        if self.records.get(&shard) == Some(&record) {
+            self.records.insert(shard, LastRecord { history, ..record });
+        }
+    }
+
+    pub fn record_was_lost(&mut self, shard: u16, record: LastRecord) {
+        if self.records.get(&shard) == Some(&record) {
+            self.records.remove(&shard);
+        }
+    }
+}
