@@ -95,9 +95,13 @@ impl LossDetector {
         let Err(StoreError::DamagedMetadata) = Metadata::decode(&seen.metadata) else {
             return Ok(false);
         };
-        let mut metadata = Metadata::default();
+        // The time is above any count of writes, so no instance takes this for older than its own copy.
+        let mut metadata = Metadata {
+            writes: now,
+            ..Metadata::default()
+        };
         metadata.note(&[Event::Repaired], None, &seen, now);
-        // An instance that knew the former value takes the new one for a loss, and must find that answered.
+        // An instance may remember a pause that the damaged value had.
         metadata.losses.resume();
         let reply = self.write(address, &seen.metadata, metadata.encode());
         Ok(matches!(reply.await?.outcome, Outcome::Applied { .. }))
