@@ -12,7 +12,8 @@ use crate::{
     telemetry::Time,
 };
 
-pub fn resume(settings: Settings, nothing_was_lost: bool) -> anyhow::Result<()> {
+pub fn resume(mut settings: Settings, nothing_was_lost: bool) -> anyhow::Result<()> {
+    settings.store.is_guest = true;
     run(1, async {
         // A store that is not there has no pause, so this is most likely not the one that the service uses.
         if !nothing_was_lost && is_absent(settings.clone()).await {

@@ -61,6 +61,9 @@ pub struct Store {
     /// No setting: it is true for `check`, and for the source of a migration.
     #[serde(skip)]
     pub is_read_only: bool,
+    /// No setting: it is true for `resume`, which writes while a service may be running.
+    #[serde(skip)]
+    pub is_guest: bool,
 }
 
 impl Store {

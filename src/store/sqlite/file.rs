@@ -14,7 +14,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{
     Connection, OpenFlags, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
 };
-use rustix::fs::{Access, access};
+use rustix::fs::{Access, FlockOperation, access, fcntl_lock};
 
 use crate::store::StoreError;
 
@@ -86,6 +86,13 @@ pub fn connect_to_read(path: &Path) -> Result<Connection, Unusable> {
         format!("file:{name}?immutable={is_at_rest}"),
         flags,
     )?)
+}
+
+/// Whether another process has it open, since each keeps a lock on the `-shm` file. Ask before connecting: closing
+/// that file drops this process's own locks on it.
+pub fn is_in_use(path: &Path) -> bool {
+    let shared = beside(path, "-shm").and_then(|name| OpenOptions::new().write(true).open(name));
+    shared.is_ok_and(|file| fcntl_lock(file, FlockOperation::NonBlockingLockExclusive).is_err())
 }
 
 pub fn check_writable(path: &Path) -> Result<(), Unusable> {

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use self::{
     file::Unusable,
     reader::Reader,
-    worker::{Delivery, SqliteWorker},
+    worker::{Access, Delivery, SqliteWorker},
 };
 use super::{
     Action, Address, Backend, Content, Export, History, IndexEntry, Op, OpResult, Shard,
@@ -40,11 +40,16 @@ impl Sqlite {
         let path = location::path(location)?;
         let unusable = || format!("cannot use {} as the store", path.display());
         let is_read_only = settings.store.is_read_only;
+        let access = match is_read_only {
+            true => Access::Read,
+            false if settings.store.is_guest && file::is_in_use(&path) => Access::Guest,
+            false => Access::Write,
+        };
         let db = match file::open(&path, is_read_only) {
             Err(Unusable::Store(error)) => return Err(error).with_context(unusable),
             opened => opened.with_context(unusable)?,
         };
-        let mut worker = SqliteWorker::new(db, &path, is_read_only).with_context(unusable)?;
+        let mut worker = SqliteWorker::new(db, &path, access).with_context(unusable)?;
         let history = worker.history.clone();
         let reader = Reader::open(&path).with_context(unusable)?;
         let (queue, inbox) = Queue::new(settings.limits.queued);

@@ -69,10 +69,19 @@ pub struct SqliteWorker {
     pub history: Arc<Mutex<Option<History>>>,
 }
 
+pub enum Access {
+    Read,
+    Write,
+    /// It writes beside a running service, whose commit marker may be out of reach in another container. So it
+    /// leaves the history and the count of commits to that service.
+    Guest,
+}
+
 enum Role {
     Writes(Writer),
     /// It shows the history that a start would serve.
     OnlyReads(History),
+    Guest,
 }
 
 struct Writer {
@@ -83,21 +92,24 @@ struct Writer {
 }
 
 impl SqliteWorker {
-    pub fn new(db: Connection, path: &Path, is_read_only: bool) -> Result<Self, Unusable> {
-        let role = if is_read_only {
-            let (commit_marker, progress) = (CommitMarker::as_it_stands(path), Progress::of(&db)?);
-            let is_whole = commit_marker.agrees_with(progress);
-            Role::OnlyReads(if is_whole {
-                progress.history
-            } else {
-                History(rand::random())
-            })
-        } else {
-            Role::Writes(Writer {
+    pub fn new(db: Connection, path: &Path, access: Access) -> Result<Self, Unusable> {
+        let role = match access {
+            Access::Read => {
+                let (commit_marker, progress) =
+                    (CommitMarker::as_it_stands(path), Progress::of(&db)?);
+                let is_whole = commit_marker.agrees_with(progress);
+                Role::OnlyReads(if is_whole {
+                    progress.history
+                } else {
+                    History(rand::random())
+                })
+            }
+            Access::Guest => Role::Guest,
+            Access::Write => Role::Writes(Writer {
                 files: OpenFiles::of(path)?,
                 commit_marker: CommitMarker::of(path),
                 origin: Origin::NoPromotion,
-            })
+            }),
         };
         Ok(Self {
             db,
@@ -150,6 +162,7 @@ impl SqliteWorker {
     fn commit_in_place(&mut self, jobs: &[Job]) -> Result<Vec<Output>, StoreError> {
         let writer = match &mut self.role {
             Role::Writes(writer) => writer,
+            Role::Guest => return commit_as_guest(&mut self.db, jobs),
             Role::OnlyReads(history) => {
                 return apply_all(
                     &*self.db.transaction()?,
@@ -230,6 +243,14 @@ impl Writer {
         let no_room = |why| StoreError::Unavailable(format!("the SQLite file cannot grow: {why}"));
         self.files.make_room_for(bytes).map_err(no_room)
     }
+}
+
+fn commit_as_guest(db: &mut Connection, jobs: &[Job]) -> Result<Vec<Output>, StoreError> {
+    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let history = Progress::of(&transaction)?.history;
+    let answers = apply_all(&transaction, jobs, history, Origin::NoPromotion)?;
+    transaction.commit()?;
+    Ok(answers)
 }
 
 /// Answers the first jobs: at least one.

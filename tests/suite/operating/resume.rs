@@ -329,3 +329,19 @@ async fn it_ends_a_pause_that_release_0_4_began_but_undoes_no_doubt_of_that_rele
     new_plain_key(&service).await.is(200, "granted");
     assert_eq!(service.metric("store_losses_total").await, 0.0);
 }
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn on_sqlite_it_costs_nothing_from_another_container() {
+    let (store, before) = (Store::sqlite(), now().await);
+    let service = Setup::with_only(&store.url()).start();
+    let token = service.token(json!({})).await;
+    // Another container has another /dev/shm, so it does not find the service's count of commits.
+    let open_files = std::fs::read_dir(format!("/proc/{}/fd", service.process.id())).unwrap();
+    let mut paths = open_files.filter_map(|file| file.ok()?.path().read_link().ok());
+    std::fs::remove_file(paths.find(|path| path.starts_with("/dev/shm")).unwrap()).unwrap();
+
+    says(nothing_was_lost(&store.url()), &["was new"]);
+    new_key_from(&before, &service).await.is(200, "granted");
+    claim(&token).await.is(200, "granted");
+}
