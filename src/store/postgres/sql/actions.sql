@@ -5,9 +5,9 @@ CREATE TYPE idemtoken.op AS (
     id       bytea,  -- the record's
     owner    bytea,
     token    bytea,
-    expected bytea,  -- a revision, the start of the body, or the memory
+    expected bytea,  -- a revision, the start of the body, or the metadata
     revision bytea,
-    body     bytea,  -- the new body, an edit's replacement, a whole entry to restore, or the new memory
+    body     bytea,  -- the new body, an edit's replacement, a whole entry to restore, or the new metadata
     suffix   bytea,
     keep     bigint, -- a length of time from now
     until    bigint, -- an expiry that is given exactly

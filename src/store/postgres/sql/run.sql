@@ -65,7 +65,7 @@ BEGIN
             outcome := idemtoken.list_late(op, seen);
         END IF;
 
-        -- The memory goes only to an op that has not seen it.
+        -- The metadata goes only to an op that has not seen it.
         shown := CASE WHEN op.looks OR is_refused AND op.memory_revision IS NOT NULL THEN memory END;
         IF shown IS NOT NULL AND timeline IS NULL THEN timeline := idemtoken.timeline(); END IF;
         -- An edit returns the record as it was.
