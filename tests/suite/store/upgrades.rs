@@ -12,6 +12,8 @@ const SECOND: &str = "f9c8dd4";
 const THIRD: &str = "db5e8e2";
 /// It has PostgreSQL's step 3, SQLite's step 2 and memory 2.
 const FOURTH: &str = "f142952";
+/// It has PostgreSQL's step 4, SQLite's step 3 and metadata 3.
+const FIFTH: &str = "d16dec2";
 const HOLDER: &str = "the-first-attempt";
 
 fn file(release: &str, name: &str) -> String {
@@ -115,12 +117,17 @@ fn keep_the_history(redis: &Redis) {
     let history = &redis.info("master_replid")[..10];
     for key in redis.query::<Vec<String>>("KEYS idem:since*") {
         let mut memory: Vec<u8> = redis.query(&format!("GET {key}"));
-        if let Ok(mut json) = serde_json::from_slice::<Value>(&memory) {
+        let with_history = |json: &[u8]| {
+            let mut json: Value = serde_json::from_slice(json).unwrap();
             json["history"] = history.into();
-            memory = json.to_string().into();
-        } else {
-            memory.splice(9.., hex::decode(history).unwrap());
-        }
+            json.to_string().into_bytes()
+        };
+        // Version 2 is JSON alone. The others have nine bytes before what holds the history.
+        memory = match memory[0] {
+            1 => [&memory[..9], &hex::decode(history).unwrap()].concat(),
+            b'{' => with_history(&memory),
+            _ => [&memory[..9], &with_history(&memory[9..])].concat(),
+        };
         redis.try_query::<()>(("SET", key, memory)).unwrap();
     }
 }
@@ -128,9 +135,14 @@ fn keep_the_history(redis: &Redis) {
 fn postgres(release: &str) -> Postgres {
     let server = Postgres::start("");
     server.load(&file(release, "postgres.sql"));
-    if release == FOURTH {
+    if [FOURTH, FIFTH].contains(&release) {
         server.query(
             "UPDATE idemtoken.present_history SET server_started_at = pg_postmaster_start_time()",
+        );
+    }
+    if release == FIFTH {
+        server.query(
+            "UPDATE idemtoken.present_history SET database = (SELECT oid FROM pg_database WHERE datname = 'shop')",
         );
     }
     if release != SECOND {
@@ -144,7 +156,7 @@ fn postgres(release: &str) -> Postgres {
 
 #[tokio::test]
 async fn on_sqlite() {
-    for release in [FIRST, SECOND, THIRD, FOURTH] {
+    for release in [FIRST, SECOND, THIRD, FOURTH, FIFTH] {
         opens_whole(
             &sqlite(release).url(),
             &answers(release, "sqlite"),
@@ -156,7 +168,7 @@ async fn on_sqlite() {
 
 #[tokio::test]
 async fn on_redis() {
-    for release in [FIRST, SECOND, THIRD, FOURTH] {
+    for release in [FIRST, SECOND, THIRD, FOURTH, FIFTH] {
         let mut redis = Redis::start("");
         redis.restart_from(&file(release, "redis.rdb"));
         wait_until("it has loaded", || redis.info("loading") == "0");
@@ -172,7 +184,7 @@ async fn on_redis() {
 
 #[tokio::test]
 async fn on_a_cluster() {
-    for release in [SECOND, THIRD, FOURTH] {
+    for release in [SECOND, THIRD, FOURTH, FIFTH] {
         let mut node = Redis::start(&format!(
             "cluster-enabled yes\ncluster-port {}",
             free_port()
@@ -197,7 +209,7 @@ async fn on_a_cluster() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn on_postgres() {
-    for release in [SECOND, THIRD, FOURTH] {
+    for release in [SECOND, THIRD, FOURTH, FIFTH] {
         let server = postgres(release);
         opens_whole(&server.url(), &answers(release, "postgres"), History::Kept).await;
         // An earlier release serves only at its own version.
