@@ -11,8 +11,12 @@ use crate::{
 
 /// The setting is empty, a list of names, or `[FIRST | ANY] N (names)`. A plain list waits for one.
 /// Only a superuser sees which standby is waited for, so this matches the names as the server does.
-/// A subscriber and a backup stream the log too. A subscriber's sender is connected to a database. A base backup
-/// reports its progress, and streams through a slot that it names itself. An archiver is known only by its name.
+///
+/// Only a sender that is told how far the log has been flushed can confirm a commit. One that sends a base backup's
+/// files is not, and reports its progress. Nor is any sender of pg_basebackup that holds no slot. Those are left out.
+///
+/// A subscriber, a backup and an archiver can all confirm, but are no standbys. A subscriber's sender is connected to
+/// a database. A base backup streams through a slot that it names itself. An archiver is known only by its name.
 const SETTINGS: &str = r#"
     WITH setting AS (SELECT current_setting('synchronous_standby_names') AS text),
     names AS (
@@ -21,11 +25,12 @@ const SETTINGS: &str = r#"
     senders AS (
         SELECT EXISTS (SELECT FROM names WHERE name IN ('*', lower(application_name))) AS is_named,
                pid NOT IN (SELECT pid FROM pg_stat_activity WHERE datid IS NOT NULL
-                           UNION ALL SELECT pid FROM pg_stat_progress_basebackup
                            UNION ALL SELECT coalesce(active_pid, 0) FROM pg_replication_slots
                                      WHERE temporary AND starts_with(slot_name, 'pg_basebackup_'))
                    AND application_name !~ '^(pg_basebackup|pg_receivewal|barman_)' AS is_standby
-        FROM pg_stat_replication)
+        FROM pg_stat_replication
+        WHERE pid NOT IN (SELECT pid FROM pg_stat_progress_basebackup)
+          AND (application_name <> 'pg_basebackup' OR pid IN (SELECT active_pid FROM pg_replication_slots)))
     SELECT current_setting('fsync'), (SELECT reset_val FROM pg_settings WHERE name = 'synchronous_commit'),
            (SELECT coalesce(substring(lower(text) FROM '^\s*(?:any|first)?\s*(\d+)\s*\(')::bigint, (SELECT least(count(*), 1) FROM names)) FROM setting),
            count(*) FILTER (WHERE is_standby), count(*) FILTER (WHERE is_named), count(*) FILTER (WHERE is_standby AND is_named),

@@ -4,6 +4,7 @@ mod backups;
 mod complete;
 mod connecting;
 mod exactly_once;
+mod false_alarms;
 mod harmless;
 mod plans;
 mod schema;
