@@ -18,6 +18,8 @@ use crate::store::{Op, OpResult, StoreError};
 const PAUSE: Duration = Duration::from_millis(10);
 /// Long enough for each voter to be asked again.
 const MAJORITY_TIMEOUT: Duration = Duration::from_secs(1);
+const SLOTS_UNKNOWN: &str =
+    "Redis Cluster redirected the call to a node that it does not list as a primary yet";
 
 /// The caller's deadline ends the loop.
 pub async fn apply(deployment: &Deployment, op: &Arc<Op>) -> Result<OpResult, StoreError> {
@@ -25,9 +27,9 @@ pub async fn apply(deployment: &Deployment, op: &Arc<Op>) -> Result<OpResult, St
     let (mut was_redirected, mut waiting_since) = (false, None);
     let timeout = MAJORITY_TIMEOUT.min(deployment.config.settings.timeout / 2);
     loop {
-        if let Err(no_majority) = check_majority(deployment, op, &server) {
+        if let Err(not_yet) = check_primary(deployment, op, &server) {
             if waiting_since.get_or_insert_with(Instant::now).elapsed() > timeout {
-                return Err(no_majority);
+                return Err(not_yet);
             }
             sleep(PAUSE).await;
             (server, routing) = (deployment.primary_of(&op.address)?, Routing::Direct);
@@ -35,7 +37,7 @@ pub async fn apply(deployment: &Deployment, op: &Arc<Op>) -> Result<OpResult, St
         }
         match server.submit(op, routing).await {
             // The op may have been held up on its way, so only this second check is sure.
-            Ok(result) => return check_majority(deployment, op, &server).map(|()| result),
+            Ok(result) => return check_primary(deployment, op, &server).map(|()| result),
             Err(Failure::InSharedCall) => routing = Routing::Alone,
             Err(Failure::Redirected { to, routing: next }) => {
                 debug!(from = %server.endpoint, to, "Redis Cluster redirected the call");
@@ -56,10 +58,16 @@ pub async fn apply(deployment: &Deployment, op: &Arc<Op>) -> Result<OpResult, St
     }
 }
 
-fn check_majority(deployment: &Deployment, op: &Op, server: &Server) -> Result<(), StoreError> {
-    if !op.precondition.shows_metadata() || server.is_surely_the_primary() {
-        Ok(())
-    } else {
-        Err(deployment.no_majority())
+fn check_primary(deployment: &Deployment, op: &Op, server: &Server) -> Result<(), StoreError> {
+    if !op.precondition.shows_metadata() {
+        return Ok(());
     }
+    // The keys of a shard's metadata are named after its slots, and a redirect does not tell those.
+    if server.state().slots.is_none() {
+        return Err(StoreError::Unavailable(SLOTS_UNKNOWN.into()));
+    }
+    if !server.is_surely_the_primary() {
+        return Err(deployment.no_majority());
+    }
+    Ok(())
 }

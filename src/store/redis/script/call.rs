@@ -92,13 +92,14 @@ impl Batch<'_> {
         if ops.any(|op| op.precondition.shows_metadata()) {
             let config = &self.server.config;
             let prefix = &config.settings.key_prefix;
-            match &self.server.state().slots {
-                Some(slots) if config.is_cluster => {
-                    packed.bytes(keys::metadata_key(prefix, Some(slots.home_slot())));
-                    packed.bytes(keys::spare_metadata_key(prefix, slots.last_slot()))
-                }
-                _ => packed.bytes(keys::metadata_key(prefix, None)),
-            };
+            if config.is_cluster {
+                let slots = self.server.state().slots.clone();
+                let slots = slots.expect("redirects.rs holds such an op until the slots are known");
+                packed.bytes(keys::metadata_key(prefix, Some(slots.home_slot())));
+                packed.bytes(keys::spare_metadata_key(prefix, slots.last_slot()));
+            } else {
+                packed.bytes(keys::metadata_key(prefix, None));
+            }
         }
         packed.0.as_slice()
     }
