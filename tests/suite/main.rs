@@ -40,6 +40,7 @@ mod redis {
     mod bound_tokens;
     mod cluster;
     mod durability;
+    mod false_alarms;
     mod majority;
     mod replicas;
     pub mod topologies;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use deadpool_redis::redis::{self, Cmd, Pipeline, Value, aio::MultiplexedConnection};
 
 use super::{
-    failure::{Failure, Routing},
+    failure::{Failure, Routing, unless_hidden},
     info::Info,
     keys, risks,
     script::{self, Batch, Hashes, Reply},
@@ -91,7 +91,7 @@ impl Connection {
         // See lua/metadata.lua. A Cluster has no such key, and would answer with a redirect.
         let own_log = Cmd::get(keys::own_log_key(&config.settings.key_prefix));
         connection.has_started_from_own_log =
-            !config.plans_failover && own_log.query_async(&mut client).await == Ok(true);
+            !config.plans_failover && unless_hidden(own_log.query_async(&mut client).await)?;
         connection.assessment = server.assess(info);
         Ok(connection)
     }

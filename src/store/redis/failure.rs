@@ -2,7 +2,7 @@
 
 use deadpool_redis::{
     PoolError,
-    redis::{ErrorKind, RedisError},
+    redis::{ErrorKind, RedisError, RedisResult},
 };
 
 use crate::store::{
@@ -64,6 +64,9 @@ impl Failure {
             (_, Some("NOPERM")) => refused(
                 "denies its user a command or key; allow +@all -@dangerous +info on store.key_prefix",
             ),
+            _ if is_busy(error) => {
+                unavailable("is busy with another client's script or command").into()
+            }
             _ if error.to_string().contains("switch database") => {
                 refused("has no database with the number in store.url")
             }
@@ -167,6 +170,24 @@ impl Failure {
     pub fn silent() -> Self {
         Self::HungUp(NO_ANSWER.into())
     }
+}
+
+/// The answer to a question that a server may refuse for good, or the default if it does. Each managed service and
+/// proxy words that refusal in its own way, so this lists the errors that pass, which are outages.
+pub fn unless_hidden<T: Default>(answer: RedisResult<T>) -> Result<T, Failure> {
+    const PASSING: [&str; 5] = ["BUSY", "LOADING", "MASTERDOWN", "TRYAGAIN", "CLUSTERDOWN"];
+    let passes = |error: &RedisError| {
+        error.is_io_error() || error.code().is_some_and(|code| PASSING.contains(&code))
+    };
+    match answer {
+        Err(error) if passes(&error) => Err(error.into()),
+        answer => Ok(answer.unwrap_or_default()),
+    }
+}
+
+/// Of an answer to SELECT, the client keeps the text and drops the code.
+fn is_busy(error: &RedisError) -> bool {
+    error.code() == Some("BUSY") || error.to_string().contains("is busy running")
 }
 
 impl From<StoreError> for Failure {

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 
 use deadpool_redis::redis::{self, RedisResult, aio::MultiplexedConnection};
 
-use super::{failure::Failure, url::Endpoint};
+use super::{
+    failure::{Failure, unless_hidden},
+    url::Endpoint,
+};
 
 #[derive(Default)]
 pub struct Info {
@@ -38,20 +41,21 @@ impl Info {
         let (info, config): (RedisResult<String>, RedisResult<HashMap<_, _>>) =
             questions.query_async(connection).await?;
         let cluster_nodes = match is_cluster {
-            true => redis::cmd("CLUSTER")
-                .arg("NODES")
-                .query_async(connection)
-                .await
-                .unwrap_or_default(),
+            true => unless_hidden(
+                redis::cmd("CLUSTER")
+                    .arg("NODES")
+                    .query_async(connection)
+                    .await,
+            )?,
             false => String::new(),
         };
-        let info = info.unwrap_or_default();
+        let info = unless_hidden(info)?;
         let shown = info
             .lines()
             .filter_map(|line| line.split_once(':'))
             .map(|(name, value)| (name.into(), value.into()));
         let node = Self {
-            fields: shown.chain(config.unwrap_or_default()).collect(),
+            fields: shown.chain(unless_hidden(config)?).collect(),
             cluster_nodes,
             ..Self::default()
         };

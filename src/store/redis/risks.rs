@@ -2,7 +2,7 @@
 
 use super::{info::Info, server::Config, url::Endpoint};
 use crate::store::{
-    Replicas, StoreError,
+    Replicas, StoreError, Warning,
     risks::{Assessment, Risk},
 };
 
@@ -117,6 +117,18 @@ pub const ALL: [&Risk; 12] = [
 
 pub fn name(endpoint: &Endpoint) -> String {
     format!("Redis at {endpoint}")
+}
+
+/// For a server that answers, but cannot show its settings just now.
+pub fn not_inspected(endpoint: &Endpoint, why: StoreError) -> Warning {
+    Warning {
+        risk: UNKNOWN.label,
+        text: format!(
+            "{} could not be inspected, so check again later: {why}",
+            name(endpoint)
+        ),
+        refuses_calls: false,
+    }
 }
 
 pub fn assess(endpoint: &Endpoint, info: &Info, config: &Config) -> Assessment {

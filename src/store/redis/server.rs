@@ -237,15 +237,13 @@ impl Server {
     async fn check_replica(&self, replica: &Endpoint) -> Vec<Warning> {
         let look = async {
             let mut client = self.config.dialer.connect(replica).await.ok()?;
-            Info::of(&mut client, false).await.ok()
+            Some(Info::of(&mut client, false).await)
         };
-        // One that does not answer shows none of its settings.
-        let info = timeout(self.config.settings.timeout, look).await;
-        risks::assess(
-            replica,
-            &info.ok().flatten().unwrap_or_default(),
-            &self.config,
-        )
-        .warnings
+        // One that cannot be reached shows none of its settings.
+        let looked = timeout(self.config.settings.timeout, look).await;
+        match looked.ok().flatten().unwrap_or_else(|| Ok(Info::default())) {
+            Ok(info) => risks::assess(replica, &info, &self.config).warnings,
+            Err(failure) => vec![risks::not_inspected(replica, failure.into())],
+        }
     }
 }
