@@ -41,6 +41,7 @@ mod redis {
     mod cluster;
     mod durability;
     mod false_alarms;
+    mod histories;
     mod majority;
     mod replicas;
     pub mod topologies;
