@@ -176,7 +176,7 @@ async fn on_redis() {
         opens_whole(&redis.url(), &answers(release, "redis"), History::Kept).await;
         let memory: Vec<u8> = redis.query("GET idem:since");
         assert_eq!(
-            memory[0], 3,
+            memory[0], 4,
             "an earlier release must refuse what needs the moment"
         );
     }
