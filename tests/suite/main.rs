@@ -40,6 +40,8 @@ mod redis {
     mod bound_tokens;
     mod cluster;
     mod durability;
+    mod false_alarms;
+    mod histories;
     mod majority;
     mod replicas;
     pub mod topologies;
