@@ -206,10 +206,14 @@ impl LossDetector {
         now: Millis,
         change: impl Fn(&mut Losses, Millis),
     ) -> Result<Update, StoreError> {
-        let shard = self.store.shard_of(&address).id;
+        // After a redirect, another shard has answered than the routes name.
+        let shard = match observation.slots {
+            Some((home_slot, _)) => home_slot,
+            None => self.store.shard_of(&address).id,
+        };
         let (observation, now) = self.with_a_revision(address, observation, now).await?;
         let stored = Metadata::decode(&observation.metadata)?;
-        let own_copy = self.own_copy(address);
+        let own_copy = self.last_seen.lock().view(shard).cloned();
         let history = observation.history;
         let in_doubt = self
             .last_seen
@@ -228,7 +232,9 @@ impl LossDetector {
         let mut view = self.view_after(&events, stored.as_ref(), earlier, observation, now);
         change(&mut view.metadata.losses, now);
 
+        // On a Cluster, other slots mean other keys. Only once both are written does their absence show a loss.
         let is_unchanged = stored.as_ref() == Some(&view.metadata)
+            && earlier.slots == view.observation.slots
             && !Metadata::is_in_an_earlier_format(&view.observation.metadata);
         if !is_unchanged && !self.settings.is_read_only && !self.save(address, &mut view).await? {
             let went_back = |event: &Event| matches!(event, Event::GoneBack | Event::Emptied);

@@ -150,3 +150,24 @@ fn check_does_not_say_that_a_busy_replica_hides_its_settings() {
         assert_has(&findings, "is busy with another client's script");
     });
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shard_loses_its_lowest_slot_and_then_its_highest() {
+    /// An instance sees the new routes in this time, and seldom has another reason to write the metadata.
+    const A_STEP: Duration = Duration::from_millis(1200);
+    let cluster = Cluster::start(0, DURABLE);
+    let services = [(); 2].map(|()| Setup::with_only(&cluster.url()).start());
+    under_traffic(&services, || {
+        for (lowest, highest) in [(5461, 10922), (5462, 10921), (5463, 10920)] {
+            cluster.reshard(lowest..lowest + 1, || {});
+            thread::sleep(A_STEP);
+            cluster.reshard(highest..highest + 1, || thread::sleep(A_STEP));
+            thread::sleep(A_STEP);
+        }
+    })
+    .await;
+    for service in &services {
+        grants_plain_keys_without_an_alarm(service).await;
+        assert_eq!(service.metric("store_losses_total").await, 0.0);
+    }
+}
