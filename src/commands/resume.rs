@@ -50,7 +50,7 @@ fn tell(resumed: &Resumed, nothing_was_lost: bool) {
             "ended: the pause of keys without first_sent_at, which began {}",
             event(pause.moment)
         ),
-        None => println!("ended: nothing, since no keys were paused"),
+        None => println!("ended: no pause"),
     }
     match resumed.undone {
         Some(moment) => println!(
@@ -79,7 +79,7 @@ fn explain(failure: NotResumed) -> anyhow::Error {
             event(moment)
         ),
         NotResumed::LaterEvent(moment) => anyhow!(
-            "nothing was changed: a new doubt began while this command ran, {}. Find out what happened first",
+            "nothing was answered: the service noted a doubt while this command ran, {}. If you know of that, run it again",
             event(moment)
         ),
         NotResumed::Store(error) => error.into(),

@@ -146,6 +146,19 @@ impl LossDetector {
         Ok((self.last_seen.lock().losses, now.unwrap_or_default()))
     }
 
+    /// The same for one shard, with nothing that has happened after this observation.
+    pub(super) async fn losses_as_of(
+        &self,
+        address: Address,
+        observation: &Observation,
+        now: Millis,
+    ) -> Result<Losses, StoreError> {
+        match self.update(address, observation, now, |_, _| {}).await? {
+            Update::Stored(view) | Update::Overtaken(view) => Ok(view.metadata.losses),
+            Update::Unproven => Err(StoreError::Overloaded),
+        }
+    }
+
     /// The last step of a migration to this store. Its source may have had losses of its own, or be out of date.
     pub async fn begin_after_migration(&self, source: &Self) -> Result<(), StoreError> {
         let (of_the_source, _) = source.losses().await?;

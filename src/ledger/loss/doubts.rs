@@ -42,8 +42,8 @@ pub struct Doubts {
     pub latest: Moment,
     /// The last doubt that no answer can undo any more.
     pub lasting: Moment,
-    /// The last event that paused keys without `first_sent_at`.
-    paused: Moment,
+    /// The last such doubt that paused keys without `first_sent_at`.
+    lasting_pause: Moment,
     /// The time of the last event that `resume` answered, and the same for `resume --nothing-was-lost`.
     resumed: Millis,
     undone: Millis,
@@ -70,10 +70,19 @@ impl Doubts {
 
     /// Unanswered, a pause ends when any record that was lost would have expired anyway. That may be in the past.
     pub fn pause(&self, retention: Millis) -> Option<Pause> {
-        (self.paused.since > self.resumed).then_some(Pause {
-            moment: self.paused,
-            until: self.paused.since + retention,
+        let moment = self.last_pause();
+        (moment.since > self.resumed).then_some(Pause {
+            moment,
+            until: moment.since + retention,
         })
+    }
+
+    fn last_pause(&self) -> Moment {
+        if self.latest.cause.pauses_plain_keys() && !self.is_undone() {
+            self.latest.max(self.lasting_pause)
+        } else {
+            self.lasting_pause
+        }
     }
 
     pub fn pause_at(&self, now: Millis, retention: Millis) -> Option<Pause> {
@@ -84,7 +93,7 @@ impl Doubts {
     fn next_moment(&self, cause: Event, time: Millis) -> Moment {
         // Evictions can come faster than the clock moves. No answer undoes one, so they may share a time.
         let last = match cause {
-            Event::Evicted => self.resumed,
+            Event::Evicted => self.resumed.max(self.undone),
             _ => self.latest.since.max(self.resumed),
         };
         Moment {
@@ -94,13 +103,19 @@ impl Doubts {
     }
 
     fn add(&mut self, event: Moment) {
-        self.lasting = self.moment();
-        self.latest = self.latest.max(event);
-        if !event.cause.may_be_harmless() {
-            self.lasting = self.lasting.max(event);
+        if !self.is_undone() {
+            self.make_lasting(self.latest);
         }
+        if !event.cause.may_be_harmless() {
+            self.make_lasting(event);
+        }
+        self.latest = self.latest.max(event);
+    }
+
+    fn make_lasting(&mut self, event: Moment) {
+        self.lasting = self.lasting.max(event);
         if event.cause.pauses_plain_keys() {
-            self.paused = self.paused.max(event);
+            self.lasting_pause = self.lasting_pause.max(event);
         }
     }
 
@@ -114,18 +129,22 @@ impl Doubts {
         let (older, newer) = (self.latest.min(other.latest), self.latest.max(other.latest));
         let is_one_event = older.cause == newer.cause && newer.since - older.since <= TOGETHER;
         if !is_one_event && older.since > self.undone {
-            self.lasting = self.lasting.max(older);
+            self.make_lasting(older);
         }
         self.latest = newer;
         self.lasting = self.lasting.max(other.lasting);
-        self.paused = self.paused.max(other.paused);
+        self.lasting_pause = self.lasting_pause.max(other.lasting_pause);
+    }
+
+    pub fn was_last_pause_an_eviction_after(&self, time: Millis) -> bool {
+        self.lasting_pause.cause == Event::Evicted && self.lasting_pause.since > time
     }
 
     fn take_pause(&mut self, other: &Self) {
         if let Some(Pause { moment, .. }) = other.pause(0) {
             // An answer that this store has had was not for that pause.
             let since = moment.since.max(self.resumed + 1);
-            self.paused = self.paused.max(Moment { since, ..moment });
+            self.lasting_pause = self.lasting_pause.max(Moment { since, ..moment });
         }
     }
 
@@ -133,7 +152,7 @@ impl Doubts {
         let mut doubts = Self::default();
         if let Some(Pause { moment, .. }) = self.pause(0) {
             let since = moment.since.min(latest_time);
-            doubts.paused = Moment { since, ..moment };
+            doubts.lasting_pause = Moment { since, ..moment };
         }
         doubts
     }
@@ -153,7 +172,7 @@ impl Losses {
         };
         if let Some(since) = promoted_at {
             let cause = Event::Promoted;
-            losses.all.paused = Moment { since, cause };
+            losses.all.lasting_pause = Moment { since, cause };
         }
         losses
     }
@@ -182,7 +201,7 @@ impl Losses {
     }
 
     pub fn resume(&mut self) {
-        self.all.resumed = self.all.latest.since.max(self.all.paused.since);
+        self.all.resumed = self.latest_time();
         self.if_durable.resumed = self.all.resumed;
     }
 
@@ -220,6 +239,6 @@ impl Losses {
     }
 
     pub fn latest_time(&self) -> Millis {
-        self.all.latest.since.max(self.all.paused.since)
+        self.all.latest.since.max(self.all.lasting_pause.since)
     }
 }

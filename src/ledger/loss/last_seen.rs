@@ -65,12 +65,21 @@ impl LastSeen {
 
     /// The shard's last record, if the store may have gone back since it showed that.
     pub fn record_in_doubt(
-        &self,
+        &mut self,
         shard: u16,
         stored: Option<&Metadata>,
         history: Option<History>,
     ) -> Option<LastRecord> {
         let record = *self.records.get(&shard)?;
+        // An eviction that has been noted may have taken it, and must not be charged to a later event.
+        if stored.is_some_and(|it| {
+            it.losses
+                .all
+                .was_last_pause_an_eviction_after(record.written_at)
+        }) {
+            self.records.remove(&shard);
+            return None;
+        }
         let follows =
             |view: &Arc<ShardView>| stored.is_some_and(|it| it.may_follow(&view.metadata));
         let is_untroubled = record.history == history && self.view(shard).is_none_or(follows);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
     event::Event,
     metadata::Metadata,
 };
-use crate::store::{Address, Millis, Outcome, StoreError};
+use crate::store::{Address, Millis, Observation, StoreError};
 
 /// In this time after an event, each running instance has looked at the store, and noted any loss that it sees.
 const TIME_TO_OBJECT: Millis = 2 * REFRESH_INTERVAL.as_millis() as Millis;
@@ -29,10 +30,16 @@ pub struct Resumed {
 pub enum NotResumed {
     /// The operator said that nothing was lost, but the last event is one that no answer undoes. Nothing has changed.
     CannotUndo(Moment),
-    /// This came after the command had started. Nothing has changed.
+    /// This was noted after the command had started, so it has had no answer.
     LaterEvent(Moment),
     /// The answer may have been stored.
     Store(StoreError),
+}
+
+/// A shard as the command found it. The answer is for nothing later.
+struct FirstLook {
+    last_event_at: Millis,
+    was_damaged: bool,
 }
 
 impl From<StoreError> for NotResumed {
@@ -43,19 +50,23 @@ impl From<StoreError> for NotResumed {
 
 impl LossDetector {
     pub async fn resume(&self, nothing_was_lost: bool) -> Result<Resumed, NotResumed> {
-        let mut has_replaced_metadata = false;
-        if !nothing_was_lost {
-            for address in self.store.shards() {
-                has_replaced_metadata |= self.replace_if_damaged(address).await?;
-            }
-        }
+        let shards = self.store.shards().into_iter();
+        let found =
+            try_join_all(shards.map(|shard| self.first_look(shard, nothing_was_lost))).await?;
         let (asked, now) = self.losses().await?;
+        if found
+            .iter()
+            .all(|shard| shard.last_event_at < asked.all.latest.since)
+        {
+            return Err(NotResumed::LaterEvent(asked.all.latest));
+        }
         let mut answered = asked;
-        answered.resume();
         let undoes = nothing_was_lost && !asked.all.is_undone();
         if undoes {
             self.wait_for_objections(&asked, now).await?;
             answered.undo_latest();
+        } else if !nothing_was_lost {
+            answered.resume();
         }
         self.change_each_shard(|losses, _| losses.take_answers(&answered))
             .await?;
@@ -63,9 +74,10 @@ impl LossDetector {
         let retention = self.retentions.longest();
         let (losses, _) = self.losses().await?;
         let moment = losses.doubts(self.settings.assume_durable).moment();
+        let pause_before = asked.all.pause_at(now, retention);
         Ok(Resumed {
-            has_replaced_metadata,
-            ended: asked.all.pause_at(now, retention),
+            has_replaced_metadata: found.iter().any(|shard| shard.was_damaged),
+            ended: pause_before.filter(|_| answered.all.pause_at(now, retention) != pause_before),
             undone: undoes.then_some(asked.all.latest),
             still_forgotten: (moment.since + retention > now).then_some(moment),
         })
@@ -89,21 +101,41 @@ impl LossDetector {
         }
     }
 
-    /// The damaged value may have held any doubt, so older keys are forgotten for good.
-    async fn replace_if_damaged(&self, address: Address) -> Result<bool, StoreError> {
+    async fn first_look(
+        &self,
+        address: Address,
+        nothing_was_lost: bool,
+    ) -> Result<FirstLook, StoreError> {
         let (seen, now) = self.look(address).await?;
-        let Err(StoreError::DamagedMetadata) = Metadata::decode(&seen.metadata) else {
-            return Ok(false);
+        let (losses, was_damaged) = match self.losses_as_of(address, &seen, now).await {
+            Err(StoreError::DamagedMetadata) if !nothing_was_lost => {
+                (self.replace_metadata(address, &seen, now).await?, true)
+            }
+            losses => (losses?, false),
         };
+        Ok(FirstLook {
+            last_event_at: losses.all.latest.since,
+            was_damaged,
+        })
+    }
+
+    /// The damaged value may have held any doubt, so older keys are forgotten for good.
+    async fn replace_metadata(
+        &self,
+        address: Address,
+        seen: &Observation,
+        now: Millis,
+    ) -> Result<Losses, StoreError> {
         // The time is above any count of writes, so no instance takes this for older than its own copy.
         let mut metadata = Metadata {
             writes: now,
             ..Metadata::default()
         };
-        metadata.note(&[Event::Repaired], None, &seen, now);
+        metadata.note(&[Event::Repaired], None, seen, now);
         // An instance may remember a pause that the damaged value had.
         metadata.losses.resume();
-        let reply = self.write(address, &seen.metadata, metadata.encode());
-        Ok(matches!(reply.await?.outcome, Outcome::Applied { .. }))
+        self.write(address, &seen.metadata, metadata.encode())
+            .await?;
+        Ok(metadata.losses)
     }
 }

@@ -57,7 +57,7 @@ on_every_store!(
 async fn it_ends_a_pause_on_every_instance_and_covers_no_later_one(store: Store) {
     let store = store.durable();
     let (url, instances) = (store.url(), two_instances(&store.url()));
-    says(resume(&url), &["ended: nothing"]);
+    says(resume(&url), &["ended: no pause"]);
     for _ in 0..2 {
         let (key, before) = (instances[0].key(rand::random::<u64>()), now().await);
         claim(&key).await.is(200, "granted");
@@ -158,7 +158,7 @@ async fn nothing_was_lost_is_refused_where_an_instance_has_seen_a_loss(store: St
     store.empty();
     assert_has(
         &nothing_was_lost(&store.url()).refusal(),
-        "nothing was changed",
+        "idemtoken: nothing was",
     );
     for instance in &instances {
         new_plain_key(instance).await.is(503, "keys_paused");
@@ -344,4 +344,22 @@ async fn on_sqlite_it_costs_nothing_from_another_container() {
     says(nothing_was_lost(&store.url()), &["was new"]);
     new_key_from(&before, &service).await.is(200, "granted");
     claim(&token).await.is(200, "granted");
+}
+
+#[tokio::test]
+async fn nothing_was_lost_leaves_the_pause_of_an_earlier_loss() {
+    let mut redis = Redis::start(DURABLE);
+    let instances = two_instances(&redis.url());
+    redis.run("FLUSHALL");
+    after_events(1, &instances).await;
+    redis.restart();
+    after_events(2, &instances).await;
+    let parts = [
+        "ended: no pause",
+        "undone: the doubt",
+        "still refused",
+        "`idemtoken resume`",
+    ];
+    says(nothing_was_lost(&redis.url()), &parts);
+    new_plain_key(&instances[0]).await.is(503, "keys_paused");
 }

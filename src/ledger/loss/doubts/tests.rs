@@ -13,7 +13,6 @@ fn after(events: &[(Event, Millis)]) -> Losses {
 }
 
 fn undone(mut losses: Losses) -> Losses {
-    losses.resume();
     losses.undo_latest();
     losses
 }
@@ -48,6 +47,22 @@ fn only_the_last_event_is_undone_and_only_if_it_may_have_been_harmless() {
 }
 
 #[test]
+fn undoing_an_event_ends_its_own_pause_and_no_earlier_one() {
+    assert!(!is_paused(undone(after(&[
+        (Restarted, 10),
+        (Promoted, 20)
+    ]))));
+    for earlier in [Promoted, Emptied] {
+        for last in [Restarted, Promoted] {
+            let mut losses = undone(after(&[(earlier, 10), (last, 20)]));
+            assert_eq!(losses.all.pause(RETENTION).unwrap().moment.since, 11);
+            losses.resume();
+            assert!(!is_paused(losses));
+        }
+    }
+}
+
+#[test]
 fn an_event_that_was_undone_stays_so_after_the_next() {
     let mut losses = undone(after(&[(Created, 10)]));
     losses.add(Restarted, 20, 0);
@@ -57,7 +72,8 @@ fn an_event_that_was_undone_stays_so_after_the_next() {
 #[test]
 fn no_answer_covers_a_later_event_even_if_the_clock_says_that_it_is_earlier() {
     for event in [Promoted, Emptied, Evicted] {
-        let answered = undone(after(&[(Promoted, 5_000)]));
+        let mut answered = undone(after(&[(Promoted, 5_000)]));
+        answered.resume();
         assert!(!is_paused(answered));
         let mut later = answered;
         later.add(event, 4_000, 0);
