@@ -41,9 +41,9 @@ type Refused struct {
 func (r *Refused) Error() string { return r.Code + ": " + r.Detail }
 
 // isInDoubt says whether the work may have been done, so that only the caller's own table knows.
-func (r *Refused) isInDoubt() bool {
-	return r.Code == "token_invalid" || r.Code == "key_forgotten" || r.Reason == "forgotten"
-}
+func (r *Refused) isInDoubt() bool { return r.Code == "token_invalid" || r.isForgotten() }
+
+func (r *Refused) isForgotten() bool { return r.Code == "key_forgotten" || r.Reason == "forgotten" }
 
 type unavailable struct {
 	path  string

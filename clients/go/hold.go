@@ -69,8 +69,12 @@ func (h *hold) log(format string, values ...any) {
 
 func (h *hold) isGranted(r reply) bool { return r.State == "granted" && r.Attempt == h.attempt }
 
-func (h *hold) claim(ctx context.Context, op Operation) (Grant, error) {
+func (h *hold) claim(ctx context.Context, op Operation, canFind bool) (Grant, error) {
 	body := h.holder(fields{"fingerprint": op.Fingerprint, "wait_ms": op.WaitMs, "lease_seconds": orNull(op.LeaseSeconds)})
+	// Only a key can be recovered, and only find can tell whether its work was done.
+	if canFind && op.Key != "" && op.RecoverAfterSeconds != 0 {
+		body["recover_after_seconds"] = op.RecoverAfterSeconds
+	}
 	granted, err := h.client.call(ctx, h.claimPath, body.with(op.time()), h.isGranted)
 	if errors.Is(err, ErrUnavailable) {
 		// The grant may have been made, and nobody will use it.

@@ -12,6 +12,8 @@ import (
 	"reflect"
 )
 
+const needsFind = "Pass find to look for the order. RecoverAfterSeconds needs a find, and is not sent without one."
+
 // Grant is the permission to do the work. It has a Handle only on PostgreSQL.
 type Grant struct {
 	Fence    int64
@@ -49,13 +51,13 @@ func Once[T any](
 	if err != nil {
 		return answerRefusal(err, find)
 	}
-	grant, err := h.claim(ctx, op)
+	grant, err := h.claim(ctx, op, find != nil)
 	switch {
 	case err != nil:
 		return answerRefusal(err, find)
 	case grant.Reason == "forgotten" && find == nil:
 		h.release()
-		detail := "The store may have forgotten this key, so the work may have been done. Pass find to look for it."
+		detail := "The store may have forgotten this key, so the work may have been done. " + needsFind
 		return outcome, &Refused{Status: 410, Code: "key_forgotten", Reason: "forgotten", Detail: detail}
 	case op.CompletesInTransaction && grant.Handle == "":
 		h.release()
@@ -92,6 +94,9 @@ func answerRefusal[T any](err error, find func() (T, bool, error)) (Outcome[T], 
 	var refused *Refused
 	if !errors.As(err, &refused) {
 		return Outcome[T]{}, err
+	}
+	if refused.isForgotten() && find == nil {
+		refused.Detail += " " + needsFind
 	}
 	isDone := refused.Code == "already_completed"
 	if isDone {

@@ -14,6 +14,9 @@ type Operation struct {
 	FirstSentAt          time.Time
 	Fingerprint          any
 	WaitMs, LeaseSeconds int
+	// RecoverAfterSeconds is for a key: the longest that the work can take. If the store may have lost the key's record,
+	// then that long after the loss the work runs, unless find has its result. It needs find, and sets no lease.
+	RecoverAfterSeconds int
 	// NoRenew lets the lease lapse even though the work still runs.
 	NoRenew bool
 	// CompletesInTransaction says that the work passes Grant.Handle to idemtoken.complete in its own transaction.

@@ -10,6 +10,11 @@ export interface Operation {
   first_sent_at?: Date | string | number;
   wait_ms?: number;
   lease_seconds?: number;
+  /**
+   * For a key: the longest that the work can take. If the store may have lost the key's record, then that long after the
+   * loss the work runs, unless `find` has its result. It needs `find`, and sets no lease.
+   */
+  recover_after_seconds?: number;
   /** False lets the lease lapse even though the work still runs. */
   renew?: boolean;
   /** The work passes `grant.handle` to `idemtoken.complete` in its own PostgreSQL transaction. */

@@ -7,7 +7,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
 from conftest import idemtoken
-from idemtoken.testing import FakeIdemtoken
 
 API_KEY = "a-key-for-the-drivers"
 
@@ -34,6 +33,7 @@ class Meddler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.calls.append((self.path, json.loads(body)))
         trouble = self.server.troubles.pop(0) if self.server.troubles else self.server.lasting_trouble
         if trouble == "silence":
             return self.rfile.read()
@@ -81,6 +81,7 @@ def serving(handler):
 def meddler(service):
     with serving(Meddler) as server:
         server.service, server.troubles, server.lasting_trouble, server.connections = service, [], None, 0
+        server.calls = []
         yield server
 
 
@@ -94,9 +95,9 @@ class FakeService(Meddler):
 
 
 @contextmanager
-def fake_service():
+def fake_service(fake):
     with serving(FakeService) as server:
-        server.fake, server.connections = FakeIdemtoken(), 0
+        server.fake, server.connections = fake, 0
         yield server.url
 
 

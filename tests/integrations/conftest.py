@@ -19,8 +19,14 @@ from shopping import Tab
 
 
 @contextmanager
-def idemtoken(folder, env=None, **settings):
+def idemtoken_with_only(env=None, **settings):
+    """Every other setting has its default."""
     port = free_port()
+    with launch.service([TARGET / "debug/idemtoken"], port, settings, env):
+        yield f"http://127.0.0.1:{port}"
+
+
+def idemtoken(folder, env=None, **settings):
     # The last three keep tests short: attempts like "a", keys with no time, and no admin's key.
     usual = {
         "STORE__URL": f"sqlite:{folder}/test.db",
@@ -28,8 +34,7 @@ def idemtoken(folder, env=None, **settings):
         "STORE__ALLOW_KEY_LOSS": "true",
         "AUTH__ANONYMOUS_ADMIN": "true",
     }
-    with launch.service([TARGET / "debug/idemtoken"], port, usual | settings, env):
-        yield f"http://127.0.0.1:{port}"
+    return idemtoken_with_only(env, **usual | settings)
 
 
 @pytest.fixture

@@ -19,7 +19,10 @@ class Caller:
         job |= {
             "fingerprint": "plain",
             "quantity": 1,
+            "wait": 50,
+            # A 0 leaves either of these out.
             "lease": 600,
+            "recover": 0,
             "renew": "yes",
             "transaction": "no",
             "deadline": 99,

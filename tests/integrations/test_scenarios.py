@@ -1,17 +1,19 @@
 """One list of scenarios, for the four clients and for the stand-in."""
 
 import random
-import time
+import re
 from datetime import datetime, timedelta, timezone
 
 import pytest
 import requests
-from callers import API_KEY, fake_service, meddler, service_with_a_key
+from callers import API_KEY, fake_service, meddler
+from conftest import idemtoken_with_only
 from driving import IN_PROGRESS, LANGUAGES, RAN, REPLAYED, Caller
+from idemtoken.testing import FakeIdemtoken
 
 
-def days_from_now(days):
-    return (datetime.now(timezone.utc) + timedelta(days)).strftime("%Y-%m-%dT%H:%M:%SZ")
+def days_from_now(days, seconds=0):
+    return (datetime.now(timezone.utc) + timedelta(days, seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def finds(what, **more):
@@ -20,7 +22,10 @@ def finds(what, **more):
 
 # Go and Java then use a result type that can hold anything.
 ANY = {"type": "any"}
-FORGOTTEN = {"first_sent_at": days_from_now(-30), "lease": 1}
+# The store is new, so it may have lost such a key. A claim waits until a second after its start.
+FORGOTTEN = {"first_sent_at": days_from_now(-30), "lease": 1, "wait": 9000}
+RECOVERS = FORGOTTEN | {"lease": 0, "recover": 1}
+TOO_EARLY = RECOVERS | {"recover": 86_400, "wait": 50}
 NEVER_ISSUED = {"kind": "token", "name": "0" * 32}
 REJECTED, MISMATCH, INVALID = ["rejected"], ["refused fingerprint_mismatch"], ["refused invalid_request"]
 FOUND_IN_DOUBT = ["replayed 1001 unrecorded unkept"]
@@ -64,6 +69,28 @@ SCENARIOS = {
         (finds("order", **FORGOTTEN), REPLAYED),
     ],
     "a forgotten key runs if find has nothing": [(finds("nothing", **FORGOTTEN), RAN)],
+    "a recovery completes the order that it finds": [(finds("order", **RECOVERS), REPLAYED), (ANY, REPLAYED)],
+    "a recovery runs the work if find has nothing": [
+        (finds("nothing", **RECOVERS), RAN),
+        (finds("nothing", **RECOVERS), REPLAYED),
+    ],
+    "a recovery that is too early runs nothing, but find may answer": [
+        (finds("nothing", **TOO_EARLY), IN_PROGRESS),
+        (finds("nothing", **TOO_EARLY | {"lease": 1}), IN_PROGRESS),
+        (finds("nothing", **TOO_EARLY | {"lease": 86_400, "recover": 1}), IN_PROGRESS),
+        (finds("order", **TOO_EARLY), FOUND_IN_DOUBT),
+        (TOO_EARLY | {"work": "status"}, ["forgotten 0"]),
+    ],
+    "a recovery whose find fails leaves the key to the next": [
+        (finds("zero", **RECOVERS), REJECTED),
+        (RECOVERS, ["refused key_forgotten"]),
+        (finds("nothing", **RECOVERS), RAN),
+    ],
+    "a new key needs no recovery": [
+        (finds("nothing", work="grant", lease=0, recover=86_400), ["worked", "false none 1", "ran 1001"]),
+        (ANY, REPLAYED),
+    ],
+    "status and cancel leave out recover_after_seconds": [({"work": "cancel", "recover": 1}, ["cancelled 0"])],
     "find answers for an unknown token": [
         (finds("false", **NEVER_ISSUED), ["refused token_invalid"]),
         (finds("order", **NEVER_ISSUED), FOUND_IN_DOUBT),
@@ -97,6 +124,8 @@ SCENARIOS = {
     "what is out of range is refused": [
         ({"name": "k" * 256}, INVALID),
         ({"lease": 86_401}, INVALID),
+        (finds("nothing", recover=86_401), INVALID),
+        (finds("nothing", recover=-1), INVALID),
         ({"first_sent_at": days_from_now(1)}, INVALID),
         ({"first_sent_at": "1970-01-21T10:50:17Z"}, INVALID),
     ],
@@ -105,15 +134,23 @@ SCENARIOS = {
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
-    with service_with_a_key(tmp_path_factory.mktemp("service")) as url:
-        # On a new store, a forgotten key waits out its lease first.
-        time.sleep(1.1)
+    store = f"sqlite:{tmp_path_factory.mktemp('service')}/test.db"
+    with idemtoken_with_only(STORE__URL=store, AUTH__CLIENTS__A__KEY=API_KEY) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def stand_in():
+    fake = FakeIdemtoken()
+    # Like a new store, it then remembers nothing from before now.
+    fake.lose_records()
+    with fake_service(fake) as url:
         yield url
 
 
 @pytest.fixture(params=[*LANGUAGES, "stand-in"])
-def once(request, drivers, service):
-    with fake_service() as fake, meddler(fake if request.param == "stand-in" else service) as proxy:
+def once(request, drivers, service, stand_in):
+    with meddler(stand_in if request.param == "stand-in" else service) as proxy:
         yield Caller(drivers.get(request.param, drivers["python"]), proxy)
 
 
@@ -121,6 +158,39 @@ def once(request, drivers, service):
 def test_scenario(once, scenario):
     for changes, expected in SCENARIOS[scenario]:
         assert once(**changes) == expected, changes
+
+
+def sent_with(once, field):
+    return [path for path, body in once.proxy.calls if field in body]
+
+
+def test_without_find_there_is_no_recovery_and_the_error_says_so(once):
+    for changes, expected in [
+        (RECOVERS, ["refused key_forgotten"]),
+        (TOO_EARLY | {"lease": 86_400}, IN_PROGRESS),
+        (RECOVERS | {"lease": 1}, ["refused key_forgotten"]),
+    ]:
+        assert once(**changes) == expected, changes
+        assert re.search("recover_?after_?seconds`? needs a `?find", once.log, re.IGNORECASE), changes
+    assert sent_with(once, "recover_after_seconds") == []
+
+
+def test_only_the_claim_of_a_key_has_recover_after_seconds(once):
+    token = {"kind": "token", "name": once("issue")[0]}
+    assert once(**finds("nothing", recover=1, **token)) == RAN
+    assert once("fail", **finds("nothing", **RECOVERS)) == ["no effect"]
+    assert once(**finds("nothing", **RECOVERS)) == RAN
+    assert sent_with(once, "recover_after_seconds") == ["/keys/claim"] * 2
+
+
+@pytest.mark.parametrize("first_sent_at", [days_from_now(-30), None], ids=["forgotten", "new"])
+def test_recover_after_seconds_is_no_lease(once, first_sent_at):
+    job = finds("nothing", **RECOVERS | {"first_sent_at": first_sent_at or days_from_now(0, seconds=1)})
+    worker = once.working(**job)
+    # This rival waits for longer than a lease of that length would last.
+    assert [once(**job | {"wait": 1500}), once.finish(worker)] == [IN_PROGRESS, ["ran 1001"]]
+    assert [path for path, _ in once.proxy.calls] == ["/keys/claim", "/keys/claim", "/keys/complete"]
+    assert not any(body.get("lease_seconds") for _, body in once.proxy.calls)
 
 
 def test_a_long_number_from_another_language_is_never_rounded(once):

@@ -8,11 +8,12 @@ const { replayOf } = require("./results.js");
 const { Service, hasState } = require("./service.js");
 const { Step, refuseGenerator, runWork } = require("./work.js");
 
+const NEEDS_FIND = "Pass `find` to look for the order. `recover_after_seconds` needs a `find`, and is not sent without one.";
 const FORGOTTEN = {
   status: 410,
   code: "key_forgotten",
   reason: "forgotten",
-  detail: "The store may have forgotten this key, so the work may have been done. Pass `find` to look for it.",
+  detail: `The store may have forgotten this key, so the work may have been done. ${NEEDS_FIND}`,
 };
 
 class Idemtoken {
@@ -40,7 +41,7 @@ class Idemtoken {
   }
 
   #ask(verb, operation, isExpected) {
-    const { fingerprint, wait_ms, lease_seconds, renew, completes_in_transaction, ...question } = operation;
+    const { fingerprint, wait_ms, lease_seconds, recover_after_seconds, renew, completes_in_transaction, ...question } = operation;
     const fields = fieldsOf(question);
     return this.#service.call(`${placeOf(fields).family}/${verb}`, fields, isExpected);
   }
@@ -60,6 +61,8 @@ class Idemtoken {
     refuseGenerator(work);
     const find = findIn(options);
     const { renew = true, completes_in_transaction: completesItself, ...fields } = fieldsOf(operation);
+    // Only a key can be recovered, and only `find` can tell whether its work was done.
+    if (!find || fields.key === undefined) delete fields.recover_after_seconds;
     const look = async () => find && foundIn(await find());
 
     const hold = new Hold(this.#service, fields);
@@ -67,8 +70,9 @@ class Idemtoken {
     try {
       grant = await hold.claim(fields);
     } catch (error) {
-      if (error instanceof Refused) return answerRefusal(error, look);
-      throw error;
+      if (!(error instanceof Refused)) throw error;
+      if (isForgotten(error) && !find) throw new Refused({ ...error, detail: `${error.message} ${NEEDS_FIND}` });
+      return answerRefusal(error, look);
     }
     if (grant.reason === "forgotten" && !find) {
       await hold.release();
@@ -97,10 +101,14 @@ function findIn(options) {
   return find;
 }
 
+function isForgotten(refused) {
+  return refused.code === "key_forgotten" || refused.reason === "forgotten";
+}
+
 async function answerRefusal(refused, look) {
   const isDone = refused.code === "already_completed";
   // After these, the work may have been done, and only the caller's own table knows.
-  const isInDoubt = ["token_invalid", "key_forgotten"].includes(refused.code) || refused.reason === "forgotten";
+  const isInDoubt = refused.code === "token_invalid" || isForgotten(refused);
   if (isInDoubt || (isDone && refused.result === undefined)) {
     const found = await look();
     if (found) return { result: found.result, replayed: true, recorded: isDone, resultKept: false };

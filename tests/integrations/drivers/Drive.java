@@ -77,6 +77,7 @@ public class Drive {
                 System.out.println(grant.handle() == null ? "" : grant.handle());
                 new Scanner(System.in).nextLine();
             }
+            case "grant" -> System.out.println(grant.takeover() + " " + (grant.reason() == null ? "none" : grant.reason()) + " " + grant.fence());
             case "nested" -> {
                 JOB.put("work", "fail");
                 new Idemtoken(JOB.get("url"), JOB.get("api_key")).once(named("-inner"), Object.class, Drive::work);
@@ -146,9 +147,16 @@ public class Drive {
         var operation = JOB.get("kind").equals("key")
                 ? Idemtoken.Operation.key("pay", "42", JOB.get("name"))
                 : Idemtoken.Operation.token("pay", "42", JOB.get("name").equals("missing") ? null : JOB.get("name"));
-        operation = operation.fingerprint(fingerprint()).waitMs(50).leaseSeconds(number("lease")).renew(JOB.get("renew").equals("yes"));
+        operation = operation.fingerprint(fingerprint()).waitMs(number("wait")).renew(JOB.get("renew").equals("yes"));
+        if (number("lease") != 0) operation = operation.leaseSeconds(number("lease"));
+        if (number("recover") != 0) operation = operation.recoverAfterSeconds(number("recover"));
         if (JOB.get("transaction").equals("yes")) operation = operation.completesInTransaction();
         if (JOB.containsKey("first_sent_at")) operation = operation.firstSentAt(Instant.parse(JOB.get("first_sent_at")));
+        if (JOB.get("work").equals("cancel")) idem.cancel(operation);
+        if (List.of("cancel", "status").contains(JOB.get("work"))) {
+            var status = idem.status(operation);
+            return status.state() + " " + status.fence();
+        }
         if (JOB.get("work").equals("deferred")) {
             idem.once(operation, CompletableFuture.class, grant -> new CompletableFuture<Line>());
             return "ran nothing";
@@ -174,6 +182,7 @@ public class Drive {
             System.out.println(drive());
         } catch (Idemtoken.Refused refused) {
             System.out.println("refused " + refused.code + (refused.grantedAt == null ? "" : " with its time"));
+            refused.printStackTrace();
         } catch (Idemtoken.ResultNotKept notKept) {
             System.out.println("result not kept");
         } catch (Idemtoken.Unavailable unavailable) {

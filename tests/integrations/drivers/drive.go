@@ -68,6 +68,11 @@ func work(grant idemtoken.Grant, interrupt func()) (receipt, error) {
 	case "wait":
 		fmt.Println(grant.Handle)
 		fmt.Scanln()
+	case "grant":
+		if grant.Reason == "" {
+			grant.Reason = "none"
+		}
+		fmt.Println(grant.Takeover, grant.Reason, grant.Fence)
 	case "nested":
 		job["work"] = "fail"
 		idem := idemtoken.Client{URL: job["url"], APIKey: job["api_key"]}
@@ -94,7 +99,8 @@ func drive() (string, error) {
 	defer interrupt()
 	idem := idemtoken.Client{URL: job["url"], APIKey: job["api_key"]}
 	op := idemtoken.Operation{
-		Scope: "pay", Subject: "42", Fingerprint: fingerprint(), WaitMs: 50, LeaseSeconds: number("lease"),
+		Scope: "pay", Subject: "42", Fingerprint: fingerprint(), WaitMs: number("wait"),
+		LeaseSeconds: number("lease"), RecoverAfterSeconds: number("recover"),
 		NoRenew: job["renew"] != "yes", CompletesInTransaction: job["transaction"] == "yes",
 	}
 	op.FirstSentAt, _ = time.Parse(time.RFC3339, job["first_sent_at"])
@@ -120,6 +126,14 @@ func drive() (string, error) {
 			lines = append(lines, runTwice(ctx, idem, shape))
 		}
 		return strings.Join(lines, "\n"), nil
+	case "cancel":
+		if err := idem.Cancel(ctx, op); err != nil {
+			return "", err
+		}
+		fallthrough
+	case "status":
+		status, err := idem.Status(ctx, op)
+		return fmt.Sprint(status.State, " ", status.Fence), err
 	case "deferred":
 		_, err := idemtoken.Once(ctx, idem, op, func(idemtoken.Grant) (chan receipt, error) { return make(chan receipt), nil }, nil)
 		return "ran nothing", err
@@ -237,7 +251,6 @@ func main() {
 		text = "unavailable by the deadline"
 	case errors.Is(err, idemtoken.ErrUnavailable):
 		text = "unavailable"
-		fmt.Fprintln(os.Stderr, err)
 	case errors.As(err, &refused) && refused.GrantedAt.IsZero():
 		text = "refused " + refused.Code
 	case refused != nil:
@@ -248,6 +261,8 @@ func main() {
 		text = "crashed"
 	case err != nil:
 		text = "rejected"
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 	}
 	fmt.Println(text)

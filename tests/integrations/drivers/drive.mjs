@@ -77,6 +77,7 @@ async function work(grant) {
     await once(process.stdin, "data");
     process.stdin.destroy();
   }
+  if (job.work === "grant") console.log(`${grant.takeover} ${grant.reason ?? "none"} ${grant.fence}`);
   if (job.work === "nested") {
     job.work = "fail";
     await new Idemtoken(job.url, { apiKey: job.api_key }).once(named("-inner"), work);
@@ -103,12 +104,18 @@ async function drive() {
     subject: "42",
     [job.kind]: job.name === "missing" ? undefined : job.name,
     fingerprint: fingerprint(),
-    wait_ms: 50,
-    lease_seconds: Number(job.lease),
+    wait_ms: Number(job.wait),
     renew: job.renew === "yes",
     completes_in_transaction: job.transaction === "yes",
   };
+  if (job.lease !== "0") operation.lease_seconds = Number(job.lease);
+  if (job.recover !== "0") operation.recover_after_seconds = Number(job.recover);
   if (job.first_sent_at) operation.first_sent_at = job.first_sent_at === "misspelled" ? job.frist_sent_at : job.first_sent_at;
+  if (job.work === "cancel") await idem.cancel(operation);
+  if (["cancel", "status"].includes(job.work)) {
+    const { state, fence = 0 } = await idem.status(operation);
+    return `${state} ${fence}`;
+  }
   const options = job.find ? { find: () => FOUND[job.find] } : {};
   const { result, replayed, recorded, resultKept } = await idem.once(operation, work, options);
   const value = typeof result === "object" ? (result.order ?? "other") : (result ?? "nothing");

@@ -87,6 +87,8 @@ def work(grant):
     if job["work"] == "wait":
         print(grant.get("handle", ""))
         input()
+    if job["work"] == "grant":
+        print(str(grant["takeover"]).lower(), grant.get("reason", "none"), grant["fence"])
     if job["work"] == "nested":
         job["work"] = "fail"
         Idemtoken(job["url"], job["api_key"]).once(named("-inner"), work)
@@ -134,13 +136,19 @@ def drive():
         "subject": "42",
         job["kind"]: None if job["name"] == "missing" else job["name"],
         "fingerprint": fingerprint(),
-        "wait_ms": 50,
-        "lease_seconds": int(job["lease"]),
+        "wait_ms": int(job["wait"]),
+        "lease_seconds": int(job["lease"]) or None,
+        "recover_after_seconds": int(job["recover"]) or None,
         "renew": job["renew"] == "yes",
         "completes_in_transaction": job["transaction"] == "yes",
     }
     if "first_sent_at" in job:
         operation["first_sent_at"] = job["first_sent_at"]
+    if job["work"] == "cancel":
+        wait_for(idem.cancel(operation))
+    if job["work"] in ("cancel", "status"):
+        status = wait_for(idem.status(operation))
+        return f"{status['state']} {status.get('fence', 0)}"
     find = (lambda: FOUND[job["find"]]) if "find" in job else None
     outcome = wait_for(idem.once(operation, deferred_work if job["work"] == "deferred" else work, find=find))
     words = ["replayed" if outcome.replayed else "ran", describe(outcome.result)]
@@ -153,6 +161,7 @@ except NoEffect:
     print("no effect")
 except Refused as refused:
     print("refused", refused.code, *["with its time"] * bool(refused.granted_at))
+    print(refused, file=sys.stderr)
 except Unavailable as error:
     print("unavailable")
     print(error, file=sys.stderr)

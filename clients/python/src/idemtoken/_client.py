@@ -12,14 +12,21 @@ from typing import Any
 from . import _django_commits
 from ._background import reporters
 from ._finding import found_in
-from ._hold import Hold, claim
+from ._hold import Hold, claim, is_forgotten
 from ._operations import family_of, fields_of
 from ._outcome import Found, GrantLost, Json, Outcome, Refused
 from ._service import ANY, Service
 from ._transactions import DjangoTransaction, Transaction, transaction_on
 from ._work import finished, refuse_failure, refuse_generator_function, step
 
-ONLY_FOR_ONCE = ("fingerprint", "wait_ms", "lease_seconds", "renew", "completes_in_transaction")
+ONLY_FOR_ONCE = (
+    "fingerprint",
+    "wait_ms",
+    "lease_seconds",
+    "recover_after_seconds",
+    "renew",
+    "completes_in_transaction",
+)
 
 
 class Idemtoken(Service):
@@ -53,8 +60,10 @@ class Idemtoken(Service):
         """Runs `work(grant)` and keeps its JSON result, or returns the first run's result.
 
         `operation` has scope, subject, and token or key. It may have fingerprint, first_sent_at, wait_ms,
-        lease_seconds, renew and completes_in_transaction. `find()` returns an earlier run's result from your own
-        table, or None: an id, a row with an id, or `Found(value)`.
+        lease_seconds, recover_after_seconds, renew and completes_in_transaction. `find()` returns an earlier run's
+        result from your own table, or None: an id, a row with an id, or `Found(value)`.
+        `recover_after_seconds` is the longest that the work can take. If the store may have lost a key's record, then
+        that long after the loss the work runs, unless `find` has its result. It needs `find`, and sets no lease.
         With a PostgreSQL `connection` from Django, psycopg or SQLAlchemy, the work and its completion
         share one transaction.
         """
@@ -126,7 +135,7 @@ class Idemtoken(Service):
 
 def is_in_doubt(refused: Refused) -> bool:
     """Whether the work may have been done, so that only the caller's own table knows."""
-    return refused.code in ("token_invalid", "key_forgotten") or refused.reason == "forgotten"
+    return refused.code == "token_invalid" or is_forgotten(refused)
 
 
 def as_found(found: Found | None, recorded: bool) -> Outcome | None:

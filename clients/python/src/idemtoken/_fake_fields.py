@@ -8,7 +8,13 @@ from email.utils import parsedate_to_datetime
 from ._outcome import Json
 
 LONGEST_TEXT = {"scope": 128, "subject": 255, "key": 255}
-RANGES = {"ttl_seconds": (1, 604_800), "max_live": (1, 256), "lease_seconds": (1, 86_400), "wait_ms": (0, 30_000)}
+RANGES = {
+    "ttl_seconds": (1, 604_800),
+    "max_live": (1, 256),
+    "lease_seconds": (1, 86_400),
+    "recover_after_seconds": (1, 86_400),
+    "wait_ms": (0, 30_000),
+}
 # As src/http/names.rs.
 MISSING_VALUES = {"undefined", "null", "(null)", "none", "nil", "<nil>", "nan", "[object object]", "optional.empty"}
 AS_A_FLOAT_PRINTS = re.compile(r"-?(\d(\.\d+)?[eE]\+\d+|\d\.\d+[eE]\d+|\d{16,}\.0+)")
@@ -21,7 +27,7 @@ OWN_FIELDS = {
     "/tokens/release": {"token", "attempt"},
     "/tokens/cancel": {"token"},
     "/tokens/status": {"token"},
-    "/keys/claim": {"key", "first_sent_at", *CLAIM},
+    "/keys/claim": {"key", "first_sent_at", "recover_after_seconds", *CLAIM},
     "/keys/complete": {"key", "attempt", "result"},
     "/keys/release": {"key", "attempt"},
     "/keys/cancel": {"key", "first_sent_at"},

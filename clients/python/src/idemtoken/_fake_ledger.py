@@ -90,10 +90,13 @@ class Ledger:
             return refusal("invalid_request", reason="first_sent_at", detail="`first_sent_at` is over 5 seconds ahead.")
         if first_sent_at >= max(self.remembers_since, now - RETENTION_SECONDS):
             return None
-        if "lease_seconds" not in body:
+        longest_work = max(body.get("lease_seconds", 0), body.get("recover_after_seconds", 0))
+        if not longest_work:
             return (200, {"state": "forgotten"}) if verb == "status" else refusal("key_forgotten")
-        if first_sent_at < self.remembers_since and now < self.remembers_since + body["lease_seconds"]:
-            return refusal("already_granted", reason="forgotten")
+        work_ends_at = self.remembers_since + longest_work
+        if first_sent_at < self.remembers_since and now < work_ends_at:
+            times = {"granted_at": time_text(self.remembers_since), "lease_expires_at": time_text(work_ends_at)}
+            return refusal("already_granted", reason="forgotten", **times)
         record |= {"fence": record["fence"] + 1, "takeover": True, "reason": "forgotten"}
         return None
 
@@ -124,7 +127,7 @@ class Ledger:
             record["retired"].append(record["attempt"])
             record |= {"fence": record["fence"] + 1, "takeover": True}
         if record.get("attempt") != body["attempt"]:
-            record["granted_at"] = datetime.now(timezone.utc).isoformat()
+            record["granted_at"] = time_text(time.time())
         record |= {"attempt": body["attempt"], "lease_expires_at": time.time() + body.get("lease_seconds", math.inf)}
         shown = {name: record[name] for name in ("state", "attempt", "fence", "takeover", "reason") if name in record}
         return 200, shown | {"handle": "a handle from the stand-in"}
@@ -136,6 +139,10 @@ class Ledger:
             record |= {"state": state, "result": body.get("result")}
             record["retired"].append(body["attempt"])
         return 200, {"state": state}
+
+
+def time_text(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat()
 
 
 def fingerprint_of(body: Json) -> str | None:

@@ -34,11 +34,12 @@ OTHER_DATABASE = (
     "this transaction cannot see the grant, so the work did not run. idemtoken's store.url must name this database, "
     "and above READ COMMITTED the transaction must start after the claim"
 )
+NEEDS_FIND = "Pass `find` to look for the order. `recover_after_seconds` needs a `find`, and is not sent without one."
 FORGOTTEN = {
     "status": 410,
     "code": "key_forgotten",
     "reason": "forgotten",
-    "detail": "The store may have forgotten this key, so the work may have been done. Pass `find` to look for it.",
+    "detail": f"The store may have forgotten this key, so the work may have been done. {NEEDS_FIND}",
 }
 
 
@@ -46,12 +47,17 @@ def claim(client: Service, fields: Json, *, can_find: bool, needs_handle: bool) 
     """Gets the grant, or the outcome of the attempt that has done the work."""
     fields = dict(fields)
     renews = fields.pop("renew", True)
+    if not can_find or "key" not in fields:
+        # Only a key can be recovered, and only `find` can tell whether its work was done.
+        fields.pop("recover_after_seconds", None)
     hold = Hold(client, fields, completes_itself=fields.pop("completes_in_transaction", False))
     try:
         hold.grant = client._call(hold.claim_path, fields | hold.holder, hold.granted)
     except Refused as refused:
         if refused.code == "already_completed":
             return replay_of(refused.result)
+        if is_forgotten(refused) and not can_find:
+            refused.args = (f"{refused} {NEEDS_FIND}",)
         raise
     except BaseException:
         # The grant may have been made, and nobody will use it. A task queue's time limit ends up here too.
@@ -66,6 +72,10 @@ def claim(client: Service, fields: Json, *, can_find: bool, needs_handle: bool) 
     if renews and "lease_seconds" in fields:
         hold.start_renewing(fields["lease_seconds"])
     return hold
+
+
+def is_forgotten(refused: Refused) -> bool:
+    return refused.code == "key_forgotten" or refused.reason == "forgotten"
 
 
 class Hold:

@@ -53,8 +53,10 @@ final class Hold {
         return reply.path("state").asText().equals("granted") && reply.path("attempt").equals(holder.get("attempt"));
     }
 
-    Grant claim(ObjectNode fields) {
+    Grant claim(ObjectNode fields, boolean canFind) {
         ObjectNode body = fields.deepCopy().remove(List.of("renew", "completes_in_transaction")).setAll(holder);
+        // Only a key can be recovered, and only find can tell whether its work was done.
+        if (!canFind || !body.has("key")) body.remove("recover_after_seconds");
         try {
             JsonNode reply = service.call(claimPath, body, this::isGranted);
             return new Grant(reply.path("fence").asLong(), reply.path("takeover").asBoolean(), reply.path("reason").textValue(),

@@ -7,7 +7,6 @@ import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.time.Duration;
 import java.time.Instant;
-import java.util.List;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Function;
 import java.util.function.Predicate;
@@ -23,6 +22,8 @@ import java.util.function.Supplier;
  * </pre>
  */
 public final class Idemtoken {
+    private static final String NEEDS_FIND = "Pass find to look for the order. recoverAfterSeconds needs a find, and is not sent without one.";
+
     /**
      * Throw this from work that failed and changed nothing: only then may another attempt run. It frees only the key of
      * the innermost {@code once} that it passes through.
@@ -56,6 +57,18 @@ public final class Idemtoken {
             leaseExpiresAt = time(problem.path("lease_expires_at"));
             result = problem.get("result");
         }
+
+        private Refused(Refused refused, String advice) {
+            super(refused.getMessage() + " " + advice);
+            status = refused.status;
+            code = refused.code;
+            reason = refused.reason;
+            grantedAt = refused.grantedAt;
+            leaseExpiresAt = refused.leaseExpiresAt;
+            result = refused.result;
+        }
+
+        private boolean isForgotten() { return code.equals("key_forgotten") || "forgotten".equals(reason); }
 
         private static Instant time(JsonNode text) { return text.isTextual() ? Instant.parse(text.asText()) : null; }
     }
@@ -120,6 +133,12 @@ public final class Idemtoken {
         public Operation waitMs(int millis) { return with("wait_ms", millis); }
 
         public Operation leaseSeconds(int seconds) { return with("lease_seconds", seconds); }
+
+        /**
+         * For a key: the longest that the work can take. If the store may have lost the key's record, then that long after
+         * the loss the work runs, unless {@code find} has its result. It needs {@code find}, and sets no lease.
+         */
+        public Operation recoverAfterSeconds(int seconds) { return with("recover_after_seconds", seconds); }
 
         /** False lets the lease lapse even though the work still runs. */
         public Operation renew(boolean renew) { return with("renew", renew); }
@@ -222,13 +241,14 @@ public final class Idemtoken {
         Hold hold = new Hold(service, fields);
         Grant grant;
         try {
-            grant = hold.claim(fields);
+            grant = hold.claim(fields, find != null);
         } catch (Refused refused) {
+            if (refused.isForgotten() && find == null) throw new Refused(refused, NEEDS_FIND);
             return answerRefusal(refused, resultType, look);
         }
         if ("forgotten".equals(grant.reason) && find == null) {
             hold.release();
-            String detail = "The store may have forgotten this key, so the work may have been done. Pass find to look for it.";
+            String detail = "The store may have forgotten this key, so the work may have been done. " + NEEDS_FIND;
             throw new Refused(Results.JSON.createObjectNode().put("status", 410).put("code", "key_forgotten").put("reason", "forgotten").put("detail", detail));
         }
         if (completesItself && grant.handle == null) {
@@ -255,7 +275,7 @@ public final class Idemtoken {
             return results.<T>replayOf(refused.result, resultType).orElseGet(() -> new Outcome<>(look.get(), true, true, false));
         }
         // After these, the work may have been done, and only the caller's own table knows.
-        boolean isInDoubt = List.of("token_invalid", "key_forgotten").contains(refused.code) || "forgotten".equals(refused.reason);
+        boolean isInDoubt = refused.code.equals("token_invalid") || refused.isForgotten();
         T found = isInDoubt ? look.get() : null;
         if (found == null) throw refused;
         return new Outcome<>(found, true, false, false);
