@@ -11,7 +11,7 @@ import (
 // It frees only the key of the innermost Once that returns it.
 var ErrNoEffect = errors.New("the work had no effect")
 
-// ErrUnavailable means that the service gave no answer, and this call did not run the work. Answer 503.
+// ErrUnavailable means that the service could not decide, and this call did not run the work. Answer 503, and log it.
 // The error also wraps its cause, such as context.DeadlineExceeded.
 var ErrUnavailable = errors.New("idemtoken is unavailable")
 

@@ -29,20 +29,35 @@ func (c Client) call(ctx context.Context, path string, body fields, isExpected f
 	waitMs, _ := body["wait_ms"].(int)
 	wait := time.Duration(waitMs) * time.Millisecond
 	deadline := time.Now().Add(c.Deadline + wait)
+	var firstFailure error
 	for number := 1; ; number++ {
 		if wait > 0 && number > 1 {
 			// A later try must end with an answer, and not with the deadline.
 			body["wait_ms"] = shorter(wait, time.Until(deadline)/2).Milliseconds()
 		}
 		answer, err := c.post(ctx, path, body, shorter(c.Timeout+wait, time.Until(deadline)), isExpected)
-		pause := 200 * time.Millisecond * (1<<number - 1)
-		if !errors.Is(err, ErrUnavailable) || number >= c.Tries || time.Until(deadline) <= pause {
+		if !errors.Is(err, ErrUnavailable) {
 			return answer, err
 		}
+		if firstFailure == nil {
+			firstFailure = err
+		}
+		pause := 200 * time.Millisecond * (1<<number - 1)
+		if number >= c.Tries || time.Until(deadline) <= pause {
+			return answer, withFirstFailure(err, firstFailure)
+		}
 		if err = sleep(ctx, pause); err != nil {
-			return answer, unavailable{path, err}
+			return answer, withFirstFailure(unavailable{path, err}, firstFailure)
 		}
 	}
+}
+
+// withFirstFailure keeps what the service said, since a deadline or the context can cut the last try short.
+func withFirstFailure(last, first error) error {
+	if last.Error() == first.Error() {
+		return last
+	}
+	return fmt.Errorf("%w (first try: %v)", last, first)
 }
 
 // post makes one try. A success must be the expected one, since a proxy can answer 200 too.
@@ -74,7 +89,11 @@ func (c Client) post(ctx context.Context, path string, body fields, timeout time
 	if status >= 400 && status < 500 && status != 408 && status != 429 {
 		return reply{}, &problem
 	}
-	return reply{}, unavailable{path, fmt.Errorf("%d %s", status, problem.Code)}
+	said := problem.Code
+	if problem.Detail != "" {
+		said += ": " + problem.Detail
+	}
+	return reply{}, unavailable{path, fmt.Errorf("%d %s", status, said)}
 }
 
 var (

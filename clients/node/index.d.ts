@@ -85,7 +85,7 @@ export class Refused extends Error {
   lease_expires_at?: string;
 }
 
-/** The service gave no answer, and this call did not run the work. Answer 503. */
+/** The service could not decide, and this call did not run the work. Answer 503, and log the message. */
 export class Unavailable extends Error {}
 
 /** The work ran, but it no longer held the grant, so another attempt may have run it too. */

@@ -1,5 +1,7 @@
 import fcntl
+import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import uuid
@@ -91,6 +93,26 @@ def lossy(tmp_path):
             wait_until(lambda: requests.get(f"{url}/readyz").ok)
 
         yield SimpleNamespace(url=url, lose_everything=lose_everything)
+
+
+@pytest.fixture
+def durable(tmp_path):
+    """The service with its default settings, on a Redis that keeps what it has confirmed until it is emptied."""
+    port = free_port()
+    store = f"redis://127.0.0.1:{port}"
+
+    def empty():
+        subprocess.run(["redis-cli", "-h", "127.0.0.1", "-p", str(port), "FLUSHALL"], check=True)
+
+    def resume():
+        env = os.environ | {"IDEMTOKEN__STORE__URL": store}
+        subprocess.run([TARGET / "debug/idemtoken", "resume"], env=env, check=True)
+
+    with (
+        launch.redis(tmp_path, port, ["--appendonly", "yes", "--appendfsync", "always"]),
+        idemtoken_with_only(STORE__URL=store) as url,
+    ):
+        yield SimpleNamespace(url=url, empty=empty, resume=resume)
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ import pytest
 from conftest import idemtoken, redis
 from idemtoken import Idemtoken, NoEffect, asgi, wsgi
 from idemtoken.testing import AsyncFakeIdemtoken, FakeIdemtoken
+from launch import wait_until
 
 
 class Wsgi:
@@ -128,6 +129,21 @@ def test_on_a_store_that_can_lose_keys_the_log_names_the_cures(tmp_path, caplog)
         api = Wsgi(client=Idemtoken(url))
         assert [api(), api.runs] == [503, 0]
     assert all(cure in caplog.text for cure in ("Repeatability-First-Sent", "durable", "store.allow_key_loss"))
+
+
+def test_paused_keys_get_the_usual_503_and_only_the_log_names_the_command(durable, caplog):
+    down = FakeIdemtoken()
+    down.is_down = True
+    api, in_an_outage = Wsgi(client=Idemtoken(durable.url, tries=1)), Wsgi(client=down)
+    assert api() == 201
+    durable.empty()
+    assert [api(), in_an_outage(), api.runs] == [503, 503, 1]
+    assert api.body == in_an_outage.body
+    assert "`idemtoken resume`" in caplog.text
+
+    durable.resume()
+    wait_until(lambda: api(HTTP_IDEMPOTENCY_KEY="new") == 201)
+    assert api.runs == 2
 
 
 @pytest.mark.parametrize("fails", [False, True])

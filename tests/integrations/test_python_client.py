@@ -178,6 +178,16 @@ def test_the_stand_in_answers_as_the_service_does(world):
     assert story(idem.once, leased, lambda grant: grant["reason"], find=lambda: None) == ("forgotten", False)
 
 
+def test_a_recovery_says_when_to_try_again(world):
+    key = OPERATION | {"first_sent_at": datetime.now(timezone.utc), "recover_after_seconds": 600}
+    world.lose()
+    with pytest.raises(Refused) as early:
+        world.idem.once(key, pytest.fail, find=lambda: None)
+    lost_at, ends_at = map(datetime.fromisoformat, (early.value.granted_at, early.value.lease_expires_at))
+    assert (early.value.code, early.value.reason) == ("already_granted", "forgotten")
+    assert (ends_at - lost_at).total_seconds() == pytest.approx(600)
+
+
 def test_the_stand_in_takes_completes_in_transaction():
     idem, operation = FakeIdemtoken(), OPERATION | {"completes_in_transaction": True}
     first = idem.once(operation, lambda grant: bool(grant["handle"]))

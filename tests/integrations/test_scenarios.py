@@ -2,7 +2,9 @@
 
 import random
 import re
+import time
 from datetime import datetime, timedelta, timezone
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -10,6 +12,7 @@ from callers import API_KEY, fake_service, meddler
 from conftest import idemtoken_with_only
 from driving import IN_PROGRESS, LANGUAGES, RAN, REPLAYED, Caller
 from idemtoken.testing import FakeIdemtoken
+from launch import wait_until
 
 
 def days_from_now(days, seconds=0):
@@ -144,6 +147,7 @@ def stand_in():
     fake = FakeIdemtoken()
     # Like a new store, it then remembers nothing from before now.
     fake.lose_records()
+    fake.resume()
     with fake_service(fake) as url:
         yield url
 
@@ -191,6 +195,50 @@ def test_recover_after_seconds_is_no_lease(once, first_sent_at):
     assert [once(**job | {"wait": 1500}), once.finish(worker)] == [IN_PROGRESS, ["ran 1001"]]
     assert [path for path, _ in once.proxy.calls] == ["/keys/claim", "/keys/claim", "/keys/complete"]
     assert not any(body.get("lease_seconds") for _, body in once.proxy.calls)
+
+
+def test_the_holder_of_a_forgotten_key_gets_the_time_as_its_fence(once):
+    earliest = time.time_ns() // 1_000_000
+    worked, grant, outcome = once("grant", **finds("nothing", **RECOVERS))
+    takeover, reason, fence = grant.split()
+    assert ([worked, outcome], takeover, reason) == (RAN, "true", "forgotten")
+    assert earliest <= int(fence) <= time.time() * 1000
+    assert once("status") == [f"completed {fence}"]
+
+
+@pytest.fixture
+def emptiable(request, once):
+    """Points the caller at a store of this test's own."""
+    if request.node.callspec.params["once"] != "stand-in":
+        store = request.getfixturevalue("durable")
+        once.proxy.service = store.url
+        yield store
+        return
+    fake = FakeIdemtoken()
+    with fake_service(fake) as once.proxy.service:
+        yield SimpleNamespace(empty=fake.lose_records, resume=fake.resume)
+
+
+def test_paused_keys_are_unavailable_and_the_error_names_the_command(once, emptiable):
+    assert once() == RAN
+    emptiable.empty()
+    # The service's words are kept even if the later tries do not reach it.
+    for troubles in ([], [None, *["bad gateway"] * 4]):
+        assert once(troubles=troubles) == ["unavailable"]
+        assert "503 keys_paused" in once.log and "`idemtoken resume`" in once.log
+    assert once(suffix="-with-a-time", first_sent_at=days_from_now(0, seconds=1)) == RAN
+
+    emptiable.resume()
+    identity = {"scope": "pay", "subject": "42", "key": once.key}
+    wait_until(lambda: requests.post(f"{once.proxy.url}/keys/status", json=identity).ok)
+    assert [once(suffix="-new"), once(suffix="-new")] == [RAN, REPLAYED]
+
+
+@pytest.mark.parametrize("once", ["go"], indirect=True)
+def test_a_context_that_ends_during_a_pause_does_not_hide_the_command(once, emptiable):
+    assert once() == RAN
+    emptiable.empty()
+    assert once(deadline=2) == ["unavailable by the deadline"] and "`idemtoken resume`" in once.log
 
 
 def test_a_long_number_from_another_language_is_never_rounded(once):

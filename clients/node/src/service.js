@@ -30,6 +30,7 @@ class Service {
   async call(path, body, isExpected) {
     const waitMs = Number(body.wait_ms) || 0;
     const deadline = performance.now() + this.deadlineMs + waitMs;
+    let firstFailure;
     for (let number = 1; ; number++) {
       const leftMs = Math.max(Math.ceil(deadline - performance.now()), 1);
       const pauseMs = 200 * (2 ** number - 1);
@@ -38,7 +39,9 @@ class Service {
       try {
         return await this.post(path, body, isExpected, Math.min(this.timeoutMs + waitMs, leftMs));
       } catch (error) {
-        if (error instanceof Refused || number >= this.tries || performance.now() + pauseMs >= deadline) throw error;
+        if (error instanceof Refused) throw error;
+        firstFailure ??= error;
+        if (number >= this.tries || performance.now() + pauseMs >= deadline) throw withFirstFailure(error, firstFailure);
       }
       await sleep(pauseMs);
     }
@@ -61,8 +64,14 @@ class Service {
     const isFinal = status >= 400 && status < 500 && ![408, 429].includes(status);
     if (isFinal && typeof reply.code === "string") throw new Refused({ ...reply, status });
     if (status >= 300 && status < 400) throw new Unavailable(`${path}: ${status}, a redirect; give the client the URL that it leads to`);
-    throw new Unavailable(`${path}: ${status} ${reply.code ?? "with a reply that is not from idemtoken"}`);
+    if (!reply.code) throw new Unavailable(`${path}: ${status} with a reply that is not from idemtoken`);
+    throw new Unavailable(`${path}: ${status} ${reply.code}${reply.detail ? `: ${reply.detail}` : ""}`);
   }
+}
+
+/** The deadline can cut the last try short, and that must not hide what the service said. */
+function withFirstFailure(last, first) {
+  return last.message === first.message ? last : new Unavailable(`${last.message} (first try: ${first.message})`, { cause: last.cause });
 }
 
 /** It never quotes the URL, which may hold a password. */

@@ -19,10 +19,15 @@ STATUS_OF_CODE = {
     "key_forgotten": 410,
     "too_large": 413,
     "fingerprint_mismatch": 422,
+    "keys_paused": 503,
 }
 LARGEST_BODY_BYTES = 1 << 20
 RETENTION_SECONDS = 7 * 86_400
 MOST_AHEAD_SECONDS = 5
+PAUSED = (
+    "The stand-in has lost its records, so keys without `first_sent_at` are paused. "
+    "Its `resume()` ends the pause, as `idemtoken resume` does for the service."
+)
 
 
 def refusal(code: str, **more: Any) -> Answer:
@@ -30,8 +35,8 @@ def refusal(code: str, **more: Any) -> Answer:
 
 
 class Ledger:
-    def __init__(self, remembers_since: float) -> None:
-        self.remembers_since = remembers_since
+    def __init__(self, remembers_since: float, is_paused: bool = False) -> None:
+        self.remembers_since, self.is_paused = remembers_since, is_paused
         self.history = uuid.uuid4().hex[:10]
         self.records: dict[tuple[str | None, ...], Json] = {}
 
@@ -83,6 +88,8 @@ class Ledger:
 
     def doubt_key(self, verb: str, record: Json, body: Json) -> Answer | None:
         first_sent_at, now = seconds_of(body.get("first_sent_at")), time.time()
+        if first_sent_at is None and self.is_paused and record["state"] in ("unknown", "released"):
+            return refusal("keys_paused", detail=PAUSED)
         is_free = record["state"] == "unknown" or record["state"] == "released" and not record["takeover"]
         if first_sent_at is None or not is_free:
             return None
@@ -97,7 +104,8 @@ class Ledger:
         if first_sent_at < self.remembers_since and now < work_ends_at:
             times = {"granted_at": time_text(self.remembers_since), "lease_expires_at": time_text(work_ends_at)}
             return refusal("already_granted", reason="forgotten", **times)
-        record |= {"fence": record["fence"] + 1, "takeover": True, "reason": "forgotten"}
+        # The time in milliseconds is higher than any fence that a lost holder had.
+        record |= {"fence": max(record["fence"], math.floor(now * 1000)), "takeover": True, "reason": "forgotten"}
         return None
 
     def ask(self, verb: str, record: Json, body: Json) -> Answer:

@@ -40,7 +40,7 @@ class Refused(Exception):
 
 
 class Unavailable(Exception):
-    """The service gave no answer, and this call did not run the work. Answer 503."""
+    """The service could not decide, and this call did not run the work. Answer 503, and log the message."""
 
 
 class GrantLost(Exception):

@@ -41,7 +41,7 @@ class Service:
     def _call(self, path: str, body: Json, expected: Json) -> Json:
         wait = wait_seconds_of(body)
         deadline = time.monotonic() + self.deadline_seconds + wait
-        number = 0
+        number, first_failure = 0, ""
         while True:
             number += 1
             left = max(deadline - time.monotonic(), 0.001)
@@ -50,9 +50,13 @@ class Service:
                 body = body | {"wait_ms": round(min(wait, left / 2) * 1000)}
             try:
                 return self._post(path, body, expected, min(self.timeout_seconds + wait, left))
-            except Unavailable:
+            except Unavailable as error:
+                first_failure = first_failure or str(error)
                 pause = 0.2 * (2**number - 1)
                 if number >= self.tries or time.monotonic() + pause >= deadline:
+                    if str(error) != first_failure:
+                        # The deadline can cut the last try short, and that must not hide what the service said.
+                        error.args = (f"{error} (first try: {first_failure})",)
                     raise
             time.sleep(pause)
 
@@ -70,7 +74,10 @@ class Service:
             raise Refused(reply | {"status": status})
         if 300 <= status < 400:
             raise Unavailable(f"{path}: {status}, a redirect; give the client the URL that it leads to")
-        raise Unavailable(f"{path}: {status} {reply.get('code', 'with a reply that is not from idemtoken')}")
+        if "code" not in reply:
+            raise Unavailable(f"{path}: {status} with a reply that is not from idemtoken")
+        detail = f": {reply['detail']}" if reply.get("detail") else ""
+        raise Unavailable(f"{path}: {status} {reply['code']}{detail}")
 
     def _send(self, path: str, body: Json, timeout: float, http: requests.Session | None) -> tuple[int, Json]:
         headers = {"Authorization": f"Bearer {self.api_key.strip()}"} if self.api_key else {}

@@ -35,8 +35,15 @@ class FakeIdemtoken(Idemtoken):
         self._ledger = Ledger(remembers_since=0)
 
     def lose_records(self) -> None:
-        """As a Redis that restarts empty: tokens are void, and keys with an earlier `first_sent_at` are forgotten."""
-        self._ledger = Ledger(remembers_since=time.time())
+        """As a store that is emptied.
+
+        Tokens are void, keys with an earlier `first_sent_at` are forgotten, and keys without one are paused.
+        """
+        self._ledger = Ledger(remembers_since=time.time(), is_paused=True)
+
+    def resume(self) -> None:
+        """As `idemtoken resume`: keys without `first_sent_at` are taken again, and a lost one looks new."""
+        self._ledger.is_paused = False
 
     def _send(self, path: str, body: Json, timeout: float, http: object) -> Answer:
         deadline = time.monotonic() + wait_seconds_of(body)
@@ -63,7 +70,7 @@ class FakeIdemtoken(Idemtoken):
 class AsyncFakeIdemtoken(AsyncIdemtoken):
     def __init__(self) -> None:
         self._client = self.service = FakeIdemtoken()
-        """Has `is_down` and `lose_records`."""
+        """Has `is_down`, `lose_records` and `resume`."""
 
     async def _transaction_on(self, connection: Any) -> AsyncTransaction:
         transaction = await _async_transactions.transaction_on(connection)

@@ -73,7 +73,7 @@ public final class Idemtoken {
         private static Instant time(JsonNode text) { return text.isTextual() ? Instant.parse(text.asText()) : null; }
     }
 
-    /** The service gave no answer, and this call did not run the work. Answer 503. */
+    /** The service could not decide, and this call did not run the work. Answer 503, and log the message. */
     public static final class Unavailable extends RuntimeException {
         Unavailable(String message, Throwable cause) { super(message, cause); }
     }

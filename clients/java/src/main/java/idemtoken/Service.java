@@ -56,6 +56,7 @@ final class Service {
     JsonNode call(String path, ObjectNode body, Predicate<JsonNode> isExpected) {
         long waitMs = body.path("wait_ms").asLong();
         long endsAt = nowMs() + deadline.toMillis() + waitMs;
+        Unavailable firstFailure = null;
         for (int number = 1; ; number++) {
             long leftMs = Math.max(endsAt - nowMs(), 1);
             long pauseMs = 200L * ((1 << number) - 1);
@@ -64,10 +65,21 @@ final class Service {
             try {
                 return post(path, body, isExpected, Math.min(TIMEOUT_MS + waitMs, leftMs));
             } catch (Unavailable unavailable) {
-                if (number >= TRIES || nowMs() + pauseMs >= endsAt) throw unavailable;
+                if (firstFailure == null) firstFailure = unavailable;
+                if (number >= TRIES || nowMs() + pauseMs >= endsAt) throw withFirstFailure(unavailable, firstFailure);
             }
-            pause(pauseMs);
+            try {
+                pause(pauseMs);
+            } catch (Unavailable interrupted) {
+                throw withFirstFailure(interrupted, firstFailure);
+            }
         }
+    }
+
+    /** The deadline or an interrupt can cut the last try short, and that must not hide what the service said. */
+    private static Unavailable withFirstFailure(Unavailable last, Unavailable first) {
+        if (last.getMessage().equals(first.getMessage())) return last;
+        return new Unavailable(last.getMessage() + " (first try: " + first.getMessage() + ")", last.getCause());
     }
 
     private static long nowMs() { return TimeUnit.NANOSECONDS.toMillis(System.nanoTime()); }
@@ -104,7 +116,9 @@ final class Service {
         if (status >= 300 && status < 400) {
             throw new Unavailable(path + ": " + status + ", a redirect; give the client the URL that it leads to", null);
         }
-        throw new Unavailable(path + ": " + status + " " + reply.path("code").asText("with a reply that is not from idemtoken"), null);
+        if (!reply.hasNonNull("code")) throw new Unavailable(path + ": " + status + " with a reply that is not from idemtoken", null);
+        String detail = reply.path("detail").isTextual() ? ": " + reply.path("detail").asText() : "";
+        throw new Unavailable(path + ": " + status + " " + reply.path("code").asText() + detail, null);
     }
 
     private HttpResponse<String> send(String path, ObjectNode body, long timeoutMs)
