@@ -66,7 +66,7 @@ groups:
         expr: max by (job) (idemtoken_plain_keys_paused == 1 and on (job, instance) idemtoken_plain_keys_served == 1)
         labels: { severity: page }
         annotations:
-          summary: New keys without first_sent_at get 503, since the store may have lost some. `idemtoken resume` ends the pause. Follow docs/runbook.md.
+          summary: New keys without first_sent_at get 503, since the store may have lost some. `idemtoken resume` ends the pause; add --nothing-was-lost after a clean switchover. Follow docs/runbook.md.
 
       - alert: IdemtokenKeysRefused
         expr: sum(rate(idemtoken_calls_total{outcome="first_sent_at_required"}[5m])) > 0

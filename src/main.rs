@@ -28,7 +28,7 @@ enum Command {
     Healthcheck,
     /// End a pause of keys without first_sent_at, and accept that a lost one is granted again; also replaces damaged metadata
     Resume {
-        /// Say that the store's last restart, switchover or first install lost no record, so that older keys are new again
+        /// Say that the store's last restart, switchover or first install lost no record, so that older keys are new again; if it did, they can be granted twice
         #[arg(long)]
         nothing_was_lost: bool,
     },

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 
-use super::{about_plain_keys, open, run};
+use super::{about_forgotten_keys, about_plain_keys, open, run};
 use crate::{
     http::{Clients, Problem},
     ledger::{LossDetector, LossSummary, Refusal},
@@ -105,6 +105,9 @@ fn check_keys(
             "every new key is refused. {}",
             Problem::from(Refusal::HistoryHidden).detail()
         );
+    }
+    if let Some(doubts) = summary.forgets_older_keys.filter(|_| !summary.is_new) {
+        println!("older keys: {}", about_forgotten_keys(doubts));
     }
     match summary.refusal_of_plain_keys {
         // A store that has never taken one may be meant for tokens and for keys with a time.

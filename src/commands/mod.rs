@@ -14,11 +14,11 @@ pub use self::{check::check, healthcheck::healthcheck, resume::resume};
 use crate::{
     background,
     http::{App, Clients, Problem, Server},
-    ledger::{LossDetector, Refusal},
+    ledger::{Doubts, LossDetector, Refusal},
     migration,
     settings::{self, Settings},
     store::{self, Action, Address, Op, Store, StoreError},
-    telemetry::{self, Metrics},
+    telemetry::{self, Metrics, Time},
 };
 
 /// No caller waits for a migration, so a slow moment need not stop it.
@@ -71,6 +71,20 @@ fn about_plain_keys(refusal: Refusal) -> String {
         problem.status(),
         problem.code(),
         problem.detail()
+    )
+}
+
+fn about_forgotten_keys(doubts: Doubts) -> String {
+    let moment = doubts.moment();
+    let of_the_operator = match doubts.can_be_undone() && !doubts.is_undone() {
+        true => ", or you run `idemtoken resume --nothing-was-lost`",
+        false => "",
+    };
+    format!(
+        "an unused key with a first_sent_at before {} gets 410, unless its caller sends recover_after_seconds{of_the_operator}. \
+         The cause: {}.",
+        Time(moment.since),
+        moment.cause.describe()
     )
 }
 

@@ -25,7 +25,9 @@ use tracing::warn;
 pub use call::{Answer, Call, Claim, Correction, Found, Refusal};
 pub use fingerprint::Fingerprint;
 pub use identity::{Identity, Name, Space};
-pub use loss::{Event, LossDetector, LossSummary, MOST_AHEAD, Moment, NotResumed, Pause, Resumed};
+pub use loss::{
+    Doubts, Event, LossDetector, LossSummary, MOST_AHEAD, Moment, NotResumed, Pause, Resumed,
+};
 pub use number::Number;
 pub use open_grants::{OpenGrant, Page, Query};
 pub use record::{Grant, Record, Stored};

@@ -33,8 +33,8 @@ pub const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct LossDetector {
     pub(super) store: Arc<Store>,
-    pub(super) retentions: Retentions,
-    pub(super) settings: settings::Store,
+    retentions: Retentions,
+    settings: settings::Store,
     last_seen: Mutex<LastSeen>,
     reporter: Reporter,
 }
@@ -135,8 +135,18 @@ impl LossDetector {
     /// Refreshes, and sums up what an operator should know.
     pub async fn summary(&self) -> Result<LossSummary, StoreError> {
         let shards = self.refresh().await?;
-        let retention = self.retentions.longest();
-        Ok(LossSummary::of(&shards, &self.settings, retention))
+        Ok(LossSummary::of(
+            &shards,
+            &self.settings,
+            self.longest_retention(),
+        ))
+    }
+
+    /// A command may have been given other settings than the service has, so the stored ones count too.
+    pub(super) fn longest_retention(&self) -> Millis {
+        self.retentions
+            .longest()
+            .max(self.last_seen.lock().longest_retention())
     }
 
     /// Refreshes, and returns the losses of all shards together with the store's time.
@@ -301,8 +311,13 @@ impl LossDetector {
         let mut last_seen = self.last_seen.lock();
         let mut metadata =
             last_seen.metadata_after(events, stored, earlier.metadata, &observation, now);
+        // A command writes no record, and a shorter retention of its own would make keys forgotten.
+        let good_until = match self.settings.is_guest {
+            true => now,
+            false => metadata.retentions.note(&self.retentions, now),
+        };
         ShardView {
-            good_until: metadata.retentions.note(&self.retentions, now),
+            good_until,
             metadata,
             observation: Arc::new(observation),
             seen_at: now,

@@ -66,7 +66,8 @@ pub fn events(
         || earlier.has_lost_last_record
         || has_restarted && seen.origin == Origin::Restore;
     // Redis counts its evictions from zero after a restart.
-    let has_evicted = stored.evictions != seen.evictions && !(has_restarted && seen.evictions == 0);
+    let evictions_before = if has_restarted { 0 } else { stored.evictions };
+    let has_evicted = seen.evictions != evictions_before;
     let signs = [
         (Event::ClockSetBack, stored.is_from_a_wrong_clock(now)),
         (Event::Restarted, has_restarted && !is_promoted),
@@ -142,11 +143,11 @@ impl Event {
 
     pub fn describe(self) -> &'static str {
         match self {
-            Self::Created => "the store, or a shard of its Cluster, was new or emptied",
+            Self::Created => "the store (or one shard of a Cluster) was new or emptied",
             Self::Restarted => "the store was restarted, promoted or restored",
             Self::Promoted => "a replica that was not waited for may have been promoted",
             Self::GoneBack => "the store lost writes that it had confirmed, as in a restore",
-            Self::Emptied => "the store, or a shard of its Cluster, was emptied",
+            Self::Emptied => "the store (or one shard of a Cluster) was emptied",
             Self::Evicted => {
                 "Redis evicted keys, and no key is granted for as long as it evicts; \
                  give it more memory, and set maxmemory-policy noeviction"

@@ -26,6 +26,15 @@ impl LastSeen {
         self.views.get(&shard)
     }
 
+    /// Of those that the store has noted as in use.
+    pub fn longest_retention(&self) -> Millis {
+        let noted = self
+            .views
+            .values()
+            .map(|view| view.metadata.retentions.longest());
+        noted.max().unwrap_or(0)
+    }
+
     /// Takes a view whose metadata the store has, and returns the one before it.
     pub fn keep_view(&mut self, shard: u16, view: Arc<ShardView>) -> Option<Arc<ShardView>> {
         self.losses.include(&view.metadata.losses);

@@ -28,7 +28,7 @@ mod summary;
 mod verdict;
 
 pub use detector::LossDetector;
-pub use doubts::{Moment, Pause};
+pub use doubts::{Doubts, Moment, Pause};
 pub use event::Event;
 pub use last_record::LastRecord;
 pub use resume::{NotResumed, Resumed};

@@ -23,8 +23,7 @@ pub struct Reporter {
     longest_retention: Millis,
     told: Mutex<Told>,
     metrics: Arc<Metrics>,
-    errors: Throttle,
-    warnings: Throttle,
+    evictions: Throttle,
 }
 
 /// What the log has had already.
@@ -46,8 +45,7 @@ impl Reporter {
             longest_retention,
             told: Mutex::default(),
             metrics,
-            errors: Throttle::default(),
-            warnings: Throttle::default(),
+            evictions: Throttle::default(),
         }
     }
 
@@ -90,16 +88,18 @@ impl Reporter {
 
     fn tell_of_event(&self, event: Moment, view: &ShardView) {
         let (cause, remembers_since) = (event.cause.describe(), Time(event.since));
+        // Only evictions come without end. An operator may have to answer each of the others.
+        let is_logged = event.cause != Event::Evicted || self.evictions.is_due();
         if self.may_double_orders(event.cause, view) {
             self.metrics.store_unguarded_losses.inc();
-            if self.errors.is_due() {
+            if is_logged {
                 error!(
                     cause,
                     %remembers_since,
                     "the store may have lost records, and their orders may be granted again"
                 );
             }
-        } else if self.warnings.is_due() {
+        } else if is_logged {
             warn!(cause, %remembers_since, "the store may have lost records");
         }
     }
@@ -135,7 +135,7 @@ impl Reporter {
                     cause = pause.moment.cause.describe(),
                     until = %Time(pause.until),
                     "new keys without first_sent_at get 503, since one that the store has lost would be granted again; \
-                     look for lost orders, and then run `idemtoken resume`"
+                     run `idemtoken resume` to accept that, or add --nothing-was-lost after a clean switchover"
                 );
                 *told = Some(pause);
             }

@@ -23,8 +23,6 @@ pub struct Resumed {
     pub has_replaced_metadata: bool,
     pub ended: Option<Pause>,
     pub undone: Option<Moment>,
-    /// Keys that were first sent before this are still forgotten. None if no such key is within the retention.
-    pub still_forgotten: Option<Moment>,
 }
 
 pub enum NotResumed {
@@ -71,15 +69,12 @@ impl LossDetector {
         self.change_each_shard(|losses, _| losses.take_answers(&answered))
             .await?;
 
-        let retention = self.retentions.longest();
-        let (losses, _) = self.losses().await?;
-        let moment = losses.doubts(self.settings.assume_durable).moment();
+        let retention = self.longest_retention();
         let pause_before = asked.all.pause_at(now, retention);
         Ok(Resumed {
             has_replaced_metadata: found.iter().any(|shard| shard.was_damaged),
             ended: pause_before.filter(|_| answered.all.pause_at(now, retention) != pause_before),
             undone: undoes.then_some(asked.all.latest),
-            still_forgotten: (moment.since + retention > now).then_some(moment),
         })
     }
 

@@ -109,6 +109,11 @@ impl RetentionsUsed {
         retentions.min().unwrap_or(Millis::MAX)
     }
 
+    /// Of the latest note.
+    pub fn longest(&self) -> Millis {
+        self.0.last().map_or(0, |note| note.retentions.longest())
+    }
+
     pub fn noted_until(&self) -> Millis {
         self.0.iter().map(|note| note.until).max().unwrap_or(0)
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{event::Event, metadata::Metadata, verdict::ShardView};
+use super::{doubts::Doubts, event::Event, metadata::Metadata, verdict::ShardView};
 use crate::{ledger::Refusal, settings, store::Millis};
 
 pub struct LossSummary {
@@ -12,6 +12,8 @@ pub struct LossSummary {
     pub is_in_an_earlier_format: bool,
     /// What has happened since the metadata was last written.
     pub new_event: Option<Event>,
+    /// Present while a doubt reaches keys that are still within their retention.
+    pub forgets_older_keys: Option<Doubts>,
     pub has_served_plain_keys: bool,
     pub refusal_of_plain_keys: Option<Refusal>,
 }
@@ -24,7 +26,12 @@ impl LossSummary {
             let latest = view.doubts().latest;
             (view.doubts_before?.latest != latest).then_some(latest.cause)
         };
+        let recent_doubts = shards
+            .iter()
+            .filter(|view| view.doubts().moment().since + retention > view.seen_at)
+            .map(|view| view.doubts());
         Self {
+            forgets_older_keys: recent_doubts.max_by_key(Doubts::moment),
             is_new: !any(&|view| view.doubts_before.is_some()),
             is_in_an_earlier_format: any(&|view| {
                 Metadata::is_in_an_earlier_format(&view.observation.metadata)

@@ -57,7 +57,7 @@ const LAZY_FSYNC: Risk = Risk {
 const REPLICAS_NOT_AWAITED: Risk = Risk::new(
     "replicas_not_awaited",
     "has standbys that are not waited for, and promoting one can lose records; \
-     wait for each of them by name in synchronous_standby_names",
+     wait for each of them by name in synchronous_standby_names. A second host in store.url counts as one, even while it is away",
 );
 const REPLICAS_MISSING: Risk = Risk {
     refuses_calls: true,

@@ -21,7 +21,7 @@ use sha2::{Digest, Sha256};
 use tracing::warn;
 
 use super::file::PRIVATE;
-use crate::store::History;
+use crate::store::{History, Origin};
 
 /// It is in memory, a container gets an empty one with each start, and it stays writable with a read-only root.
 const SHARED_MEMORY: &str = "/dev/shm";
@@ -85,10 +85,14 @@ impl CommitMarker {
         })
     }
 
-    /// Whether the database is sure to have gone back. Another mark may only be that of a start in another container.
-    pub fn is_ahead_of(&self, database: Progress) -> bool {
-        self.seen()
-            .is_some_and(|seen| seen.history == database.history && seen.commits > database.commits)
+    /// Only too few commits are sure to show a restore. Another mark may be that of a start in another container.
+    pub fn origin_of_next_history(&self, database: Progress) -> Origin {
+        match self.seen() {
+            Some(seen) if seen.history == database.history && seen.commits > database.commits => {
+                Origin::Restore
+            }
+            _ => Origin::NoPromotion,
+        }
     }
 
     fn seen(&self) -> Option<Progress> {

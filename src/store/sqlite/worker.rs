@@ -80,7 +80,7 @@ pub enum Access {
 enum Role {
     Writes(Writer),
     /// It shows the history that a start would serve.
-    OnlyReads(History),
+    OnlyReads(History, Origin),
     Guest,
 }
 
@@ -98,11 +98,11 @@ impl SqliteWorker {
                 let (commit_marker, progress) =
                     (CommitMarker::as_it_stands(path), Progress::of(&db)?);
                 let is_whole = commit_marker.agrees_with(progress);
-                Role::OnlyReads(if is_whole {
-                    progress.history
-                } else {
-                    History(rand::random())
-                })
+                let history = match is_whole {
+                    true => progress.history,
+                    false => History(rand::random()),
+                };
+                Role::OnlyReads(history, commit_marker.origin_of_next_history(progress))
             }
             Access::Guest => Role::Guest,
             Access::Write => Role::Writes(Writer {
@@ -163,13 +163,8 @@ impl SqliteWorker {
         let writer = match &mut self.role {
             Role::Writes(writer) => writer,
             Role::Guest => return commit_as_guest(&mut self.db, jobs),
-            Role::OnlyReads(history) => {
-                return apply_all(
-                    &*self.db.transaction()?,
-                    jobs,
-                    *history,
-                    Origin::NoPromotion,
-                );
+            Role::OnlyReads(history, origin) => {
+                return apply_all(&*self.db.transaction()?, jobs, *history, *origin);
             }
         };
         // The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
@@ -218,10 +213,7 @@ impl Writer {
         let mut progress = Progress::of(&transaction)?;
         let may_have_gone_back = !self.commit_marker.agrees_with(progress);
         if may_have_gone_back {
-            self.origin = match self.commit_marker.is_ahead_of(progress) {
-                true => Origin::Restore,
-                false => Origin::NoPromotion,
-            };
+            self.origin = self.commit_marker.origin_of_next_history(progress);
             progress.history = History(rand::random());
         }
         let changes_before = transaction.total_changes();

@@ -57,7 +57,7 @@ on_every_store!(
 async fn it_ends_a_pause_on_every_instance_and_covers_no_later_one(store: Store) {
     let store = store.durable();
     let (url, instances) = (store.url(), two_instances(&store.url()));
-    says(resume(&url), &["ended: no pause"]);
+    says(resume(&url), &["ended: nothing"]);
     for _ in 0..2 {
         let (key, before) = (instances[0].key(rand::random::<u64>()), now().await);
         claim(&key).await.is(200, "granted");
@@ -118,7 +118,9 @@ async fn nothing_was_lost_undoes_a_first_install_and_then_a_restart_but_revives_
     store.restart_cleanly();
     after_events(1, &instances).await;
     older_keys_get(410, "key_forgotten").await;
-    says(resume(&url), &["still in doubt", "restarted"]);
+    for command in [resume(&url), Setup::with_only(&url).arg("check")] {
+        says(command, &["gets 410", "--nothing-was-lost", "restarted"]);
+    }
     older_keys_get(410, "key_forgotten").await;
 
     says(nothing_was_lost(&url), &["undone: the doubt", "restarted"]);
@@ -139,6 +141,14 @@ async fn nothing_was_lost_leaves_an_earlier_doubt(store: Store) {
     let between = after_events(1, &instances).await;
     store.restart_cleanly();
     after_events(2, &instances).await;
+    wait_until("each is logged", || {
+        instances[0]
+            .process
+            .log()
+            .matches("may have lost records")
+            .count()
+            == 2
+    });
     for undone in ["undone: the doubt", "undone: nothing"] {
         says(nothing_was_lost(&url), &[undone, "still in doubt"]);
         new_key_from(&between, &instances[0])
@@ -199,7 +209,7 @@ async fn it_replaces_damaged_metadata(store: Store) {
                 .is(410, "key_forgotten");
         }
         claim(&kept).await.is(409, "already_granted");
-        assert_has(&nothing_was_lost(&url).refusal(), "no answer undoes that");
+        assert_has(&nothing_was_lost(&url).refusal(), "undoes only");
     }
 }
 
@@ -210,8 +220,15 @@ async fn it_leaves_the_metadata_of_a_newer_release_and_makes_no_store() {
     assert_has(&resume(&redis.url()).refusal(), "newer release");
     assert_eq!(redis.query::<String>("GET idem:since"), "\u{5}revision{}");
 
+    let another_database = format!("{}/3", redis.url());
+    assert_has(
+        &resume(&another_database).refusal(),
+        "never used this store",
+    );
+    assert_eq!(redis.info("db3"), "");
+
     let store = Store::sqlite();
-    assert_has(&resume(&store.url()).refusal(), "no such store");
+    assert_has(&resume(&store.url()).refusal(), "never used this store");
     assert!(!store.file().exists());
 }
 
@@ -319,12 +336,11 @@ async fn it_ends_a_pause_that_release_0_4_began_but_undoes_no_doubt_of_that_rele
         "evictions": 0, "timeline": null, "replicas": "none",
     });
     redis.run(&format!("SET idem:since \u{3}revision{metadata}"));
+    assert_has(&resume(&redis.url()).refusal(), "replace those first");
+    assert_eq!(redis.query::<Vec<u8>>("GET idem:since")[0], 3);
     let service = Setup::with_only(&redis.url()).start();
     new_plain_key(&service).await.is(503, "keys_paused");
-    assert_has(
-        &nothing_was_lost(&redis.url()).refusal(),
-        "no answer undoes that",
-    );
+    assert_has(&nothing_was_lost(&redis.url()).refusal(), "undoes only");
     says(resume(&redis.url()), &["ended: the pause", "promoted"]);
     new_plain_key(&service).await.is(200, "granted");
     assert_eq!(service.metric("store_losses_total").await, 0.0);
@@ -354,12 +370,39 @@ async fn nothing_was_lost_leaves_the_pause_of_an_earlier_loss() {
     after_events(1, &instances).await;
     redis.restart();
     after_events(2, &instances).await;
-    let parts = [
-        "ended: no pause",
-        "undone: the doubt",
-        "still refused",
-        "`idemtoken resume`",
-    ];
+    let parts = ["undone: the doubt", "still refused", "`idemtoken resume`"];
     says(nothing_was_lost(&redis.url()), &parts);
     new_plain_key(&instances[0]).await.is(503, "keys_paused");
+}
+
+#[tokio::test]
+async fn another_retention_in_its_own_settings_changes_nothing() {
+    let (redis, before) = (Redis::start(DURABLE), now().await);
+    let service = Setup::with_only(&redis.url()).start();
+    says(
+        nothing_was_lost(&redis.url()).set("records.retention", "100ms"),
+        &["undone: the doubt"],
+    );
+    new_key_from(&before, &service).await.is(200, "granted");
+
+    redis.run("FLUSHALL");
+    new_plain_key(&service).await.is(503, "keys_paused");
+    pause(101).await;
+    says(
+        resume(&redis.url()).set("records.retention", "100ms"),
+        &["ended: the pause"],
+    );
+}
+
+#[tokio::test]
+async fn a_first_install_can_be_answered_before_the_first_start() {
+    for store in [Store::sqlite(), Store::redis()] {
+        let before = now().await;
+        says(
+            nothing_was_lost(&store.url()),
+            &["undone: the doubt", "was new"],
+        );
+        let service = Setup::with_only(&store.url()).start();
+        new_key_from(&before, &service).await.is(200, "granted");
+    }
 }

@@ -140,6 +140,8 @@ fn what_happened_follows_from_what_is_stored_and_what_is_seen() {
         ("an eviction", shard().seen(|it| it.evictions = 1), &[Evicted]),
         ("a restart, long after an eviction", shard().noted(|it| it.evictions = 9).restarted(Unclear), &[Restarted]),
         ("a restart and an eviction", shard().restarted(Unclear).seen(|it| it.evictions = 1), &[Restarted, Evicted]),
+        ("a restart and as many evictions as before",
+            shard().noted(|it| it.evictions = 1).restarted(Unclear).seen(|it| it.evictions = 1), &[Restarted, Evicted]),
         ("the clock was a minute ahead", shard().noted(|it| it.losses.add(Restarted, NOW + 59_999, 0)), &[]),
         ("the clock was further ahead", shard().noted(|it| it.losses.add(Restarted, NOW + 60_000, 0)), &[ClockSetBack]),
 
