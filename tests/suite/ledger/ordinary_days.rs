@@ -130,3 +130,16 @@ async fn a_lone_postgres_starts_in_recovery_and_is_promoted_as_under_patroni() {
     );
     all_take_plain_keys(&instances).await;
 }
+
+#[tokio::test]
+async fn damaged_metadata_is_replaced_beside_a_replica_and_redis_then_restarts() {
+    let mut primary = Redis::start(DURABLE);
+    let _replica = primary.replica(DURABLE);
+    let instances = instances(&primary.url());
+    all_take_plain_keys(&instances).await;
+    primary.run("SET idem:since damaged");
+    let repair = Setup::with_only(&primary.url()).arg("resume");
+    assert_has(&repair.finish().1, "replaced");
+    primary.restart();
+    all_take_plain_keys(&instances).await;
+}
