@@ -2,6 +2,7 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
+use idemtoken::store::History;
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
@@ -23,5 +24,9 @@ impl Dice {
 
     pub fn pick<T: Clone>(&self, choices: &[T]) -> T {
         choices[self.within(0..=choices.len() as u64 - 1) as usize].clone()
+    }
+
+    pub fn history(&self) -> History {
+        History(self.0.lock().random())
     }
 }

@@ -1,33 +1,30 @@
-//! A store that is emptied again and again, while writes of its memory arrive late or twice. The other seeds meet
+//! A store that is emptied again and again, while writes of its metadata arrive late or twice. The other seeds meet
 //! this only once in thousands.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use idemtoken::store::{History, METADATA_REVISION_BYTES, Millis};
 use tokio::time::{Instant, sleep};
 
 use super::{
     dice::Dice,
-    instance::{Choices, Instance, Network},
-    store::{Data, EPOCH, InMemory},
+    instance::{Choices, Instance},
+    network::Network,
+    store::InMemory,
 };
 
 fn moment_in(store: &InMemory) -> Option<Millis> {
-    let memory = store.0.lock().data.metadata.clone();
+    let metadata = store.server(0).data.metadata.clone();
     let json: serde_json::Value =
-        serde_json::from_slice(memory.get(METADATA_REVISION_BYTES..)?).ok()?;
-    Some(json["losses"]["moment"]["since"].as_u64().unwrap())
+        serde_json::from_slice(metadata.get(METADATA_REVISION_BYTES..)?).ok()?;
+    Some(json["losses"]["all"]["latest"]["since"].as_u64().unwrap())
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_moment_is_never_before_the_last_emptying() {
-    let started = Instant::now();
-    let store = InMemory::new(History([1; 5]), started);
-    let network = Arc::new(Network {
-        dice: Dice::new(1),
-        chance_of_trouble: 50.into(),
-        trips: 0.into(),
-    });
+    let store = InMemory::new(History([1; 5]), Instant::now());
+    let network = Network::new(Dice::new(1), 3);
+    network.chance_of_trouble.store(50, Relaxed);
     let choices = Choices {
         retention: 600_000,
         special_retention: None,
@@ -40,8 +37,8 @@ async fn the_moment_is_never_before_the_last_emptying() {
     }
     let mut moments_seen = 0;
     for _ in 0..1000 {
-        store.0.lock().data = Data::default();
-        let emptied_at = EPOCH + started.elapsed().as_millis() as Millis;
+        store.server(0).empty();
+        let emptied_at = store.true_time();
         sleep(Duration::from_millis(900)).await;
         if let Some(moment) = moment_in(&store) {
             assert!(moment > emptied_at, "{} ms early", emptied_at - moment);

@@ -2,14 +2,21 @@
 //!
 //! A seed chooses everything, so `SEED=N SEEDS=1 scripts/test simulation` plays a failure again.
 //!
-//! - [`world`] has the store, the instances, and what an operator or a fault does to them.
-//! - [`rivals`] makes the calls, and [`checker`] holds their answers to the guarantees.
+//! - [`world`] plays a run: [`rivals`] make the calls, [`faults`] strike the store, and the [`operator`] runs commands.
+//! - Each [`instance`] reaches the [`store`] through the [`network`].
+//! - All of that goes into the [`journal`], which the [`checks`] then hold to the guarantees.
 
-mod checker;
+mod checks;
+mod data;
 mod dice;
 mod emptying;
+mod faults;
 mod instance;
+mod journal;
+mod network;
+mod operator;
 mod rivals;
+mod server;
 pub mod store;
 mod trace;
 mod world;
@@ -18,14 +25,18 @@ use std::{collections::BTreeMap, env, thread};
 
 use tokio::{runtime, task::LocalSet};
 
-use self::{trace::Report, world::World};
+use self::{
+    checks::Failure,
+    journal::Time,
+    world::{Run, World},
+};
 
 fn number_in(variable: &str) -> Option<u64> {
     let text = env::var(variable).ok()?;
     Some(text.parse().expect("a number"))
 }
 
-fn run(seed: u64) -> Report {
+fn run(seed: u64) -> Run {
     let runtime = runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
@@ -55,15 +66,29 @@ struct Totals {
 }
 
 impl Totals {
-    fn of(seed: u64, report: Report) -> Self {
-        let failure = report
-            .failure
-            .map(|(what, trace)| (what, (1, format!("SEED={seed}\n{trace}"))));
+    fn of(seed: u64, run: Run) -> Self {
+        let (journal, mut events) = (run.journal, run.counts);
+        for (_, answer) in journal.exchanges.iter().flat_map(|it| &it.answer) {
+            *events.entry(trace::name_of(answer)).or_default() += 1;
+        }
+        for (_, end) in journal.resumes.iter().filter_map(|it| it.end) {
+            *events.entry(trace::name_of_end(end)).or_default() += 1;
+        }
+        let unserved = run.unserved.iter().map(|kind| Failure {
+            what: format!("after the faults, a new {kind:?} was not served"),
+            order: journal.orders.iter().rposition(|it| it.kind == *kind),
+            time: Time::END,
+        });
+        let mut failures = BTreeMap::new();
+        for failure in checks::failures_in(&journal).into_iter().chain(unserved) {
+            let trace = || (1, format!("SEED={seed}\n{}", trace::of(&journal, &failure)));
+            failures.entry(failure.what.clone()).or_insert_with(trace);
+        }
         Self {
             seeds: 1,
-            steps: report.steps,
-            events: report.events,
-            failures: failure.into_iter().collect(),
+            steps: run.trips,
+            events,
+            failures,
         }
     }
 
@@ -122,8 +147,17 @@ fn a_seed_plays_the_same_way_each_time_and_a_few_seeds_meet_every_answer_and_fau
         "key forgotten",
         "too far ahead",
         "needs a time",
-        "after a promotion",
+        "paused",
+        "may be held",
+        "status forgotten",
+        "another fingerprint",
+        "already completed",
+        "not holder",
+        "token invalid",
         "unavailable",
+        "resumed",
+        "resume refused",
+        "resume failed",
     ];
     for event in answers.iter().chain(&world::EVENTS) {
         assert!(once.events.contains_key(event), "no seed met {event:?}");

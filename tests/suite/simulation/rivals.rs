@@ -1,35 +1,28 @@
 //! The callers. Each order has a few rivals, which make every call, and repeat their calls at once and long after.
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
 use idemtoken::{ledger::*, store::Millis};
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::task::spawn_local;
 
 use super::{
-    checker::{Broken, Checker, Holder},
     instance::SPECIAL_SCOPE,
-    store::EPOCH,
+    journal::{self, Exchange, Kind},
+    network::{PURPOSE, Purpose},
+    trace::name_of,
     world::{World, pause},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    Token,
-    TimedKey,
-    PlainKey,
-}
-
 struct Order {
     world: Rc<World>,
-    number: u64,
+    /// Its place in the journal.
+    number: usize,
     kind: Kind,
     scope: &'static str,
     token: Option<Token>,
-    placed_at: Millis,
     /// By the caller's clock, which may be off.
     first_sent_at: Millis,
-    checker: RefCell<Checker>,
 }
 
 #[derive(Clone)]
@@ -37,32 +30,32 @@ struct Rival {
     order: Rc<Order>,
     attempt: String,
     lease_seconds: Option<u32>,
+    recover_after_seconds: Option<u32>,
+    fingerprint: Option<Fingerprint>,
     first_sent_at: Option<Millis>,
     /// It keeps to the careful instances, and stamps no time anew.
     is_careful: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy)]
 enum Verb {
     Grant,
     Complete,
     Release,
     Cancel,
     Status,
-    Override,
+    OverrideResult,
+    OverrideRelease,
 }
 
 /// Returns when the last rival is done.
 pub async fn place_orders(world: Rc<World>, end: Millis) {
+    use Kind::*;
     let (dice, mut orders) = (&world.dice, Vec::new());
-    let longest_pause = dice.pick(&[1_500, 8_000]);
-    while world.elapsed() < end {
-        let kind = dice.pick(&[Kind::Token, Kind::TimedKey, Kind::TimedKey, Kind::PlainKey]);
-        orders.push(spawn_local(compete(
-            world.clone(),
-            orders.len() as u64,
-            kind,
-        )));
+    let longest_pause = dice.pick(&[1_500, 6_000]);
+    while world.now() < end {
+        let kind = dice.pick(&[Token, TimedKey, TimedKey, PlainKey, PlainKey]);
+        orders.push(spawn_local(compete(world.clone(), kind)));
         pause(dice.within(0..=longest_pause)).await;
     }
     for order in orders {
@@ -70,62 +63,68 @@ pub async fn place_orders(world: Rc<World>, end: Millis) {
     }
 }
 
-pub async fn must_be_served(world: Rc<World>, kind: Kind) {
-    let number = u64::MAX - kind as u64;
-    let outcome = match Order::place(world.clone(), number, kind, 0).await {
-        Some(order) => Rival::new(order, 0, false).ask(Verb::Grant).await,
-        None => "no token",
+/// Returns the kinds that were not served. A plain key may have a reason for that, which the checks know.
+pub async fn try_new_work(world: &Rc<World>) -> Vec<Kind> {
+    let mut unserved = Vec::new();
+    for kind in [Kind::Token, Kind::TimedKey, Kind::PlainKey] {
+        let is_served = match Order::place(world.clone(), kind, 0).await {
+            Some(order) => Rival::new(order, 0, false).ask(Verb::Grant).await == "granted",
+            None => false,
+        };
+        if !is_served && kind != Kind::PlainKey {
+            unserved.push(kind);
+        }
+    }
+    unserved
+}
+
+async fn compete(world: Rc<World>, kind: Kind) {
+    let dice = &world.dice.clone();
+    let clock_error = dice.pick(&[0, 0, 0, 0, 0, 0, -20_000, -300, 1, 900, 4_000, 9_000]);
+    let Some(order) = Order::place(world, kind, clock_error).await else {
+        return;
     };
-    if outcome != "granted" {
-        let what = format!("after the faults, a new {kind:?} got {outcome:?}");
-        world.trace.borrow_mut().fail(number, what);
+    let rivals = (0..dice.within(2..=5)).map(|number| {
+        let order = order.clone();
+        spawn_local(async move {
+            if number > 0 {
+                pause(order.some_time()).await;
+            }
+            // One that stamps anew or not at all could come before the time that the others give.
+            let may_stray = number > 0 && clock_error <= 0;
+            Rival::new(order, number, may_stray).run().await;
+        })
+    });
+    for rival in Vec::from_iter(rivals) {
+        rival.await.unwrap();
     }
 }
 
-async fn compete(world: Rc<World>, number: u64, kind: Kind) {
-    let dice = &world.dice.clone();
-    let clock_error = dice.pick(&[0, 0, 0, 0, 0, 0, -20_000, -300, 1, 900, 4_000, 9_000]);
-    let Some(order) = Order::place(world, number, kind, clock_error).await else {
-        return;
-    };
-    let rivals = (0..dice.within(2..=5)).map(async |number| {
-        if number > 0 {
-            pause(order.some_time()).await;
-        }
-        // One that stamps anew or not at all could come before the time that the others give.
-        let may_stray = number > 0 && clock_error <= 0;
-        Rival::new(order.clone(), number, may_stray).run().await;
-    });
-    join_all(rivals).await;
-}
-
 impl Order {
-    async fn place(
-        world: Rc<World>,
-        number: u64,
-        kind: Kind,
-        clock_error: i64,
-    ) -> Option<Rc<Self>> {
+    async fn place(world: Rc<World>, kind: Kind, clock_error: i64) -> Option<Rc<Self>> {
+        let number = world.journal().orders.len();
         let mut order = Self {
             number,
             kind,
             scope: world.dice.pick(&["checkout", SPECIAL_SCOPE]),
-            token: None,
-            placed_at: world.elapsed(),
-            first_sent_at: world.true_time().saturating_add_signed(clock_error),
-            checker: RefCell::default(),
-            world,
+            token: (kind == Kind::Token).then(Token::random),
+            first_sent_at: world.now().saturating_add_signed(clock_error),
+            world: world.clone(),
         };
+        // A subject's tokens are all on one shard.
+        let address = order.identity(None).address().unwrap();
+        world.journal().orders.push(journal::Order {
+            kind,
+            scope: order.scope,
+            shard: world.store().shard_number(&address),
+            issued_in: None,
+        });
         if kind == Kind::Token {
-            let ttl_seconds = order.world.dice.pick(&[5, 60]);
-            let instance = order.world.instance(true)?;
-            let issued = instance.ledger.issue(&order.space(), ttl_seconds, 4).await;
-            order.token = Some(issued.ok()?.0);
+            let (instance, space) = (world.instance(true)?, order.space());
+            let issuing = instance.ledger.issue(&space, world.dice.pick(&[5, 60]), 4);
+            let (token, _) = PURPOSE.scope(Purpose::Issue(number), issuing).await.ok()?;
+            order.token = Some(token);
         }
-        order.note(format!(
-            "a {kind:?} in {}, with a clock that is off by {clock_error} ms",
-            order.scope
-        ));
         Some(Rc::new(order))
     }
 
@@ -134,6 +133,17 @@ impl Order {
             tenant: "shop",
             scope: self.scope.into(),
             subject: Some((self.number % 5).to_string()),
+        }
+    }
+
+    fn identity(&self, first_sent_at: Option<Millis>) -> Identity<'static> {
+        Identity {
+            space: self.space(),
+            name: match self.token {
+                Some(token) => Name::Token(Some(token)),
+                None => Name::Key(self.number.to_string()),
+            },
+            first_sent_at,
         }
     }
 
@@ -148,33 +158,24 @@ impl Order {
             _ => dice.pick(&self.world.retentions).min(15_000) + dice.within(0..=2) - 1,
         }
     }
-
-    fn note(&self, text: String) {
-        let mut trace = self.world.trace.borrow_mut();
-        trace.note(self.world.elapsed(), Some(self.number), text);
-    }
-
-    /// Nothing tells a key without a time from a new one after a restore, or after its retention.
-    fn covers_plain_calls(&self) -> bool {
-        let world = &self.world;
-        let shortest_retention = world.retentions[0].min(world.retentions[1]);
-        world.last_restored_at.get() < Some(self.placed_at)
-            && world.elapsed() < self.placed_at + shortest_retention
-    }
 }
 
 impl Rival {
     fn new(order: Rc<Order>, number: u64, may_stray: bool) -> Self {
-        let (world, is_timed) = (&order.world, order.kind == Kind::TimedKey);
-        let (first_sent_at, is_careful) = match world.dice.within(0..=9) {
-            0 if may_stray && is_timed => (Some(world.true_time()), false),
+        let (dice, is_timed) = (&order.world.dice, order.kind == Kind::TimedKey);
+        let (first_sent_at, is_careful) = match dice.within(0..=9) {
+            0 if may_stray && is_timed => (Some(order.world.now()), false),
             1 if may_stray => (None, true),
             2 | 3 if may_stray => (is_timed.then_some(order.first_sent_at), false),
             _ => (is_timed.then_some(order.first_sent_at), true),
         };
+        let recover_after_seconds = dice.pick(&[None, None, Some(1), Some(3)]);
+        let request = dice.pick(&[None, None, Some("cart"), Some("cart"), Some("other cart")]);
         Self {
             attempt: format!("attempt {number}"),
-            lease_seconds: world.dice.pick(&[None, None, Some(1), Some(2)]),
+            lease_seconds: dice.pick(&[None, None, Some(1), Some(2)]),
+            recover_after_seconds: recover_after_seconds.filter(|_| order.token.is_none()),
+            fingerprint: request.and_then(|request| Fingerprint::of(&json(request))),
             first_sent_at,
             is_careful,
             order,
@@ -184,30 +185,33 @@ impl Rival {
     async fn run(self) {
         let dice = &self.order.world.dice;
         if dice.percent(25) {
-            self.insist(dice.pick(&[Verb::Cancel, Verb::Cancel, Verb::Status]))
-                .await;
+            self.insist(dice.pick(&[Verb::Cancel, Verb::Status])).await;
             return;
         }
         if !self.gets_the_grant().await {
+            // A confused caller settles what it never held.
+            if dice.percent(15) {
+                let verbs = [Verb::Complete, Verb::Release, Verb::OverrideResult];
+                self.ask(dice.pick(&verbs)).await;
+            }
             return;
         }
         if dice.percent(40) {
             pause(self.order.some_time()).await;
         }
         match dice.within(0..=9) {
-            0..=3 => {
+            0..=2 => {
                 self.insist(Verb::Complete).await;
-                if dice.percent(10) {
-                    self.insist(Verb::Override).await;
+                if dice.percent(30) {
+                    let verbs = [Verb::OverrideRelease, Verb::OverrideResult, Verb::Release];
+                    self.insist(dice.pick(&verbs)).await;
                 }
             }
-            4..=8 => {
-                self.order.checker.borrow_mut().releasing(&self.attempt);
+            3..=7 => {
                 self.insist(Verb::Release).await;
             }
-            _ => self
-                .order
-                .note(format!("{} dies at its work", self.attempt)),
+            // It dies at its work.
+            _ => {}
         }
     }
 
@@ -224,8 +228,12 @@ impl Rival {
 
     /// Repeats a call whose outcome is unknown. Copies of it may come much later.
     async fn insist(&self, verb: Verb) -> &'static str {
-        for _ in 0..self.order.world.dice.within(0..=2) {
-            let copy = self.clone();
+        let dice = &self.order.world.dice;
+        for _ in 0..dice.within(0..=2) {
+            let mut copy = self.clone();
+            if dice.percent(10) {
+                (copy.lease_seconds, copy.fingerprint) = (dice.pick(&[None, Some(2)]), None);
+            }
             spawn_local(async move {
                 pause(copy.order.some_time()).await;
                 copy.ask(verb).await;
@@ -234,7 +242,7 @@ impl Rival {
         let mut outcome = self.ask(verb).await;
         for _ in 0..3 {
             if outcome == "unavailable" {
-                pause(self.order.world.dice.within(0..=1_500)).await;
+                pause(dice.within(0..=1_500)).await;
                 outcome = self.ask(verb).await;
             }
         }
@@ -247,118 +255,63 @@ impl Rival {
             return "unavailable";
         };
         let takes_a_time = matches!(verb, Verb::Grant | Verb::Cancel | Verb::Status);
-        let identity = Identity {
-            space: order.space(),
-            name: match order.token {
-                Some(token) => Name::Token(Some(token)),
-                None => Name::Key(order.number.to_string()),
-            },
-            first_sent_at: self.first_sent_at.filter(|_| takes_a_time),
-        };
-        let wait = Duration::from_millis(world.dice.pick(&[0, 0, 0, 0, 120]));
-        let sent_at = world.true_time();
-        let answer = instance
-            .ledger
-            .answer(&identity, &self.call(verb), wait, || false)
-            .await;
+        let identity = order.identity(self.first_sent_at.filter(|_| takes_a_time));
+        let number = world.journal().exchanges.len();
+        let (call, sent) = (Arc::new(self.call(verb, number)), world.time());
+        world.journal().exchanges.push(Exchange {
+            order: order.number,
+            instance: instance.number,
+            attempt: self.attempt.clone(),
+            call: call.clone(),
+            first_sent_at: identity.first_sent_at,
+            is_careful: self.is_careful,
+            sent,
+            trips: Vec::new(),
+            had_trouble: false,
+            answer: None,
+        });
 
-        let outcome = name_of(&answer);
-        world.trace.borrow_mut().count(outcome);
-        order.note(format!(
-            "{self}: {verb:?} sent at {} ms: {outcome}",
-            sent_at - EPOCH
-        ));
-        if let Err(broken) = self.check(answer, sent_at) {
-            let what = format!("{:?}: {broken}", order.kind);
-            world.trace.borrow_mut().fail(order.number, what);
-        }
-        world.maybe_copy_the_store();
+        let wait = Duration::from_millis(world.dice.pick(&[0, 0, 0, 0, 120]));
+        let answering = instance.ledger.answer(&identity, &call, wait, || false);
+        let answer = PURPOSE.scope(Purpose::Call(number), answering).await;
+        let (outcome, answered) = (name_of(&answer), world.time());
+        world.journal().exchanges[number].answer = Some((answered, answer));
+        let shard = world.journal().orders[order.number].shard;
+        world.maybe_copy(shard);
         outcome
     }
 
-    fn call(&self, verb: Verb) -> Call {
+    /// Each call has a result of its own, so that a repeat that replaced the first one would show.
+    fn call(&self, verb: Verb, number: usize) -> Call {
         let attempt = self.attempt.clone();
+        let result = || Some(json(&format!("result {number}")));
         match verb {
             Verb::Grant => Call::Grant(Claim {
                 attempt,
                 has_own_attempt: true,
-                fingerprint: None,
+                fingerprint: self.fingerprint,
                 lease_seconds: self.lease_seconds,
-                recover_after_seconds: None,
+                recover_after_seconds: self.recover_after_seconds,
             }),
             Verb::Complete => Call::Complete {
                 attempt,
-                result: None,
+                result: result(),
             },
             Verb::Release => Call::Release { attempt },
             Verb::Cancel => Call::Cancel,
             Verb::Status => Call::Status,
-            Verb::Override => Call::Override {
+            Verb::OverrideResult => Call::Override {
+                attempt,
+                correction: Correction::Result(result()),
+            },
+            Verb::OverrideRelease => Call::Override {
                 attempt,
                 correction: Correction::Release,
             },
         }
     }
-
-    fn check(&self, answer: Result<Answer, Refusal>, sent_at: Millis) -> Result<(), Broken> {
-        let order = &self.order;
-        let is_plain = order.token.is_none() && self.first_sent_at.is_none();
-        let is_covered = self.is_careful && (!is_plain || order.covers_plain_calls());
-        let mut checker = order.checker.borrow_mut();
-        match answer {
-            Ok(Answer::Granted {
-                grant, written_at, ..
-            }) => {
-                let is_new = grant.fence == 1 && grant.granted_at.is_none();
-                if is_plain && is_covered && is_new {
-                    order.world.serves_plain_keys.set(true);
-                }
-                checker.granted(Holder {
-                    granted_at: grant.granted_at.unwrap_or(written_at),
-                    is_takeover: grant.takeover,
-                    attempt: grant.attempt,
-                    is_covered,
-                })
-            }
-            Ok(Answer::Cancelled) => checker.cancelled(sent_at, is_covered),
-            _ => Ok(()),
-        }
-    }
 }
 
-impl std::fmt::Display for Rival {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let time = match self.first_sent_at {
-            Some(time) if time == self.order.first_sent_at => "",
-            Some(_) => ", stamped anew",
-            None if self.order.kind == Kind::TimedKey => ", with no time",
-            None => "",
-        };
-        let lease = self.lease_seconds.map_or("", |_| ", with a lease");
-        let care = if self.is_careful { "" } else { ", careless" };
-        write!(out, "{}{lease}{time}{care}", self.attempt)
-    }
-}
-
-fn name_of(answer: &Result<Answer, Refusal>) -> &'static str {
-    match answer {
-        Ok(Answer::Granted { grant, .. }) if grant.takeover => "taken over",
-        Ok(Answer::Granted { .. }) => "granted",
-        Ok(Answer::Completed) => "completed",
-        Ok(Answer::Released) => "released",
-        Ok(Answer::Cancelled) => "cancelled",
-        Ok(Answer::Status(_) | Answer::Forgotten) => "status",
-        Err(Refusal::TokenInvalid) => "token invalid",
-        Err(Refusal::TokenVoid) => "void",
-        Err(Refusal::KeyForgotten(_)) => "key forgotten",
-        Err(Refusal::FirstSentAhead(_)) => "too far ahead",
-        Err(Refusal::FirstSentRequired(_)) => "needs a time",
-        Err(Refusal::KeysPaused(_)) => "after a promotion",
-        Err(Refusal::AlreadyGranted { .. }) => "already granted",
-        Err(Refusal::AlreadyCompleted { .. }) => "already completed",
-        Err(Refusal::Cancelled) => "already cancelled",
-        Err(Refusal::NotHolder) => "not holder",
-        Err(Refusal::FingerprintMismatch) => "another fingerprint",
-        Err(Refusal::Overloaded | Refusal::Store(_) | Refusal::HistoryHidden) => "unavailable",
-    }
+fn json(text: &str) -> Box<RawValue> {
+    to_raw_value(text).unwrap()
 }
