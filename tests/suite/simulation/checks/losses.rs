@@ -6,7 +6,9 @@ use idemtoken::{
     store::Millis,
 };
 
-use super::{Case, Checked, grant_in, is_free, new_holder_in, require, witnesses};
+use super::{
+    Case, Checked, doubts::followed_by, grant_in, is_free, new_holder_in, require, witnesses,
+};
 use crate::simulation::{
     journal::{Event, EventKind, Evidence, Journal, Resume, Statement, Time, Trip},
     server::Product,
@@ -100,24 +102,40 @@ fn timed_key(case: Case, trip: &Trip, used_from: Millis) -> Checked {
     )
 }
 
+/// A promotion that lost nothing looks the same as one that did, so it pauses them too until it is undone.
 fn plain_key(case: Case, trip: &Trip) -> Checked {
-    let journal = case.journal;
-    let Some(loss) = journal.last_loss(case.order.shard, trip.time) else {
-        return Ok(());
+    let (journal, shard, now) = (case.journal, case.order.shard, trip.time);
+    let is_shown = |event: &Event| event.evidence != Evidence::None && is_heeded(case, event);
+    let is_witnessed = |loss: &Event| {
+        let mut all = witnesses::of(journal, loss).into_iter();
+        all.any(|witness| witnesses::is_heard(journal, loss, witness, case.exchange.instance, now))
     };
-    let is_told =
-        |witness| witnesses::is_heard(journal, loss, witness, case.exchange.instance, trip.time);
-    let is_seen = || {
-        loss.evidence != Evidence::None && is_heeded(case, loss)
-            || witnesses::of(journal, loss).into_iter().any(is_told)
+    let calls_for_a_pause = |event: &Event| {
+        now.at < event.time.at + case.retention()
+            && !is_accepted(journal, event, now)
+            && !may_be_undone(journal, event, now)
+            && (event.may_pause && is_shown(event) || is_witnessed(event))
     };
-    let is_due = !case.choices().allow_key_loss
-        && trip.time.at < loss.time.at + case.retention()
-        && !is_accepted(journal, loss, trip.time);
+    // A loss can take the pause of an earlier event with it.
+    let from = journal.last_loss(shard, now).map(|loss| loss.time);
+    let mut events = journal.events.iter().filter(|event| {
+        event.strikes(shard) && (from.unwrap_or_default()..now).contains(&event.time)
+    });
     require(
-        !(is_due && is_seen()),
+        case.choices().allow_key_loss || !events.any(calls_for_a_pause),
         "plain keys were not paused after a loss",
     )
+}
+
+/// Otherwise an idle store would date it by the next key, and make that one a forgotten key.
+pub fn check_noted(journal: &Journal, event: &Event) -> Option<(Time, &'static str)> {
+    let deadline = Time {
+        at: followed_by(journal, event.time.at),
+        ..Time::END
+    };
+    let is_late = event.noted.is_none_or(|noted| deadline < noted)
+        && !journal.was_damaged(event.time, deadline);
+    is_late.then_some((deadline, "an event was not noted in time"))
 }
 
 /// Whether an operator has let plain keys go on since the loss.

@@ -76,19 +76,22 @@ pub fn failures_in(journal: &Journal) -> Vec<Failure> {
             time,
         }));
     }
+    let of_no_order = |(time, what): (Time, &str)| Failure {
+        what: what.into(),
+        order: None,
+        time,
+    };
+    let events = journal.events.iter();
+    let unnoted = events.filter_map(|event| losses::check_noted(journal, event));
+    failures.extend(unnoted.map(of_no_order));
+
     let promised_until = resumes::first_mistake_taken(journal).map_or(Time::END, |it| it.started);
     failures.retain(|failure| failure.time < promised_until);
-    for resume in journal
-        .resumes
-        .iter()
-        .filter(|it| it.started <= promised_until)
-    {
-        failures.extend(resumes::check(journal, resume).map(|(time, what)| Failure {
-            what: what.into(),
-            order: None,
-            time,
-        }));
-    }
+    let answers = journal.resumes.iter();
+    let mishandled = answers
+        .filter(|resume| resume.started <= promised_until)
+        .filter_map(|resume| resumes::check(journal, resume));
+    failures.extend(mishandled.map(of_no_order));
     failures
 }
 
