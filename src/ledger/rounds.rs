@@ -193,6 +193,12 @@ impl<'a> Rounds<'a> {
 
     /// If the store goes back, the loss detector looks for the newest record that it was told of.
     fn tell_of_record(&self, reply: &OpResult) {
+        if let Outcome::Found(Snapshot::Record { entry, .. }) = &reply.outcome
+            && self.address.token.is_none()
+        {
+            let detector = &self.ledger.detector;
+            detector.found_record(self.address, entry.written_at, reply.now);
+        }
         let Some(observation) = reply.observation.as_ref().filter(|_| self.key.is_some()) else {
             return;
         };
@@ -208,6 +214,7 @@ impl<'a> Rounds<'a> {
             history: observation.history,
             written_at,
             kept_until,
+            was_found_older: false,
         };
         self.ledger.detector.saw_record(record, reply.now);
     }

@@ -112,7 +112,7 @@ pub enum Action {
     Confirm {
         over: Option<Revision>,
     },
-    /// Replaces the shard's metadata, if it is `over`. The op must have [`Precondition::Look`].
+    /// Replaces the shard's metadata, if it is `over`. The op must have a precondition that shows the metadata.
     Remember {
         over: Vec<u8>,
         metadata: Vec<u8>,

@@ -31,6 +31,9 @@ use crate::{
 /// Without this, an idle store's moment would start again at the next key, and make that key a forgotten one.
 pub const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
+/// A precondition needs some latest time, and no trip takes this long.
+const LONGEST_SAVE: Millis = 3_600_000;
+
 pub struct LossDetector {
     pub(super) store: Arc<Store>,
     retentions: Retentions,
@@ -113,6 +116,14 @@ impl LossDetector {
     pub fn saw_record(&self, record: LastRecord, now: Millis) {
         let shard = self.store.shard_of(&record.address).id;
         self.last_seen.lock().keep_record(shard, record, now);
+    }
+
+    /// For every call, since a holder's repeat or release writes over an older record without a verdict.
+    pub fn found_record(&self, address: Address, written_at: Millis, now: Millis) {
+        let shard = self.store.shard_of(&address).id;
+        self.last_seen
+            .lock()
+            .compare_record(shard, address, written_at, now);
     }
 
     pub async fn keep_fresh(self: Arc<Self>) {
@@ -296,7 +307,9 @@ impl LossDetector {
         observation.metadata = Metadata::new_blank();
         let blank = observation.metadata.clone();
         let reply = self.write(address, &[], blank).await?;
-        Ok((observation, reply.now))
+        // If something else is there by now, this view is never stored, and speaks only for the time of its look.
+        let is_stored = matches!(reply.outcome, Outcome::Applied { .. });
+        Ok((observation, if is_stored { reply.now } else { now }))
     }
 
     fn view_after(
@@ -330,9 +343,18 @@ impl LossDetector {
     async fn save(&self, address: Address, view: &mut ShardView) -> Result<bool, StoreError> {
         view.metadata.writes += 1;
         let encoded = view.metadata.encode();
+        // On a replica that has been promoted meanwhile, it could erase the note that there was one.
+        let as_seen = Precondition::AsSeen {
+            seen: view.observation.clone(),
+            clock: 0..=view.seen_at + LONGEST_SAVE,
+        };
         let observation = Arc::make_mut(&mut view.observation);
-        let over = std::mem::replace(&mut observation.metadata, encoded.clone());
-        let reply = self.write(address, &over, encoded).await?;
+        let remember = Action::Remember {
+            over: std::mem::replace(&mut observation.metadata, encoded.clone()),
+            metadata: encoded,
+        };
+        let op = Op::new(address, remember).with(as_seen);
+        let reply = self.store.apply_unmetered(op).await?;
         Ok(matches!(reply.outcome, Outcome::Applied { .. }))
     }
 

@@ -44,6 +44,11 @@ pub struct Doubts {
     pub lasting: Moment,
     /// The last such doubt that paused keys without `first_sent_at`.
     lasting_pause: Moment,
+    /// A former primary may have gone on granting until this time. It is no event's time, since an answer to a time
+    /// that is still to come would cover the events before it.
+    overlap_until: Millis,
+    /// The same for the doubts that last.
+    lasting_overlap_until: Millis,
     /// The time of the last event that `resume` answered, and the same for `resume --nothing-was-lost`.
     resumed: Millis,
     undone: Millis,
@@ -52,10 +57,13 @@ pub struct Doubts {
 impl Doubts {
     /// A key that was first sent before this is forgotten.
     pub fn moment(&self) -> Moment {
-        if self.is_undone() {
-            self.lasting
-        } else {
-            self.latest
+        let (moment, overlap_until) = match self.is_undone() {
+            true => (self.lasting, self.lasting_overlap_until),
+            false => (self.latest, self.overlap_until),
+        };
+        Moment {
+            since: moment.since.max(overlap_until),
+            ..moment
         }
     }
 
@@ -102,17 +110,19 @@ impl Doubts {
         }
     }
 
-    fn add(&mut self, event: Moment) {
+    fn add(&mut self, event: Moment, overlap: Millis) {
         if !self.is_undone() {
-            self.make_lasting(self.latest);
+            self.make_lasting(self.latest, self.overlap_until);
         }
+        self.overlap_until = self.overlap_until.max(event.since + overlap);
         if !event.cause.may_be_harmless() {
-            self.make_lasting(event);
+            self.make_lasting(event, self.overlap_until);
         }
         self.latest = self.latest.max(event);
     }
 
-    fn make_lasting(&mut self, event: Moment) {
+    fn make_lasting(&mut self, event: Moment, overlap_until: Millis) {
+        self.lasting_overlap_until = self.lasting_overlap_until.max(overlap_until);
         self.lasting = self.lasting.max(event);
         if event.cause.pauses_plain_keys() {
             self.lasting_pause = self.lasting_pause.max(event);
@@ -129,15 +139,19 @@ impl Doubts {
         let (older, newer) = (self.latest.min(other.latest), self.latest.max(other.latest));
         let is_one_event = older.cause == newer.cause && newer.since - older.since <= TOGETHER;
         if !is_one_event && older.since > self.undone {
-            self.make_lasting(older);
+            let of_older = if older == self.latest { &*self } else { other };
+            self.make_lasting(older, of_older.overlap_until);
         }
+        self.overlap_until = self.overlap_until.max(other.overlap_until);
+        self.lasting_overlap_until = self.lasting_overlap_until.max(other.lasting_overlap_until);
         self.latest = newer;
         self.lasting = self.lasting.max(other.lasting);
         self.lasting_pause = self.lasting_pause.max(other.lasting_pause);
     }
 
-    pub fn was_last_pause_an_eviction_after(&self, time: Millis) -> bool {
+    pub fn has_eviction_or_repair_after(&self, time: Millis) -> bool {
         self.lasting_pause.cause == Event::Evicted && self.lasting_pause.since > time
+            || self.lasting.cause == Event::Repaired && self.lasting.since > time
     }
 
     fn take_pause(&mut self, other: &Self) {
@@ -187,17 +201,18 @@ impl Losses {
 
     /// A former primary may go on granting for `overlap`.
     pub fn add(&mut self, event: Event, now: Millis, overlap: Millis) {
-        self.all.add(self.all.next_moment(event, now + overlap));
+        self.all.add(self.all.next_moment(event, now), overlap);
         if !event.is_harmless_if_durable() {
-            self.if_durable.add(self.if_durable.next_moment(event, now));
+            self.if_durable
+                .add(self.if_durable.next_moment(event, now), 0);
         }
     }
 
     /// The last event turns out to have cost records. It keeps its time, and with that a `resume` that it has had.
     pub fn confirm_latest_as(&mut self, cause: Event) {
         let since = self.all.latest.since;
-        self.all.add(Moment { since, cause });
-        self.if_durable.add(Moment { since, cause });
+        self.all.add(Moment { since, cause }, 0);
+        self.if_durable.add(Moment { since, cause }, 0);
     }
 
     pub fn resume(&mut self) {

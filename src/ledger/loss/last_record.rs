@@ -13,11 +13,16 @@ pub struct LastRecord {
     pub written_at: Millis,
     /// It does not expire before this.
     pub kept_until: Millis,
+    /// A call has since found an older record in its place, and may have written over that.
+    pub was_found_older: bool,
 }
 
 impl LastRecord {
     /// No call deletes a record, or makes it older.
     pub async fn is_lost_by(&self, store: &Store) -> Result<bool, StoreError> {
+        if self.was_found_older {
+            return Ok(true);
+        }
         let reply = match store
             .apply_unmetered(Op::new(self.address, Action::Peek))
             .await

@@ -9,7 +9,7 @@ use super::{
     metadata::{Metadata, is_far_ahead},
     verdict::ShardView,
 };
-use crate::store::{History, Millis, Observation};
+use crate::store::{Address, History, Millis, Observation};
 
 /// A shard is named by its id.
 #[derive(Default)]
@@ -72,6 +72,21 @@ impl LastSeen {
         }
     }
 
+    /// The store showed a record that was written at this time. A reply from before the last record proves nothing.
+    pub fn compare_record(
+        &mut self,
+        shard: u16,
+        address: Address,
+        written_at: Millis,
+        now: Millis,
+    ) {
+        if let Some(last) = self.records.get_mut(&shard)
+            && last.address == address
+        {
+            last.was_found_older |= written_at < last.written_at && last.written_at < now;
+        }
+    }
+
     /// The shard's last record, if the store may have gone back since it showed that.
     pub fn record_in_doubt(
         &mut self,
@@ -80,11 +95,11 @@ impl LastSeen {
         history: Option<History>,
     ) -> Option<LastRecord> {
         let record = *self.records.get(&shard)?;
-        // An eviction that has been noted may have taken it, and must not be charged to a later event.
+        // It may have gone with an eviction or before a repair, which must not be charged to a later event.
         if stored.is_some_and(|it| {
             it.losses
                 .all
-                .was_last_pause_an_eviction_after(record.written_at)
+                .has_eviction_or_repair_after(record.written_at)
         }) {
             self.records.remove(&shard);
             return None;

@@ -84,7 +84,7 @@ impl LossDetector {
         if !asked.all.can_be_undone() {
             return Err(NotResumed::CannotUndo(asked.all.lasting));
         }
-        let wait = (event.since + TIME_TO_OBJECT).saturating_sub(now);
+        let wait = (asked.all.moment().since + TIME_TO_OBJECT).saturating_sub(now);
         sleep(Duration::from_millis(wait.min(LONGEST_WAIT))).await;
         let doubts = self.losses().await?.0.all;
         if doubts.latest.since > event.since {

@@ -118,3 +118,14 @@ fn an_instance_that_trusts_the_store_counts_only_what_durability_does_not_rule_o
             .is_some()
     );
 }
+
+#[test]
+fn a_former_primary_keeps_keys_in_doubt_for_longer_but_stretches_no_answer() {
+    let mut answered = Losses::default();
+    answered.add(Promoted, 1_000, 3_000);
+    assert_eq!((since(answered), since(undone(answered))), (4_001, 0));
+    answered.resume();
+    let losses = merged(answered, after(&[(Emptied, 2_000)]));
+    assert!(is_paused(losses));
+    assert_eq!(since(losses), 4_001);
+}
