@@ -211,6 +211,7 @@ impl<'a> Rounds<'a> {
         };
         let record = LastRecord {
             address: self.address,
+            seen_at: reply.now,
             history: observation.history,
             written_at,
             kept_until,

@@ -253,14 +253,15 @@ impl LossDetector {
             .last_seen
             .lock()
             .record_in_doubt(shard, stored.as_ref(), history);
-        let has_lost_last_record = match in_doubt {
+        let is_gone = match in_doubt {
             Some(record) => record.is_lost_by(&self.store).await?,
             None => false,
         };
         let earlier = Earlier {
             metadata: own_copy.as_ref().map(|view| &view.metadata),
             slots: own_copy.as_ref().and_then(|view| view.observation.slots),
-            has_lost_last_record,
+            has_lost_last_record: is_gone
+                && in_doubt.is_some_and(|record| !record.may_be_in_a_known_loss(stored.as_ref())),
         };
         let events = events(stored.as_ref(), earlier, &observation, now);
         let mut view = self.view_after(&events, stored.as_ref(), earlier, observation, now);
@@ -279,13 +280,11 @@ impl LossDetector {
         }
         let view = Arc::new(view);
         match in_doubt {
-            Some(record) if has_lost_last_record => {
-                self.last_seen.lock().record_was_lost(shard, record)
-            }
+            Some(record) if is_gone => self.last_seen.lock().record_was_lost(shard, record),
             Some(record) => self
                 .last_seen
                 .lock()
-                .record_was_found(shard, record, history),
+                .record_was_found(shard, record, history, now),
             None => {}
         }
         self.keep_as_own_copy(shard, &view);

@@ -149,8 +149,9 @@ impl Doubts {
         self.lasting_pause = self.lasting_pause.max(other.lasting_pause);
     }
 
-    pub fn has_eviction_or_repair_after(&self, time: Millis) -> bool {
-        self.lasting_pause.cause == Event::Evicted && self.lasting_pause.since > time
+    /// Whether a record that the store had at this time may have gone in an event that is known already.
+    pub fn has_known_loss_after(&self, time: Millis) -> bool {
+        self.lasting_pause.cause.is_seen_loss() && self.lasting_pause.since > time
             || self.lasting.cause == Event::Repaired && self.lasting.since > time
     }
 

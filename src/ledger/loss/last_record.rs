@@ -2,13 +2,14 @@
 //! goes back loses its newest writes first. So an instance keeps in mind the newest key that the store has confirmed
 //! to it, and looks for that whenever the store may have gone back.
 
-use super::metadata::is_far_ahead;
+use super::metadata::{Metadata, is_far_ahead};
 use crate::store::{Action, Address, History, Millis, Op, Outcome, Snapshot, Store, StoreError};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct LastRecord {
     pub address: Address,
-    /// The one in which the store confirmed it.
+    /// When the store last showed it, and in which history.
+    pub seen_at: Millis,
     pub history: Option<History>,
     pub written_at: Millis,
     /// It does not expire before this.
@@ -18,6 +19,11 @@ pub struct LastRecord {
 }
 
 impl LastRecord {
+    /// If it is gone, that loss has been noted, and must not be charged to a later event.
+    pub fn may_be_in_a_known_loss(&self, stored: Option<&Metadata>) -> bool {
+        stored.is_some_and(|stored| stored.losses.all.has_known_loss_after(self.seen_at))
+    }
+
     /// No call deletes a record, or makes it older.
     pub async fn is_lost_by(&self, store: &Store) -> Result<bool, StoreError> {
         if self.was_found_older {

@@ -89,31 +89,35 @@ impl LastSeen {
 
     /// The shard's last record, if the store may have gone back since it showed that.
     pub fn record_in_doubt(
-        &mut self,
+        &self,
         shard: u16,
         stored: Option<&Metadata>,
         history: Option<History>,
     ) -> Option<LastRecord> {
         let record = *self.records.get(&shard)?;
-        // It may have gone with an eviction or before a repair, which must not be charged to a later event.
-        if stored.is_some_and(|it| {
-            it.losses
-                .all
-                .has_eviction_or_repair_after(record.written_at)
-        }) {
-            self.records.remove(&shard);
-            return None;
-        }
         let follows =
             |view: &Arc<ShardView>| stored.is_some_and(|it| it.may_follow(&view.metadata));
         let is_untroubled = record.history == history && self.view(shard).is_none_or(follows);
-        (!is_untroubled).then_some(record)
+        (!is_untroubled || record.may_be_in_a_known_loss(stored)).then_some(record)
     }
 
     /// A newer record may have come in while this one was looked for, and stays.
-    pub fn record_was_found(&mut self, shard: u16, record: LastRecord, history: Option<History>) {
+    pub fn record_was_found(
+        &mut self,
+        shard: u16,
+        record: LastRecord,
+        history: Option<History>,
+        seen_at: Millis,
+    ) {
         if self.records.get(&shard) == Some(&record) {
-            self.records.insert(shard, LastRecord { history, ..record });
+            self.records.insert(
+                shard,
+                LastRecord {
+                    seen_at,
+                    history,
+                    ..record
+                },
+            );
         }
     }
 

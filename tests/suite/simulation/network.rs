@@ -207,7 +207,10 @@ impl Connection {
                         sight,
                     });
                 }
-                return (reply, server.history);
+                // The metadata that follows a blank is dated by that write.
+                if !has_written || metadata.len() > METADATA_REVISION_BYTES {
+                    return (reply, server.history);
+                }
             }
             (Action::Peek, _) | (_, None) => {}
             (_, Some(Purpose::Issue(order))) => {

@@ -51,8 +51,15 @@ fn end_of(journal: &Journal, loss: &Event, now: Time) -> Millis {
 
 /// To an instance that assumes a durable store, a new history alone is no loss.
 fn is_heeded(case: Case, event: &Event) -> bool {
+    // A restore to before the event takes its signs away, and leaves only a new history.
+    let takes_it_back = |later: &Event| {
+        later.kind != EventKind::Emptying
+            && event.time < later.time
+            && later.went_back_to.is_some_and(|time| time < event.time)
+    };
     match event.kind {
         _ if !case.choices().assume_durable => true,
+        _ if case.journal.events.iter().any(takes_it_back) => false,
         EventKind::Restart | EventKind::Promotion | EventKind::Restore => false,
         EventKind::Eviction => event.evidence != Evidence::None,
         _ => true,

@@ -101,7 +101,8 @@ fn covers_plain_call(first: &Told, second: &Told) -> bool {
     let is_seen = |loss: &Event| {
         let witness = first.case.exchange.instance;
         loss.evidence != Evidence::None
-            || first.trip.written.is_some()
+            // An eviction can spare the newest record, which is the one that a witness looks for.
+            || loss.went_back_to.is_some() && first.trip.written.is_some()
                 && is_heard(case.journal, loss, witness, case.exchange.instance, to)
     };
     to.at < written_at + case.shortest_retention(to)
