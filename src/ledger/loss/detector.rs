@@ -48,8 +48,9 @@ enum Update {
     /// Another call wrote first. This view is still true, so an answer may rest on it. But a write that has it as its
     /// precondition fails, and comes back with the other one.
     Overtaken(Arc<ShardView>),
-    /// The store seemed to have gone back, but the write failed. So this may only have been a reply that came late.
-    Unproven,
+    /// The same, but this view has an event that the store does not. That may only be a reply that came late, and
+    /// seems to show a loss, or one that has been answered since.
+    Unproven(Arc<ShardView>),
 }
 
 impl LossDetector {
@@ -78,8 +79,8 @@ impl LossDetector {
     pub fn guess(&self, address: &Address, key: &Key<'_>) -> Option<Precondition> {
         let shard = self.store.shard_of(address).id;
         let last_seen = self.last_seen.lock();
-        let view = last_seen.view(shard)?;
-        if view.metadata.losses != last_seen.losses || self.lacks_history(key, &view.observation) {
+        let view = last_seen.settled_view(shard)?;
+        if self.lacks_history(key, &view.observation) {
             return None;
         }
         view.guess(key)
@@ -102,7 +103,7 @@ impl LossDetector {
         }
         match self.update(address, observation, now, |_, _| {}).await? {
             Update::Stored(view) | Update::Overtaken(view) => view.judge(key, found),
-            Update::Unproven => Ok((Verdict::Later(0), Precondition::Look)),
+            Update::Unproven(_) => Ok((Verdict::Later(0), Precondition::Look)),
         }
     }
 
@@ -175,8 +176,9 @@ impl LossDetector {
         now: Millis,
     ) -> Result<Losses, StoreError> {
         match self.update(address, observation, now, |_, _| {}).await? {
-            Update::Stored(view) | Update::Overtaken(view) => Ok(view.metadata.losses),
-            Update::Unproven => Err(StoreError::Overloaded),
+            Update::Stored(view) | Update::Overtaken(view) | Update::Unproven(view) => {
+                Ok(view.metadata.losses)
+            }
         }
     }
 
@@ -257,11 +259,15 @@ impl LossDetector {
             Some(record) => record.is_lost_by(&self.store).await?,
             None => false,
         };
+        // On a Cluster, the known loss may be another shard's, and explains nothing after this one's new history.
+        let is_explained = |record: LastRecord| {
+            record.may_be_in_a_known_loss(stored.as_ref())
+                && (observation.slots.is_none() || record.history == history)
+        };
         let earlier = Earlier {
             metadata: own_copy.as_ref().map(|view| &view.metadata),
             slots: own_copy.as_ref().and_then(|view| view.observation.slots),
-            has_lost_last_record: is_gone
-                && in_doubt.is_some_and(|record| !record.may_be_in_a_known_loss(stored.as_ref())),
+            has_lost_last_record: is_gone && !in_doubt.is_some_and(is_explained),
         };
         let events = events(stored.as_ref(), earlier, &observation, now);
         let mut view = self.view_after(&events, stored.as_ref(), earlier, observation, now);
@@ -272,10 +278,10 @@ impl LossDetector {
             && earlier.slots == view.observation.slots
             && !Metadata::is_in_an_earlier_format(&view.observation.metadata);
         if !is_unchanged && !self.settings.is_read_only && !self.save(address, &mut view).await? {
-            let went_back = |event: &Event| matches!(event, Event::GoneBack | Event::Emptied);
-            return Ok(match events.iter().any(went_back) {
-                true => Update::Unproven,
-                false => Update::Overtaken(Arc::new(view)),
+            // A Redis that never stops evicting would leave no round in which to say so.
+            return Ok(match events.iter().all(|event| *event == Event::Evicted) {
+                true => Update::Overtaken(Arc::new(view)),
+                false => Update::Unproven(Arc::new(view)),
             });
         }
         let view = Arc::new(view);

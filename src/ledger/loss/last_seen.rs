@@ -26,6 +26,14 @@ impl LastSeen {
         self.views.get(&shard)
     }
 
+    /// The shard's view, unless this instance has learned something that it lacks.
+    pub fn settled_view(&self, shard: u16) -> Option<&Arc<ShardView>> {
+        let view = self.view(shard)?;
+        let record = self.records.get(&shard);
+        let has_its_record = record.is_none_or(|it| it.history == view.observation.history);
+        (has_its_record && view.metadata.losses == self.losses).then_some(view)
+    }
+
     /// Of those that the store has noted as in use.
     pub fn longest_retention(&self) -> Millis {
         let noted = self
@@ -63,11 +71,16 @@ impl LastSeen {
         metadata
     }
 
-    /// One from another history stays until it has been looked for.
+    /// A record from a later history does not replace one that has yet to be looked for. One from a late reply does.
     pub fn keep_record(&mut self, shard: u16, record: LastRecord, now: Millis) {
+        let view = self.views.get(&shard);
         let last = self.records.entry(shard).or_insert(record);
-        let is_newer = record.written_at >= last.written_at || is_far_ahead(last.written_at, now);
-        if is_newer && record.history == last.history {
+        let replaces = if record.history == last.history {
+            record.written_at >= last.written_at || is_far_ahead(last.written_at, now)
+        } else {
+            view.is_some_and(|view| now < view.seen_at && view.observation.history == last.history)
+        };
+        if replaces {
             *last = record;
         }
     }

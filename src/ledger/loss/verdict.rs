@@ -78,7 +78,10 @@ impl ShardView {
     /// The verdict at the time when this was seen, and the precondition of a write that rests on it.
     pub fn judge(&self, key: &Key<'_>, found: &Found) -> Result<(Verdict, Precondition), Refusal> {
         let now = self.seen_at;
-        let unchanged = || self.precondition(0..=self.good_until);
+        // After a whole retention, another holder could have come and gone.
+        let retention = self.metadata.retentions.shortest(key.scope, now);
+        let last = now + retention.min(key.retention) - 1;
+        let unchanged = || self.precondition(0..=last.min(self.good_until));
         // A takeover tells its holder to look first, so no doubt stops one.
         if found.is_granted() {
             return Ok((self.trusted_or_outdated(found), unchanged()));

@@ -130,11 +130,15 @@ impl Connection {
     }
 
     /// No command can know what happened between the operator's decision and its first reading of the store. So that
-    /// reading takes no time here.
+    /// reading takes no time here. An empty shard is dated by its blank, and that date counts for the other shards too.
     fn is_first_reading(&self, op: &Op) -> bool {
+        let is_reading = match &op.action {
+            Action::Remember { over, .. } => over.is_empty() && self.store.shards().len() > 1,
+            action => matches!(action, Action::Peek | Action::Read),
+        };
         self.instance.is_none()
             && self.store.true_time() == self.opened_at
-            && matches!(op.action, Action::Peek | Action::Read)
+            && is_reading
             && !self.state.is_cut.load(Relaxed)
     }
 

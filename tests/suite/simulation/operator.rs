@@ -6,6 +6,7 @@ use idemtoken::{ledger::NotResumed, store::Millis};
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::{
+    checks::followed_by,
     instance::{DEFAULTS, open},
     journal::{Event, EventKind, Resume, ResumeEnd, Statement},
     network::Connection,
@@ -28,9 +29,16 @@ impl World {
         let now = self.time();
         let journal = self.journal();
         let is_harmless = |event: &&Event| !event.has_lost && event.kind.may_be_undone();
+        let mut events = journal.latest_events(now);
+        // Until the instances have told each shard of the other's event, the two count as one.
+        let last = events[0];
+        events.extend(journal.events.iter().filter(|other| {
+            let is_of_another_shard = other.shard.zip(last.shard).is_some_and(|(a, b)| a != b);
+            is_of_another_shard && last.time.at <= followed_by(&journal, other.time.at)
+        }));
         if self.dice.percent(25) {
             Statement::GoOn
-        } else if journal.latest_events(now).iter().all(is_harmless) {
+        } else if events.iter().all(is_harmless) {
             Statement::NothingWasLost
         } else if self.has_hasty_operator {
             Statement::Mistaken

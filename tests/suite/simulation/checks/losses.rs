@@ -51,11 +51,10 @@ fn end_of(journal: &Journal, loss: &Event, now: Time) -> Millis {
 
 /// To an instance that assumes a durable store, a new history alone is no loss.
 fn is_heeded(case: Case, event: &Event) -> bool {
-    // A restore to before the event takes its signs away, and leaves only a new history.
+    // Going back can take the signs of the event away, and leave only a new history.
     let takes_it_back = |later: &Event| {
-        later.kind != EventKind::Emptying
-            && event.time < later.time
-            && later.went_back_to.is_some_and(|time| time < event.time)
+        let goes_back = matches!(later.kind, EventKind::Restore | EventKind::Promotion);
+        goes_back && later.has_lost && event.time < later.time
     };
     match event.kind {
         _ if !case.choices().assume_durable => true,

@@ -17,6 +17,8 @@ mod resumes;
 mod witnesses;
 mod writes;
 
+pub use self::doubts::followed_by;
+
 use std::ops::Range;
 
 use idemtoken::{
