@@ -56,7 +56,7 @@ pub fn check(mut settings: Settings) -> anyhow::Result<()> {
 
 /// Returns what a start would change, and the store's risks.
 async fn look_at(store: Arc<Store>, settings: &Settings) -> anyhow::Result<(String, Vec<Warning>)> {
-    println!("store: {}", store);
+    println!("store: {store}");
     let probed = store.probe_all().await;
     let warnings = store.check().await;
     for warning in &warnings {

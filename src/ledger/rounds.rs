@@ -217,7 +217,7 @@ impl<'a> Rounds<'a> {
             kept_until,
             was_found_older: false,
         };
-        self.ledger.detector.saw_record(record, reply.now);
+        self.ledger.detector.saw_record(record);
     }
 
     /// No key is written before its time. So a later time than the record's is not the one of the first try.

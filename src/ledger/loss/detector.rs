@@ -35,7 +35,7 @@ pub const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_SAVE: Millis = 3_600_000;
 
 pub struct LossDetector {
-    pub(super) store: Arc<Store>,
+    store: Arc<Store>,
     retentions: Retentions,
     settings: settings::Store,
     last_seen: Mutex<LastSeen>,
@@ -114,9 +114,9 @@ impl LossDetector {
     }
 
     /// The store has written or shown this record of a key.
-    pub fn saw_record(&self, record: LastRecord, now: Millis) {
+    pub fn saw_record(&self, record: LastRecord) {
         let shard = self.store.shard_of(&record.address).id;
-        self.last_seen.lock().keep_record(shard, record, now);
+        self.last_seen.lock().keep_record(shard, record);
     }
 
     /// For every call, since a holder's repeat or release writes over an older record without a verdict.
@@ -221,7 +221,7 @@ impl LossDetector {
         };
         let (seen, now) = look(Action::Peek).await?;
         let is_known = self
-            .own_copy(address)
+            .own_copy(self.store.shard_of(&address).id)
             .is_some_and(|view| view.observation.metadata == seen.metadata);
         if is_known || self.settings.is_read_only {
             return Ok((seen, now));
@@ -230,8 +230,7 @@ impl LossDetector {
         look(Action::Read).await
     }
 
-    fn own_copy(&self, address: Address) -> Option<Arc<ShardView>> {
-        let shard = self.store.shard_of(&address).id;
+    fn own_copy(&self, shard: u16) -> Option<Arc<ShardView>> {
         self.last_seen.lock().view(shard).cloned()
     }
 
@@ -249,7 +248,7 @@ impl LossDetector {
         };
         let (observation, now) = self.with_a_revision(address, observation, now).await?;
         let stored = Metadata::decode(&observation.metadata)?;
-        let own_copy = self.last_seen.lock().view(shard).cloned();
+        let own_copy = self.own_copy(shard);
         let history = observation.history;
         let in_doubt = self
             .last_seen
@@ -311,7 +310,7 @@ impl LossDetector {
         }
         observation.metadata = Metadata::new_blank();
         let blank = observation.metadata.clone();
-        let reply = self.write(address, &[], blank).await?;
+        let reply = self.write(address, Precondition::Look, &[], blank).await?;
         // If something else is there by now, this view is never stored, and speaks only for the time of its look.
         let is_stored = matches!(reply.outcome, Outcome::Applied { .. });
         Ok((observation, if is_stored { reply.now } else { now }))
@@ -354,18 +353,15 @@ impl LossDetector {
             clock: 0..=view.seen_at + LONGEST_SAVE,
         };
         let observation = Arc::make_mut(&mut view.observation);
-        let remember = Action::Remember {
-            over: std::mem::replace(&mut observation.metadata, encoded.clone()),
-            metadata: encoded,
-        };
-        let op = Op::new(address, remember).with(as_seen);
-        let reply = self.store.apply_unmetered(op).await?;
+        let over = std::mem::replace(&mut observation.metadata, encoded.clone());
+        let reply = self.write(address, as_seen, &over, encoded).await?;
         Ok(matches!(reply.outcome, Outcome::Applied { .. }))
     }
 
     pub(super) async fn write(
         &self,
         address: Address,
+        precondition: Precondition,
         over: &[u8],
         metadata: Vec<u8>,
     ) -> Result<OpResult, StoreError> {
@@ -373,7 +369,7 @@ impl LossDetector {
             over: over.into(),
             metadata,
         };
-        let op = Op::new(address, remember).with(Precondition::Look);
+        let op = Op::new(address, remember).with(precondition);
         self.store.apply_unmetered(op).await
     }
 

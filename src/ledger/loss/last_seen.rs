@@ -72,7 +72,8 @@ impl LastSeen {
     }
 
     /// A record from a later history does not replace one that has yet to be looked for. One from a late reply does.
-    pub fn keep_record(&mut self, shard: u16, record: LastRecord, now: Millis) {
+    pub fn keep_record(&mut self, shard: u16, record: LastRecord) {
+        let now = record.seen_at;
         let view = self.views.get(&shard);
         let last = self.records.entry(shard).or_insert(record);
         let replaces = if record.history == last.history {

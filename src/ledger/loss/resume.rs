@@ -11,7 +11,7 @@ use super::{
     event::Event,
     metadata::Metadata,
 };
-use crate::store::{Address, Millis, Observation, StoreError};
+use crate::store::{Address, Millis, Observation, Precondition, StoreError};
 
 /// In this time after an event, each running instance has looked at the store, and noted any loss that it sees.
 const TIME_TO_OBJECT: Millis = 2 * REFRESH_INTERVAL.as_millis() as Millis;
@@ -48,7 +48,7 @@ impl From<StoreError> for NotResumed {
 
 impl LossDetector {
     pub async fn resume(&self, nothing_was_lost: bool) -> Result<Resumed, NotResumed> {
-        let shards = self.store.shards().into_iter();
+        let shards = self.store().shards().into_iter();
         let found =
             try_join_all(shards.map(|shard| self.first_look(shard, nothing_was_lost))).await?;
         let (asked, now) = self.losses().await?;
@@ -129,8 +129,13 @@ impl LossDetector {
         metadata.note(&[Event::Repaired], None, seen, now);
         // An instance may remember a pause that the damaged value had.
         metadata.losses.resume();
-        self.write(address, &seen.metadata, metadata.encode())
-            .await?;
+        self.write(
+            address,
+            Precondition::Look,
+            &seen.metadata,
+            metadata.encode(),
+        )
+        .await?;
         Ok(metadata.losses)
     }
 }
