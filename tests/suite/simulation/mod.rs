@@ -61,8 +61,8 @@ struct Totals {
     seeds: u64,
     steps: u64,
     events: BTreeMap<&'static str, u64>,
-    /// For each broken guarantee: how many seeds broke it, and the shortest trace.
-    failures: BTreeMap<String, (u64, String)>,
+    /// For each broken guarantee: the seeds that broke it, and the shortest trace.
+    failures: BTreeMap<String, (Vec<u64>, String)>,
 }
 
 impl Totals {
@@ -81,8 +81,10 @@ impl Totals {
         });
         let mut failures = BTreeMap::new();
         for failure in checks::failures_in(&journal).into_iter().chain(unserved) {
-            let trace = || (1, format!("SEED={seed}\n{}", trace::of(&journal, &failure)));
-            failures.entry(failure.what.clone()).or_insert_with(trace);
+            let trace = || format!("SEED={seed}\n{}", trace::of(&journal, &failure));
+            failures
+                .entry(failure.what.clone())
+                .or_insert_with(|| (vec![seed], trace()));
         }
         Self {
             seeds: 1,
@@ -98,10 +100,10 @@ impl Totals {
         for (event, count) in other.events {
             *self.events.entry(event).or_default() += count;
         }
-        for (what, (count, trace)) in other.failures {
-            let (sum, shortest) = self.failures.entry(what).or_insert((0, trace.clone()));
-            *sum += count;
-            if trace.len() < shortest.len() {
+        for (what, (seeds, trace)) in other.failures {
+            let (all_seeds, shortest) = self.failures.entry(what).or_default();
+            all_seeds.extend(seeds);
+            if shortest.is_empty() || trace.len() < shortest.len() {
                 *shortest = trace;
             }
         }
@@ -128,7 +130,8 @@ fn no_seed_breaks_a_guarantee() {
         totals.seeds, totals.steps, totals.events
     );
     for (what, (seeds, trace)) in &totals.failures {
-        println!("\n{what}, with {seeds} seeds. One of them:\n{trace}");
+        let (count, some) = (seeds.len(), &seeds[..seeds.len().min(10)]);
+        println!("\n{what}, with {count} seeds, such as {some:?}. One of them:\n{trace}");
     }
     assert!(totals.failures.is_empty(), "a guarantee was broken");
 }
