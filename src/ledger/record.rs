@@ -47,6 +47,11 @@ impl Grant {
     pub fn lease_expires_at(&self, written_at: Millis) -> Option<Millis> {
         self.lease().map(|lease| written_at + lease)
     }
+
+    pub fn has_lapsed(&self, written_at: Millis, now: Millis) -> bool {
+        self.lease_expires_at(written_at)
+            .is_some_and(|end| end <= now)
+    }
 }
 
 impl Record {

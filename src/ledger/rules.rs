@@ -73,8 +73,7 @@ pub fn needs_verdict(call: &Call, found: &Found, now: Millis) -> bool {
     match (call, &stored.record) {
         (Call::Cancel, Record::Cancelled) => true,
         (Call::Grant(claim), Record::Granted(held)) => {
-            let lease_end = held.lease_expires_at(stored.written_at);
-            held.attempt != claim.attempt && lease_end.is_some_and(|end| end <= now)
+            held.attempt != claim.attempt && held.has_lapsed(stored.written_at, now)
         }
         (_, record) => record.looks_free(),
     }
@@ -170,7 +169,7 @@ fn grant(claim: &Claim, found: Found, facts: Facts) -> Ruling<'_> {
             Ok(renew(claim, held, stored.written_at, facts))
         }
         Record::Granted(held)
-            if !facts.is_void() && facts.has_reached(held.lease_expires_at(stored.written_at)) =>
+            if !facts.is_void() && held.has_lapsed(stored.written_at, facts.now) =>
         {
             Ok(Decision::Write(Change::TakeOver(take_over(
                 claim, held, facts,

@@ -1,17 +1,19 @@
 //! Keeps each shard's metadata up to date in the store, and judges keys by it.
 
+mod update;
+
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
+use self::update::Update;
 use super::{
     doubts::Losses,
-    event::{Earlier, Event, events},
+    event::Event,
     last_record::LastRecord,
     last_seen::LastSeen,
-    metadata::Metadata,
     report::Reporter,
     retentions::Retentions,
     summary::LossSummary,
@@ -21,18 +23,12 @@ use crate::{
     background::Failures,
     ledger::{Found, MAX_ROUNDS, Refusal},
     settings::{self, Settings},
-    store::{
-        Action, Address, Millis, Observation, Op, OpResult, Outcome, Precondition, Store,
-        StoreError,
-    },
+    store::{Action, Address, Millis, Observation, Op, Precondition, Store, StoreError},
     telemetry::Metrics,
 };
 
 /// Without this, an idle store's moment would start again at the next key, and make that key a forgotten one.
 pub const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
-
-/// A precondition needs some latest time, and no trip takes this long.
-const LONGEST_SAVE: Millis = 3_600_000;
 
 pub struct LossDetector {
     store: Arc<Store>,
@@ -40,17 +36,6 @@ pub struct LossDetector {
     settings: settings::Store,
     last_seen: Mutex<LastSeen>,
     reporter: Reporter,
-}
-
-/// What came of bringing the metadata up to date.
-enum Update {
-    Stored(Arc<ShardView>),
-    /// Another call wrote first. This view is still true, so an answer may rest on it. But a write that has it as its
-    /// precondition fails, and comes back with the other one.
-    Overtaken(Arc<ShardView>),
-    /// The same, but this view has an event that the store does not. That may only be a reply that came late, and
-    /// seems to show a loss, or one that has been answered since.
-    Unproven(Arc<ShardView>),
 }
 
 impl LossDetector {
@@ -116,15 +101,14 @@ impl LossDetector {
     /// The store has written or shown this record of a key.
     pub fn saw_record(&self, record: LastRecord) {
         let shard = self.store.shard_of(&record.address).id;
-        self.last_seen.lock().keep_record(shard, record);
+        self.last_seen.lock().records(shard).keep(record);
     }
 
     /// For every call, since a holder's repeat or release writes over an older record without a verdict.
     pub fn found_record(&self, address: Address, written_at: Millis, now: Millis) {
         let shard = self.store.shard_of(&address).id;
-        self.last_seen
-            .lock()
-            .compare_record(shard, address, written_at, now);
+        let mut last_seen = self.last_seen.lock();
+        last_seen.records(shard).compare(address, written_at, now);
     }
 
     pub async fn keep_fresh(self: Arc<Self>) {
@@ -232,152 +216,5 @@ impl LossDetector {
 
     fn own_copy(&self, shard: u16) -> Option<Arc<ShardView>> {
         self.last_seen.lock().view(shard).cloned()
-    }
-
-    async fn update(
-        &self,
-        address: Address,
-        observation: &Observation,
-        now: Millis,
-        change: impl Fn(&mut Losses, Millis),
-    ) -> Result<Update, StoreError> {
-        // After a redirect, another shard has answered than the routes name.
-        let shard = match observation.slots {
-            Some((home_slot, _)) => home_slot,
-            None => self.store.shard_of(&address).id,
-        };
-        let (observation, now) = self.with_a_revision(address, observation, now).await?;
-        let stored = Metadata::decode(&observation.metadata)?;
-        let own_copy = self.own_copy(shard);
-        let history = observation.history;
-        let in_doubt = self
-            .last_seen
-            .lock()
-            .record_in_doubt(shard, stored.as_ref(), history);
-        let is_gone = match in_doubt {
-            Some(record) => record.is_lost_by(&self.store).await?,
-            None => false,
-        };
-        // On a Cluster, the known loss may be another shard's, and explains nothing after this one's new history.
-        let is_explained = |record: LastRecord| {
-            record.may_be_in_a_known_loss(stored.as_ref())
-                && (observation.slots.is_none() || record.history == history)
-        };
-        let earlier = Earlier {
-            metadata: own_copy.as_ref().map(|view| &view.metadata),
-            slots: own_copy.as_ref().and_then(|view| view.observation.slots),
-            has_lost_last_record: is_gone && !in_doubt.is_some_and(is_explained),
-        };
-        let events = events(stored.as_ref(), earlier, &observation, now);
-        let mut view = self.view_after(&events, stored.as_ref(), earlier, observation, now);
-        change(&mut view.metadata.losses, now);
-
-        // On a Cluster, other slots mean other keys. Only once both are written does their absence show a loss.
-        let is_unchanged = stored.as_ref() == Some(&view.metadata)
-            && earlier.slots == view.observation.slots
-            && !Metadata::is_in_an_earlier_format(&view.observation.metadata);
-        if !is_unchanged && !self.settings.is_read_only && !self.save(address, &mut view).await? {
-            // A Redis that never stops evicting would leave no round in which to say so.
-            return Ok(match events.iter().all(|event| *event == Event::Evicted) {
-                true => Update::Overtaken(Arc::new(view)),
-                false => Update::Unproven(Arc::new(view)),
-            });
-        }
-        let view = Arc::new(view);
-        match in_doubt {
-            Some(record) if is_gone => self.last_seen.lock().record_was_lost(shard, record),
-            Some(record) => self
-                .last_seen
-                .lock()
-                .record_was_found(shard, record, history, now),
-            None => {}
-        }
-        self.keep_as_own_copy(shard, &view);
-        Ok(Update::Stored(view))
-    }
-
-    /// An empty store looks the same each time that it is emptied. So metadata that was written over nothing could
-    /// arrive after a second loss, and hide it. A blank goes first, and the moment is taken from the time of that write.
-    async fn with_a_revision(
-        &self,
-        address: Address,
-        observation: &Observation,
-        now: Millis,
-    ) -> Result<(Observation, Millis), StoreError> {
-        let mut observation = observation.clone();
-        if !observation.metadata.is_empty() || self.settings.is_read_only {
-            return Ok((observation, now));
-        }
-        observation.metadata = Metadata::new_blank();
-        let blank = observation.metadata.clone();
-        let reply = self.write(address, Precondition::Look, &[], blank).await?;
-        // If something else is there by now, this view is never stored, and speaks only for the time of its look.
-        let is_stored = matches!(reply.outcome, Outcome::Applied { .. });
-        Ok((observation, if is_stored { reply.now } else { now }))
-    }
-
-    fn view_after(
-        &self,
-        events: &[Event],
-        stored: Option<&Metadata>,
-        earlier: Earlier<'_>,
-        observation: Observation,
-        now: Millis,
-    ) -> ShardView {
-        let assume_durable = self.settings.assume_durable;
-        let mut last_seen = self.last_seen.lock();
-        let mut metadata =
-            last_seen.metadata_after(events, stored, earlier.metadata, &observation, now);
-        // A command writes no record, and a shorter retention of its own would make keys forgotten.
-        let good_until = match self.settings.is_guest {
-            true => now,
-            false => metadata.retentions.note(&self.retentions, now),
-        };
-        ShardView {
-            good_until,
-            metadata,
-            observation: Arc::new(observation),
-            seen_at: now,
-            assume_durable,
-            doubts_before: stored.map(|stored| stored.losses.doubts(assume_durable)),
-        }
-    }
-
-    /// Writes the view's metadata over what it was worked out from, and says whether the store took it.
-    async fn save(&self, address: Address, view: &mut ShardView) -> Result<bool, StoreError> {
-        view.metadata.writes += 1;
-        let encoded = view.metadata.encode();
-        // On a replica that has been promoted meanwhile, it could erase the note that there was one.
-        let as_seen = Precondition::AsSeen {
-            seen: view.observation.clone(),
-            clock: 0..=view.seen_at + LONGEST_SAVE,
-        };
-        let observation = Arc::make_mut(&mut view.observation);
-        let over = std::mem::replace(&mut observation.metadata, encoded.clone());
-        let reply = self.write(address, as_seen, &over, encoded).await?;
-        Ok(matches!(reply.outcome, Outcome::Applied { .. }))
-    }
-
-    pub(super) async fn write(
-        &self,
-        address: Address,
-        precondition: Precondition,
-        over: &[u8],
-        metadata: Vec<u8>,
-    ) -> Result<OpResult, StoreError> {
-        let remember = Action::Remember {
-            over: over.into(),
-            metadata,
-        };
-        let op = Op::new(address, remember).with(precondition);
-        self.store.apply_unmetered(op).await
-    }
-
-    fn keep_as_own_copy(&self, shard: u16, view: &Arc<ShardView>) {
-        let mut last_seen = self.last_seen.lock();
-        let before = last_seen.keep_view(shard, view.clone());
-        let doubts = last_seen.losses.doubts(self.settings.assume_durable);
-        let doubts_before = before.map(|view| view.doubts()).or(view.doubts_before);
-        self.reporter.saw(doubts, doubts_before, view);
     }
 }

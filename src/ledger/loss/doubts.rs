@@ -137,22 +137,27 @@ impl Doubts {
     fn include(&mut self, other: &Self) {
         self.take_answers(other);
         let (older, newer) = (self.latest.min(other.latest), self.latest.max(other.latest));
-        let is_one_event = older.cause == newer.cause && newer.since - older.since <= TOGETHER;
+        let is_one_event =
+            older.cause.is_alike(newer.cause) && newer.since - older.since <= TOGETHER;
         if !is_one_event && older.since > self.undone {
             let of_older = if older == self.latest { &*self } else { other };
             self.make_lasting(older, of_older.overlap_until);
         }
         self.overlap_until = self.overlap_until.max(other.overlap_until);
         self.lasting_overlap_until = self.lasting_overlap_until.max(other.lasting_overlap_until);
-        self.latest = newer;
         self.lasting = self.lasting.max(other.lasting);
         self.lasting_pause = self.lasting_pause.max(other.lasting_pause);
+        self.latest = newer;
+        // If one of the shards may have been promoted, the whole event pauses keys.
+        let is_open = older.since > self.lasting.since.max(self.resumed).max(self.undone);
+        if is_one_event && is_open {
+            self.latest.cause = newer.cause.max(older.cause);
+        }
     }
 
-    /// Whether a record that the store had at this time may have gone in an event that is known already.
-    pub fn has_known_loss_after(&self, time: Millis) -> bool {
-        self.lasting_pause.cause.is_seen_loss() && self.lasting_pause.since > time
-            || self.lasting.cause == Event::Repaired && self.lasting.since > time
+    /// The last event that may have taken a record which the store had at this time, and that no answer can undo.
+    pub fn loss_after(&self, time: Millis) -> Option<Event> {
+        (self.lasting_pause.since > time).then_some(self.lasting_pause.cause)
     }
 
     fn take_pause(&mut self, other: &Self) {

@@ -128,7 +128,13 @@ impl Event {
 
     /// Whether it stops keys without `first_sent_at`. A restart does not, since they are served only on a durable store.
     pub fn pauses_plain_keys(self) -> bool {
-        self.is_seen_loss() || self == Self::Promoted
+        self.is_seen_loss() || matches!(self, Self::Promoted | Self::Repaired)
+    }
+
+    /// Whether two shards of a Cluster can show these for one event. A restart can look like a promotion.
+    pub fn is_alike(self, other: Self) -> bool {
+        let is_a_start = |event| matches!(event, Self::Restarted | Self::Promoted);
+        self == other || is_a_start(self) && is_a_start(other)
     }
 
     /// Whether an operator can know that it cost no record.

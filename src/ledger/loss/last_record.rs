@@ -2,8 +2,14 @@
 //! goes back loses its newest writes first. So an instance keeps in mind the newest key that the store has confirmed
 //! to it, and looks for that whenever the store may have gone back.
 
-use super::metadata::{Metadata, is_far_ahead};
-use crate::store::{Action, Address, History, Millis, Op, Outcome, Snapshot, Store, StoreError};
+use super::{
+    event::Event,
+    metadata::{Metadata, is_far_ahead},
+};
+use crate::store::{
+    Action, Address, History, Millis, Observation, Op, OpResult, Outcome, Precondition, Snapshot,
+    Store, StoreError,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct LastRecord {
@@ -18,32 +24,106 @@ pub struct LastRecord {
     pub was_found_older: bool,
 }
 
+/// The newest record of each history of one shard. That of another history stays until it has been looked for.
+#[derive(Default)]
+pub struct LastRecords(Vec<LastRecord>);
+
+/// What came of looking for one record.
+pub struct Search {
+    wanted: LastRecord,
+    finding: Finding,
+}
+
+enum Finding {
+    /// As the store shows it now.
+    Present(LastRecord),
+    Lost,
+    /// It can no longer show a loss.
+    Useless,
+}
+
+impl LastRecords {
+    pub fn keep(&mut self, record: LastRecord) {
+        let Some(last) = self.0.iter_mut().find(|it| it.history == record.history) else {
+            return self.0.push(record);
+        };
+        if record.written_at >= last.written_at || is_far_ahead(last.written_at, record.seen_at) {
+            *last = record;
+        }
+    }
+
+    /// The store showed a record that was written at this time. A reply from before the last record proves nothing.
+    pub fn compare(&mut self, address: Address, written_at: Millis, now: Millis) {
+        for last in self.0.iter_mut().filter(|it| it.address == address) {
+            last.was_found_older |= written_at < last.written_at && last.written_at < now;
+        }
+    }
+
+    pub fn are_all_of(&self, history: Option<History>) -> bool {
+        self.0.iter().all(|record| record.history == history)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = LastRecord> {
+        self.0.iter().copied()
+    }
+
+    /// A newer record may have come in while this one was looked for, and stays.
+    pub fn settle(&mut self, search: Search) {
+        let Some(place) = self.0.iter().position(|it| *it == search.wanted) else {
+            return;
+        };
+        self.0.swap_remove(place);
+        if let Finding::Present(found) = search.finding {
+            self.keep(found);
+        }
+    }
+}
+
 impl LastRecord {
-    /// If it is gone, that loss has been noted, and must not be charged to a later event.
-    pub fn may_be_in_a_known_loss(&self, stored: Option<&Metadata>) -> bool {
-        stored.is_some_and(|stored| stored.losses.all.has_known_loss_after(self.seen_at))
+    pub async fn look_for(self, store: &Store) -> Result<Search, StoreError> {
+        let peek = Op::new(self.address, Action::Peek).with(Precondition::Look);
+        let finding = match store.apply_unmetered(peek).await {
+            // One damaged record must not stop every other key.
+            Err(StoreError::Unreadable) => Finding::Useless,
+            reply => self.finding_in(reply?),
+        };
+        Ok(Search {
+            wanted: self,
+            finding,
+        })
     }
 
     /// No call deletes a record, or makes it older.
-    pub async fn is_lost_by(&self, store: &Store) -> Result<bool, StoreError> {
-        if self.was_found_older {
-            return Ok(true);
+    fn finding_in(self, reply: OpResult) -> Finding {
+        match reply.outcome {
+            _ if self.was_found_older => Finding::Lost,
+            // Its times say nothing once the clock has been set back.
+            _ if is_far_ahead(self.written_at, reply.now) => Finding::Useless,
+            Outcome::Found(Snapshot::Record { entry, .. })
+                if entry.written_at < self.written_at =>
+            {
+                Finding::Lost
+            }
+            Outcome::Found(Snapshot::Record { expires_at, .. }) => Finding::Present(Self {
+                seen_at: reply.now,
+                history: reply.observation.and_then(|seen| seen.history),
+                // A complete keeps the time of the grant. If that was lost, the record expires sooner.
+                kept_until: expires_at.min(self.kept_until),
+                ..self
+            }),
+            _ if reply.now < self.kept_until => Finding::Lost,
+            _ => Finding::Useless,
         }
-        let reply = match store
-            .apply_unmetered(Op::new(self.address, Action::Peek))
-            .await
-        {
-            // One damaged record must not stop every other key.
-            Err(StoreError::Unreadable) => return Ok(false),
-            reply => reply?,
-        };
-        // Its times say nothing once the clock has been set back.
-        if is_far_ahead(self.written_at, reply.now) {
-            return Ok(false);
-        }
-        Ok(match reply.outcome {
-            Outcome::Found(Snapshot::Record { entry, .. }) => entry.written_at < self.written_at,
-            _ => reply.now < self.kept_until,
-        })
+    }
+}
+
+impl Search {
+    /// A loss that has been noted must not be charged to a later event. But on a Cluster that may be another
+    /// shard's, and explains nothing after this one's new history.
+    pub fn shows_a_new_loss(&self, stored: Option<&Metadata>, seen: &Observation) -> bool {
+        let noted = stored.and_then(|it| it.losses.all.loss_after(self.wanted.seen_at));
+        let is_known = noted.is_some_and(Event::is_seen_loss)
+            && (seen.slots.is_none() || self.wanted.history == seen.history);
+        matches!(self.finding, Finding::Lost) && !is_known
     }
 }

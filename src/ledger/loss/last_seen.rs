@@ -5,17 +5,17 @@ use std::{collections::HashMap, sync::Arc};
 use super::{
     doubts::Losses,
     event::Event,
-    last_record::LastRecord,
+    last_record::{LastRecord, LastRecords},
     metadata::{Metadata, is_far_ahead},
     verdict::ShardView,
 };
-use crate::store::{Address, History, Millis, Observation};
+use crate::store::{History, Millis, Observation};
 
 /// A shard is named by its id.
 #[derive(Default)]
 pub struct LastSeen {
     views: HashMap<u16, Arc<ShardView>>,
-    records: HashMap<u16, LastRecord>,
+    records: HashMap<u16, LastRecords>,
     /// A Cluster's slot can bring its losses to any shard, so each shard takes the latest of them all.
     pub losses: Losses,
     pub has_served_plain_keys: bool,
@@ -29,9 +29,9 @@ impl LastSeen {
     /// The shard's view, unless this instance has learned something that it lacks.
     pub fn settled_view(&self, shard: u16) -> Option<&Arc<ShardView>> {
         let view = self.view(shard)?;
-        let record = self.records.get(&shard);
-        let has_its_record = record.is_none_or(|it| it.history == view.observation.history);
-        (has_its_record && view.metadata.losses == self.losses).then_some(view)
+        let records = self.records.get(&shard);
+        let has_its_records = records.is_none_or(|it| it.are_all_of(view.observation.history));
+        (has_its_records && view.metadata.losses == self.losses).then_some(view)
     }
 
     /// Of those that the store has noted as in use.
@@ -71,73 +71,24 @@ impl LastSeen {
         metadata
     }
 
-    /// A record from a later history does not replace one that has yet to be looked for. One from a late reply does.
-    pub fn keep_record(&mut self, shard: u16, record: LastRecord) {
-        let now = record.seen_at;
-        let view = self.views.get(&shard);
-        let last = self.records.entry(shard).or_insert(record);
-        let replaces = if record.history == last.history {
-            record.written_at >= last.written_at || is_far_ahead(last.written_at, now)
-        } else {
-            view.is_some_and(|view| now < view.seen_at && view.observation.history == last.history)
-        };
-        if replaces {
-            *last = record;
-        }
+    pub fn records(&mut self, shard: u16) -> &mut LastRecords {
+        self.records.entry(shard).or_default()
     }
 
-    /// The store showed a record that was written at this time. A reply from before the last record proves nothing.
-    pub fn compare_record(
+    /// Those of the shard's last records since which the store may have gone back.
+    pub fn records_in_doubt(
         &mut self,
-        shard: u16,
-        address: Address,
-        written_at: Millis,
-        now: Millis,
-    ) {
-        if let Some(last) = self.records.get_mut(&shard)
-            && last.address == address
-        {
-            last.was_found_older |= written_at < last.written_at && last.written_at < now;
-        }
-    }
-
-    /// The shard's last record, if the store may have gone back since it showed that.
-    pub fn record_in_doubt(
-        &self,
         shard: u16,
         stored: Option<&Metadata>,
         history: Option<History>,
-    ) -> Option<LastRecord> {
-        let record = *self.records.get(&shard)?;
+    ) -> Vec<LastRecord> {
         let follows =
             |view: &Arc<ShardView>| stored.is_some_and(|it| it.may_follow(&view.metadata));
-        let is_untroubled = record.history == history && self.view(shard).is_none_or(follows);
-        (!is_untroubled || record.may_be_in_a_known_loss(stored)).then_some(record)
-    }
-
-    /// A newer record may have come in while this one was looked for, and stays.
-    pub fn record_was_found(
-        &mut self,
-        shard: u16,
-        record: LastRecord,
-        history: Option<History>,
-        seen_at: Millis,
-    ) {
-        if self.records.get(&shard) == Some(&record) {
-            self.records.insert(
-                shard,
-                LastRecord {
-                    seen_at,
-                    history,
-                    ..record
-                },
-            );
-        }
-    }
-
-    pub fn record_was_lost(&mut self, shard: u16, record: LastRecord) {
-        if self.records.get(&shard) == Some(&record) {
-            self.records.remove(&shard);
-        }
+        let has_gone_back = !self.view(shard).is_none_or(follows);
+        let is_in_doubt = |record: &LastRecord| {
+            let noted = stored.and_then(|it| it.losses.all.loss_after(record.seen_at));
+            has_gone_back || record.history != history || noted.is_some()
+        };
+        self.records(shard).iter().filter(is_in_doubt).collect()
     }
 }

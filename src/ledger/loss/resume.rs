@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::{
     detector::{LossDetector, REFRESH_INTERVAL},
-    doubts::{Losses, Moment, Pause},
+    doubts::{Doubts, Losses, Moment, Pause},
     event::Event,
     metadata::Metadata,
 };
@@ -66,8 +66,16 @@ impl LossDetector {
         } else if !nothing_was_lost {
             answered.resume();
         }
-        self.change_each_shard(|losses, _| losses.take_answers(&answered))
+        let shards = self
+            .change_each_shard(|losses, _| losses.take_answers(&answered))
             .await?;
+        // An event that came just before that write has made the earlier doubt last.
+        for shard in shards {
+            let doubts = shard.metadata.losses.all;
+            if undoes && doubts.lasting.since >= asked.all.latest.since {
+                check_still_last(asked.all.latest, doubts)?;
+            }
+        }
 
         let retention = self.longest_retention();
         let pause_before = asked.all.pause_at(now, retention);
@@ -86,14 +94,7 @@ impl LossDetector {
         }
         let wait = (asked.all.moment().since + TIME_TO_OBJECT).saturating_sub(now);
         sleep(Duration::from_millis(wait.min(LONGEST_WAIT))).await;
-        let doubts = self.losses().await?.0.all;
-        if doubts.latest.since > event.since {
-            Err(NotResumed::LaterEvent(doubts.latest))
-        } else if !doubts.can_be_undone() {
-            Err(NotResumed::CannotUndo(doubts.lasting))
-        } else {
-            Ok(())
-        }
+        check_still_last(event, self.losses().await?.0.all)
     }
 
     async fn first_look(
@@ -114,7 +115,8 @@ impl LossDetector {
         })
     }
 
-    /// The damaged value may have held any doubt, so older keys are forgotten for good.
+    /// The damaged value may have held any doubt, so older keys are forgotten for good, and the others are paused
+    /// until the answer is stored.
     async fn replace_metadata(
         &self,
         address: Address,
@@ -127,8 +129,6 @@ impl LossDetector {
             ..Metadata::default()
         };
         metadata.note(&[Event::Repaired], None, seen, now);
-        // An instance may remember a pause that the damaged value had.
-        metadata.losses.resume();
         self.write(
             address,
             Precondition::Look,
@@ -137,5 +137,15 @@ impl LossDetector {
         )
         .await?;
         Ok(metadata.losses)
+    }
+}
+
+fn check_still_last(event: Moment, doubts: Doubts) -> Result<(), NotResumed> {
+    if doubts.latest.since > event.since {
+        Err(NotResumed::LaterEvent(doubts.latest))
+    } else if !doubts.can_be_undone() {
+        Err(NotResumed::CannotUndo(doubts.lasting))
+    } else {
+        Ok(())
     }
 }

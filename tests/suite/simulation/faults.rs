@@ -123,7 +123,10 @@ impl World {
     pub async fn damage(&self, shard: usize) -> bool {
         self.store().server(shard).data.metadata =
             [&[DAMAGED][..], &self.dice.history().0].concat();
-        self.record(self.event(EventKind::Damage, Some(shard)));
+        self.record(Event {
+            may_pause: true,
+            ..self.event(EventKind::Damage, Some(shard))
+        });
         pause(self.dice.within(0..=1_500)).await;
         for _ in 0..MOST_REPAIRS {
             if self.resume(Statement::GoOn).await == ResumeEnd::Done {

@@ -99,9 +99,25 @@ fn shards_that_restart_together_are_one_event_and_others_are_two() {
         ((Restarted, 1_000 + TOGETHER), 0),
         ((Restarted, 1_001 + TOGETHER), 1_001),
         ((Created, 1_500), 1_001),
+        ((Promoted, 1_500), 0),
     ] {
         assert_eq!(since(undone(merged(first, after(&[second])))), expected);
     }
+}
+
+#[test]
+fn a_promotion_on_one_shard_pauses_keys_until_the_whole_event_is_answered() {
+    let (promoted, restarted) = (after(&[(Promoted, 10)]), after(&[(Restarted, 20)]));
+    let together = merged(promoted, restarted);
+    assert!(is_paused(together) && !is_paused(undone(together)));
+
+    let mut answered = promoted;
+    answered.resume();
+    assert!(!is_paused(merged(answered, restarted)));
+
+    let in_turn = merged(promoted, after(&[(Promoted, 10), (Restarted, 20)]));
+    assert_eq!(in_turn.all.latest.cause, Restarted);
+    assert!(is_paused(undone(in_turn)));
 }
 
 #[test]

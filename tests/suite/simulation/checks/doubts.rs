@@ -23,6 +23,7 @@ pub struct Doubts<'a> {
 
 struct Doubt<'a> {
     event: &'a Event,
+    may_pause: bool,
     /// The latest date that the service may give it.
     latest_date: Millis,
     /// When every instance must have followed an operator's answer to it.
@@ -32,10 +33,18 @@ struct Doubt<'a> {
 
 impl<'a> Doubts<'a> {
     pub fn of(journal: &'a Journal) -> Self {
-        let doubts = journal.events.iter();
-        Self {
-            doubts: doubts.map(|event| Doubt::of(journal, event)).collect(),
+        let mut doubts: Vec<Doubt> = Vec::new();
+        for event in &journal.events {
+            let mut doubt = Doubt::of(journal, event);
+            for earlier in &mut doubts {
+                if may_be_one_event(journal, earlier.event, event) {
+                    doubt.may_pause |= earlier.may_pause;
+                    earlier.may_pause |= event.may_pause;
+                }
+            }
+            doubts.push(doubt);
         }
+        Self { doubts }
     }
 
     /// Whether such an instance may fear, at some time `during` a call, that a write at that time was lost.
@@ -46,9 +55,7 @@ impl<'a> Doubts<'a> {
 
     pub fn justify_pause(&self, began_at: Millis, choices: Choices, during: Range<Time>) -> bool {
         self.known_to(choices, during.end).any(|doubt| {
-            doubt.event.may_pause
-                && during.start.at <= doubt.resumed_by
-                && began_at <= doubt.latest_date
+            doubt.may_pause && during.start.at <= doubt.resumed_by && began_at <= doubt.latest_date
         })
     }
 
@@ -85,11 +92,22 @@ impl<'a> Doubt<'a> {
         };
         Self {
             event,
+            may_pause: event.may_pause,
             latest_date: noticed_by + DATING_ERROR + overlap(journal, noticed_by),
             resumed_by: followed(&|resume| is_answered_by(resume) || is_undone_by(resume)),
             undone_by: followed(&is_undone_by),
         }
     }
+}
+
+/// Two shards of a Cluster that start before either has heard of the other share their date, and any pause.
+fn may_be_one_event(journal: &Journal, earlier: &Event, later: &Event) -> bool {
+    let is_a_start =
+        |event: &Event| matches!(event.kind, EventKind::Restart | EventKind::Promotion);
+    earlier.shard != later.shard
+        && is_a_start(earlier)
+        && is_a_start(later)
+        && later.time.at <= followed_by(journal, noticed_by(journal, earlier))
 }
 
 /// A promotion is dated ahead, and no later event gets an earlier date. Each of those adds a millisecond.
@@ -105,10 +123,22 @@ fn overlap(journal: &Journal, noticed_by: Millis) -> Millis {
 /// Each instance may find out for itself that writes are gone. Any other event is dated once.
 pub fn noticed_by(journal: &Journal, event: &Event) -> Millis {
     let noted_at = event.noted.map_or(NEVER, |time| time.at);
-    match event.has_lost {
-        true => noted_at.max(followed_by(journal, event.time.at)),
-        false => noted_at,
+    if !event.has_lost {
+        return noted_at;
     }
+    // Nothing can be noted while the metadata is damaged.
+    let mut deadline = followed_by(journal, event.time.at);
+    for damage in journal
+        .events
+        .iter()
+        .filter(|it| it.kind == EventKind::Damage)
+    {
+        if damage.time.at <= deadline {
+            let repaired = damage.noted.map_or(NEVER, |time| time.at);
+            deadline = deadline.max(followed_by(journal, repaired));
+        }
+    }
+    noted_at.max(deadline)
 }
 
 /// The end of the first calm after that time which is long enough for every instance to look at the store.

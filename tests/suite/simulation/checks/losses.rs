@@ -87,13 +87,13 @@ fn may_be_undone(journal: &Journal, event: &Event, now: Time) -> bool {
 /// A holder whose record was lost may have been at work until that loss. A restart may hide a loss, so it counts as
 /// one until it is undone.
 fn timed_key(case: Case, trip: &Trip, used_from: Millis) -> Checked {
-    let (journal, now) = (case.journal, trip.time);
+    let (journal, now, decided) = (case.journal, trip.time, case.deciding(trip).end);
     let mut events = journal.events.iter();
     let last_doubt = events.rfind(|event| {
         event.time < now
             && event.strikes(case.order.shard)
             && is_heeded(case, event)
-            && !may_be_undone(journal, event, now)
+            && !may_be_undone(journal, event, decided)
     });
     let lost_at = last_doubt.map(|event| end_of(journal, event, now));
     let Some(lost_at) = lost_at.filter(|lost_at| used_from < *lost_at) else {
@@ -111,6 +111,7 @@ fn timed_key(case: Case, trip: &Trip, used_from: Millis) -> Checked {
 /// A promotion that lost nothing looks the same as one that did, so it pauses them too until it is undone.
 fn plain_key(case: Case, trip: &Trip) -> Checked {
     let (journal, shard, now) = (case.journal, case.order.shard, trip.time);
+    let decided = case.deciding(trip).end;
     let is_shown = |event: &Event| event.evidence != Evidence::None && is_heeded(case, event);
     let is_witnessed = |loss: &Event| {
         let mut all = witnesses::of(journal, loss).into_iter();
@@ -118,8 +119,8 @@ fn plain_key(case: Case, trip: &Trip) -> Checked {
     };
     let calls_for_a_pause = |event: &Event| {
         now.at < event.time.at + case.retention()
-            && !is_accepted(journal, event, now)
-            && !may_be_undone(journal, event, now)
+            && !is_accepted(journal, event, decided)
+            && !may_be_undone(journal, event, decided)
             && (event.may_pause && is_shown(event) || is_witnessed(event))
     };
     // A loss can take the pause of an earlier event with it.

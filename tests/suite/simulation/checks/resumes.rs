@@ -2,7 +2,7 @@
 
 use super::{
     Checked,
-    doubts::{followed_by, noticed_by},
+    doubts::noticed_by,
     require, witnesses,
 };
 use crate::simulation::{
@@ -99,5 +99,5 @@ fn follows_a_loss_closely(journal: &Journal, event: &Event) -> bool {
         .events
         .iter()
         .filter(|it| it.has_lost && it.time < event.time);
-    losses.any(|loss| event.time.at <= followed_by(journal, loss.time.at))
+    losses.any(|loss| event.time.at <= noticed_by(journal, loss))
 }

@@ -7,9 +7,22 @@ use super::{Case, Checked, grant_in, lease_end_in, record_in, require, result_in
 use crate::simulation::journal::{Time, Trip};
 
 pub fn check(case: Case<'_>) -> impl Iterator<Item = (Time, &'static str)> {
-    case.exchange.trips.iter().filter_map(move |trip| {
-        let broken = write(case, trip, trip.written.as_ref()?).err()?;
-        Some((trip.time, broken))
+    let trips = case.exchange.trips.iter();
+    trips
+        .filter(move |trip| !meets_a_second_run(case, trip))
+        .filter_map(move |trip| {
+            let broken = write(case, trip, trip.written.as_ref()?).err()?;
+            Some((trip.time, broken))
+        })
+}
+
+/// An insert that runs again after a loss leaves the same revision with a later time. A call that has read the first
+/// one cannot tell the two apart.
+fn meets_a_second_run(case: Case, trip: &Trip) -> bool {
+    let trips = case.exchange.trips.iter();
+    let mut read = trips.filter_map(|it| stored_in(&it.found));
+    stored_in(&trip.found).is_some_and(|met| {
+        read.any(|it| it.revision == met.revision && it.written_at < met.written_at)
     })
 }
 
