@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
-use tracing::{Instrument, Level, enabled, error, info};
+use tracing::{Instrument, Level, Span, enabled, error, info};
 
 use super::{
     app::App,
@@ -36,6 +36,12 @@ pub async fn observe(
         response = within(&app.budget, response).await;
     }
     if let Some(observed) = response.extensions_mut().remove() {
+        // These lines have the ids as fields of their own, so they need the span only for its number.
+        let span = if enabled!(Level::DEBUG) {
+            span
+        } else {
+            Span::none()
+        };
         span.in_scope(|| record(app, route, &trace, response.status(), observed, started));
     }
     trace.echo_request_id(response)

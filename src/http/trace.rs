@@ -9,7 +9,7 @@ use axum::{
     http::{HeaderMap, HeaderName, HeaderValue},
     response::Response,
 };
-use tracing::{Span, debug_span};
+use tracing::{Level, Span, enabled, error_span};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
@@ -43,11 +43,14 @@ impl Trace {
         self.trace_id.map(|id| format!("{id:0TRACE_ID_DIGITS$x}"))
     }
 
-    /// Above the level `debug` there is no span, and its fields are never worked out.
-    /// `number` tells apart the lines of requests that sent no id.
+    /// It puts the ids on each line about the request. A request with no id has a span only at the level `debug`,
+    /// where `number` tells its lines apart.
     pub fn span(&self, route: &str) -> Span {
         static REQUESTS: AtomicU64 = AtomicU64::new(1);
-        debug_span!(
+        if self.request_id.is_none() && self.trace_id.is_none() && !enabled!(Level::DEBUG) {
+            return Span::none();
+        }
+        error_span!(
             "request",
             number = REQUESTS.fetch_add(1, Relaxed),
             route,
