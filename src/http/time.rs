@@ -7,24 +7,28 @@ use jiff::{
 
 use crate::store::Millis;
 
-/// As seconds this is in the year 5138, and as milliseconds in 1973.
-const LEAST_MILLIS: f64 = 1e11;
+/// A number is read as seconds up to the year 2100, and as milliseconds from 2001 to 2100. So none is both, and a date
+/// in digits, such as 20270101080000, is neither.
+const MOST_SECONDS: f64 = 4_102_444_800.0;
+const LEAST_MILLIS: f64 = 1e12;
+const NUMBER_NOT_TAKEN: &str = "it is in a form that is not taken; a number must be Unix seconds or milliseconds, so check \
+    its unit. Write a date as in RFC 3339: 2027-01-15T08:00:00Z";
 const YEAR_1971: i64 = 365 * 86_400_000;
 const UTC: [&str; 4] = ["UTC", "GMT", "UT", "Z"];
 
 pub fn parse(text: &str) -> Result<Millis, &'static str> {
     let text = without_zone_in_brackets(text.trim());
     let millis = match text.parse::<f64>() {
-        Ok(number) if number < LEAST_MILLIS => (number * 1000.0) as i64,
-        Ok(number) if number < LEAST_MILLIS * 1000.0 => number as i64,
-        Ok(_) => return Err("it is too large for Unix seconds or milliseconds; check its unit"),
+        Ok(number) if number < MOST_SECONDS => (number * 1000.0) as i64,
+        Ok(number) if (LEAST_MILLIS..MOST_SECONDS * 1000.0).contains(&number) => number as i64,
+        Ok(_) => return Err(NUMBER_NOT_TAKEN),
         Err(_) => from_words(text)
             .ok_or_else(|| fault_in(text))?
             .as_millisecond(),
     };
     if millis < YEAR_1971 {
         return Err(
-            "it is in 1970 or before, which is a slip of units or a time that was never set",
+            "it is in 1970 or before, which is a slip of units, a time that was never set, or a date in digits",
         );
     }
     Ok(millis as Millis)
