@@ -1,4 +1,5 @@
-//! Connects to the one of the URL's hosts that takes writes.
+//! Connects to the one of the URL's hosts that takes writes. It reads the files with the password and the certificates
+//! for each connection, so that they can be rotated.
 
 use std::time::Duration;
 
@@ -27,15 +28,22 @@ const TWO_PRIMARIES: &str = "two of the hosts in store.url take writes, so each 
 pub struct Dialer {
     /// The store, without its credentials.
     pub name: String,
-    /// One for each host, since the library would wait for ever on a host that accepts and stays silent.
-    hosts: Vec<Config>,
-    tls: MakeRustlsConnect,
-    host_timeout: Duration,
-    is_read_only: bool,
+    url: String,
+    store: settings::Store,
+    host_count: usize,
 }
 
-impl Dialer {
-    pub fn new(url: &str, store: &settings::Store) -> anyhow::Result<Self> {
+/// What the URL and the files say at one time.
+struct Hosts {
+    name: String,
+    /// One for each host, since the library would wait for ever on a host that accepts and stays silent.
+    configs: Vec<Config>,
+    tls: MakeRustlsConnect,
+    timeout_of_each: Duration,
+}
+
+impl Hosts {
+    fn read(url: &str, store: &settings::Store) -> anyhow::Result<Self> {
         let mut parameters = url::read(url)?;
         let given = parameters.remove("password").unwrap_or_default();
         let password = password(&given, &store.password_file, "store.password_file")?;
@@ -61,21 +69,35 @@ impl Dialer {
             .unwrap_or(HOST_TIMEOUT);
         Ok(Self {
             name: name(&parameters, &targets),
-            host_timeout: asked.min(store.timeout / hosts.len() as u32),
-            hosts,
+            timeout_of_each: asked.min(store.timeout / hosts.len() as u32),
+            configs: hosts,
             tls,
-            is_read_only: store.is_read_only,
+        })
+    }
+}
+
+impl Dialer {
+    pub fn new(url: &str, store: &settings::Store) -> anyhow::Result<Self> {
+        let hosts = Hosts::read(url, store)?;
+        Ok(Self {
+            name: hosts.name,
+            url: url.into(),
+            store: store.clone(),
+            host_count: hosts.configs.len(),
         })
     }
 
     pub fn has_several_hosts(&self) -> bool {
-        self.hosts.len() > 1
+        self.host_count > 1
     }
 
     pub async fn connect(&self, timeout: Duration) -> Result<PgConnection, StoreError> {
-        let open = |host| PgConnection::open(host, self.tls.clone(), timeout, self.is_read_only);
+        let hosts = Hosts::read(&self.url, &self.store);
+        let hosts = hosts.map_err(|why| StoreError::Refused(why.to_string()))?;
+        let open =
+            |host| PgConnection::open(host, hosts.tls.clone(), timeout, self.store.is_read_only);
         if !self.has_several_hosts() {
-            return open(&self.hosts[0]).await;
+            return open(&hosts.configs[0]).await;
         }
         // The time of its start tells whether two addresses lead to one server.
         let identify = |host| async move {
@@ -88,10 +110,10 @@ impl Dialer {
                 .await?;
             Ok::<(PgConnection, String), _>((connection, rows[0].get(0)))
         };
-        let tries = self
-            .hosts
+        let tries = hosts
+            .configs
             .iter()
-            .map(|host| time::timeout(self.host_timeout, identify(host)));
+            .map(|host| time::timeout(hosts.timeout_of_each, identify(host)));
 
         let mut primary = None;
         let mut failure =

@@ -92,7 +92,7 @@ impl Deployment {
     /// Finds the primaries, and returns the task that goes on doing so.
     async fn discover(&self, url: Url) -> anyhow::Result<Task> {
         let dialer = match url.topology {
-            Topology::Sentinel { .. } => self.config.dialer.for_sentinels(&self.config.settings)?,
+            Topology::Sentinel { .. } => self.config.dialer.for_sentinels()?,
             _ => self.config.dialer.clone(),
         };
         let new_discovery =

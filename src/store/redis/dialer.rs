@@ -1,4 +1,5 @@
-//! Connects to any address, with the credentials and the TLS files of the settings.
+//! Connects to any address, with the credentials and the TLS files of the settings. It reads those files for each
+//! connection, so that they can be rotated.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -32,13 +33,37 @@ const GREETING_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Dialer {
-    info: ConnectionInfo,
-    /// A certificate for one of these is good on any node that they lead to.
-    hosts_in_url: Vec<String>,
+    url: Url,
+    store: settings::Store,
+    is_for_sentinels: bool,
 }
 
 impl Dialer {
     pub fn new(url: &Url, store: &settings::Store) -> anyhow::Result<Self> {
+        Self {
+            url: url.clone(),
+            store: store.clone(),
+            is_for_sentinels: false,
+        }
+        .checked()
+    }
+
+    pub fn for_sentinels(&self) -> anyhow::Result<Self> {
+        Self {
+            is_for_sentinels: true,
+            ..self.clone()
+        }
+        .checked()
+    }
+
+    /// A mistake in the settings stops the start.
+    fn checked(self) -> anyhow::Result<Self> {
+        self.read_settings().map(|_| self)
+    }
+
+    /// All that a connection needs but its address.
+    fn read_settings(&self) -> anyhow::Result<ConnectionInfo> {
+        let Self { url, store, .. } = self;
         let (host, port) = (String::new(), 0);
         let address = match url.tls {
             true => ConnectionAddr::TcpTls {
@@ -60,84 +85,43 @@ impl Dialer {
             }
             info = with_files(info, files)?;
         }
-        let password = password(&url.password, &store.password_file, "store.password_file")?;
-        if password.is_empty() && !url.username.is_empty() {
-            bail!(
-                "store.url has a user but no password; write user:password@, or :password@ for the default \
-                        user, or set store.password_file"
-            );
-        }
-        let login = login(&url.username, &password).set_db(url.db.into());
+        let login = match self.is_for_sentinels {
+            true => sentinels_login(store)?,
+            false => servers_login(url, store)?,
+        };
         let no_delay = TcpSettings::default().set_nodelay(true);
-        Ok(Self {
-            info: info.set_redis_settings(login).set_tcp_settings(no_delay),
-            hosts_in_url: url.endpoints.iter().map(|at| at.host.clone()).collect(),
-        })
+        Ok(info.set_redis_settings(login).set_tcp_settings(no_delay))
     }
 
-    pub fn for_sentinels(&self, store: &settings::Store) -> anyhow::Result<Self> {
-        let given = store.sentinel_password.expose_secret();
-        let password = password(
-            given,
-            &store.sentinel_password_file,
-            "store.sentinel_password_file",
-        )?;
-        let login = login(&store.sentinel_username, &password);
-        Ok(Self {
-            info: self.info.clone().set_redis_settings(login),
-            ..self.clone()
-        })
-    }
-
-    /// A Cluster may announce IP addresses, while its certificate has only the name in the URL.
-    pub async fn connect(&self, endpoint: &Endpoint) -> Result<MultiplexedConnection, PoolError> {
-        let mut opened = self.connect_as(&endpoint.host, endpoint).await;
-        for name in self
-            .hosts_in_url
-            .iter()
-            .filter(|name| **name != endpoint.host)
-        {
+    /// A Cluster may announce IP addresses, while its certificate has only the name in the URL. So a certificate for
+    /// one of those names is good on any node that they lead to.
+    pub async fn connect(&self, endpoint: &Endpoint) -> Result<MultiplexedConnection, Failure> {
+        let info = self.read_settings();
+        let info = info.map_err(|why| StoreError::Refused(why.to_string()))?;
+        let mut opened = connect_as(&endpoint.host, endpoint, &info).await;
+        let hosts_in_url = self.url.endpoints.iter().map(|at| &at.host);
+        for name in hosts_in_url.filter(|name| **name != endpoint.host) {
             if opened
                 .as_ref()
                 .is_err_and(|error| tls::is_for_another_name(&error.to_string()))
             {
-                opened = self.connect_as(name, endpoint).await;
+                opened = connect_as(name, endpoint, &info).await;
             }
         }
-        opened
-    }
-
-    /// Dials the endpoint, and checks a certificate against the name.
-    async fn connect_as(
-        &self,
-        name: &str,
-        endpoint: &Endpoint,
-    ) -> Result<MultiplexedConnection, PoolError> {
-        let mut address = self.info.addr().clone();
-        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
-            &mut address
-        {
-            (*host, *port) = (name.into(), endpoint.port);
-        }
-        // Callers put one deadline on a whole exchange.
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            .set_dns_resolver(AlwaysThisHost(endpoint.host.clone()));
-        let manager = Manager::new_with_config(self.info.clone().set_addr(address), config)?;
-        let pool = Pool::builder(manager).max_size(1).build();
-        let pool = pool.expect("a pool without timeouts needs no runtime");
-        pool.get().await.map(Connection::take)
+        opened.map_err(|error| match error {
+            PoolError::Backend(error) if self.is_for_sentinels => Failure::of_sentinel(error),
+            other => other.into(),
+        })
     }
 
     /// A server that expects another kind of connection hangs up or stays silent, and does not say why.
     fn likely_mismatch(&self) -> &'static str {
-        match self.info.addr() {
-            ConnectionAddr::TcpTls { .. } => {
+        match self.url.tls {
+            true => {
                 "if this port has no TLS, use redis://; if Redis wants a client certificate, as it does by default, \
                  set store.client_cert_file and store.client_key_file to one that it trusts"
             }
-            _ => "if this port has TLS, use rediss://",
+            false => "if this port has TLS, use rediss://",
         }
     }
 
@@ -169,6 +153,29 @@ impl Dialer {
     }
 }
 
+/// Dials the endpoint, and checks a certificate against the name.
+async fn connect_as(
+    name: &str,
+    endpoint: &Endpoint,
+    info: &ConnectionInfo,
+) -> Result<MultiplexedConnection, PoolError> {
+    let mut address = info.addr().clone();
+    if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
+        &mut address
+    {
+        (*host, *port) = (name.into(), endpoint.port);
+    }
+    // Callers put one deadline on a whole exchange.
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(None)
+        .set_response_timeout(None)
+        .set_dns_resolver(AlwaysThisHost(endpoint.host.clone()));
+    let manager = Manager::new_with_config(info.clone().set_addr(address), config)?;
+    let pool = Pool::builder(manager).max_size(1).build();
+    let pool = pool.expect("a pool without timeouts needs no runtime");
+    pool.get().await.map(Connection::take)
+}
+
 struct AlwaysThisHost(String);
 
 impl AsyncDNSResolver for AlwaysThisHost {
@@ -197,6 +204,23 @@ fn with_files(info: ConnectionInfo, files: tls::Files) -> anyhow::Result<Connect
         .map_err(|why| anyhow!("cannot use the store's TLS files: {why}"))?
         .get_connection_info()
         .clone())
+}
+
+fn servers_login(url: &Url, store: &settings::Store) -> anyhow::Result<RedisConnectionInfo> {
+    let password = password(&url.password, &store.password_file, "store.password_file")?;
+    if password.is_empty() && !url.username.is_empty() {
+        bail!(
+            "store.url has a user but no password; write user:password@, or :password@ for the default \
+             user, or set store.password_file"
+        );
+    }
+    Ok(login(&url.username, &password).set_db(url.db.into()))
+}
+
+fn sentinels_login(store: &settings::Store) -> anyhow::Result<RedisConnectionInfo> {
+    let (given, file) = (&store.sentinel_password, &store.sentinel_password_file);
+    let password = password(given.expose_secret(), file, "store.sentinel_password_file")?;
+    Ok(login(&store.sentinel_username, &password))
 }
 
 fn login(username: &str, password: &str) -> RedisConnectionInfo {

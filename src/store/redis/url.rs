@@ -41,6 +41,7 @@ const PARAMETERS: [(&[&str], &str); 8] = [
     ),
 ];
 
+#[derive(Clone)]
 pub struct Url {
     pub topology: Topology,
     pub tls: bool,

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use deadpool_redis::{PoolError, redis::aio::MultiplexedConnection};
+use deadpool_redis::redis::aio::MultiplexedConnection;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::time::{sleep, timeout};
 
@@ -223,12 +223,7 @@ impl Source {
     async fn view(&mut self, topology: &Topology, dialer: &Dialer) -> Result<View, Failure> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => match dialer.connect(&self.endpoint).await {
-                Err(PoolError::Backend(error)) if *topology != Topology::Cluster => {
-                    return Err(Failure::of_sentinel(error));
-                }
-                opened => opened?,
-            },
+            None => dialer.connect(&self.endpoint).await?,
         };
         let view = match topology {
             Topology::Sentinel { master } => ask_sentinel(&mut connection, master).await?,
