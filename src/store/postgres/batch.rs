@@ -1,6 +1,6 @@
 //! The Rust side of sql/run.sql: its arguments and its rows.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use serde::{Serialize, Serializer};
 use serde_with::skip_serializing_none;
@@ -12,11 +12,13 @@ use super::{
 };
 use crate::store::{
     Action, Durability, Entry, History, IndexUpdate, Millis, Observation, Op, OpResult, Origin,
-    Outcome, Precondition, Revision, Snapshot, StoreError, Write, queue::MAX_BATCH_BYTES,
+    Outcome, Precondition, Revision, Snapshot, StoreError, Write,
 };
 
 /// Each op can take a lock, and PostgreSQL's default allows for this many in a transaction.
 const MAX_OPS: usize = 64;
+/// A batch ends once it has sent or read this much. Its bytes go as hex in JSON, which the client library copies twice.
+const MAX_BYTES: usize = 512 * 1024;
 const RUN: &str = "SELECT * FROM idemtoken.run($1::json, $2, $3, $4)";
 
 /// None if the op did nothing and should be sent again.
@@ -49,9 +51,18 @@ struct SqlOp<'a> {
 
 struct Bytea<'a>(Cow<'a, [u8]>);
 
+impl fmt::Display for Bytea<'_> {
+    /// In pieces, so that a large result is not copied once more.
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("\\x")?;
+        let mut pieces = self.0.chunks(4096);
+        pieces.try_for_each(|piece| out.write_str(&hex::encode(piece)))
+    }
+}
+
 impl Serialize for Bytea<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&format!("\\x{}", hex::encode(&self.0)))
+        serializer.collect_str(self)
     }
 }
 
@@ -66,9 +77,17 @@ pub async fn run<'a>(
     durability: Durability,
     ops: impl Iterator<Item = &'a Op>,
 ) -> Result<Vec<Output>, StoreError> {
-    let sent: Vec<_> = ops.take(MAX_OPS).collect();
-    let ops: Vec<_> = sent.iter().map(|op| SqlOp::of(op, durability)).collect();
-    let ops = serde_json::to_string(&ops).expect("its keys are text");
+    let (mut sent, mut sql_ops, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for op in ops.take(MAX_OPS) {
+        let sql_op = SqlOp::of(op, durability);
+        bytes += sql_op.body_bytes();
+        sql_ops.push(sql_op);
+        sent.push(op);
+        if bytes >= MAX_BYTES {
+            break;
+        }
+    }
+    let ops = serde_json::to_string(&sql_ops).expect("its keys are text");
     let checks_metadata = sent.iter().any(|op| op.precondition.shows_metadata());
     let only_peeks =
         database.settings.is_read_only || sent.iter().all(|op| matches!(op.action, Action::Peek));
@@ -76,7 +95,7 @@ pub async fn run<'a>(
         (&ops, Type::TEXT),
         (&checks_metadata, Type::BOOL),
         (&only_peeks, Type::BOOL),
-        (&(MAX_BATCH_BYTES as i64), Type::INT8),
+        (&(MAX_BYTES as i64), Type::INT8),
     ];
     let rows = connection.commit(RUN, parameters).await?;
     *database.history.lock() = history(&rows[0]);
@@ -126,6 +145,11 @@ impl<'a> SqlOp<'a> {
             }
         }
         sql
+    }
+
+    fn body_bytes(&self) -> usize {
+        let parts = self.body.iter().chain(&self.suffix);
+        parts.map(|part| part.0.len()).sum()
     }
 
     fn of_action(action: &'a Action) -> Self {
