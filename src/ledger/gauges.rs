@@ -17,6 +17,8 @@ use crate::{
 
 pub const NAME: &str = "the count of open grants";
 const ENTRIES_IN_A_SWEEP: usize = 1000;
+/// While the count stands still, so that grants which stay open cost an idle instance little.
+const ENTRIES_IN_A_QUIET_SWEEP: usize = 8;
 /// The recount rests this many times as long as it worked, within the bounds below.
 const REST_FACTOR: u32 = 200;
 const REST: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(15));
@@ -25,6 +27,8 @@ struct Recount {
     store: Arc<Store>,
     metrics: Arc<Metrics>,
     swept_until: Option<IndexEntry>,
+    /// There are open grants, and as many as in the round before.
+    is_quiet: bool,
     /// A failure that this round went past, so that it hides no other grant.
     passed_over: Option<StoreError>,
 }
@@ -34,6 +38,7 @@ pub async fn keep(store: Arc<Store>, metrics: Arc<Metrics>) {
         store,
         metrics,
         swept_until: None,
+        is_quiet: false,
         passed_over: None,
     };
     let mut failures = Failures::default();
@@ -42,6 +47,8 @@ pub async fn keep(store: Arc<Store>, metrics: Arc<Metrics>) {
         let failure = recount.take().await.err().or(recount.passed_over.take());
         let rest = if failure.is_some() {
             REST.0
+        } else if recount.is_quiet {
+            REST.1
         } else {
             (started.elapsed() * REST_FACTOR).clamp(REST.0, REST.1)
         };
@@ -55,7 +62,10 @@ pub async fn keep(store: Arc<Store>, metrics: Arc<Metrics>) {
 
 impl Recount {
     async fn take(&mut self) -> Result<(), StoreError> {
-        if self.count().await? == 0 {
+        let before = self.metrics.open_grants.get() as u64;
+        let count = self.count().await?;
+        self.is_quiet = count > 0 && count == before;
+        if count == 0 {
             self.metrics.oldest_open_grant_age.set(0);
             return Ok(());
         }
@@ -74,13 +84,12 @@ impl Recount {
     }
 
     async fn oldest_age(&mut self) -> Result<u64, StoreError> {
-        let mut after = None;
+        // The first entry is usually still open.
+        let (mut after, mut page) = (None, 1);
         loop {
-            let entries = self
-                .store
-                .list_open(after.as_ref(), ENTRIES_IN_A_SWEEP)
-                .await?;
-            after = entries.get(ENTRIES_IN_A_SWEEP - 1).cloned();
+            let entries = self.store.list_open(after.as_ref(), page).await?;
+            after = entries.get(page - 1).cloned();
+            page = ENTRIES_IN_A_SWEEP;
             let mut checked = check_all(&self.store, entries, Purpose::Gauges);
             while let Some(still_open) = checked.next().await {
                 match still_open {
@@ -97,12 +106,16 @@ impl Recount {
 
     /// Goes on for as long as it finds much to remove, so it keeps up with any rate of expiry.
     async fn sweep(&mut self) -> Result<(), StoreError> {
+        let mut page = match self.is_quiet {
+            true => ENTRIES_IN_A_QUIET_SWEEP,
+            false => ENTRIES_IN_A_SWEEP,
+        };
         loop {
             let entries = self
                 .store
-                .list_open(self.swept_until.as_ref(), ENTRIES_IN_A_SWEEP)
+                .list_open(self.swept_until.as_ref(), page)
                 .await?;
-            self.swept_until = entries.get(ENTRIES_IN_A_SWEEP - 1).cloned();
+            self.swept_until = entries.get(page - 1).cloned();
             let checked: Vec<_> = check_all(&self.store, entries, Purpose::Gauges)
                 .collect()
                 .await;
@@ -114,9 +127,10 @@ impl Recount {
                 .into_iter()
                 .find_map(Result::err)
                 .or(self.passed_over.take());
-            if self.swept_until.is_none() || removed < ENTRIES_IN_A_SWEEP / 4 {
+            if self.swept_until.is_none() || removed < page / 4 {
                 return Ok(());
             }
+            page = ENTRIES_IN_A_SWEEP;
         }
     }
 }

@@ -24,6 +24,8 @@ use crate::{
 
 pub const TIDYING: &str = "the tidying of the Cluster's list of slots with open grants";
 const TIDYING_PAUSE: Duration = Duration::from_secs(2);
+/// A slot that has emptied only costs a list one more command. So a shard with no doubt is tidied once in this many rounds.
+const ROUNDS_BETWEEN_TIDYINGS: u64 = 8;
 
 /// A slot stays if its number has changed, since it has then had a new grant.
 const REMOVE_UNCHANGED: &str = "for at = 1, #ARGV, 2 do
@@ -65,8 +67,11 @@ pub async fn slots_to_read(deployment: &Deployment) -> Result<Vec<u16>, StoreErr
 
 pub async fn keep_tidy(deployment: Deployment) {
     let mut failures = Failures::default();
-    loop {
-        let primaries = deployment.primaries().unwrap_or_default();
+    for round in 0_u64.. {
+        let mut primaries = deployment.primaries().unwrap_or_default();
+        if !round.is_multiple_of(ROUNDS_BETWEEN_TIDYINGS) {
+            primaries.retain(|server| server.state().slot_index_doubts > 0);
+        }
         let tidying = try_join_all(primaries.iter().map(|server| tidy(&deployment, server)));
         let tidied = timeout(deployment.config.settings.timeout, tidying).await;
         failures.note(
