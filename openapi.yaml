@@ -1079,6 +1079,8 @@ components:
         `invalid_request`: Correct the field that is named here, and send the call again.
 
         `first_sent_at_required`: Send `first_sent_at`: a time no later than this key's first try, which must be the same with every try. Or use a durable store; `idemtoken check` says what this one lacks. Or set store.allow_key_loss = true, and accept that a key can be granted twice.
+
+        `caller_left`: The connection's sending half was closed before the call reached the store, so nothing was granted. Send it again, and keep the connection open until the reply has come.
       content:
         application/problem+json:
           schema:
@@ -1096,6 +1098,12 @@ components:
                 title: Bad Request
                 code: first_sent_at_required
                 detail: 'The store can lose writes: it has appendonly off. So it cannot tell a new key from a lost one. Send `first_sent_at`: a time no later than this key''s first try, which must be the same with every try. Or use a durable store; `idemtoken check` says what this one lacks. Or set store.allow_key_loss = true, and accept that a key can be granted twice.'
+            caller_left:
+              value:
+                status: 400
+                title: Bad Request
+                code: caller_left
+                detail: The connection's sending half was closed before the call reached the store, so nothing was granted. Send it again, and keep the connection open until the reply has come.
     unauthorized:
       description: '`unauthorized`: Send a valid API key as `Authorization: Bearer KEY`.'
       content:

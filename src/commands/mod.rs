@@ -29,8 +29,12 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
     let metrics = Arc::new(Metrics::default());
     let log = telemetry::start_logging(&settings.log, &metrics);
     let outcome = run(settings.server.threads, async {
-        let server = Server::bind(&settings)?;
-        let store = open(&settings, &metrics).await?;
+        let mut server = Server::bind(&settings)?;
+        // SQLite may wait for another server to stop.
+        let opened = server.unless_stopped(open(&settings, &metrics)).await;
+        let Some(store) = opened.transpose()? else {
+            return Ok(());
+        };
         let detector = Arc::new(LossDetector::new(store.clone(), &settings, metrics.clone()));
         // A store that is merely away may come back, so only a refusal stops the start.
         let is_new = match store.probe_all().await {
@@ -102,25 +106,28 @@ pub fn migrate(
     run(1, async {
         let as_it_is = source.clone();
         source.store.is_read_only = true;
-        let opened = match open_side("source", source.clone()).await {
+        let opened = match open_side(source.clone()).await {
             Err(error)
                 if upgrades_source
                     && matches!(error.downcast_ref(), Some(StoreError::EarlierFormat)) =>
             {
-                open_side("upgraded", as_it_is)
-                    .await
-                    .context("the source")?;
-                open_side("source", source).await
+                let upgraded = open_side(as_it_is).await.context("the source")?;
+                println!("upgraded: {}", upgraded.store());
+                drop(upgraded);
+                open_side(source.clone()).await
             }
             opened => opened,
         };
-        let source = opened.context("the source")?;
-        let target = open_side("target", target).await.context("the target")?;
+        println!("source: {}", opened.context("the source")?.store());
+        let target = open_side(target).await.context("the target")?;
+        println!("target: {}", target.store());
+        // A SQLite file that was at rest when it was opened would not show that it is the target too.
+        let source = open_side(source).await.context("the source")?;
         migration::migrate(&source, &target, |line| println!("{line}")).await
     })
 }
 
-async fn open_side(role: &str, mut settings: Settings) -> anyhow::Result<LossDetector> {
+async fn open_side(mut settings: Settings) -> anyhow::Result<LossDetector> {
     settings.store.timeout = MIGRATION_TIMEOUT;
     let store = open(&settings, &Arc::default()).await?;
     if settings.store.is_read_only {
@@ -129,7 +136,6 @@ async fn open_side(role: &str, mut settings: Settings) -> anyhow::Result<LossDet
     } else {
         store.probe_all().await?;
     }
-    println!("{role}: {store}");
     Ok(LossDetector::new(store, &settings, Arc::default()))
 }
 

@@ -48,7 +48,8 @@ pub struct Admission {
     connections: Arc<Connections>,
     number: u64,
     permit: OnceLock<OwnedSemaphorePermit>,
-    has_hung_up: AtomicBool,
+    /// Cancelled once the caller has closed its sending half. It may still read, but nothing tells that from being gone.
+    pub caller_left: CancellationToken,
     is_body_read: AtomicBool,
     closed: CancellationToken,
 }
@@ -98,7 +99,7 @@ impl Connections {
             connections: self.clone(),
             number,
             permit: OnceLock::new(),
-            has_hung_up: false.into(),
+            caller_left: CancellationToken::new(),
             is_body_read: false.into(),
             closed,
         }
@@ -129,15 +130,6 @@ impl Connections {
 impl Admission {
     fn is_admitted(&self) -> bool {
         self.permit.get().is_some()
-    }
-
-    /// The caller has closed its sending half. It may still read, or be gone: nothing tells which.
-    pub fn has_hung_up(&self) -> bool {
-        self.has_hung_up.load(Relaxed)
-    }
-
-    pub fn note_hang_up(&self) {
-        self.has_hung_up.store(true, Relaxed);
     }
 
     /// That of the request which is being answered.

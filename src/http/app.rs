@@ -63,8 +63,8 @@ impl App {
     ) -> Result<Reply, Problem> {
         let made_here = (!claim.has_own_attempt).then(|| claim.attempt.clone());
         let call = Call::Grant(claim);
-        let may_have_left = || caller.arrival.connection.has_hung_up();
-        let answering = AssertUnwindSafe(self.ledger.answer(identity, &call, wait, may_have_left));
+        let caller_left = &caller.arrival.connection.caller_left;
+        let answering = AssertUnwindSafe(self.ledger.answer(identity, &call, wait, caller_left));
         match answering.catch_unwind().await {
             Ok(Ok(answer)) => Ok(answer.into()),
             Ok(Err(refusal)) => Err(Problem::from(refusal).with_attempt(made_here)),
@@ -79,15 +79,15 @@ impl App {
         identity: &Identity<'_>,
         call: Call,
     ) -> Result<Reply, Problem> {
+        let caller_left = &caller.arrival.connection.caller_left;
         let answer = self
             .ledger
-            .answer(identity, &call, Duration::ZERO, || false)
-            .await;
-        let reply = answer.map(Reply::from).map_err(Problem::from);
-        let act = match call {
-            Call::Override { .. } => "override",
-            Call::Complete { .. } | Call::Release { .. } if caller.is_operator => {
-                "settled by an admin"
+            .answer(identity, &call, Duration::ZERO, caller_left);
+        let reply = answer.await.map(Reply::from).map_err(Problem::from);
+        let (act, attempt) = match &call {
+            Call::Override { attempt, .. } => ("override", attempt),
+            Call::Complete { attempt, .. } | Call::Release { attempt } if caller.is_operator => {
+                ("settled by an admin", attempt)
             }
             _ => return reply,
         };
@@ -98,6 +98,8 @@ impl App {
         warn!(
             client = caller.client.name.as_str(),
             route = caller.arrival.route,
+            scope = identity.space.scope,
+            attempt,
             outcome,
             "{act}"
         );

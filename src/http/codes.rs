@@ -32,6 +32,12 @@ pub const FIRST_SENT_AT_REQUIRED: Code = code(
      Or use a durable store; `idemtoken check` says what this one lacks. Or set store.allow_key_loss = true, and \
      accept that a key can be granted twice.",
 );
+pub const CALLER_LEFT: Code = code(
+    400,
+    "caller_left",
+    "The connection's sending half was closed before the call reached the store, so nothing was granted. \
+     Send it again, and keep the connection open until the reply has come.",
+);
 pub const UNAUTHORIZED: Code = code(
     401,
     "unauthorized",
@@ -114,7 +120,7 @@ pub const KEY_FORGOTTEN: Code = code(
      that your work can take. That long after the loss one attempt is granted, which must look for the order first.",
 );
 pub const FIRST_SENT_AHEAD: Code = Code {
-    advice: "Check its offset, the clock that made it, and the store's clock.",
+    advice: "A number must be Unix seconds or milliseconds. Otherwise check its offset, the clock that made it, and the store's clock.",
     ..INVALID_REQUEST
 };
 pub const TOO_LARGE: Code = code(

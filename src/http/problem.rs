@@ -154,6 +154,7 @@ impl From<Refusal> for Problem {
             Refusal::FingerprintMismatch => codes::FINGERPRINT_MISMATCH,
             Refusal::Overloaded => codes::OVERLOADED,
             Refusal::Store(StoreError::Panicked) => codes::INTERNAL,
+            Refusal::Store(StoreError::CallerLeft) => codes::CALLER_LEFT,
             Refusal::Store(StoreError::Full) => codes::STORE_FULL,
             Refusal::Store(StoreError::Held) => codes::RECORD_HELD,
             Refusal::Store(_) => codes::STORE_UNAVAILABLE,

@@ -37,7 +37,7 @@ use self::{rounds::Rounds, waiting::Waiters};
 use crate::{
     background::Task,
     settings::{Records, Settings},
-    store::{Address, Store},
+    store::Store,
     telemetry::{Metrics, Throttle},
 };
 
@@ -105,25 +105,21 @@ impl Ledger {
         identity: &Identity<'_>,
         call: &Call,
         wait: Duration,
-        may_have_left: impl Fn() -> bool,
+        caller_left: &CancellationToken,
     ) -> Result<Answer, Refusal> {
         let Some(address) = identity.address() else {
             return rules::without_a_token(call);
         };
-        let rounds = Rounds::new(self, identity, call, address);
+        let rounds = Rounds::new(self, identity, call, address, caller_left);
         let mut answer = rounds.answer().await;
         if !wait.is_zero()
             && let Err(held @ Refusal::AlreadyGranted { .. }) = answer
         {
-            let ask = async || {
-                // Such a caller can still be told the result. But nobody might do the work of a grant that it got.
-                if may_have_left() && !self.is_completed(identity, address).await {
-                    return None;
-                }
-                Some(rounds.answer().await)
-            };
+            let waiting = self
+                .waiters
+                .wait(held, wait, caller_left, || rounds.answer());
             // Boxed, so that calls which never wait do not carry its state.
-            answer = Box::pin(self.waiters.wait(held, wait, ask)).await;
+            answer = Box::pin(waiting).await;
         }
         match &mut answer {
             Err(Refusal::TokenVoid) => {
@@ -133,17 +129,6 @@ impl Ledger {
             _ => {}
         }
         answer
-    }
-
-    async fn is_completed(&self, identity: &Identity<'_>, address: Address) -> bool {
-        let status = Rounds::new(self, identity, &Call::Status, address);
-        matches!(
-            status.answer().await,
-            Ok(Answer::Status(Found::Record(Stored {
-                record: Record::Completed(_),
-                ..
-            })))
-        )
     }
 
     fn handle(&self, identity: &Identity<'_>, grant: &Grant) -> Option<String> {

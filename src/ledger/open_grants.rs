@@ -74,11 +74,14 @@ pub async fn list(store: &Store, query: &Query<'_>) -> Result<Page, StoreError> 
 async fn find(store: &Store, query: &Query<'_>, most: usize) -> Result<Vec<OpenGrant>, StoreError> {
     let mut grants = Vec::new();
     let mut after = query.after.clone();
+    let is_wanted = |entry: &IndexEntry| query.matches(entry);
     loop {
-        let mut entries = store.list_open(after.as_ref(), ENTRIES_IN_A_READ).await?;
+        let mut entries = store
+            .search_open(after.as_ref(), ENTRIES_IN_A_READ, &is_wanted)
+            .await?;
         let is_last_read = entries.len() < ENTRIES_IN_A_READ;
         after = entries.last().cloned();
-        entries.retain(|entry| query.matches(entry));
+        entries.retain(is_wanted);
 
         let mut checked = check_all(store, entries, Purpose::Answer);
         while let Some(still_open) = checked.try_next().await? {

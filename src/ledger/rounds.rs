@@ -8,6 +8,7 @@ use std::{
 };
 
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Answer, Call, Found, Identity, Ledger, MAX_ROUNDS, Name, Refusal, Stored,
@@ -26,6 +27,7 @@ pub struct Rounds<'a> {
     identity: &'a Identity<'a>,
     call: &'a Call,
     address: Address,
+    caller_left: &'a CancellationToken,
     retention: Millis,
     /// Present if the call is about a key, and a loss could make its answer wrong.
     key: Option<Key<'a>>,
@@ -51,6 +53,7 @@ impl<'a> Rounds<'a> {
         identity: &'a Identity<'a>,
         call: &'a Call,
         address: Address,
+        caller_left: &'a CancellationToken,
     ) -> Self {
         let Identity {
             space,
@@ -67,6 +70,7 @@ impl<'a> Rounds<'a> {
             identity,
             call,
             address,
+            caller_left,
             retention,
             key: is_watched.then_some(Key {
                 scope: &space.scope,
@@ -81,7 +85,7 @@ impl<'a> Rounds<'a> {
         let mut round = self.first_round();
         for _ in 0..MAX_ROUNDS {
             let revision = rand::random();
-            let reply = match self.ledger.store.apply(self.op(&round, revision)).await {
+            let reply = match self.send(&round, revision).await {
                 // The holder is committing its work, so it has not died after all.
                 Err(StoreError::Held) if matches!(round.change, Some(Change::TakeOver(_))) => {
                     return Err(round.while_held);
@@ -173,6 +177,16 @@ impl<'a> Rounds<'a> {
             Some(history) => Precondition::History(history),
             None if self.key.is_some() => Precondition::Look,
             None => Precondition::None,
+        }
+    }
+
+    /// Nobody would do the work of a grant that goes to a caller who has left.
+    async fn send(&self, round: &Round<'a>, revision: Revision) -> Result<OpResult, StoreError> {
+        let (store, op) = (&self.ledger.store, self.op(round, revision));
+        let is_renewal = matches!(round.change, Some(Change::Renew(_)));
+        match self.call {
+            Call::Grant(_) if !is_renewal => store.apply_unless(op, self.caller_left).await,
+            _ => store.apply(op).await,
         }
     }
 

@@ -33,16 +33,16 @@ impl Waiters {
         }
     }
 
-    /// Repeats `ask` until the grant is no longer `held`, the time is up or the service stops.
-    /// `ask` gives None if it has no news.
+    /// Repeats `ask` until the grant is no longer `held`, the time is up, the caller leaves or the service stops.
     pub async fn wait<Asked>(
         &self,
         mut held: Refusal,
         wait: Duration,
+        caller_left: &CancellationToken,
         ask: impl Fn() -> Asked,
     ) -> Result<Answer, Refusal>
     where
-        Asked: Future<Output = Option<Result<Answer, Refusal>>>,
+        Asked: Future<Output = Result<Answer, Refusal>>,
     {
         // With no permit, the refusal is still the right answer. It only comes sooner.
         let Ok(_permit) = self.permits.try_acquire() else {
@@ -56,14 +56,16 @@ impl Waiters {
                 sleep_until(deadline.min(asked_at + POLL_INTERVAL)).await;
                 self.turns.acquire().await
             };
-            let Some(_turn) = self.draining.run_until_cancelled(next_turn).await else {
-                break;
+            let _turn = tokio::select! {
+                biased;
+                () = caller_left.cancelled() => break,
+                () = self.draining.cancelled() => break,
+                turn = next_turn => turn,
             };
             asked_at = Instant::now();
             match ask().await {
-                None => {}
-                Some(Err(still @ Refusal::AlreadyGranted { .. })) => held = still,
-                Some(answer) => return answer,
+                Err(still @ Refusal::AlreadyGranted { .. }) => held = still,
+                answer => return answer,
             }
         }
         Err(held)

@@ -6,6 +6,8 @@ use async_trait::async_trait;
 
 use super::{Address, Content, Export, History, IndexEntry, Op, OpResult, StoreError, Warning};
 
+pub type Wanted<'a> = &'a (dyn Fn(&IndexEntry) -> bool + Sync);
+
 /// It displays its name, without its credentials. tests/suite/store/contract.rs holds every store to this.
 #[async_trait]
 pub trait Backend: Display + Send + Sync {
@@ -23,11 +25,13 @@ pub trait Backend: Display + Send + Sync {
     /// What puts the promise at risk, as far as a probe has shown it.
     async fn check(&self) -> Vec<Warning>;
 
-    /// The first entries of the index of open grants that come after `after`.
+    /// The first entries of the index of open grants that come after `after`. A store for which each page is
+    /// dear may leave out those that are not `wanted`.
     async fn list_open(
         &self,
         after: Option<&IndexEntry>,
         limit: usize,
+        wanted: Wanted<'_>,
     ) -> Result<Vec<IndexEntry>, StoreError>;
 
     async fn count_open(&self) -> Result<u64, StoreError>;

@@ -23,8 +23,9 @@ use anyhow::bail;
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
 
-pub use backend::{Backend, Shard};
+pub use backend::{Backend, Shard, Wanted};
 pub use entry::Entry;
 pub use export::{Content, Export};
 pub use op::{
@@ -39,6 +40,9 @@ pub use risks::Warning;
 
 use self::{health::Health, postgres::Postgres, redis::Deployment, sqlite::Sqlite};
 use crate::{background::Task, settings::Settings, telemetry::Metrics};
+
+/// On a Cluster, one page can take a pass over the whole index of open grants.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Store {
     backend: Box<dyn Backend>,
@@ -74,7 +78,7 @@ impl Store {
         let backend: Box<dyn Backend> = if is_postgres {
             Box::new(Postgres::open(url, settings, metrics.clone(), &mut tasks)?)
         } else if scheme == "sqlite" {
-            Box::new(Sqlite::open(path, settings)?)
+            Box::new(Sqlite::open(path, settings, metrics.clone()).await?)
         } else {
             Box::new(Deployment::open(url, settings, metrics.clone(), &mut tasks).await?)
         };
@@ -98,9 +102,31 @@ impl Store {
     }
 
     pub async fn apply(&self, op: Op) -> Result<OpResult, StoreError> {
-        let (op, started) = (Arc::new(op), Instant::now());
-        let result = self.in_time(self.backend.apply(&op)).await;
-        self.health.record(&op, &result, started.elapsed());
+        self.apply_shared(&Arc::new(op)).await
+    }
+
+    /// The op does not run if its caller leaves before it is on its way to the store. After that, it is finished.
+    pub async fn apply_unless(
+        &self,
+        op: Op,
+        caller_left: &CancellationToken,
+    ) -> Result<OpResult, StoreError> {
+        let op = Arc::new(op);
+        let withdrawn = async {
+            caller_left.cancelled().await;
+            op.withdraw()
+        };
+        tokio::select! {
+            biased;
+            true = withdrawn => Err(StoreError::CallerLeft),
+            result = self.apply_shared(&op) => result,
+        }
+    }
+
+    async fn apply_shared(&self, op: &Arc<Op>) -> Result<OpResult, StoreError> {
+        let started = Instant::now();
+        let result = self.in_time(self.backend.apply(op)).await;
+        self.health.record(op, &result, started.elapsed());
         result
     }
 
@@ -126,7 +152,18 @@ impl Store {
         after: Option<&IndexEntry>,
         limit: usize,
     ) -> Result<Vec<IndexEntry>, StoreError> {
-        self.in_time(self.backend.list_open(after, limit)).await
+        self.search_open(after, limit, &|_| true).await
+    }
+
+    /// The page may have other entries than the wanted ones too. A page that is not full is the last.
+    pub async fn search_open(
+        &self,
+        after: Option<&IndexEntry>,
+        limit: usize,
+        wanted: Wanted<'_>,
+    ) -> Result<Vec<IndexEntry>, StoreError> {
+        let page = self.backend.list_open(after, limit, wanted);
+        within(self.timeout.max(SEARCH_TIMEOUT), page).await
     }
 
     pub async fn count_open(&self) -> Result<u64, StoreError> {
@@ -205,14 +242,16 @@ impl Store {
         &self,
         call: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
-        let silent = |_| {
-            StoreError::Unavailable(format!(
-                "the store gave no answer within {:?}",
-                self.timeout
-            ))
-        };
-        timeout(self.timeout, call).await.map_err(silent)?
+        within(self.timeout, call).await
     }
+}
+
+async fn within<T>(
+    time: Duration,
+    call: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    let silent = |_| StoreError::Unavailable(format!("the store gave no answer within {time:?}"));
+    timeout(time, call).await.map_err(silent)?
 }
 
 impl fmt::Display for Store {

@@ -1,6 +1,6 @@
 //! The store interface: what can be asked, and what comes back. Bodies are opaque here.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{Durability, Entry, Observation, Precondition};
 
@@ -53,6 +53,8 @@ pub struct Op {
     pub precondition: Precondition,
     pub index_update: Option<IndexUpdate>,
     pub action: Action,
+    /// Set by whichever comes first: a worker that takes the op, or a caller that withdraws it.
+    pub is_taken: OnceLock<bool>,
 }
 
 /// A change to the index of open grants, made in one step with the op's write.
@@ -166,7 +168,18 @@ impl Op {
             precondition: Precondition::None,
             index_update: None,
             action,
+            is_taken: OnceLock::new(),
         }
+    }
+
+    /// False if its caller has withdrawn it.
+    pub fn take(&self) -> bool {
+        *self.is_taken.get_or_init(|| true)
+    }
+
+    /// False if a worker has taken it, so that it may have run.
+    pub fn withdraw(&self) -> bool {
+        !self.is_taken.get_or_init(|| false)
     }
 
     pub fn with(self, precondition: Precondition) -> Self {
@@ -294,6 +307,9 @@ pub enum StoreError {
     Absent,
     #[error("it is in the format of an earlier release; back it up, and add --upgrade-source")]
     EarlierFormat,
+    /// This one has changed nothing.
+    #[error("the caller left before its call reached the store")]
+    CallerLeft,
     #[error("too many calls are queued for the store")]
     Overloaded,
     #[error("the store is full, and takes no new tokens or records")]

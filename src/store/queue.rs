@@ -78,6 +78,11 @@ pub fn batch<Note, Output>(
     jobs
 }
 
+/// The last step before the jobs go to the store. Until then, their callers can withdraw them.
+pub fn take_all<Note, Output>(jobs: &mut Vec<Job<Note, Output>>) {
+    jobs.retain(|job| job.op.take());
+}
+
 pub fn ops<Note, Output>(jobs: &[Job<Note, Output>]) -> impl Iterator<Item = &Op> + Clone {
     jobs.iter().map(|job| &*job.op)
 }

@@ -1,6 +1,9 @@
 //! What on a server would break the promise, and what follows from it. Redis and PostgreSQL each say what they look for.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use tracing::warn;
@@ -9,6 +12,19 @@ use super::{Durability, Replicas, StoreError};
 use crate::{
     settings,
     telemetry::{Counted, Metrics},
+};
+
+/// A store at its limit is full one moment and not the next, so such a warning stands this long.
+const LINGERING: Duration = Duration::from_secs(5);
+
+/// For the stores that keep their records on a disk.
+pub const DISK_FULL: Risk = Risk {
+    refuses_calls: true,
+    outlasts_vouching: true,
+    ..Risk::new(
+        "disk_full",
+        "has a full disk, so calls that write get 503; give it more room, and delete none of its files",
+    )
 };
 
 pub struct Risk {
@@ -99,7 +115,14 @@ impl Assessment {
 /// The warnings that stand for one server. Each is logged when it appears, and counted while it lasts.
 pub struct Warnings {
     metrics: Arc<Metrics>,
-    current: Mutex<Vec<(Warning, Counted)>>,
+    current: Mutex<Vec<Standing>>,
+}
+
+struct Standing {
+    warning: Warning,
+    /// No inspection ends it before this.
+    at_least_until: Instant,
+    _counted: Counted,
 }
 
 impl Warnings {
@@ -110,26 +133,39 @@ impl Warnings {
         }
     }
 
+    /// Takes what an inspection has found.
     pub fn replace(&self, found: &[Warning]) {
+        let now = Instant::now();
         self.current
             .lock()
-            .retain(|(known, _)| found.contains(known));
+            .retain(|known| found.contains(&known.warning) || now < known.at_least_until);
         for warning in found {
-            self.add(warning);
+            self.add(warning, now);
         }
     }
 
-    pub fn add(&self, warning: &Warning) {
+    /// For what only a failed write shows.
+    pub fn add_for_a_while(&self, warning: &Warning) {
+        self.add(warning, Instant::now() + LINGERING);
+    }
+
+    fn add(&self, warning: &Warning, at_least_until: Instant) {
         let mut current = self.current.lock();
-        if current.iter().all(|(known, _)| known != warning) {
-            warn!(risk = warning.risk, "{}", warning.text);
-            let counted = Counted::new(&self.metrics.store_risk(warning.risk));
-            current.push((warning.clone(), counted));
+        match current.iter_mut().find(|known| known.warning == *warning) {
+            Some(known) => known.at_least_until = at_least_until,
+            None => {
+                warn!(risk = warning.risk, "{}", warning.text);
+                current.push(Standing {
+                    warning: warning.clone(),
+                    at_least_until,
+                    _counted: Counted::new(&self.metrics.store_risk(warning.risk)),
+                });
+            }
         }
     }
 
     pub fn list(&self) -> Vec<Warning> {
         let current = self.current.lock();
-        current.iter().map(|(warning, _)| warning.clone()).collect()
+        current.iter().map(|known| known.warning.clone()).collect()
     }
 }

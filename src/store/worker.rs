@@ -65,7 +65,7 @@ pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, OutputOf<W>>, 
             },
         };
         while !jobs.is_empty() {
-            let sending = time::timeout(timeout, send(&mut worker, &mut connection, &jobs));
+            let sending = time::timeout(timeout, send(&mut worker, &mut connection, &mut jobs));
             // The first poll puts the batch on its way. The answers of the one before go out while the server works.
             let (sent, ()) = tokio::join!(biased; sending, async { deliver(&mut undelivered) });
             let answers = sent
@@ -80,7 +80,7 @@ pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, OutputOf<W>>, 
 async fn send<W: Worker>(
     worker: &mut W,
     kept: &mut Option<W::Connection>,
-    jobs: &[JobOf<W>],
+    jobs: &mut Vec<JobOf<W>>,
 ) -> Result<Vec<OutputOf<W>>, W::Error> {
     loop {
         let (mut connection, may_be_stale) = match kept.take() {
@@ -88,6 +88,11 @@ async fn send<W: Worker>(
             // Boxed, so that each batch does not carry its state.
             None => (Box::pin(worker.inspect(None)).await?, false),
         };
+        queue::take_all(jobs);
+        if jobs.is_empty() {
+            *kept = Some(connection);
+            return Ok(Vec::new());
+        }
         match worker.send(&mut connection, jobs).await {
             Err(_) if may_be_stale && ops(jobs).all(Op::may_be_sent_again) => {}
             sent => return sent.inspect(|_| *kept = Some(connection)),

@@ -13,6 +13,7 @@ mod simulation;
 mod http {
     mod auth;
     mod bad_input;
+    mod callers_that_leave;
     mod docs;
     mod fingerprints;
     mod limits;
@@ -45,6 +46,7 @@ mod redis {
     mod majority;
     mod replicas;
     pub mod topologies;
+    mod torn_log;
     mod upkeep;
 }
 
@@ -59,7 +61,9 @@ mod store {
     mod migration;
     mod partial_failures;
     mod recovery;
+    mod rotation;
     mod sqlite_file;
+    mod sqlite_server;
     mod tls;
     mod upgrades;
 }

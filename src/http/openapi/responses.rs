@@ -14,7 +14,7 @@ use crate::{
 
 /// The errors that any POST can get, one status a row.
 const ON_EVERY_POST: [&[Code]; 9] = [
-    &[INVALID_REQUEST, FIRST_SENT_AT_REQUIRED],
+    &[INVALID_REQUEST, FIRST_SENT_AT_REQUIRED, CALLER_LEFT],
     &[UNAUTHORIZED],
     &[NOT_FOUND],
     &[METHOD_NOT_ALLOWED],

@@ -1,6 +1,6 @@
 //! Serves one connection until it closes, goes quiet or is drained.
 
-use std::{convert::Infallible, future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -14,16 +14,18 @@ use hyper::{
     service::{Service as _, service_fn},
 };
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
-use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::{
-    io::{self, AsyncWriteExt, ReadBuf},
-    net::{TcpStream, tcp::ReadHalf},
+    io::{self, AsyncWriteExt, BufWriter},
+    net::TcpStream,
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::timeouts::{Phase, Timeouts};
+use super::{
+    reader::Reader,
+    timeouts::{Phase, Timeouts},
+};
 use crate::{
     http::{
         admission::{Admission, Arrival},
@@ -111,6 +113,8 @@ impl Service {
         timeouts: &Timeouts,
         admission: &Arc<Admission>,
     ) -> Option<Phase> {
+        let (reader, writer) = stream.split();
+        let reader = Reader::new(reader, timeouts, &admission.caller_left);
         // Boxed, so that an idle connection does not carry a request's state.
         let answer = service_fn(|request| {
             self.answer(request, timeouts, admission)
@@ -121,21 +125,24 @@ impl Service {
         builder
             .max_buf_size(MAX_BUFFER_BYTES)
             .header_read_timeout(None)
-            // A call that has begun is finished, logged and answered, even if its caller hangs up.
+            // A call that has reached the store is finished, logged and answered, even if its caller has left.
             .half_close(true);
-        let (reader, writer) = stream.split();
-        let reader = Mutex::new(reader);
-        let io = TokioIo::new(timeouts.watch(&reader, writer));
+        // One plain send of a small reply costs the kernel less than a vectored write.
+        let io = TokioIo::new(io::join(&reader, BufWriter::with_capacity(1024, writer)));
         let mut http = pin!(builder.serve_connection(io, answer));
         tokio::select! {
             biased;
             _ = &mut http => return None,
             phase = timeouts.stalled() => return Some(phase),
-            () = notice_hang_up(&reader, admission) => {}
+            () = reader.watch_for_the_end() => {}
             () = self.closing.cancelled() => {}
         }
         http.as_mut().graceful_shutdown();
-        http.await.ok();
+        tokio::select! {
+            biased;
+            _ = http => {}
+            () = reader.watch_for_the_end() => {}
+        }
         None
     }
 
@@ -170,20 +177,6 @@ impl Service {
         }
         response
     }
-}
-
-/// Never ends. hyper does not read while it answers, so this looks for the end of the stream meanwhile.
-async fn notice_hang_up(reader: &Mutex<ReadHalf<'_>>, admission: &Admission) {
-    poll_fn(|context| {
-        let peeked = reader
-            .lock()
-            .poll_peek(context, &mut ReadBuf::new(&mut [0]));
-        if let Poll::Ready(Ok(0) | Err(_)) = peeked {
-            admission.note_hang_up();
-        }
-        Poll::Pending
-    })
-    .await
 }
 
 /// The whole reply to headers that came too slowly, when there is no request to answer.

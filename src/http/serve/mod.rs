@@ -1,6 +1,7 @@
 //! Accepts connections within their limit, and drains them on a signal.
 
 mod connection;
+mod reader;
 mod timeouts;
 
 use std::{
@@ -25,8 +26,9 @@ use super::{admission::Connections, app::App};
 use crate::{settings::Settings, telemetry::Throttle};
 
 const BACKLOG: u32 = 4096;
-/// For each connection. The kernel's buffers count against a container's memory, and would grow to megabytes.
-const MAX_UNREAD_BYTES: u32 = 16 * 1024;
+/// For each connection. The kernel's buffers count against a container's memory, and would grow to megabytes. But a
+/// sender gets only this much through in each round trip, so a result of 1 MB takes 16 of them.
+const MAX_UNREAD_BYTES: u32 = 64 * 1024;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// With the defaults, enough for the slowest body and its store call.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -66,6 +68,15 @@ impl Server {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// None if a signal comes before the work is done.
+    pub async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            done = work => Some(done),
+            _ = self.terminate.recv() => None,
+            _ = self.interrupt.recv() => None,
+        }
     }
 
     /// Cancels `draining` on a signal, and returns once the work in flight is answered.

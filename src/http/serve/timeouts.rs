@@ -1,19 +1,10 @@
 //! Tells slow headers from an idle connection. hyper has one timeout for both, but the first
 //! should be short and the second must outlast a load balancer's.
 
-use std::{
-    io,
-    pin::Pin,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf},
-    net::tcp::{ReadHalf, WriteHalf},
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
@@ -43,19 +34,11 @@ impl Timeouts {
         *self.phase.lock() = (phase, Instant::now());
     }
 
-    pub fn watch<'a, 'b>(
-        &'a self,
-        reader: &'a Mutex<ReadHalf<'b>>,
-        writer: WriteHalf<'b>,
-    ) -> impl AsyncRead + AsyncWrite + Unpin + use<'a, 'b> {
-        // One plain send of a small reply costs the kernel less than a vectored write.
-        tokio::io::join(
-            Watched {
-                reader,
-                timeouts: self,
-            },
-            BufWriter::with_capacity(1024, writer),
-        )
+    /// The first bytes after a pause begin a request.
+    pub fn note_bytes(&self) {
+        if self.phase.lock().0 == Phase::Idle {
+            self.enter(Phase::Headers);
+        }
     }
 
     /// Ends when a phase has lasted too long. It never sleeps past the shorter timeout, so a phase
@@ -74,25 +57,5 @@ impl Timeouts {
             }
             sleep(left.min(longest_sleep)).await;
         }
-    }
-}
-
-struct Watched<'a, 'b> {
-    reader: &'a Mutex<ReadHalf<'b>>,
-    timeouts: &'a Timeouts,
-}
-
-impl AsyncRead for Watched<'_, '_> {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        let read = Pin::new(&mut *self.reader.lock()).poll_read(context, buffer);
-        if buffer.filled().len() > before && self.timeouts.phase.lock().0 == Phase::Idle {
-            self.timeouts.enter(Phase::Headers);
-        }
-        read
     }
 }

@@ -53,7 +53,7 @@ impl From<tokio_postgres::Error> for StoreError {
             "55P03" => unavailable("has another session that holds a lock on a table of ours"),
             "57014" => unavailable("did not finish a statement in time"),
             "25006" => Self::Unavailable(READ_ONLY.into()),
-            "53100" => unavailable("has a full disk"),
+            "53100" => Self::Full,
             "53300" => unavailable("has no free connection"),
             "57P01" | "57P02" | "57P03" => unavailable("is starting or shutting down"),
             code => unavailable(&format!("answered with SQLSTATE {code}; its log says more")),

@@ -24,7 +24,7 @@ pub use schema::sql as schema_sql;
 use self::{batch::Output, database::Database, dialer::Dialer, reader::Reader, worker::PgWorker};
 use super::{
     Action, Address, Backend, Content, Export, IndexEntry, Millis, Op, OpResult, Shard, StoreError,
-    Warning, queue::Queue, risks::Warnings, worker::work,
+    Wanted, Warning, queue::Queue, risks::Warnings, worker::work,
 };
 use crate::{
     background::{self, Task},
@@ -111,6 +111,7 @@ impl Backend for Postgres {
         &self,
         after: Option<&IndexEntry>,
         limit: usize,
+        _: Wanted<'_>,
     ) -> Result<Vec<IndexEntry>, StoreError> {
         self.reader.list_open(after, limit).await
     }

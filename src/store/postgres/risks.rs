@@ -5,7 +5,7 @@ use crate::{
     settings,
     store::{
         Replicas, StoreError,
-        risks::{Assessment, Risk},
+        risks::{Assessment, DISK_FULL, Risk},
     },
 };
 
@@ -69,7 +69,8 @@ const REPLICAS_MISSING: Risk = Risk {
     )
 };
 
-pub const ALL: [&Risk; 4] = [
+pub const ALL: [&Risk; 5] = [
+    &DISK_FULL,
     &NO_PERSISTENCE,
     &LAZY_FSYNC,
     &REPLICAS_NOT_AWAITED,

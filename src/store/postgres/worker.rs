@@ -12,7 +12,7 @@ use super::{
 use crate::store::{
     Action, OpResult, StoreError,
     queue::{Job, all_failed, ops},
-    risks::Assessment,
+    risks::{Assessment, DISK_FULL},
     worker,
 };
 
@@ -83,10 +83,15 @@ impl worker::Worker for PgWorker {
             durability,
             ..
         } = &self.assessment;
-        match refusal {
-            Some(refusal) => Ok(all_failed(jobs, refusal)),
-            None => batch::run(connection, &self.database, *durability, ops(jobs)).await,
+        if let Some(refusal) = refusal {
+            return Ok(all_failed(jobs, refusal));
         }
+        let answers = batch::run(connection, &self.database, *durability, ops(jobs)).await;
+        if matches!(answers, Err(StoreError::Full)) {
+            let warning = DISK_FULL.warning("PostgreSQL");
+            self.database.warnings.add_for_a_while(&warning);
+        }
+        answers
     }
 
     fn timed_out() -> StoreError {

@@ -34,6 +34,10 @@ pub struct Connection {
     /// These two are of the last inspection.
     assessment: Assessment,
     has_started_from_own_log: bool,
+    /// A Redis that starts from a log which is torn inside a batch can leave that batch's MULTI open in the file. At
+    /// its next start, it then drops each lone write that has followed. A script with two writes gets an EXEC of its
+    /// own, which closes it.
+    may_have_open_multi: bool,
 }
 
 /// It is weak, so that a server ends when the deployment drops it.
@@ -81,13 +85,14 @@ impl Connection {
         let info = Info::of(&mut client, config.is_cluster).await?;
         risks::check_kind(&info, config.is_cluster)?;
 
-        let hides_history = server.state().history.is_none();
         let mut connection = match kept {
-            // No op asks for a history that is hidden, so only this shows that it no longer is.
-            Some(kept) if hides_history => script::load(&mut client, server).await.map(|_| kept)?,
             Some(kept) => kept,
             None => Self::new(script::load(&mut client, server).await?, &client, server),
         };
+        // No op runs on a server that is refused, so only this shows that its history is no longer hidden.
+        if connection.assessment.refusal.is_some() {
+            script::learn_history(&mut client, server, &connection.hashes).await?;
+        }
         // See lua/metadata.lua. A Cluster has no such key, and would answer with a redirect.
         let own_log = Cmd::get(keys::own_log_key(&config.settings.key_prefix));
         connection.has_started_from_own_log =
@@ -108,6 +113,7 @@ impl Connection {
             hashes,
             assessment: Assessment::default(),
             has_started_from_own_log: false,
+            may_have_open_multi: !server.config.settings.is_read_only,
         }
     }
 
@@ -139,6 +145,8 @@ impl Connection {
         is_full: bool,
     ) -> Result<Vec<Output>, Failure> {
         let config = &server.config;
+        let must_last = ops(jobs).any(is_relied_on);
+        let wait_follows = config.settings.min_replicas > 0 && must_last;
         let batch = Batch {
             server,
             hash: if is_full {
@@ -149,7 +157,8 @@ impl Connection {
             durability: self.assessment.durability,
             has_started_from_own_log: self.has_started_from_own_log,
             is_cross_slot: config.is_cluster && jobs.iter().all(|job| job.note == Routing::Direct),
-            wait_follows: config.settings.min_replicas > 0 && ops(jobs).any(needs_replicas),
+            wait_follows,
+            ends_with_writes: wait_follows || self.may_have_open_multi && must_last,
         };
         let ops_in_a_call = if config.is_cluster && !batch.is_cross_slot {
             1
@@ -164,6 +173,10 @@ impl Connection {
             .send_packed_commands(&pipeline, 0, pipeline.len())
             .await?;
         let answers = decode(&batch, calls, replies);
+        if self.may_have_open_multi {
+            let has_written = |(op, answer): (&Op, &Output)| is_relied_on(op) && answer.is_ok();
+            self.may_have_open_multi = !ops(jobs).zip(&answers).any(has_written);
+        }
         let mut failures = answers.iter().filter_map(|answer| answer.as_ref().err());
         match failures.find(|failure| failure.needs_new_connection()) {
             Some(failure) => Err(failure.clone()),
@@ -223,7 +236,7 @@ fn decode<'a>(
         };
         answers.extend(ops(call).zip(of_the_call).map(|(op, answer)| {
             match (answer, &unconfirmed) {
-                (Ok(_), Some(failure)) if needs_replicas(op) => Err(failure.clone()),
+                (Ok(_), Some(failure)) if is_relied_on(op) => Err(failure.clone()),
                 (Err(failure), _)
                     if batch.is_cross_slot && !matches!(failure, Failure::OutOfMemory) =>
                 {
@@ -253,6 +266,7 @@ fn shortfall(wait_reply: Option<Value>, wanted: u32) -> Option<Failure> {
     }
 }
 
-fn needs_replicas(op: &Op) -> bool {
+/// Whether an answer to a caller may rest on it.
+fn is_relied_on(op: &Op) -> bool {
     !matches!(op.action, Action::Peek)
 }

@@ -25,7 +25,8 @@ use crate::{
     background::Task,
     settings::Settings,
     store::{
-        Address, Backend, Content, Export, IndexEntry, Op, OpResult, Shard, StoreError, Warning,
+        Address, Backend, Content, Export, IndexEntry, Op, OpResult, Shard, StoreError, Wanted,
+        Warning,
     },
     telemetry::Metrics,
 };
@@ -241,8 +242,9 @@ impl Backend for Deployment {
         &self,
         after: Option<&IndexEntry>,
         limit: usize,
+        wanted: Wanted<'_>,
     ) -> Result<Vec<IndexEntry>, StoreError> {
-        index::list(self, after, limit).await
+        index::list(self, after, limit, wanted).await
     }
 
     async fn count_open(&self) -> Result<u64, StoreError> {

@@ -70,9 +70,7 @@ impl Failure {
             _ if error.to_string().contains("switch database") => {
                 refused("has no database with the number in store.url")
             }
-            (_, Some("CROSSSLOT")) => refused(
-                "spreads keys over shards that this endpoint hides; use its Cluster interface, with redis+cluster://",
-            ),
+            (_, Some("CROSSSLOT")) => Self::hides_shards(),
             (_, Some("REFUSED")) => {
                 let command = error
                     .detail()
@@ -155,6 +153,12 @@ impl Failure {
     pub fn protected_mode() -> Self {
         let why = "Redis is in protected mode, and takes only connections from its own machine; give it a password, \
                    or set protected-mode no on a network that you trust";
+        Refused(why.into()).into()
+    }
+
+    pub fn hides_shards() -> Self {
+        let why = "Redis spreads keys over shards that this endpoint hides, and refuses a script with keys of several \
+                   slots; use its Cluster interface, with redis+cluster://, or a Redis that is not sharded";
         Refused(why.into()).into()
     }
 

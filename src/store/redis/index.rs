@@ -4,7 +4,7 @@
 use deadpool_redis::redis::{self, Cmd};
 
 use super::{commands::SLOTS_IN_A_TRIP, deployment::Deployment, slot_index::slots_to_read};
-use crate::store::{IndexEntry, Millis, StoreError};
+use crate::store::{IndexEntry, Millis, StoreError, Wanted};
 
 type Entries = Vec<(Vec<u8>, f64)>;
 
@@ -13,10 +13,12 @@ pub async fn count(deployment: &Deployment) -> Result<u64, StoreError> {
     Ok(deployment.index_sizes(&slots).await?.iter().sum())
 }
 
+/// Each page has to ask every slot. So it leaves out what is not wanted, and a search takes one pass.
 pub async fn list(
     deployment: &Deployment,
     after: Option<&IndexEntry>,
     limit: usize,
+    wanted: Wanted<'_>,
 ) -> Result<Vec<IndexEntry>, StoreError> {
     let mut oldest: Vec<IndexEntry> = Vec::new();
     for slots in slots_to_read(deployment).await?.chunks(SLOTS_IN_A_TRIP) {
@@ -36,14 +38,17 @@ pub async fn list(
                     .await?,
             );
         }
-        let found = found
-            .into_iter()
-            .flatten()
-            .map(|(index_key, since)| IndexEntry {
-                since: since as Millis,
-                index_key,
-            });
-        oldest.extend(found.filter(|entry| Some(entry) > after));
+        for of_one_slot in found {
+            // A slot that may have more keeps all of its entries, so that the page ends before those that were not read.
+            let may_have_more = of_one_slot.len() >= limit;
+            let entries = of_one_slot
+                .into_iter()
+                .map(|(index_key, since)| IndexEntry {
+                    since: since as Millis,
+                    index_key,
+                });
+            oldest.extend(entries.filter(|it| Some(it) > after && (may_have_more || wanted(it))));
+        }
         oldest.sort();
         oldest.truncate(limit);
     }

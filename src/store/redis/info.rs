@@ -18,9 +18,8 @@ pub struct Info {
     cluster_nodes: String,
     /// How many replicas the Sentinels know, attached or not.
     pub sentinels_replicas: u64,
-    /// Only the script can tell these two.
+    /// Only the script can tell this.
     pub hides_history: bool,
-    pub is_full: bool,
 }
 
 pub struct Replica {

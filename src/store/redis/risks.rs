@@ -52,6 +52,18 @@ const REPLICAS_NOT_AWAITED: Risk = Risk::new(
     "has replicas that are not waited for, so a failover can lose keys; attach every replica to \
      the primary itself, and set store.min_replicas to their number, even if some cannot be promoted",
 );
+/// It is the same risk, with another cure.
+const REPLICA_GONE: Risk = Risk {
+    loses_writes: Some(
+        "it has a replica that is away and could still be promoted, which SENTINEL RESET or CLUSTER FORGET rules out",
+    ),
+    ..Risk::new(
+        REPLICAS_NOT_AWAITED.label,
+        "has a replica that is away and is not waited for, but that the Sentinels or the Cluster could still promote; \
+         if it has been replaced, run SENTINEL RESET on each Sentinel, 30 seconds apart, or CLUSTER FORGET with its id \
+         on each node",
+    )
+};
 const REPLICAS_MISSING: Risk = Risk {
     refuses_calls: true,
     outlasts_vouching: true,
@@ -154,6 +166,10 @@ fn found_in(info: &Info, awaited: u64) -> Vec<&'static Risk> {
         info.differs("appendfsync", "always") || info.differs("no-appendfsync-on-rewrite", "no");
     let is_rewriting =
         info.is("aof_rewrite_in_progress", "1") || info.is("aof_rewrite_scheduled", "1");
+    let attached = match info.get("connected_slaves") {
+        Some(_) => info.replicas().len() as u64,
+        None => info.known_replicas(),
+    };
     let settings = ["maxmemory_policy", "aof_enabled", "appendfsync"];
     let signs = [
         (&EVICTION, info.differs("maxmemory_policy", "noeviction")),
@@ -169,7 +185,8 @@ fn found_in(info: &Info, awaited: u64) -> Vec<&'static Risk> {
             &LOG_REWRITE,
             is_rewriting && (info.shows_replication() || info.is("aof_base_size", "0")),
         ),
-        (&REPLICAS_NOT_AWAITED, info.known_replicas() > awaited),
+        (&REPLICAS_NOT_AWAITED, attached > awaited),
+        (&REPLICA_GONE, info.known_replicas() > attached.max(awaited)),
         (
             &REPLICAS_MISSING,
             info.number("connected_slaves")
@@ -185,7 +202,6 @@ fn found_in(info: &Info, awaited: u64) -> Vec<&'static Risk> {
             settings.iter().any(|name| info.get(name).is_none()),
         ),
         (&HISTORY_HIDDEN, info.hides_history),
-        (&MEMORY_FULL, info.is_full),
     ];
     signs
         .into_iter()

@@ -38,8 +38,6 @@ use crate::{
 const MAJORITY_LASTS: Duration = Duration::from_secs(2);
 /// A second longer, for clocks that differ.
 pub const OVERLAP: Millis = MAJORITY_LASTS.as_millis() as Millis + 1000;
-/// A Redis at its limit is full one moment and not the next, so the risk stands this long.
-const FULL_LINGERS: Duration = Duration::from_secs(5);
 
 /// What the URL and the settings say of all the servers.
 pub struct Config {
@@ -80,7 +78,6 @@ pub struct State {
     /// None until it has been inspected.
     assessment: Option<Assessment>,
     replicas: Vec<Endpoint>,
-    found_full_at: Option<Instant>,
 }
 
 impl Config {
@@ -204,9 +201,6 @@ impl Server {
         let mut state = self.state();
         info.sentinels_replicas = state.sentinels_replicas;
         info.hides_history = state.history.is_none();
-        info.is_full = state
-            .found_full_at
-            .is_some_and(|at| at.elapsed() < FULL_LINGERS);
         let assessment = risks::assess(&self.endpoint, &info, &self.config);
         self.warnings.replace(&assessment.warnings);
         state.replicas = info
@@ -218,9 +212,8 @@ impl Server {
     }
 
     pub fn note_that_it_is_full(&self) {
-        self.state().found_full_at = Some(Instant::now());
-        self.warnings
-            .add(&risks::MEMORY_FULL.warning(&risks::name(&self.endpoint)));
+        let warning = risks::MEMORY_FULL.warning(&risks::name(&self.endpoint));
+        self.warnings.add_for_a_while(&warning);
     }
 
     /// Its risks, and those of its replicas, since any of them may be the next primary.

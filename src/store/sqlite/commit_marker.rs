@@ -10,17 +10,16 @@ use std::{
     io,
     os::unix::{
         ffi::OsStrExt,
-        fs::{FileExt, MetadataExt, OpenOptionsExt, fchown},
+        fs::{FileExt, MetadataExt, OpenOptionsExt},
     },
     path::{Path, PathBuf},
 };
 
 use rusqlite::Connection;
-use rustix::fs::OFlags;
 use sha2::{Digest, Sha256};
 use tracing::warn;
 
-use super::file::PRIVATE;
+use super::file::{NO_LINK, PRIVATE, give_to_owner_of};
 use crate::store::{History, Origin};
 
 /// It is in memory, a container gets an empty one with each start, and it stays writable with a read-only root.
@@ -34,9 +33,10 @@ pub struct Progress {
 }
 
 pub struct CommitMarker {
+    database: PathBuf,
     /// None where no such file can be had. Then each start begins a new history.
     file: Option<File>,
-    last_seen: Option<Progress>,
+    pub last_seen: Option<Progress>,
 }
 
 impl Progress {
@@ -56,16 +56,30 @@ impl Progress {
         let mut update = db.prepare_cached("UPDATE history SET mark = ?, commits = ?")?;
         update.execute((self.history.0, self.commits)).map(drop)
     }
+
+    pub fn read(file: &File) -> Option<Self> {
+        let mut bytes = [0; 13];
+        file.read_exact_at(&mut bytes, 0).ok()?;
+        let (mark, commits) = bytes.split_first_chunk()?;
+        Some(Self {
+            history: History(*mark),
+            commits: i64::from_be_bytes(commits.try_into().ok()?),
+        })
+    }
+
+    pub fn write(self, file: &File) -> io::Result<()> {
+        let bytes = [&self.history.0[..], &self.commits.to_be_bytes()].concat();
+        file.write_all_at(&bytes, 0)
+    }
 }
 
 impl CommitMarker {
-    pub fn of(database: &Path) -> Self {
-        let file = open_or_make(database).inspect_err(|error| {
-            warn!(%error, "no commit marker of the SQLite file can be kept in {}, so each start voids open forms", folder().display());
-        });
+    pub fn of(database: &Path, handed_over: Option<Progress>) -> Self {
+        let file = open_or_warn(database);
         Self {
-            file: file.ok(),
-            last_seen: None,
+            database: database.into(),
+            last_seen: handed_over.or_else(|| file.as_ref().and_then(Progress::read)),
+            file,
         }
     }
 
@@ -73,21 +87,22 @@ impl CommitMarker {
     pub fn as_it_stands(database: &Path) -> Self {
         let file = open(database, OpenOptions::new().read(true)).ok();
         Self {
+            database: database.into(),
             file: None,
-            last_seen: file.as_ref().and_then(read),
+            last_seen: file.as_ref().and_then(Progress::read),
         }
     }
 
     /// Whether the database has all that it ever confirmed here.
     pub fn agrees_with(&self, database: Progress) -> bool {
-        self.seen().is_some_and(|seen| {
+        self.last_seen.is_some_and(|seen| {
             seen.history == database.history && seen.commits <= database.commits
         })
     }
 
     /// Only too few commits are sure to show a restore. Another mark may be that of a start in another container.
     pub fn origin_of_next_history(&self, database: Progress) -> Origin {
-        match self.seen() {
+        match self.last_seen {
             Some(seen) if seen.history == database.history && seen.commits > database.commits => {
                 Origin::Restore
             }
@@ -95,40 +110,26 @@ impl CommitMarker {
         }
     }
 
-    fn seen(&self) -> Option<Progress> {
-        self.file.as_ref().map_or(self.last_seen, read)
-    }
-
     /// Follows each commit. It needs no fsync, since no commit marker is believed after a reboot.
     pub fn note(&mut self, progress: Progress) -> io::Result<()> {
         self.last_seen = Some(progress);
-        let Some(file) = &self.file else {
-            return Ok(());
-        };
-        file.write_all_at(
-            &[&progress.history.0[..], &progress.commits.to_be_bytes()].concat(),
-            0,
-        )
-    }
-
-    /// Two processes on one database take turns, so that neither comes between the other's commit and its note.
-    pub fn wait_for_turn(&self) -> io::Result<()> {
-        self.file.as_ref().map_or(Ok(()), File::lock)
-    }
-
-    pub fn end_turn(&self) -> io::Result<()> {
-        self.file.as_ref().map_or(Ok(()), File::unlock)
+        // systemd deletes a user's files in /dev/shm when that user logs out.
+        if let Some(file) = &self.file
+            && file.metadata()?.nlink() == 0
+        {
+            self.file = open_or_warn(&self.database);
+        }
+        self.file
+            .as_ref()
+            .map_or(Ok(()), |file| progress.write(file))
     }
 }
 
-fn read(file: &File) -> Option<Progress> {
-    let mut bytes = [0; 13];
-    file.read_exact_at(&mut bytes, 0).ok()?;
-    let (mark, commits) = bytes.split_first_chunk()?;
-    Some(Progress {
-        history: History(*mark),
-        commits: i64::from_be_bytes(commits.try_into().ok()?),
-    })
+fn open_or_warn(database: &Path) -> Option<File> {
+    let file = open_or_make(database).inspect_err(|error| {
+        warn!(%error, "no commit marker of the SQLite file can be kept in {}, so each start voids open forms", folder().display());
+    });
+    file.ok()
 }
 
 fn open_or_make(database: &Path) -> io::Result<File> {
@@ -136,8 +137,7 @@ fn open_or_make(database: &Path) -> io::Result<File> {
     options.read(true).write(true).mode(PRIVATE);
     match options.clone().create_new(true).open(path_for(database)?) {
         Ok(file) => {
-            // Root gives it to the database's user, who would otherwise be left without one. Nobody else can.
-            fchown(&file, Some(fs::metadata(database)?.uid()), None).ok();
+            give_to_owner_of(database, &file)?;
             Ok(file)
         }
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open(database, &mut options),
@@ -147,9 +147,7 @@ fn open_or_make(database: &Path) -> io::Result<File> {
 
 /// Anyone can write to that folder, so only a file of ours or of the database's user is believed.
 fn open(database: &Path, options: &mut OpenOptions) -> io::Result<File> {
-    let file = options
-        .custom_flags(OFlags::NOFOLLOW.bits() as i32)
-        .open(path_for(database)?)?;
+    let file = options.custom_flags(NO_LINK).open(path_for(database)?)?;
     let believed = [
         fs::metadata(database)?.uid(),
         rustix::process::geteuid().as_raw(),

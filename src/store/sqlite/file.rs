@@ -1,20 +1,21 @@
 //! Opens the file and brings it up to date. It writes nothing until the file is known to be ours, whole and not newer.
 
 use std::{
-    fs::{self, OpenOptions, Permissions},
+    fs::{self, File, OpenOptions, Permissions},
     io,
     os::unix::{
         ffi::OsStrExt,
-        fs::{OpenOptionsExt, PermissionsExt},
+        fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     },
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{
     Connection, OpenFlags, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
 };
-use rustix::fs::{Access, FlockOperation, access, fcntl_lock};
+use rustix::fs::{Access, OFlags, access};
 
 use crate::store::StoreError;
 
@@ -28,6 +29,8 @@ const STEPS: [&str; 3] = [
 const VERSION: i32 = STEPS.len() as i32;
 /// The files hold live tokens and results.
 pub const PRIVATE: u32 = 0o600;
+/// Root must not be led to write to another file.
+pub const NO_LINK: i32 = OFlags::NOFOLLOW.bits() as i32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
@@ -45,6 +48,11 @@ pub enum Unusable {
     Foreign,
     #[error("it has format version {0}, from a newer release, and was left untouched")]
     Newer(i32),
+    #[error(
+        "another server still has it after {0:?}; SQLite takes one at a time, so stop that one first, or set store.url \
+         to a Redis or a PostgreSQL to run several"
+    )]
+    InUse(Duration),
 }
 
 pub fn open(path: &Path, is_read_only: bool) -> Result<Connection, Unusable> {
@@ -88,13 +96,6 @@ pub fn connect_to_read(path: &Path) -> Result<Connection, Unusable> {
     )?)
 }
 
-/// Whether another process has it open, since each keeps a lock on the `-shm` file. Ask before connecting: closing
-/// that file drops this process's own locks on it.
-pub fn is_in_use(path: &Path) -> bool {
-    let shared = beside(path, "-shm").and_then(|name| OpenOptions::new().write(true).open(name));
-    shared.is_ok_and(|file| fcntl_lock(file, FlockOperation::NonBlockingLockExclusive).is_err())
-}
-
 pub fn check_writable(path: &Path) -> Result<(), Unusable> {
     let folder = path.parent().unwrap_or(path);
     let may_write = |path| access(path, Access::WRITE_OK).is_ok();
@@ -104,7 +105,7 @@ pub fn check_writable(path: &Path) -> Result<(), Unusable> {
     }
 }
 
-fn open_checked(path: &Path) -> Result<Connection, Unusable> {
+pub fn make_if_missing(path: &Path) -> io::Result<()> {
     if !path.exists() {
         // SQLite gives its other files the mode of this one.
         OpenOptions::new()
@@ -113,6 +114,16 @@ fn open_checked(path: &Path) -> Result<Connection, Unusable> {
             .mode(PRIVATE)
             .open(path)?;
     }
+    Ok(())
+}
+
+/// A file that root has made would otherwise be closed to the database's user. Nobody else can give a file away.
+pub fn give_to_owner_of(database: &Path, file: &File) -> io::Result<()> {
+    fchown(file, Some(fs::metadata(database)?.uid()), None).ok();
+    Ok(())
+}
+
+fn open_checked(path: &Path) -> Result<Connection, Unusable> {
     let mut db = Connection::open(path)?;
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     version_if_whole(&db)?;

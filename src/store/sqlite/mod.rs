@@ -5,30 +5,49 @@ mod file;
 mod location;
 mod open_files;
 mod reader;
+mod server_lock;
 mod tables;
 mod worker;
 
-use std::{fmt, path::PathBuf, sync::Arc, thread::JoinHandle};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread::JoinHandle,
+};
 
 use anyhow::Context as _;
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use rusqlite::ErrorCode;
+use rustix::fs::statvfs;
 
 use self::{
     file::Unusable,
     reader::Reader,
+    server_lock::ServerLock,
+    tables::ROOM_FOR_A_RECORD,
     worker::{Access, Delivery, SqliteWorker},
 };
 use super::{
     Action, Address, Backend, Content, Export, History, IndexEntry, Op, OpResult, Shard,
-    StoreError, Warning, queue::Queue,
+    StoreError, Wanted, Warning,
+    queue::Queue,
+    risks::{DISK_FULL, Warnings},
 };
-use crate::{background, settings::Settings};
+use crate::{
+    background,
+    settings::{self, Settings},
+    telemetry::Metrics,
+};
+
+const NAME: &str = "SQLite";
 
 pub struct Sqlite {
     path: PathBuf,
     is_read_only: bool,
     history: Arc<Mutex<Option<History>>>,
+    warnings: Warnings,
     // Dropped in this order: the queue's end stops the worker, which closes the file last and is waited for.
     reader: Reader,
     queue: Queue<(), Delivery>,
@@ -36,15 +55,18 @@ pub struct Sqlite {
 }
 
 impl Sqlite {
-    pub fn open(location: &str, settings: &Settings) -> anyhow::Result<Self> {
+    pub async fn open(
+        location: &str,
+        settings: &Settings,
+        metrics: Arc<Metrics>,
+    ) -> anyhow::Result<Self> {
         let path = location::path(location)?;
         let unusable = || format!("cannot use {} as the store", path.display());
         let is_read_only = settings.store.is_read_only;
-        let access = match is_read_only {
-            true => Access::Read,
-            false if settings.store.is_guest && file::is_in_use(&path) => Access::Guest,
-            false => Access::Write,
-        };
+        let access = access(&path, &settings.store)
+            .await
+            .with_context(unusable)?;
+        metrics.store_risk(DISK_FULL.label).set(0);
         let db = match file::open(&path, is_read_only) {
             Err(Unusable::Store(error)) => return Err(error).with_context(unusable),
             opened => opened.with_context(unusable)?,
@@ -58,11 +80,30 @@ impl Sqlite {
             path,
             is_read_only,
             history,
+            warnings: Warnings::new(metrics),
             reader,
             queue,
             _worker: Joined(Some(worker)),
         })
     }
+
+    /// Tells without writing whether a probe would fail.
+    async fn is_disk_full(&self) -> bool {
+        let (Ok(disk), Ok(in_file)) = (statvfs(&self.path), self.reader.free_bytes().await) else {
+            return false;
+        };
+        disk.f_bavail * disk.f_frsize + in_file < ROOM_FOR_A_RECORD.into()
+    }
+}
+
+async fn access(path: &Path, store: &settings::Store) -> Result<Access, Unusable> {
+    Ok(if store.is_read_only {
+        Access::Read
+    } else if store.is_guest {
+        ServerLock::take_if_free(path)?.map_or(Access::Guest, Access::Write)
+    } else {
+        Access::Write(ServerLock::wait_for(path).await?)
+    })
 }
 
 #[async_trait]
@@ -76,7 +117,13 @@ impl Backend for Sqlite {
                 .apply(&Arc::new(Op::new(op.address, Action::Peek)))
                 .await;
         }
-        self.queue.submit(op, ()).await?.answer
+        let answer = self.queue.submit(op, ()).await?.answer;
+        match &answer {
+            Err(StoreError::Full) => self.warnings.add_for_a_while(&DISK_FULL.warning(NAME)),
+            Ok(_) if matches!(op.action, Action::Probe) => self.warnings.replace(&[]),
+            _ => {}
+        }
+        answer
     }
 
     fn shard_of(&self, _: &Address) -> Shard {
@@ -87,13 +134,14 @@ impl Backend for Sqlite {
     }
 
     async fn check(&self) -> Vec<Warning> {
-        Vec::new()
+        Vec::from_iter(self.is_disk_full().await.then(|| DISK_FULL.warning(NAME)))
     }
 
     async fn list_open(
         &self,
         after: Option<&IndexEntry>,
         limit: usize,
+        _: Wanted<'_>,
     ) -> Result<Vec<IndexEntry>, StoreError> {
         self.reader.list_open(after, limit).await
     }
@@ -117,7 +165,10 @@ impl fmt::Display for Sqlite {
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
-        Self::Unavailable(format!("SQLite failed: {error}"))
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => Self::Full,
+            _ => Self::Unavailable(format!("SQLite failed: {error}")),
+        }
     }
 }
 

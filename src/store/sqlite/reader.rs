@@ -26,6 +26,14 @@ impl Reader {
         .await
     }
 
+    /// Inside the file, where new rows can use them.
+    pub async fn free_bytes(&self) -> Result<u64, StoreError> {
+        let select =
+            "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size";
+        self.read(|db| db.query_row(select, [], |row| Ok(row.get::<_, i64>(0)? as u64)))
+            .await
+    }
+
     pub async fn list_open(
         &self,
         after: Option<&IndexEntry>,

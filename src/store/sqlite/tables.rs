@@ -9,6 +9,8 @@ use crate::store::{
     Outcome, Revision, Snapshot, StoreError, Write,
 };
 
+/// A new record can split a page in each of its tables and indexes. A probe asks for as many bytes.
+pub const ROOM_FOR_A_RECORD: u32 = 32 * 1024;
 const APPLIED: Outcome = Outcome::Applied { pushed_out: 0 };
 
 #[derive(Debug, thiserror::Error)]
@@ -128,10 +130,9 @@ impl Tables<'_> {
                 }
             }
             Action::Probe => {
-                self.execute(
-                    "INSERT OR REPLACE INTO ledger VALUES (x'', 0, randomblob(8))",
-                    [],
-                )?;
+                let filler = "REPLACE INTO ledger VALUES (x'', 0, zeroblob(?))";
+                self.execute(filler, [ROOM_FOR_A_RECORD])?;
+                self.execute("DELETE FROM ledger WHERE id = x''", [])?;
                 Ok(APPLIED)
             }
         }

@@ -2,7 +2,7 @@
 
 use std::{
     convert::Infallible,
-    io,
+    io::{self, ErrorKind},
     path::Path,
     sync::Arc,
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
@@ -16,6 +16,7 @@ use super::{
     commit_marker::{CommitMarker, Progress},
     file::Unusable,
     open_files::OpenFiles,
+    server_lock::ServerLock,
     tables::{Failure, Tables},
 };
 use crate::{
@@ -71,7 +72,7 @@ pub struct SqliteWorker {
 
 pub enum Access {
     Read,
-    Write,
+    Write(ServerLock),
     /// It writes beside a running service, whose commit marker may be out of reach in another container. So it
     /// leaves the history and the count of commits to that service.
     Guest,
@@ -89,6 +90,7 @@ struct Writer {
     commit_marker: CommitMarker,
     /// How the last history that this process began came about.
     origin: Origin,
+    lock: ServerLock,
 }
 
 impl SqliteWorker {
@@ -105,10 +107,11 @@ impl SqliteWorker {
                 Role::OnlyReads(history, commit_marker.origin_of_next_history(progress))
             }
             Access::Guest => Role::Guest,
-            Access::Write => Role::Writes(Writer {
+            Access::Write(lock) => Role::Writes(Writer {
                 files: OpenFiles::of(path)?,
-                commit_marker: CommitMarker::of(path),
+                commit_marker: CommitMarker::of(path, lock.handed_over),
                 origin: Origin::NoPromotion,
+                lock,
             }),
         };
         Ok(Self {
@@ -140,6 +143,7 @@ impl SqliteWorker {
     }
 
     fn answer(&mut self, mut jobs: Vec<Job>) {
+        queue::take_all(&mut jobs);
         while !jobs.is_empty() {
             let committed = self.commit_in_place(&jobs);
             let answers = committed.unwrap_or_else(|error| queue::all_failed(&jobs, &error));
@@ -169,12 +173,12 @@ impl SqliteWorker {
         };
         // The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
         writer.files.check()?;
-        writer
-            .commit_marker
-            .wait_for_turn()
-            .map_err(no_commit_marker)?;
-        let committed = writer.commit(&mut self.db, jobs);
-        writer.commit_marker.end_turn().map_err(no_commit_marker)?;
+        let mut committed = writer.commit(&mut self.db, jobs);
+        if matches!(committed, Err(StoreError::Full)) {
+            // It may be only the log that cannot grow.
+            restart_the_log(&self.db);
+            committed = writer.commit(&mut self.db, jobs);
+        }
         let (answers, history) = committed.inspect_err(|_| restart_the_log(&self.db))?;
         writer.files.check()?;
         *self.history.lock() = Some(history);
@@ -232,8 +236,24 @@ impl Writer {
     fn make_room_for(&self, db: &Connection) -> Result<(), StoreError> {
         let number = |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
         let bytes = u64::from(number("page_count")?) * u64::from(number("page_size")?);
-        let no_room = |why| StoreError::Unavailable(format!("the SQLite file cannot grow: {why}"));
-        self.files.make_room_for(bytes).map_err(no_room)
+        self.files
+            .make_room_for(bytes)
+            .map_err(|why| match why.kind() {
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                    StoreError::Full
+                }
+                _ => StoreError::Unavailable(format!("the SQLite file cannot grow: {why}")),
+            })
+    }
+}
+
+impl Drop for Writer {
+    /// If either write fails, the next server begins a new history, which is safe.
+    fn drop(&mut self) {
+        if let Some(progress) = self.commit_marker.last_seen {
+            self.commit_marker.note(progress).ok();
+            self.lock.hand_over(progress).ok();
+        }
     }
 }
 

@@ -201,15 +201,16 @@ on_every_store!(the_store_is_emptied_under_two_instances);
 
 async fn the_store_is_emptied_under_two_instances(store: Store) {
     let store = store.durable();
-    let (service, idle) = (serve(&store.url()), serve(&store.url()));
-    let mut trial = Trial::new(&service).await;
-    trial.send(&service).await;
+    let instances = Instances::start(|| Setup::with_only(&store.url()));
+    let (service, idle) = (&instances[0], &instances[1]);
+    let mut trial = Trial::new(service).await;
+    trial.send(service).await;
     store.empty();
-    trial.send(&idle).await;
-    trial.send(&service).await;
+    trial.send(idle).await;
+    trial.send(service).await;
     trial
         .matches_row(
-            &service,
+            service,
             "any durable store",
             "is emptied while an instance runs",
         )

@@ -117,10 +117,12 @@ async fn the_retention_grows(url: &str) {
     for setting in ["records.retention", "records.scopes.pay.retention"] {
         let short = Setup::with_only(url).set(setting, "3s").start();
         let mut trial = Trial::new(&short).await;
-        // The records are written while both run, and expire only after the change.
-        let long = Setup::with_only(url).start();
+        // The records are written while both run, where two can, and expire only after the change.
+        let start_long = || Setup::with_only(url).start();
+        let long = (!url.starts_with("sqlite:")).then(start_long);
         trial.send(&short).await;
         drop(short);
+        let long = long.unwrap_or_else(start_long);
         pause(3100).await;
         trial.send(&long).await;
         trial

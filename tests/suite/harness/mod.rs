@@ -23,7 +23,7 @@ pub use self::{
     proxy::{Mode, Proxy},
     redis::{DURABLE, INSIDER, Redis, ask, cut_connections},
     sentinel::Sentinels,
-    service::{Service, Setup, Store},
+    service::{Instances, Service, Setup, Store},
 };
 
 /// Makes a test for each store out of each `async fn name(store: Store)` that is named.

@@ -17,6 +17,8 @@ pub enum Mode {
     HoldConnections,
     /// PostgreSQL gets a batch and never its COMMIT, as from an instance that froze between them.
     HoldCommits,
+    /// The batch that has this text waits until the mode changes.
+    HoldBatchWith(&'static str),
     /// Nothing gets through.
     Cut,
     /// The same, for what the Cluster node with this id sends over the bus.
@@ -27,6 +29,8 @@ pub enum Mode {
     RefuseCrossSlotFlag,
     /// As ElastiCache Serverless: a script call that names no key gets an ERR.
     RefuseKeylessScripts,
+    /// As a proxy in front of shards: a script call that names many keys gets an ERR.
+    RefuseKeysOfManySlots,
     /// As Redis Cloud and Redis Enterprise: INFO works, but not inside a script.
     RefuseInfoInScripts,
 }
@@ -34,6 +38,7 @@ pub enum Mode {
 struct State {
     mode: Mode,
     server_port: u16,
+    is_holding: bool,
     /// What was sent to Redis with a script call in it, a round trip each.
     script_trips: Vec<Vec<u8>>,
 }
@@ -51,6 +56,7 @@ impl Proxy {
         let state = Arc::new(Mutex::new(State {
             mode: Mode::Pass,
             server_port,
+            is_holding: false,
             script_trips: Vec::new(),
         }));
         let alive = Arc::downgrade(&state);
@@ -77,6 +83,10 @@ impl Proxy {
 
     pub fn set(&self, mode: Mode) {
         self.state.lock().unwrap().mode = mode;
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.state.lock().unwrap().is_holding
     }
 
     pub fn point_at(&self, server_port: u16) {
@@ -114,6 +124,14 @@ fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
                 }
                 return false;
             }
+            let holds_it = |state: &mut State| {
+                state.is_holding =
+                    matches!(state.mode, Mode::HoldBatchWith(text) if has_text(sent, text));
+                state.is_holding
+            };
+            while holds_it(&mut sent_state.lock().unwrap()) && Arc::strong_count(&sent_state) > 2 {
+                thread::sleep(Duration::from_millis(20));
+            }
             let mut state = sent_state.lock().unwrap();
             if let (Mode::RefuseCrossSlotFlag, Some(at)) =
                 (state.mode, position(sent, b"allow-cross-slot-keys"))
@@ -127,9 +145,14 @@ fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
                 }
             }
             // The hash stands between the command's name and its count of keys.
-            let keyless = position(sent, b"EVALSHA\r\n$40\r\n")
-                .filter(|at| sent[at + 56..].starts_with(b"$1\r\n0\r\n"));
-            if let (Mode::RefuseKeylessScripts, Some(at)) = (state.mode, keyless) {
+            let refused_count: Option<&[u8]> = match state.mode {
+                Mode::RefuseKeylessScripts => Some(b"$1\r\n0\r\n"),
+                Mode::RefuseKeysOfManySlots => Some(b"$2\r\n"),
+                _ => None,
+            };
+            if let (Some(count), Some(at)) = (refused_count, position(sent, b"EVALSHA\r\n$40\r\n"))
+                && sent[at + 56..].starts_with(count)
+            {
                 sent[at] = b'?';
             }
             if position(sent, b"EVALSHA")

@@ -1,4 +1,4 @@
-use std::{env, fs, net::TcpStream, process::Command, time::Duration};
+use std::{env, fs, net::TcpStream, path::PathBuf, process::Command, time::Duration};
 
 use deadpool_redis::redis::{self, Client, FromRedisValue, RedisResult, ToRedisArgs};
 use tempfile::TempDir;
@@ -121,6 +121,10 @@ impl Redis {
             self.info("rdb_bgsave_in_progress") != "1"
         });
         replica
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
     }
 
     pub fn url(&self) -> String {

@@ -1,4 +1,10 @@
-use std::{fs, ops::Deref, path::PathBuf, process::Command, sync::Arc};
+use std::{
+    fs,
+    ops::{Deref, Index},
+    path::PathBuf,
+    process::Command,
+    sync::Arc,
+};
 
 use tempfile::TempDir;
 
@@ -181,6 +187,22 @@ impl Setup {
         }
     }
 
+    /// As in a container: it alone sees this folder, which is empty and has this size. That needs user namespaces.
+    pub fn with_own_tmpfs(self, folder: &str, size: &str) -> Self {
+        let mount = format!("mount -t tmpfs -o size={size} none {folder}");
+        self.after_shell(&format!(
+            r#"exec unshare --map-root-user --mount sh -ec '{mount}; exec "$0" "$@"' "$0" "$@""#
+        ))
+    }
+
+    /// In the container of that service.
+    pub fn beside(self, service: &Service) -> Self {
+        let target = service.process.id();
+        self.after_shell(&format!(
+            r#"exec nsenter --target {target} --user --mount --preserve-credentials "$0" "$@""#
+        ))
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
@@ -201,10 +223,14 @@ impl Setup {
     }
 
     pub fn start(self) -> Service {
+        self.start_until("listening")
+    }
+
+    pub fn start_until(self, logged: &str) -> Service {
         let mut process = self.spawn("log");
-        wait_until("the service listens", || {
+        wait_until(&format!("the service logs {logged:?}"), || {
             assert!(!process.has_ended(), "{}", process.log());
-            process.log().contains("listening")
+            process.log().contains(logged)
         });
         Service {
             api: Api::new(self.port),
@@ -251,5 +277,33 @@ impl Deref for Service {
 
     fn deref(&self) -> &Api {
         &self.api
+    }
+}
+
+/// Two instances of the service. SQLite takes only one, which then stands for both.
+pub struct Instances(pub Vec<Service>);
+
+impl Instances {
+    pub fn start(setup: impl Fn() -> Setup) -> Self {
+        let first = setup().start();
+        let is_sqlite = first.process.log().contains("store=sqlite:");
+        let second = (!is_sqlite).then(|| setup().start());
+        Self([first].into_iter().chain(second).collect())
+    }
+}
+
+impl Index<usize> for Instances {
+    type Output = Service;
+
+    fn index(&self, number: usize) -> &Service {
+        &self.0[number % self.0.len()]
+    }
+}
+
+impl Deref for Instances {
+    type Target = [Service];
+
+    fn deref(&self) -> &[Service] {
+        &self.0
     }
 }

@@ -28,7 +28,6 @@ on_every_store!(
     requests_without_a_key_share_no_record,
     a_bad_request_is_refused_in_the_usual_form,
     input_as_people_send_it_is_the_same_as_clean_input,
-    a_caller_that_closes_its_sending_half_gets_its_grant,
     random_and_mutated_bodies_never_give_a_500
 );
 
@@ -217,17 +216,6 @@ async fn a_bad_request_is_refused_in_the_usual_form(store: Store) {
         .is(405, "method_not_allowed");
 }
 
-async fn a_caller_that_closes_its_sending_half_gets_its_grant(store: Store) {
-    let service = Setup::with_only(&store.url()).start();
-    let token = service.token(json!({})).await;
-    let consume = || {
-        let sent = Raw::open(service.port).post("/tokens/consume", &token.identity.to_string());
-        sent.close_sending_half().reply()
-    };
-    consume().is(200, "granted");
-    consume().is(409, "already_granted");
-}
-
 async fn input_as_people_send_it_is_the_same_as_clean_input(store: Store) {
     let service = store.serve();
     let claim = json!({"scope": "é".repeat(128), "subject": u64::MAX, "key": i64::MIN}).to_string();
@@ -360,7 +348,7 @@ async fn random_and_mutated_bodies_never_give_a_500(store: Store) {
 
 #[tokio::test]
 async fn an_attempt_too_short_to_be_random_gets_no_grant_but_can_settle_one() {
-    let store = Store::sqlite();
+    let store = Store::redis().durable();
     let service = Setup::with_only(&store.url()).start();
     for operation in service.token_and_key().await {
         for attempt in ["1", "elevenchars"] {

@@ -186,3 +186,33 @@ async fn the_request_line_has_the_trace_id_only_if_it_is_one() {
     assert_eq!(log.matches("trace_id").count(), 1);
     assert_has(&log, &format!("trace_id={TRACE_ID:?}"));
 }
+
+#[tokio::test]
+async fn a_warning_about_a_call_has_its_request_id() {
+    let mut redis = Redis::start(DURABLE);
+    let service = Setup::with_only(&redis.url())
+        .set("auth.anonymous_admin", true)
+        .start();
+    let attempt = "an-attempt\nwith a line";
+    let send = async |id: &str, key: &Operation, verb: &str, fields: Value| {
+        Reply::of(key.request(verb, fields).header("x-request-id", id)).await
+    };
+    let key = service.key("k").first_sent_at(&now().await);
+    key.grant(attempt).await.is(200, "granted");
+    let restamped = key.clone().first_sent_at(&now().await);
+    send("restamped", &restamped, "grant", json!({})).await;
+    let correction = json!({"attempt": attempt, "state": "released"});
+    send("corrected", &key, "override", correction).await;
+    redis.process.kill();
+    send("unserved", &key, "status", json!({})).await;
+
+    let log = service.process.logs("the store is unavailable");
+    for (id, warning) in [
+        ("restamped", "a later first_sent_at"),
+        ("corrected", &format!("attempt={attempt:?}")),
+        ("unserved", "the store is unavailable"),
+    ] {
+        let line = log.lines().find(|line| line.contains(warning)).expect(&log);
+        assert_has(line, &format!("request_id={id:?}"));
+    }
+}

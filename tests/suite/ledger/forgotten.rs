@@ -81,6 +81,7 @@ async fn a_key_from_before_the_store_is_refused_or_taken_over_by_one_attempt(sto
         fresh.grant("a").await.is(200, "granted").json["takeover"],
         false
     );
+    drop(service);
     assert_eq!(
         moment(&store.serve()).await,
         since,
@@ -89,7 +90,7 @@ async fn a_key_from_before_the_store_is_refused_or_taken_over_by_one_attempt(sto
 }
 
 async fn a_claim_that_says_how_long_its_work_takes_recovers_a_forgotten_key_once(store: Store) {
-    let services = [(); 2].map(|()| Setup::with_only(&store.url()).start());
+    let services = Instances::start(|| Setup::with_only(&store.url()));
     let since = moment(&services[0]).await;
     let key = services[0].key("old").first_sent_at(LONG_AGO);
     let refusal = key.call("grant", json!({})).await.is(410, "key_forgotten");
@@ -158,9 +159,10 @@ async fn a_shorter_retention_of_another_scope_forgets_nothing(store: Store) {
         .setup()
         .set("records.scopes.brief.retention", "1s")
         .start();
-    let (long, time) = (store.serve(), now().await);
+    let long = (!matches!(store, Store::Sqlite(_))).then(|| store.serve());
+    let time = now().await;
     pause(1100).await;
-    for service in [&brief, &long] {
+    for service in [&brief].into_iter().chain(&long) {
         let key = service.key(service.port).first_sent_at(&time);
         key.call("status", json!({"scope": "brief"}))
             .await
@@ -173,13 +175,16 @@ async fn a_shorter_retention_of_another_scope_forgets_nothing(store: Store) {
 }
 
 async fn a_migration_starts_the_moment_again(store: Store) {
-    let (source, target) = (Store::sqlite(), store.serve());
+    let source = Store::sqlite();
+    // The target has a moment of its own.
+    drop(store.serve());
     let service = source.serve();
     let time = now().await;
     let [used, unused] = ["used", "unused"].map(|key| service.key(key).first_sent_at(&time));
     used.grant("a").await.is(200, "granted");
     let migration = source.setup().arg("migrate").arg("--to").arg(&store.url());
     assert_has(&migration.finish().1, "\nok:");
+    let target = store.serve();
     used.via(&target)
         .grant("b")
         .await
@@ -422,6 +427,12 @@ async fn a_time_in_another_form_is_told_so() {
         ("Fri Jan 15 08:00:00 CST 2027", "a form that is not taken"),
         ("15/01/2027 08:00:00 +0100", "a form that is not taken"),
         ("/Date(1800000000000)/", "a form that is not taken"),
+        ("20270101080000123", "a form that is not taken"),
+        ("20270101080000", "a form that is not taken"),
+        ("202701010800", "a form that is not taken"),
+        ("270101080000", "a form that is not taken"),
+        ("4000010108", "must be Unix seconds or milliseconds"),
+        ("20270101", "a date in digits"),
         (
             "2027-01-15T08:00:00+01:00 and more",
             "a form that is not taken",

@@ -156,7 +156,7 @@ async fn one_awaited_replica_of_two_is_too_few_even_while_the_other_is_away() {
     });
     refuses_new_keys(
         Setup::with_only(&group.url()).set("store.min_replicas", 1),
-        "replicas",
+        "a replica that is away",
     )
     .await;
 }

@@ -57,17 +57,19 @@ async fn on_a_redis_that_never_stops_evicting_a_new_key_is_told_so() {
 on_every_store!(a_new_store_a_new_instance_and_an_expiry_are_no_loss);
 
 async fn a_new_store_a_new_instance_and_an_expiry_are_no_loss(store: Store) {
-    let instances = [(); 2].map(|()| store.setup().set("records.retention", "2s").start());
+    let instances = Instances::start(|| store.setup().set("records.retention", "2s"));
     assert_has(
         &instances[0].process.log(),
         "store_is_new=true api_keys=\"off\"",
     );
-    assert_has(&instances[1].process.log(), "store_is_new=false");
+    for later in instances.iter().skip(1) {
+        assert_has(&later.process.log(), "store_is_new=false");
+    }
     let key = instances[0].key("k");
     key.grant("a").await.is(200, "granted");
     pause(2500).await;
     key.status().await.is(200, "unknown");
-    for instance in &instances {
+    for instance in instances.iter() {
         assert_eq!(losses(instance).await, 0.0);
     }
 }

@@ -71,6 +71,9 @@ async fn a_grant_is_listed_with_all_that_settles_it_until_it_is_settled(store: S
 }
 
 async fn only_a_caller_with_an_attempt_or_a_lease_is_tracked(store: Store) {
+    let untracked = store.setup().set("records.track_open", false).start();
+    untracked.key("off").grant("a").await.is(200, "granted");
+    drop(untracked);
     let service = store
         .setup()
         .set("records.scopes.private.track_open", false)
@@ -83,14 +86,6 @@ async fn only_a_caller_with_an_attempt_or_a_lease_is_tracked(store: Store) {
         .await
         .is(200, "granted");
     plain.grant("a duplicate").await.is(409, "already_granted");
-    store
-        .setup()
-        .set("records.track_open", false)
-        .start()
-        .key("off")
-        .grant("a")
-        .await
-        .is(200, "granted");
     assert_eq!(store.index_size(), 0);
 
     plain
@@ -310,7 +305,7 @@ async fn only_an_admin_lists_and_overrides_and_only_within_its_tenant() {
         .is(200, "completed");
     service
         .process
-        .logs("client=\"oncall\" route=\"/keys/complete\" outcome=\"completed\"");
+        .logs("client=\"oncall\" route=\"/keys/complete\" scope=\"pay\" attempt=\"a\" outcome=\"completed\"");
     full.key("k")
         .release("a")
         .await
@@ -328,7 +323,7 @@ async fn only_an_admin_lists_and_overrides_and_only_within_its_tenant() {
         .is(200, "released");
     let log = service
         .process
-        .logs("client=\"oncall\" route=\"/keys/override\" outcome=\"released\"");
+        .logs("client=\"oncall\" route=\"/keys/override\" scope=\"pay\" attempt=\"a\" outcome=\"released\"");
     assert!(!log.contains("client=\"orders\""), "{log}");
 }
 

@@ -9,7 +9,7 @@ on_every_store!(
 );
 
 async fn of_64_simultaneous_copies_over_two_instances_exactly_one_is_granted(store: Store) {
-    let instances = [store.serve(), store.serve()];
+    let instances = Instances::start(|| store.setup());
     for round in 0..250 {
         let operation = match round % 5 {
             0 => instances[0].key(round),
@@ -38,14 +38,15 @@ async fn of_64_simultaneous_copies_over_two_instances_exactly_one_is_granted(sto
 }
 
 async fn a_grant_and_a_cancel_never_both_win(store: Store) {
-    let (one, other) = (store.serve(), store.serve());
+    let instances = Instances::start(|| store.setup());
+    let (one, other) = (&instances[0], &instances[1]);
     for round in 0..150 {
         for operation in one.token_and_key().await {
             if round % 2 == 0 {
                 operation.grant("failed").await.is(200, "granted");
                 operation.release("failed").await.is(200, "released");
             }
-            let elsewhere = operation.via(&other);
+            let elsewhere = operation.via(other);
             let (grant, cancel) = join!(operation.grant("a"), elsewhere.cancel());
             let outcomes = (
                 grant.status,
@@ -65,7 +66,8 @@ async fn a_grant_and_a_cancel_never_both_win(store: Store) {
 }
 
 async fn a_takeover_and_a_late_complete_or_repeat_never_both_win(store: Store) {
-    let (one, other) = (store.serve(), store.serve());
+    let instances = Instances::start(|| store.setup());
+    let (one, other) = (&instances[0], &instances[1]);
     let mut operations = Vec::new();
     for _ in 0..150 {
         for operation in one.token_and_key().await {
@@ -75,7 +77,7 @@ async fn a_takeover_and_a_late_complete_or_repeat_never_both_win(store: Store) {
     }
     pause(1100).await;
     for (index, operation) in operations.iter().enumerate() {
-        let elsewhere = operation.via(&other);
+        let elsewhere = operation.via(other);
         let late = async {
             pause(index as u64 % 3).await;
             if index % 4 < 2 {

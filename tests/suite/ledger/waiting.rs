@@ -17,19 +17,18 @@ on_every_store!(
     a_waiter_gets_the_result_from_another_instance,
     a_waiter_is_granted_after_a_release_or_a_lapse,
     a_wait_runs_out,
-    a_waiter_that_hangs_up_is_not_granted,
-    a_waiter_that_closes_its_sending_half_gets_the_result,
     a_thousand_waiters_do_not_starve_other_calls
 );
 
 async fn a_waiter_gets_the_result_from_another_instance(store: Store) {
-    let (one, other) = (store.serve(), store.serve());
+    let instances = Instances::start(|| store.setup());
+    let (one, other) = (&instances[0], &instances[1]);
     for operation in one.token_and_key().await {
         operation.grant("a").await.is(200, "granted");
         let finish = async {
-            until_waiting(&one, 1).await;
+            until_waiting(one, 1).await;
             operation
-                .via(&other)
+                .via(other)
                 .complete("a", json!({"order": 1}))
                 .await
                 .is(200, "completed")
@@ -75,37 +74,6 @@ async fn a_wait_runs_out(store: Store) {
         .await
         .is(409, "already_granted");
     assert!(started.elapsed().as_millis() >= 300);
-}
-
-async fn raw_waiter(service: &Service, wait_ms: u32) -> Raw {
-    let claim = json!({"scope": "pay", "subject": 42, "key": "k", "wait_ms": wait_ms});
-    let waiter = Raw::open(service.port)
-        .post("/keys/claim", &claim.to_string())
-        .close_sending_half();
-    until_waiting(service, 1).await;
-    waiter
-}
-
-async fn a_waiter_that_hangs_up_is_not_granted(store: Store) {
-    let service = store.serve();
-    let operation = service.key("k");
-    operation.grant("a").await.is(200, "granted");
-    drop(raw_waiter(&service, 1500).await);
-    operation.release("a").await.is(200, "released");
-    until_waiting(&service, 0).await;
-    operation.status().await.is(200, "released");
-}
-
-async fn a_waiter_that_closes_its_sending_half_gets_the_result(store: Store) {
-    let service = store.serve();
-    let operation = service.key("k");
-    operation.grant("a").await.is(200, "granted");
-    let mut waiter = raw_waiter(&service, 30_000).await;
-    operation.complete("a", json!(7)).await.is(200, "completed");
-    assert_eq!(
-        waiter.reply().is(409, "already_completed").json["result"],
-        7
-    );
 }
 
 async fn a_thousand_waiters_do_not_starve_other_calls(store: Store) {

@@ -2,8 +2,8 @@
 
 use crate::harness::*;
 
-fn two_instances(url: &str) -> [Service; 2] {
-    [(); 2].map(|()| Setup::with_only(url).start())
+fn two_instances(url: &str) -> Instances {
+    Instances::start(|| Setup::with_only(url))
 }
 
 fn resume(url: &str) -> Setup {
@@ -62,7 +62,7 @@ async fn it_ends_a_pause_on_every_instance_and_covers_no_later_one(store: Store)
         let (key, before) = (instances[0].key(rand::random::<u64>()), now().await);
         claim(&key).await.is(200, "granted");
         store.empty();
-        for instance in &instances {
+        for instance in instances.iter() {
             let paused = claim(&key.via(instance)).await.is(503, "keys_paused");
             assert_has(&paused.text, "`idemtoken resume`");
             key.via(instance).cancel().await.is(503, "keys_paused");
@@ -83,7 +83,7 @@ async fn it_ends_a_pause_on_every_instance_and_covers_no_later_one(store: Store)
             resume(&url),
             &["ended: the pause", "was emptied", "still in doubt"],
         );
-        for instance in &instances {
+        for instance in instances.iter() {
             new_plain_key(instance).await.is(200, "granted");
             new_key_from(&before, instance)
                 .await
@@ -102,7 +102,7 @@ async fn nothing_was_lost_undoes_a_first_install_and_then_a_restart_but_revives_
     let before_the_install = now().await;
     let (url, instances) = (store.url(), two_instances(&store.url()));
     let older_keys_get = async |status, outcome| {
-        for instance in &instances {
+        for instance in instances.iter() {
             new_key_from(&before_the_install, instance)
                 .await
                 .is(status, outcome);
@@ -170,7 +170,7 @@ async fn nothing_was_lost_is_refused_where_an_instance_has_seen_a_loss(store: St
         &nothing_was_lost(&store.url()).refusal(),
         "idemtoken: nothing was",
     );
-    for instance in &instances {
+    for instance in instances.iter() {
         new_plain_key(instance).await.is(503, "keys_paused");
         new_key_from(&before, instance)
             .await
@@ -202,7 +202,7 @@ async fn it_replaces_damaged_metadata(store: Store) {
         }
 
         says(resume(&url), &["replaced: the store's damaged metadata"]);
-        for instance in &instances {
+        for instance in instances.iter() {
             new_plain_key(instance).await.is(200, "granted");
             new_key_from(&before, instance)
                 .await
@@ -278,12 +278,12 @@ async fn a_clean_switchover_is_answered_and_an_idle_instance_follows() {
 async fn an_instance_that_slept_through_a_loss_and_its_answer_begins_no_second_pause() {
     let mut redis = Redis::start(DURABLE);
     let (backup, instances) = (redis.back_up(), two_instances(&redis.url()));
-    for instance in &instances {
+    for instance in instances.iter() {
         new_plain_key(instance).await.is(200, "granted");
     }
     instances[1].process.signal("STOP");
     redis.restore(&backup);
-    after_events(1, &instances[..1]).await;
+    after_events(1, &instances.0[..1]).await;
     says(resume(&redis.url()), &["ended: the pause"]);
     instances[1].process.signal("CONT");
     after_events(1, &instances).await;
@@ -297,11 +297,12 @@ async fn on_a_cluster_one_answer_is_for_every_shard() {
     let (url, mut instances) = (cluster.url(), two_instances(&cluster.url()));
     says(nothing_was_lost(&url), &["was new"]);
     instances
+        .0
         .iter_mut()
         .for_each(|instance| instance.process.kill());
     cluster.nodes.iter_mut().for_each(Redis::restart);
     cluster.settle();
-    instances.iter_mut().for_each(Service::restart);
+    instances.0.iter_mut().for_each(Service::restart);
     says(nothing_was_lost(&url), &["restarted"]);
     for _ in 0..30 {
         new_key_from(&before, &instances[0])
@@ -310,7 +311,7 @@ async fn on_a_cluster_one_answer_is_for_every_shard() {
     }
 
     cluster.nodes[1].run("FLUSHALL");
-    for instance in &instances {
+    for instance in instances.iter() {
         instance.process.logs("run `idemtoken resume`");
     }
     for _ in 0..30 {
@@ -348,16 +349,14 @@ async fn it_ends_a_pause_that_release_0_4_began_but_undoes_no_doubt_of_that_rele
 
 #[tokio::test]
 #[cfg(target_os = "linux")]
+#[ignore = "needs user namespaces"]
 async fn on_sqlite_it_costs_nothing_from_another_container() {
     let (store, before) = (Store::sqlite(), now().await);
     let service = Setup::with_only(&store.url()).start();
     let token = service.token(json!({})).await;
-    // Another container has another /dev/shm, so it does not find the service's count of commits.
-    let open_files = std::fs::read_dir(format!("/proc/{}/fd", service.process.id())).unwrap();
-    let mut paths = open_files.filter_map(|file| file.ok()?.path().read_link().ok());
-    std::fs::remove_file(paths.find(|path| path.starts_with("/dev/shm")).unwrap()).unwrap();
-
-    says(nothing_was_lost(&store.url()), &["was new"]);
+    // It does not find the service's count of commits there.
+    let elsewhere = nothing_was_lost(&store.url()).with_own_tmpfs("/dev/shm", "1m");
+    says(elsewhere, &["was new"]);
     new_key_from(&before, &service).await.is(200, "granted");
     claim(&token).await.is(200, "granted");
 }

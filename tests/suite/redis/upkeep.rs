@@ -6,6 +6,9 @@ use futures_util::future::join_all;
 
 use crate::harness::*;
 
+/// To each server, in a second.
+const MOST_IDLE_BYTES: f64 = 750.0;
+
 fn commands_run(nodes: &[Redis]) -> u64 {
     nodes.iter().map(Redis::commands_run).sum()
 }
@@ -30,6 +33,101 @@ async fn an_idle_instance_is_quiet_on_one_redis_even_after_many_reconnects() {
     let rate = idle_commands_a_second(&nodes).await;
     println!("RESULT idle on one Redis: {rate:.0} commands a second");
     assert!(rate < 30.0, "{rate}");
+}
+
+/// The least of a few tries, since one may have the rare rounds of all the upkeep in it.
+async fn assert_few_idle_bytes(what: &str, nodes: &[Redis]) {
+    let received = |node: &Redis| node.info("total_net_input_bytes").parse::<f64>().unwrap();
+    let mut least = f64::MAX;
+    for _ in 0..3 {
+        let (started, before) = (Instant::now(), Vec::from_iter(nodes.iter().map(received)));
+        pause(10_000).await;
+        let each = nodes
+            .iter()
+            .zip(before)
+            .map(|(node, before)| received(node) - before);
+        least = least.min(each.fold(0.0, f64::max) / started.elapsed().as_secs_f64());
+        if least < MOST_IDLE_BYTES {
+            return println!("RESULT idle {what}: {least:.0} bytes a second");
+        }
+    }
+    panic!("{what}: {least}");
+}
+
+#[tokio::test]
+async fn an_idle_instance_sends_little_whatever_redis_hides_and_however_many_grants_are_open() {
+    let on_one_redis = async |what, open_grants| {
+        let nodes = [Redis::start(DURABLE)];
+        let service = Setup::with_only(&nodes[0].url()).start();
+        for key in 0..open_grants {
+            service
+                .key(key)
+                .grant("stays-at-work")
+                .await
+                .is(200, "granted");
+        }
+        assert_few_idle_bytes(what, &nodes).await;
+    };
+    let on_a_cluster = async {
+        let cluster = Cluster::start(0, "");
+        let _service = Setup::with_only(&cluster.url()).start();
+        assert_few_idle_bytes("on a Cluster", &cluster.nodes).await;
+    };
+    let with_info_hidden = async {
+        let nodes = [Redis::start("user metered on >secret ~* +@all -@dangerous")];
+        let url = nodes[0].url().replace("//", "//metered:secret@");
+        let _service = Setup::with_only(&url)
+            .set("store.bind_tokens", "never")
+            .start();
+        assert_few_idle_bytes("with INFO hidden", &nodes).await;
+    };
+    let on_a_sentinel = async {
+        let primary = Redis::start("");
+        let config = format!("sentinel monitor shop 127.0.0.1 {} 1", primary.port);
+        let nodes = [Redis::start(&config)];
+        let url = format!("redis+sentinel://127.0.0.1:{}/shop", nodes[0].port);
+        let _service = Setup::with_only(&url).start();
+        assert_few_idle_bytes("on a Sentinel", &nodes).await;
+    };
+    tokio::join!(
+        on_a_sentinel,
+        on_one_redis("on one Redis", 0),
+        on_one_redis("with 500 open grants", 500),
+        with_info_hidden,
+        on_a_cluster
+    );
+}
+
+/// With the index in several pages, each page would ask every slot again.
+#[tokio::test]
+async fn a_filtered_list_on_a_cluster_reads_each_slot_once() {
+    let cluster = Cluster::start(0, "");
+    let service = Setup::on(&cluster.url()).start();
+    for wave in 0..50 {
+        let claim = async |key| {
+            service
+                .key(wave * 250 + key)
+                .grant("a")
+                .await
+                .is(200, "granted")
+        };
+        join_all((0..250).map(claim)).await;
+    }
+    let wanted = json!({"subject": "another", "attempt": "a"});
+    service
+        .key("last")
+        .call("grant", wanted)
+        .await
+        .is(200, "granted");
+
+    // The upkeep reads the slots too, so this takes a list during which it rests.
+    eventually("a list asks no slot twice", async || {
+        let before = commands_run(&cluster.nodes);
+        let listed = service.open_grants(json!({"subject": "another"})).await;
+        assert_eq!(listed.len(), 1);
+        commands_run(&cluster.nodes) - before < 12_500
+    })
+    .await;
 }
 
 #[tokio::test]

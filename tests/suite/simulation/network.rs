@@ -304,8 +304,9 @@ impl Backend for Connection {
         &self,
         after: Option<&IndexEntry>,
         limit: usize,
+        wanted: Wanted<'_>,
     ) -> Result<Vec<IndexEntry>, StoreError> {
-        self.store.list_open(after, limit).await
+        self.store.list_open(after, limit, wanted).await
     }
 
     async fn count_open(&self) -> Result<u64, StoreError> {

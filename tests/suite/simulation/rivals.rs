@@ -5,6 +5,7 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use idemtoken::{ledger::*, store::Millis};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::task::spawn_local;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     instance::SPECIAL_SCOPE,
@@ -272,7 +273,10 @@ impl Rival {
         });
 
         let wait = Duration::from_millis(world.dice.pick(&[0, 0, 0, 0, 120]));
-        let answering = instance.ledger.answer(&identity, &call, wait, || false);
+        let never_leaves = CancellationToken::new();
+        let answering = instance
+            .ledger
+            .answer(&identity, &call, wait, &never_leaves);
         let answer = PURPOSE.scope(Purpose::Call(number), answering).await;
         let (outcome, answered) = (name_of(&answer), world.time());
         world.journal().exchanges[number].answer = Some((answered, answer));

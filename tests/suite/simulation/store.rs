@@ -96,6 +96,7 @@ impl Backend for InMemory {
         &self,
         after: Option<&IndexEntry>,
         limit: usize,
+        _: Wanted<'_>,
     ) -> Result<Vec<IndexEntry>, StoreError> {
         let mut entries = self.index();
         entries.retain(|entry| Some(entry) > after);

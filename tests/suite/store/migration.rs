@@ -212,8 +212,10 @@ on_every_store!(
 );
 
 async fn a_store_is_no_second_copy_of_itself(store: Store) {
-    let service = store.serve();
+    let mut service = store.serve();
     service.key("k").grant("a").await.is(200, "granted");
+    service.process.signal("INT");
+    service.process.wait();
     let other_name = store
         .url()
         .replace("127.0.0.1", "localhost")

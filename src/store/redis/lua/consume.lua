@@ -7,15 +7,12 @@ local function consume(record_key, tokens_key, token, keep, revision, body)
   -- Compare. If the token is not among them, the record tells a duplicate from a guess.
   local at, live_until = find_live(tokens, token)
   if not at then return read(record_key, tokens_key, token) end
-  if IS_FULL and call('EXISTS', record_key) == 0 then error('FULL store', 0) end
 
   -- The record comes first: a script that fails halfway keeps its earlier writes.
   local record = struct.pack('>Bc8I6I6', 1, revision, now, live_until) .. body
   local expires_at = now + keep
   if expires_at < live_until then expires_at = live_until end
-  if call('SET', record_key, record, 'NX', 'GET', 'PXAT', digits(expires_at)) then
-    return read(record_key, tokens_key, token)
-  end
+  if not put_new(record_key, record, expires_at) then return read(record_key, tokens_key, token) end
 
   -- DEL the token.
   if #tokens == 1 + LIVE_BYTES then

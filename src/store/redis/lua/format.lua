@@ -1,6 +1,6 @@
 -- The stored format, shared by the files that follow. script/mod.rs joins them into
 -- one script, whose KEYS, ARGV and reply are described in batch.lua.
-local op_count, needs_history, needs, wait_follows, metadata_key, start_of_spare_key = cmsgpack.unpack(ARGV[1])
+local op_count, needs_history, needs, ends_with_writes, metadata_key, start_of_spare_key = cmsgpack.unpack(ARGV[1])
 -- Each function that is defined costs a lone call about 2%, so a batch says how many of them it needs.
 local CLAIMS, EVERYTHING = 2, 3
 local room = MAX_BATCH_BYTES
@@ -34,6 +34,14 @@ end
 local function readable(value)
   if value and value:byte() ~= 1 then error('UNREADABLE value', 0) end
   return value
+end
+
+-- Says whether the key was free. It does not use SET's NX, which Redis keeps in its log. After a torn log, Redis can
+-- replay a write that it had dropped, and the record that was confirmed since must win over that.
+local function put_new(key, record, expires_at)
+  if call('EXISTS', key) == 1 then return false end
+  if IS_FULL then error('FULL store', 0) end
+  return call('SET', key, record, 'PXAT', digits(expires_at))
 end
 
 -- Returns the position and the expiry of a live token, or nothing.

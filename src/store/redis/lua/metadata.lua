@@ -32,8 +32,8 @@ if metadata_key then
   end
 
   if needs >= EVERYTHING then
-    function actions.remember(_, _, _, over, metadata, own_log_key)
-      if over ~= observation[2] then return {} end
+    function actions.remember(_, _, _, digest_of_over, metadata, own_log_key)
+      if digest_of_over ~= redis.sha1hex(observation[2]) then return {} end
       local has_spare = spare_key and redis.pcall('SET', spare_key, metadata, 'PX', SPARE_LASTS).ok
       if has_spare then redis.pcall('SET', metadata_key, metadata) else call('SET', metadata_key, metadata) end
       observation[2] = metadata

@@ -23,8 +23,7 @@ if needs >= CLAIMS then
   end
 
   function actions.insert(record_key, tokens_key, token, keep, revision, body)
-    if IS_FULL and call('EXISTS', record_key) == 0 then error('FULL store', 0) end
-    if call('SET', record_key, entry(revision, now, 0, body), 'NX', 'PXAT', digits(now + keep)) then return 0, true end
+    if put_new(record_key, entry(revision, now, 0, body), now + keep) then return 0, true end
     return read(record_key, tokens_key, token)
   end
 
@@ -69,11 +68,19 @@ if needs >= CLAIMS then
       return 0, true
     end
 
-    -- A write that changes nothing, yet reaches the replicas.
+    -- Two writes that change nothing, yet reach the log and the replicas. The first one alone leaves nothing for good.
     function actions.touch(key)
       local expires_at = call('PEXPIRETIME', key)
-      if expires_at > 0 then call('PEXPIREAT', key, expires_at) else call('APPEND', key, '') end
-      if expires_at == -2 then call('DEL', key) end
+      if expires_at == -2 then
+        call('SET', key, '', 'PXAT', digits(now + 1000))
+        call('DEL', key)
+      elseif expires_at == -1 then
+        call('APPEND', key, '')
+        call('APPEND', key, '')
+      else
+        call('PEXPIREAT', key, expires_at)
+        call('PEXPIREAT', key, expires_at)
+      end
       return 0, true
     end
   end

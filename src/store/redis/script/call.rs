@@ -2,6 +2,7 @@
 
 use deadpool_redis::redis::Cmd;
 use rmp::encode::{self, ByteBuf};
+use sha1_smol::Sha1;
 
 use super::Batch;
 use crate::store::{
@@ -79,7 +80,7 @@ impl Batch<'_> {
         let needs_history = ops
             .clone()
             .any(|op| !matches!(op.precondition, Precondition::None));
-        let needs = match self.wait_follows {
+        let needs = match self.ends_with_writes {
             true => Needs::Everything,
             false => ops.clone().map(needs_of).max().unwrap_or(Needs::Tokens),
         };
@@ -88,7 +89,7 @@ impl Batch<'_> {
             .number(op_count as u64)
             .flag(needs_history)
             .number(needs as u64)
-            .flag(self.wait_follows);
+            .flag(self.ends_with_writes);
         if ops.any(|op| op.precondition.shows_metadata()) {
             let config = &self.server.config;
             let prefix = &config.settings.key_prefix;
@@ -180,16 +181,16 @@ impl Batch<'_> {
                 .bytes(entry.encode())
                 .number(*expires_at),
             Action::Confirm { over } => packed.bytes("restore").revision(*over),
-            Action::Remember { over, metadata } if self.marks_own_log() => {
-                let own_log_key = keys::own_log_key(&self.server.config.settings.key_prefix);
-                packed
-                    .bytes("remember")
-                    .bytes(over)
-                    .bytes(metadata)
-                    .bytes(own_log_key)
-            }
             Action::Remember { over, metadata } => {
-                packed.bytes("remember").bytes(over).bytes(metadata)
+                // An idle instance writes this every few seconds, so the old value goes as its digest.
+                let digest = Sha1::from(over).digest().to_string();
+                packed.bytes("remember").bytes(digest).bytes(metadata);
+                match self.marks_own_log() {
+                    true => {
+                        packed.bytes(keys::own_log_key(&self.server.config.settings.key_prefix))
+                    }
+                    false => packed,
+                }
             }
             Action::Probe => packed.bytes("touch"),
         };

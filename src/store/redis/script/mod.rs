@@ -3,7 +3,7 @@
 mod call;
 mod reply;
 
-use deadpool_redis::redis::{self, RedisError, RedisResult, aio::MultiplexedConnection};
+use deadpool_redis::redis::{self, RedisError, RedisResult, Value, aio::MultiplexedConnection};
 
 pub use self::reply::Reply;
 use super::{failure::Failure, risks::TOO_OLD, server::Server};
@@ -23,6 +23,9 @@ const NO_CROSS_SLOT_SCRIPTS: &str = "this Redis Cluster refuses a script that sp
     (the flag allow-cross-slot-keys), without which a call cannot tell whether the store has lost records; \
     use a Cluster of Redis or Valkey nodes, or one that is not sharded";
 
+/// As in a full batch.
+const KEYS_OF_MANY_SLOTS: usize = 16;
+
 /// The script has two variants, since its first line says whether a full Redis may run it.
 pub struct Hashes {
     pub usual: String,
@@ -39,6 +42,8 @@ pub struct Batch<'a> {
     /// The ops are in many slots of one Cluster node, so the call cannot declare their keys.
     pub is_cross_slot: bool,
     pub wait_follows: bool,
+    /// The script then ends with two writes that change nothing.
+    pub ends_with_writes: bool,
 }
 
 /// The `#!lua` line has a replica refuse the script up front. Without it, a demoted node would answer "not found".
@@ -55,33 +60,52 @@ fn source(is_full: bool, is_cluster: bool) -> String {
 
 /// Loads it, and learns from an empty batch what the server allows and shows.
 pub async fn load(client: &mut MultiplexedConnection, server: &Server) -> Result<Hashes, Failure> {
-    let loaded = load_and_try(client, server).await;
-    loaded.map_err(|error| explain(error, server.config.is_cluster))
-}
-
-async fn load_and_try(client: &mut MultiplexedConnection, server: &Server) -> RedisResult<Hashes> {
-    let (prefix, is_cluster) = (&server.config.settings.key_prefix, server.config.is_cluster);
-    let load = |is_full| {
-        redis::cmd("SCRIPT")
-            .arg("LOAD")
-            .arg(source(is_full, is_cluster))
-            .take()
+    let is_cluster = server.config.is_cluster;
+    let mut load = async |is_full| {
+        let mut command = redis::cmd("SCRIPT");
+        command.arg("LOAD").arg(source(is_full, is_cluster));
+        let hash = command.query_async(client).await;
+        hash.map_err(|error| explain(error, is_cluster))
     };
     let hashes = Hashes {
-        usual: load(false).query_async(client).await?,
-        for_full: load(true).query_async(client).await?,
+        usual: load(false).await?,
+        for_full: load(true).await?,
     };
+    learn_history(client, server, &hashes).await?;
+    if is_cluster {
+        return Ok(hashes);
+    }
+    // Each proxy that hides shards words its refusal in its own way. But the same call has just passed with one key.
+    match run_empty(client, server, &hashes, KEYS_OF_MANY_SLOTS).await {
+        Ok(_) => Ok(hashes),
+        Err(error) if error.code() == Some("ERR") => Err(Failure::hides_shards()),
+        Err(error) => Err(error.into()),
+    }
+}
 
-    // Keys of many slots, as in a full batch, so that an endpoint which hides shards is found out at once.
-    let key_count = if is_cluster { 0 } else { 16 };
-    let keys: Vec<_> = (0..key_count)
-        .map(|number| format!("{prefix}{{{number}}}"))
-        .collect();
-    let reply: Vec<_> = call::empty(&hashes.for_full, &keys)
-        .query_async(client)
-        .await?;
+pub async fn learn_history(
+    client: &mut MultiplexedConnection,
+    server: &Server,
+    hashes: &Hashes,
+) -> Result<(), Failure> {
+    let is_cluster = server.config.is_cluster;
+    let reply = run_empty(client, server, hashes, if is_cluster { 0 } else { 1 }).await;
+    let reply = reply.map_err(|error| explain(error, is_cluster))?;
     server.state().history = reply.get(1).and_then(reply::history_in);
-    Ok(hashes)
+    Ok(())
+}
+
+async fn run_empty(
+    client: &mut MultiplexedConnection,
+    server: &Server,
+    hashes: &Hashes,
+    key_count: usize,
+) -> RedisResult<Vec<Value>> {
+    let prefix = &server.config.settings.key_prefix;
+    let keys = Vec::from_iter((0..key_count).map(|number| format!("{prefix}{{{number}}}")));
+    call::empty(&hashes.for_full, &keys)
+        .query_async(client)
+        .await
 }
 
 fn explain(error: RedisError, is_cluster: bool) -> Failure {

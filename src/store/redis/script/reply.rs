@@ -18,7 +18,7 @@ pub struct Reply {
     history: Option<History>,
     /// The script sends the metadata only if some op has not seen it.
     observation: Option<Arc<Observation>>,
-    /// What Redis said to the write before a WAIT, if it refused that.
+    /// What Redis said to the writes that end the script, if it refused them.
     refused_write: Value,
     outcomes: vec::IntoIter<Value>,
 }

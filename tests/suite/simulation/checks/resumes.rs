@@ -1,10 +1,6 @@
 //! An operator's answer is taken where it can be, and refused where it must be. [`super::doubts`] has its effects.
 
-use super::{
-    Checked,
-    doubts::noticed_by,
-    require, witnesses,
-};
+use super::{Checked, doubts::noticed_by, require, witnesses};
 use crate::simulation::{
     journal::{Event, EventKind, Evidence, Journal, Resume, ResumeEnd, Statement, Time},
     server::Product,
