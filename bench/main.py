@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import instructions
+import large_results
 import open_grants
 import postgres
 import scale
@@ -26,11 +27,13 @@ PARTS = {
         throughput.cluster,
         open_grants.tracking,
         open_grants.listing,
+        open_grants.cluster_listing,
         postgres.postgres,
         postgres.postgres_records,
         scale.records,
         scale.redis_bytes,
         scale.waiters,
+        large_results.large_results,
         scale.soak,
     )
 }

@@ -35,6 +35,9 @@ class Server:
     def resident_mib(self) -> float:
         return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
+    def peak_mib(self) -> float:
+        return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
     def post(self, path: str, body: dict[str, object]) -> None:
         url, headers = f"http://127.0.0.1:{self.port}{path}", {"Content-Type": "application/json"}
         urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers), timeout=10).close()
