@@ -59,9 +59,10 @@ async fn wherever_a_batch_is_torn_what_is_granted_afterwards_outlasts_the_next_r
         redis.process.kill();
         let zeros = if takes_zeros { number % 2 * 600 } else { 0 };
         fs::write(log_of(&redis), [&whole[..tear], &vec![0; zeros]].concat()).unwrap();
-        redis.restart();
+        // It starts first, since a start's probe would close the log by itself. So would /readyz.
         let service = Setup::with_only(&redis.url()).start();
-        service.until_ready().await;
+        redis.restart();
+        wait_until("Redis has loaded", || redis.info("loading") == "0");
         let mut granted = Vec::new();
         for key in 0..KEYS {
             // With no attempt of its own, a claim is a single write.
