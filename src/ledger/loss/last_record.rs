@@ -67,14 +67,14 @@ impl LastRecords {
         self.0.iter().copied()
     }
 
-    /// A newer record may have come in while this one was looked for, and stays.
-    pub fn settle(&mut self, search: Search) {
-        let Some(place) = self.0.iter().position(|it| *it == search.wanted) else {
-            return;
-        };
+    /// Takes out the record that was looked for, and returns it as it was found. A newer one may have come in
+    /// meanwhile, and stays.
+    pub fn settle(&mut self, search: Search) -> Option<LastRecord> {
+        let place = self.0.iter().position(|it| *it == search.wanted)?;
         self.0.swap_remove(place);
-        if let Finding::Present(found) = search.finding {
-            self.keep(found);
+        match search.finding {
+            Finding::Present(found) => Some(found),
+            Finding::Lost | Finding::Useless => None,
         }
     }
 }

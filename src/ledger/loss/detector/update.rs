@@ -78,7 +78,11 @@ impl LossDetector {
         }
         let view = Arc::new(view);
         for search in searches {
-            self.last_seen.lock().records(shard).settle(search);
+            let found = self.last_seen.lock().records(shard).settle(search);
+            // Its slot may have moved to another shard.
+            if let Some(record) = found {
+                self.saw_record(record);
+            }
         }
         self.keep_as_own_copy(shard, &view);
         Ok(Update::Stored(view))
