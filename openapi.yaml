@@ -1080,7 +1080,7 @@ components:
 
         `first_sent_at_required`: Send `first_sent_at`: a time no later than this key's first try, which must be the same with every try. Or use a durable store; `idemtoken check` says what this one lacks. Or set store.allow_key_loss = true, and accept that a key can be granted twice.
 
-        `caller_left`: The connection's sending half was closed before the call reached the store, so nothing was granted. Send it again, and keep the connection open until the reply has come.
+        `caller_left`: The connection's sending half was closed, so the call was dropped, and has changed nothing. Send it again, and keep the connection open until the reply has come.
       content:
         application/problem+json:
           schema:
@@ -1103,7 +1103,7 @@ components:
                 status: 400
                 title: Bad Request
                 code: caller_left
-                detail: The connection's sending half was closed before the call reached the store, so nothing was granted. Send it again, and keep the connection open until the reply has come.
+                detail: The connection's sending half was closed, so the call was dropped, and has changed nothing. Send it again, and keep the connection open until the reply has come.
     unauthorized:
       description: '`unauthorized`: Send a valid API key as `Authorization: Bearer KEY`.'
       content:

@@ -18,7 +18,7 @@ groups:
           summary: "{{ $labels.instance }} does not answer its scrape."
 
       - alert: IdemtokenStoreDown
-        expr: idemtoken_store_shards_down > 0 or idemtoken_store_up == 0
+        expr: idemtoken_store_shards_down > 0 or idemtoken_store_up == 0 or idemtoken_store_risk{risk="disk_full"} > 0
         for: 30s
         labels: { severity: page }
         annotations:

@@ -24,7 +24,8 @@ use crate::{
 /// No caller waits for a migration, so a slow moment need not stop it.
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub fn serve(settings: Settings) -> anyhow::Result<()> {
+pub fn serve(mut settings: Settings) -> anyhow::Result<()> {
+    settings.store.is_server = true;
     let clients = Clients::new(&settings)?;
     let metrics = Arc::new(Metrics::default());
     let log = telemetry::start_logging(&settings.log, &metrics);

@@ -28,7 +28,7 @@ pub fn resume(mut settings: Settings, nothing_was_lost: bool) -> anyhow::Result<
         }
         let store = open(&settings, &Arc::default()).await?;
         println!("store: {store}");
-        store.probe_all().await?;
+        store.check_primaries().await?;
         let detector = LossDetector::new(store, &settings, Arc::default());
         let resumed = detector.resume(nothing_was_lost).await.map_err(explain)?;
         tell(&resumed, nothing_was_lost);
@@ -49,7 +49,7 @@ async fn why_not_in_use(mut settings: Settings) -> Option<StoreError> {
     settings.store.is_read_only = true;
     let look = async {
         let store = open(&settings, &Arc::default()).await?;
-        store.probe_all().await?;
+        store.check_primaries().await?;
         anyhow::Ok(
             LossDetector::new(store, &settings, Arc::default())
                 .summary()

@@ -85,7 +85,7 @@ impl App {
             .answer(identity, &call, Duration::ZERO, caller_left);
         let reply = answer.await.map(Reply::from).map_err(Problem::from);
         let (act, attempt) = match &call {
-            Call::Override { attempt, .. } => ("override", attempt),
+            Call::Override { attempt, .. } => ("overridden by an admin", attempt),
             Call::Complete { attempt, .. } | Call::Release { attempt } if caller.is_operator => {
                 ("settled by an admin", attempt)
             }

@@ -35,7 +35,7 @@ pub const FIRST_SENT_AT_REQUIRED: Code = code(
 pub const CALLER_LEFT: Code = code(
     400,
     "caller_left",
-    "The connection's sending half was closed before the call reached the store, so nothing was granted. \
+    "The connection's sending half was closed, so the call was dropped, and has changed nothing. \
      Send it again, and keep the connection open until the reply has come.",
 );
 pub const UNAUTHORIZED: Code = code(
@@ -153,7 +153,8 @@ pub const STORE_UNAVAILABLE: Code = code(
     "The store gave no sure answer, so the outcome is unknown. Do not do the work yet; repeat the call with the same attempt.",
 );
 pub const STORE_FULL: Code = Code {
-    advice: "The store is full, and takes no new tokens or records. Do not do the work yet; repeat the call with the same attempt.",
+    advice: "The store is full, and takes no new tokens or records. Repeat the call later with the same attempt, and do no \
+             work without a grant. A complete may fit with a smaller result.",
     ..STORE_UNAVAILABLE
 };
 pub const HISTORY_HIDDEN: Code = Code {

@@ -62,7 +62,7 @@ impl Query<'_> {
 
 pub async fn list(store: &Store, query: &Query<'_>) -> Result<Page, StoreError> {
     // A node that is no longer a primary would show an index that lacks the newest grants.
-    store.probe_all().await?;
+    store.check_primaries().await?;
     // One more than was asked for shows whether there is a next page.
     let mut grants = find(store, query, query.limit + 1).await?;
     let has_more = grants.len() > query.limit;

@@ -64,6 +64,9 @@ pub struct Store {
     /// No setting: it is true for `resume`, which writes while a service may be running.
     #[serde(skip)]
     pub is_guest: bool,
+    /// A server waits for another one to leave a SQLite file. A command does not.
+    #[serde(skip)]
+    pub is_server: bool,
 }
 
 impl Store {

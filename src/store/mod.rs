@@ -152,7 +152,8 @@ impl Store {
         after: Option<&IndexEntry>,
         limit: usize,
     ) -> Result<Vec<IndexEntry>, StoreError> {
-        self.search_open(after, limit, &|_| true).await
+        self.in_time(self.backend.list_open(after, limit, &|_| true))
+            .await
     }
 
     /// The page may have other entries than the wanted ones too. A page that is not full is the last.
@@ -163,7 +164,10 @@ impl Store {
         wanted: Wanted<'_>,
     ) -> Result<Vec<IndexEntry>, StoreError> {
         let page = self.backend.list_open(after, limit, wanted);
-        within(self.timeout.max(SEARCH_TIMEOUT), page).await
+        match self.shards().len() {
+            1 => self.in_time(page).await,
+            _ => within(self.timeout.max(SEARCH_TIMEOUT), page).await,
+        }
     }
 
     pub async fn count_open(&self) -> Result<u64, StoreError> {
@@ -213,6 +217,14 @@ impl Store {
                 format!("{} of {shards} shards take no writes: {why}", errors.len()),
             )),
             worst => worst.cloned().map_or(Ok(()), Err),
+        }
+    }
+
+    /// For work that needs each shard to be a primary, but no room for a new record.
+    pub async fn check_primaries(&self) -> Result<(), StoreError> {
+        match self.probe_all().await {
+            Err(StoreError::Full) => Ok(()),
+            probed => probed,
         }
     }
 

@@ -220,13 +220,23 @@ impl Op {
             Action::Issue { max_live, .. } => {
                 (*max_live).min(MOST_COUNTED) as usize * PER_LIVE_TOKEN
             }
+            _ => self.bytes_written(),
+        }
+    }
+
+    pub fn bytes_written(&self) -> usize {
+        match &self.action {
             Action::Insert(write) | Action::Consume(write) | Action::Replace { write, .. } => {
                 write.body.len()
             }
             Action::Edit { edit, .. } => edit.suffix.len(),
             Action::Restore { entry, .. } => entry.body.len(),
             Action::Remember { metadata, .. } => metadata.len(),
-            Action::Read | Action::Peek | Action::Confirm { .. } | Action::Probe => 0,
+            Action::Issue { .. }
+            | Action::Read
+            | Action::Peek
+            | Action::Confirm { .. }
+            | Action::Probe => 0,
         }
     }
 }

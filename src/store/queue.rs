@@ -78,9 +78,10 @@ pub fn batch<Note, Output>(
     jobs
 }
 
-/// The last step before the jobs go to the store. Until then, their callers can withdraw them.
-pub fn take_all<Note, Output>(jobs: &mut Vec<Job<Note, Output>>) {
-    jobs.retain(|job| job.op.take());
+/// The last step before the first `count` jobs go to the store. It drops those that their callers have withdrawn, and
+/// returns how many are left.
+pub fn take_first<Note, Output>(count: usize, jobs: &mut Vec<Job<Note, Output>>) -> usize {
+    count - jobs.extract_if(..count, |job| !job.op.take()).count()
 }
 
 pub fn ops<Note, Output>(jobs: &[Job<Note, Output>]) -> impl Iterator<Item = &Op> + Clone {

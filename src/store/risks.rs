@@ -23,7 +23,7 @@ pub const DISK_FULL: Risk = Risk {
     outlasts_vouching: true,
     ..Risk::new(
         "disk_full",
-        "has a full disk, so calls that write get 503; give it more room, and delete none of its files",
+        "has a full disk, so calls that need room get 503; give it more room, and delete none of its files",
     )
 };
 

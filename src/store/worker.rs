@@ -29,6 +29,9 @@ pub trait Worker {
         connection: Option<Self::Connection>,
     ) -> Result<Self::Connection, Self::Error>;
 
+    /// How many of the first jobs go together. The others can still be withdrawn.
+    fn jobs_in_a_trip(jobs: &[JobOf<Self>]) -> usize;
+
     /// Answers at least the first job.
     async fn send(
         &self,
@@ -88,13 +91,13 @@ async fn send<W: Worker>(
             // Boxed, so that each batch does not carry its state.
             None => (Box::pin(worker.inspect(None)).await?, false),
         };
-        queue::take_all(jobs);
-        if jobs.is_empty() {
+        let count = queue::take_first(W::jobs_in_a_trip(jobs), jobs);
+        if count == 0 {
             *kept = Some(connection);
             return Ok(Vec::new());
         }
-        match worker.send(&mut connection, jobs).await {
-            Err(_) if may_be_stale && ops(jobs).all(Op::may_be_sent_again) => {}
+        match worker.send(&mut connection, &jobs[..count]).await {
+            Err(_) if may_be_stale && ops(&jobs[..count]).all(Op::may_be_sent_again) => {}
             sent => return sent.inspect(|_| *kept = Some(connection)),
         }
     }

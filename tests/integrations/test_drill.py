@@ -7,7 +7,8 @@ import sqlite3
 import subprocess
 import sys
 import uuid
-from contextlib import closing
+from contextlib import closing, nullcontext
+from functools import partial
 
 import requests
 from conftest import idemtoken, metric
@@ -38,7 +39,9 @@ def test_of_1000_orders_the_50_that_died_are_listed_and_settled(store_url, tmp_p
     database = tmp_path / "orders.db"
     db = sqlite3.connect(database)
     db.execute(ORDERS)
-    with idemtoken(tmp_path, STORE__URL=store_url) as url, idemtoken(tmp_path, STORE__URL=store_url) as other:
+    start = partial(idemtoken, tmp_path, STORE__URL=store_url)
+    # SQLite takes only one instance.
+    with start() as url, nullcontext(url) if store_url.startswith("sqlite:") else start() as other:
         died = []
         for number in range(1000):
             identity = {"scope": "checkout", "subject": f"user {number % 300 if number % 40 else -number - 1}"}

@@ -65,7 +65,10 @@ impl<'a> Reader<'a> {
             return matches!(ready, Some(Ok(ready)) if ready.is_read_closed());
         }
         let peeked = SockRef::from(half.as_ref()).peek(&mut [MaybeUninit::uninit()]);
-        matches!(peeked, Ok(0))
+        match peeked {
+            Ok(count) => count == 0,
+            Err(error) => error.kind() != io::ErrorKind::WouldBlock,
+        }
     }
 }
 

@@ -70,6 +70,17 @@ fn bytea(bytes: &[u8]) -> Option<Bytea<'_>> {
     Some(Bytea(bytes.into()))
 }
 
+/// How many of the first ops one batch takes.
+pub fn size<'a>(ops: impl Iterator<Item = &'a Op>) -> usize {
+    let mut bytes = 0;
+    let has_room = |op: &&Op| {
+        let had_room = bytes < MAX_BYTES;
+        bytes += op.bytes_written();
+        had_room
+    };
+    ops.take(MAX_OPS).take_while(has_room).count()
+}
+
 /// Answers the first ops: at least one.
 pub async fn run<'a>(
     connection: &PgConnection,
@@ -77,17 +88,9 @@ pub async fn run<'a>(
     durability: Durability,
     ops: impl Iterator<Item = &'a Op>,
 ) -> Result<Vec<Output>, StoreError> {
-    let (mut sent, mut sql_ops, mut bytes) = (Vec::new(), Vec::new(), 0);
-    for op in ops.take(MAX_OPS) {
-        let sql_op = SqlOp::of(op, durability);
-        bytes += sql_op.body_bytes();
-        sql_ops.push(sql_op);
-        sent.push(op);
-        if bytes >= MAX_BYTES {
-            break;
-        }
-    }
-    let ops = serde_json::to_string(&sql_ops).expect("its keys are text");
+    let sent: Vec<_> = ops.collect();
+    let ops: Vec<_> = sent.iter().map(|op| SqlOp::of(op, durability)).collect();
+    let ops = serde_json::to_string(&ops).expect("its keys are text");
     let checks_metadata = sent.iter().any(|op| op.precondition.shows_metadata());
     let only_peeks =
         database.settings.is_read_only || sent.iter().all(|op| matches!(op.action, Action::Peek));
@@ -145,11 +148,6 @@ impl<'a> SqlOp<'a> {
             }
         }
         sql
-    }
-
-    fn body_bytes(&self) -> usize {
-        let parts = self.body.iter().chain(&self.suffix);
-        parts.map(|part| part.0.len()).sum()
     }
 
     fn of_action(action: &'a Action) -> Self {

@@ -69,6 +69,10 @@ impl worker::Worker for PgWorker {
         Ok(connection)
     }
 
+    fn jobs_in_a_trip(jobs: &[Job<(), Output>]) -> usize {
+        batch::size(ops(jobs))
+    }
+
     async fn send(
         &self,
         connection: &mut PgConnection,

@@ -61,6 +61,13 @@ impl Worker for Weak<Server> {
         }
     }
 
+    fn jobs_in_a_trip(jobs: &[Job]) -> usize {
+        match share_a_call(jobs) {
+            true => jobs.len(),
+            false => jobs.len().min(MAX_CLUSTER_CALLS),
+        }
+    }
+
     async fn send(
         &self,
         connection: &mut Connection,
@@ -156,7 +163,7 @@ impl Connection {
             },
             durability: self.assessment.durability,
             has_started_from_own_log: self.has_started_from_own_log,
-            is_cross_slot: config.is_cluster && jobs.iter().all(|job| job.note == Routing::Direct),
+            is_cross_slot: config.is_cluster && share_a_call(jobs),
             wait_follows,
             ends_with_writes: wait_follows || self.may_have_open_multi && must_last,
         };
@@ -165,7 +172,7 @@ impl Connection {
         } else {
             jobs.len()
         };
-        let calls = jobs.chunks(ops_in_a_call).take(MAX_CLUSTER_CALLS);
+        let calls = jobs.chunks(ops_in_a_call);
 
         let pipeline = encode(&batch, calls.clone());
         let replies = self
@@ -264,6 +271,10 @@ fn shortfall(wait_reply: Option<Value>, wanted: u32) -> Option<Failure> {
         Some(Value::ServerError(error)) => Some(Failure::of_wait(&error.into())),
         _ => Some(StoreError::Unreadable.into()),
     }
+}
+
+fn share_a_call(jobs: &[Job]) -> bool {
+    jobs.iter().all(|job| job.note == Routing::Direct)
 }
 
 /// Whether an answer to a caller may rest on it.

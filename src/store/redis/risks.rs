@@ -55,7 +55,8 @@ const REPLICAS_NOT_AWAITED: Risk = Risk::new(
 /// It is the same risk, with another cure.
 const REPLICA_GONE: Risk = Risk {
     loses_writes: Some(
-        "it has a replica that is away and could still be promoted, which SENTINEL RESET or CLUSTER FORGET rules out",
+        "it has a replica that is away and could still be promoted (if that one is gone for good, run SENTINEL RESET or \
+         CLUSTER FORGET, which is all that it takes)",
     ),
     ..Risk::new(
         REPLICAS_NOT_AWAITED.label,

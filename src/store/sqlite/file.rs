@@ -1,4 +1,4 @@
-//! Opens the file and brings it up to date. It writes nothing until the file is known to be ours, whole and not newer.
+//! Opens the file and brings it up to date. It writes nothing to it until it is known to be ours, whole and not newer.
 
 use std::{
     fs::{self, File, OpenOptions, Permissions},
@@ -8,14 +8,13 @@ use std::{
         fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     },
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{
     Connection, OpenFlags, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
 };
-use rustix::fs::{Access, OFlags, access};
+use rustix::fs::{Access, OFlags, access, statvfs};
 
 use crate::store::StoreError;
 
@@ -27,6 +26,8 @@ const STEPS: [&str; 3] = [
     include_str!("step_3.sql"),
 ];
 const VERSION: i32 = STEPS.len() as i32;
+/// The `-shm` file, and one small commit.
+const ROOM_FOR_A_LOG: u64 = 96 * 1024;
 /// The files hold live tokens and results.
 pub const PRIVATE: u32 = 0o600;
 /// Root must not be led to write to another file.
@@ -42,6 +43,8 @@ pub enum Unusable {
     Store(#[from] StoreError),
     #[error("this user may not write to it, or its folder is missing or read-only")]
     NotWritable,
+    #[error("its disk is full; give it more room, and delete none of its files")]
+    DiskFull,
     #[error("it is damaged, and was left untouched; restore it from a backup")]
     Damaged,
     #[error("it belongs to another program, and was left untouched")]
@@ -49,10 +52,10 @@ pub enum Unusable {
     #[error("it has format version {0}, from a newer release, and was left untouched")]
     Newer(i32),
     #[error(
-        "another server still has it after {0:?}; SQLite takes one at a time, so stop that one first, or set store.url \
+        "another server has it; SQLite takes one at a time, so stop that one first, or set store.url \
          to a Redis or a PostgreSQL to run several"
     )]
-    InUse(Duration),
+    InUse,
 }
 
 pub fn open(path: &Path, is_read_only: bool) -> Result<Connection, Unusable> {
@@ -63,6 +66,7 @@ pub fn open(path: &Path, is_read_only: bool) -> Result<Connection, Unusable> {
     };
     opened.map_err(|error| match error {
         Unusable::Sqlite(cause) if is_damage(&cause) => Unusable::Damaged,
+        Unusable::Sqlite(_) if !has_room_beside(path) => Unusable::DiskFull,
         other => other,
     })
 }
@@ -94,6 +98,11 @@ pub fn connect_to_read(path: &Path) -> Result<Connection, Unusable> {
         format!("file:{name}?immutable={is_at_rest}"),
         flags,
     )?)
+}
+
+/// True where the disk does not say.
+pub fn has_room_beside(path: &Path) -> bool {
+    statvfs(path).map_or(true, |disk| disk.f_bavail * disk.f_frsize >= ROOM_FOR_A_LOG)
 }
 
 pub fn check_writable(path: &Path) -> Result<(), Unusable> {

@@ -20,7 +20,6 @@ use anyhow::Context as _;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::ErrorCode;
-use rustix::fs::statvfs;
 
 use self::{
     file::Unusable,
@@ -87,23 +86,28 @@ impl Sqlite {
         })
     }
 
-    /// Tells without writing whether a probe would fail.
+    /// Tells without writing whether a probe or a start would fail.
     async fn is_disk_full(&self) -> bool {
-        let (Ok(disk), Ok(in_file)) = (statvfs(&self.path), self.reader.free_bytes().await) else {
-            return false;
-        };
-        disk.f_bavail * disk.f_frsize + in_file < ROOM_FOR_A_RECORD.into()
+        let has_room_in_file = |bytes| bytes >= ROOM_FOR_A_RECORD.into();
+        // A start also needs room for the log.
+        !file::has_room_beside(&self.path)
+            && (!ServerLock::is_held(&self.path)
+                || !self.reader.free_bytes().await.is_ok_and(has_room_in_file))
     }
 }
 
 async fn access(path: &Path, store: &settings::Store) -> Result<Access, Unusable> {
-    Ok(if store.is_read_only {
-        Access::Read
-    } else if store.is_guest {
-        ServerLock::take_if_free(path)?.map_or(Access::Guest, Access::Write)
-    } else {
-        Access::Write(ServerLock::wait_for(path).await?)
-    })
+    if store.is_read_only {
+        return Ok(Access::Read);
+    }
+    if store.is_server {
+        return Ok(Access::Write(ServerLock::wait_for(path).await?));
+    }
+    match ServerLock::take_if_free(path)? {
+        Some(lock) => Ok(Access::Write(lock)),
+        None if store.is_guest => Ok(Access::Guest),
+        None => Err(Unusable::InUse),
+    }
 }
 
 #[async_trait]
@@ -151,6 +155,10 @@ impl Backend for Sqlite {
     }
 
     async fn export(&self, export: &mut Export) -> Result<Vec<Content>, StoreError> {
+        if self.is_read_only && ServerLock::is_held(&self.path) {
+            let why = "a server still has the source, and what it grants from now on would be missing; stop it first";
+            return Err(StoreError::Refused(why.into()));
+        }
         self.reader.export(export).await
     }
 }

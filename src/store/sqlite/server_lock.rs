@@ -19,6 +19,7 @@ use super::{
     file::{self, PRIVATE, Unusable},
 };
 
+const SUFFIX: &str = "-lock";
 /// With the defaults, a server that has been told to stop has done so well within this time.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(10);
@@ -39,6 +40,12 @@ impl ServerLock {
         }))
     }
 
+    /// For a look that makes no file.
+    pub fn is_held(database: &Path) -> bool {
+        let file = file::beside(database, SUFFIX).and_then(File::open);
+        file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
     pub async fn wait_for(database: &Path) -> Result<Self, Unusable> {
         let (file, started) = (open(database)?, Instant::now());
         // What is in it now may have come back with a restore. Only what a server writes from now on is believed.
@@ -47,15 +54,15 @@ impl ServerLock {
             info!("another server has the SQLite file; waiting for it to stop");
             while !try_lock(&file)? {
                 if started.elapsed() > LONGEST_WAIT {
-                    return Err(Unusable::InUse(LONGEST_WAIT));
+                    return Err(Unusable::InUse);
                 }
                 sleep(PAUSE).await;
             }
         }
-        Ok(Self {
-            handed_over: Progress::read(&file),
-            file,
-        })
+        let handed_over = Progress::read(&file);
+        // It would be out of date for a third server that is waiting too.
+        file.set_len(0)?;
+        Ok(Self { file, handed_over })
     }
 
     pub fn hand_over(&self, progress: Progress) -> io::Result<()> {
@@ -69,7 +76,7 @@ fn open(database: &Path) -> io::Result<File> {
     options.read(true).write(true).create(true).mode(PRIVATE);
     let lock = options
         .custom_flags(file::NO_LINK)
-        .open(file::beside(database, "-lock")?)?;
+        .open(file::beside(database, SUFFIX)?)?;
     file::give_to_owner_of(database, &lock)?;
     Ok(lock)
 }

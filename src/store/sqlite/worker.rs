@@ -31,6 +31,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// The first is more than a batch can add, so the sweep keeps up with any load. On a full disk, the log may have room
 /// only for fewer.
 const SWEEP_ROWS: [usize; 3] = [512, 16, 1];
+/// Before their answers go out, each of which can be large.
+const MOST_COMMITS_ON_A_FULL_DISK: usize = 8;
 /// Answers larger than this in all are taken by their callers before more are read.
 const MAX_UNTAKEN_BYTES: usize = 64 * 1024;
 
@@ -143,10 +145,12 @@ impl SqliteWorker {
     }
 
     fn answer(&mut self, mut jobs: Vec<Job>) {
-        queue::take_all(&mut jobs);
+        queue::take_first(jobs.len(), &mut jobs);
         while !jobs.is_empty() {
-            let committed = self.commit_in_place(&jobs);
-            let answers = committed.unwrap_or_else(|error| queue::all_failed(&jobs, &error));
+            let answers = match self.commit_in_place(&jobs) {
+                Err(StoreError::Full) => self.commit_one_by_one(&jobs),
+                committed => committed.unwrap_or_else(|error| queue::all_failed(&jobs, &error)),
+            };
             let is_large =
                 answers.iter().flatten().map(OpResult::size).sum::<usize>() > MAX_UNTAKEN_BYTES;
             let (receipt, receipts) = Receipts::new();
@@ -163,6 +167,14 @@ impl SqliteWorker {
         }
     }
 
+    /// It may have been only the log that had no room, and an op that needs a new page must not fail those that fit.
+    fn commit_one_by_one(&mut self, jobs: &[Job]) -> Vec<Output> {
+        let first = jobs.chunks(1).take(MOST_COMMITS_ON_A_FULL_DISK);
+        first
+            .map(|job| self.commit_in_place(job)?.remove(0))
+            .collect()
+    }
+
     fn commit_in_place(&mut self, jobs: &[Job]) -> Result<Vec<Output>, StoreError> {
         let writer = match &mut self.role {
             Role::Writes(writer) => writer,
@@ -173,12 +185,7 @@ impl SqliteWorker {
         };
         // The first check keeps writes out of a stranger's file. The second keeps a lost write from being confirmed.
         writer.files.check()?;
-        let mut committed = writer.commit(&mut self.db, jobs);
-        if matches!(committed, Err(StoreError::Full)) {
-            // It may be only the log that cannot grow.
-            restart_the_log(&self.db);
-            committed = writer.commit(&mut self.db, jobs);
-        }
+        let committed = writer.commit(&mut self.db, jobs);
         let (answers, history) = committed.inspect_err(|_| restart_the_log(&self.db))?;
         writer.files.check()?;
         *self.history.lock() = Some(history);

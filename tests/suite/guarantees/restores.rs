@@ -179,6 +179,7 @@ async fn the_target_of_a_migration_is_used_emptied_and_filled_again() {
         .arg("migrate")
         .arg("--to")
         .arg(&target.url());
+    drop(old);
     assert_has(&migration.finish().1, "\nok:");
     let mut service = serve(&target.url());
     let mut trial = Trial::new(&service).await;

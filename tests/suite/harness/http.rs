@@ -293,6 +293,11 @@ impl Raw {
         self
     }
 
+    pub fn reset(self) {
+        let socket = socket2::SockRef::from(self.0.get_ref());
+        socket.set_linger(Some(std::time::Duration::ZERO)).unwrap();
+    }
+
     pub fn reply(&mut self) -> Reply {
         let mut lines = (&mut self.0)
             .lines()

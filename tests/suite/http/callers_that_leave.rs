@@ -45,8 +45,11 @@ async fn after_a_stall_of_the_instance_their_forms_and_keys_are_unused(store: St
     let service = with_defaults(&store).set("server.threads", 4).start();
     let operations = forms_and_keys(&service).await;
     service.process.signal("STOP");
-    for operation in &operations {
-        drop(send(operation, "grant", json!({})));
+    for (number, operation) in operations.iter().enumerate() {
+        let caller = send(operation, "grant", json!({}));
+        if number % 3 == 0 {
+            caller.reset();
+        }
     }
     let mut still_reading = send(&operations[0], "grant", json!({})).close_sending_half();
     service.process.signal("CONT");

@@ -182,6 +182,7 @@ async fn a_migration_starts_the_moment_again(store: Store) {
     let time = now().await;
     let [used, unused] = ["used", "unused"].map(|key| service.key(key).first_sent_at(&time));
     used.grant("a").await.is(200, "granted");
+    drop(service);
     let migration = source.setup().arg("migrate").arg("--to").arg(&store.url());
     assert_has(&migration.finish().1, "\nok:");
     let target = store.serve();

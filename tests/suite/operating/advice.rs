@@ -20,11 +20,13 @@ async fn until_plain_keys_get(status: u16, service: &Service) {
 async fn a_full_sqlite_disk_shows_everywhere_until_it_has_room() {
     let store = Store::sqlite();
     let disk = store.file().parent().unwrap().to_owned();
-    let setup = Setup::with_only(&store.url());
+    let setup = Setup::with_only(&store.url()).set("auth.anonymous_admin", true);
     let service = setup
         .clone()
         .with_own_tmpfs(disk.to_str().unwrap(), "16m")
         .start();
+    let begun = service.key("begun");
+    begun.grant("the-attempt-before").await.is(200, "granted");
     let beside = setup.beside(&service).arg("check");
     let as_it_sees_it = format!(
         "/proc/{}/root{}/other",
@@ -44,6 +46,10 @@ async fn a_full_sqlite_disk_shows_everywhere_until_it_has_room() {
             .logs("has a full disk")
             .contains("works again")
     );
+    assert!(!service.open_grants(json!({})).await.is_empty());
+    let complete = begun.complete("the-attempt-before", json!(null));
+    let (_, completed) = tokio::join!(service.get("/readyz"), complete);
+    completed.is(200, "completed");
     assert_has(&beside.refusal(), "has a full disk");
 
     std::fs::remove_file(as_it_sees_it).unwrap();
@@ -54,6 +60,27 @@ async fn a_full_sqlite_disk_shows_everywhere_until_it_has_room() {
         service.metric("store_risk{risk=\"disk_full\"}").await == 0.0
     })
     .await;
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs user namespaces"]
+fn a_start_on_a_full_sqlite_disk_names_the_cause_and_check_foresees_it() {
+    let (store, disk) = (Store::sqlite(), tempfile::TempDir::new().unwrap());
+    let mut service = Setup::with_only(&store.url()).start();
+    service.process.signal("INT");
+    service.process.wait();
+
+    let disk = disk.path().display();
+    let container = Setup::with_defaults()
+        .with_own_tmpfs(&disk.to_string(), "1m")
+        .start();
+    let inside = format!("/proc/{}/root{disk}", container.process.id());
+    std::fs::copy(store.file(), format!("{inside}/full.db")).unwrap();
+    std::fs::write(format!("{inside}/other"), vec![1; 1 << 20]).unwrap_err();
+    let setup = Setup::with_only(&format!("sqlite:{disk}/full.db")).beside(&container);
+    assert_has(&setup.clone().arg("check").refusal(), "has a full disk");
+    assert_has(&setup.refusal(), "its disk is full");
 }
 
 #[tokio::test]

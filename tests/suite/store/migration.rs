@@ -62,6 +62,7 @@ async fn carries_everything_through(urls: &[String]) {
     let operations = fill(&service).await;
     let expected = view(&operations, &service).await;
     for url in &urls[1..] {
+        service.process.kill();
         for _run in 0..2 {
             let (succeeded, output) = migration(&service.setup, url).finish();
             assert!(
@@ -69,6 +70,7 @@ async fn carries_everything_through(urls: &[String]) {
                 "{output}"
             );
         }
+        service.restart();
         assert_eq!(
             view(&operations, &service).await,
             expected,
@@ -136,8 +138,9 @@ async fn a_record_that_differs_is_left_alone_and_fails_the_run() {
     ] {
         service.key(key).grant(attempt).await.is(200, "granted");
     }
+    drop(from);
     assert_has(
-        &migration(&from.setup, &target.url()).refusal(),
+        &migration(&source.setup(), &target.url()).refusal(),
         "1 differ in the target",
     );
     assert_eq!(to.key("both").status().await.json["attempt"], "b");
@@ -158,16 +161,17 @@ async fn a_run_that_was_cut_short_is_finished_by_the_next() {
         )
         .await;
     }
+    drop(service);
     let room: u64 = target.info("used_memory").parse::<u64>().unwrap() + 450_000;
     target.run(&format!("CONFIG SET maxmemory {room}"));
     assert_has(
-        &migration(&service.setup, &target.url()).refusal(),
+        &migration(&source.setup(), &target.url()).refusal(),
         "can be run again",
     );
     assert!((1..3000).contains(&target.query::<u32>("DBSIZE")));
     target.run("CONFIG SET maxmemory 0");
     assert_has(
-        &migration(&service.setup, &target.url()).finish().1,
+        &migration(&source.setup(), &target.url()).finish().1,
         "verified: 3000 records",
     );
 }
@@ -186,7 +190,7 @@ async fn a_bound_token_is_void_in_the_target_but_its_holder_goes_on() {
     held.grant("a").await.is(200, "granted");
 
     assert!(migration(&service.setup, &target.url()).finish().0);
-    let moved = target.serve();
+    let mut moved = target.serve();
     for void in [unused, released] {
         let refusal = void.via(&moved).grant("b").await.is(410, "token_invalid");
         assert_eq!(refusal.json["reason"], "void");
@@ -197,11 +201,14 @@ async fn a_bound_token_is_void_in_the_target_but_its_holder_goes_on() {
     };
     redis.run("FLUSHALL");
     let back = migration(&moved.setup, &source.url());
+    moved.process.kill();
     assert_has(&back.refusal(), "settle the open grants first");
+    moved.restart();
     held.via(&moved)
         .complete("a", json!(1))
         .await
         .is(200, "completed");
+    drop(moved);
     assert_has(&back.finish().1, "\nok:");
     held.grant("b").await.is(409, "already_completed");
 }
@@ -239,7 +246,8 @@ async fn results_of_a_megabyte_go_along_under_a_256_mib_cap(store: Store) {
             .await
             .is(200, "completed");
     }
-    let capped = migration(&service.setup, &target.url()).after_shell("ulimit -d 262144");
+    drop(service);
+    let capped = migration(&store.setup(), &target.url()).after_shell("ulimit -d 262144");
     assert_has(&capped.finish().1, "verified: 300 records");
 }
 
