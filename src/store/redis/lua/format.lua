@@ -18,7 +18,7 @@ end
 -- Every value starts with its version, \1.
 -- A record goes on with its revision, written_at and token_expires_at, and then its body.
 -- An owner's live tokens go on, oldest first, with each token and its expiry.
-local NO_TOKENS, FIRST_LIVE, LIVE_BYTES = '\1', 2, 22
+local FIRST_LIVE, LIVE_BYTES = 2, 22
 
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)

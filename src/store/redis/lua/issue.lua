@@ -7,11 +7,12 @@ local function issue(record_key, tokens_key, token, ttl, max_live, at_least_unti
 
   local expires_at = now + ttl
   if expires_at < at_least_until then expires_at = at_least_until end
-  local tokens = readable(call('GET', tokens_key)) or NO_TOKENS
-  if find_live(tokens, token) then return 0, true end
+  local only_new = struct.pack('>Bc16I6', 1, token, expires_at)
+  local tokens = readable(call('SET', tokens_key, only_new, 'NX', 'GET', 'PXAT', digits(expires_at)))
+  if not tokens or find_live(tokens, token) then return 0, true end
 
   -- Keeps the newest that are still live. Neighbours are copied as one piece, so the work is linear.
-  local newest_first, piece_end, kept, pushed_out = { struct.pack('>c16I6', token, expires_at) }, #tokens, 1, 0
+  local newest_first, piece_end, kept, pushed_out = { only_new:sub(FIRST_LIVE) }, #tokens, 1, 0
   for at = #tokens - LIVE_BYTES + 1, FIRST_LIVE, -LIVE_BYTES do
     local live_until = struct.unpack('>I6', tokens, at + #token)
     if live_until > now and kept < max_live then
