@@ -22,7 +22,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::telemetry::Throttle;
+use crate::telemetry::{Throttle, warn_of_call};
 
 const MAX_PENDING: usize = 1024;
 /// Each connection gets this long to make its call, so the callers of one burst do not push each other out.
@@ -161,7 +161,7 @@ impl Admission {
         }
         let Ok(permit) = self.connections.permits.clone().try_acquire_owned() else {
             if self.connections.limit_lines.is_due() {
-                warn!("limits.connections is reached, so calls on new connections get 503");
+                warn_of_call!("limits.connections is reached, so calls on new connections get 503");
             }
             return false;
         };

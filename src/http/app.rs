@@ -4,7 +4,6 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
 
 use super::{
     api_keys::{Caller, Clients},
@@ -17,7 +16,7 @@ use crate::{
     ledger::{Call, Claim, Identity, Ledger, LossDetector},
     settings::Settings,
     store::Store,
-    telemetry::Metrics,
+    telemetry::{Metrics, warn_of_call},
 };
 
 pub struct App {
@@ -95,7 +94,7 @@ impl App {
         let outcome = reply
             .as_ref()
             .map_or_else(Problem::code, |reply| reply.outcome);
-        warn!(
+        warn_of_call!(
             client = caller.client.name.as_str(),
             route = caller.arrival.route,
             scope = identity.space.scope,

@@ -22,7 +22,6 @@ mod routes;
 mod serve;
 mod time;
 mod tokens;
-mod trace;
 
 pub use api_keys::Clients;
 pub use app::App;

@@ -9,15 +9,15 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
-use tracing::{Instrument, Level, Span, enabled, error, info};
+use tracing::{Instrument, Level, enabled, error, info};
 
 use super::{
     app::App,
     budget::{Budget, FREE_BYTES},
     problem::Problem,
     reply::Observed,
-    trace::Trace,
 };
+use crate::telemetry::Trace;
 
 /// In place of the route of a request that no handler takes.
 pub const OTHER: &str = "other";
@@ -29,19 +29,16 @@ pub async fn observe(
     answer: impl Future<Output = Response>,
 ) -> Response {
     let (started, span) = (Instant::now(), trace.span(route));
-    let mut response = or_500_after_a_panic(answer).instrument(span.clone()).await;
+    let mut response = trace
+        .around(or_500_after_a_panic(answer))
+        .instrument(span.clone())
+        .await;
     let is_large = response.body().size_hint().lower() > FREE_BYTES as u64;
     // A page has no outcome, and shares its bytes with all its readers.
     if is_large && response.extensions().get::<Observed>().is_some() {
         response = within(&app.budget, response).await;
     }
     if let Some(observed) = response.extensions_mut().remove() {
-        // These lines have the ids as fields of their own, so they need the span only for its number.
-        let span = if enabled!(Level::DEBUG) {
-            span
-        } else {
-            Span::none()
-        };
         span.in_scope(|| record(app, route, &trace, response.status(), observed, started));
     }
     trace.echo_request_id(response)

@@ -20,7 +20,6 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
 
 pub use call::{Answer, Call, Claim, Correction, Found, Refusal};
 pub use fingerprint::Fingerprint;
@@ -38,7 +37,7 @@ use crate::{
     background::Task,
     settings::{Records, Settings},
     store::Store,
-    telemetry::{Metrics, Throttle},
+    telemetry::{Metrics, Throttle, warn_of_call},
 };
 
 /// A list holds thousands of index keys while it runs, so further ones wait for their turn.
@@ -140,7 +139,7 @@ impl Ledger {
     fn tell_of_new_stamp(&self, scope: &str) {
         self.metrics.keys_stamped_anew.inc();
         if self.new_stamp_lines.is_due() {
-            warn!(
+            warn_of_call!(
                 scope,
                 "a duplicate has a later first_sent_at than its key's first use, so it would be granted again after a loss; \
                  have the caller send the same time with every try"

@@ -8,10 +8,10 @@ use std::{
     time::Duration,
 };
 
-use tracing::{debug, info, warn};
+use tracing::{debug, info};
 
 use super::{Op, OpResult, Outcome, Snapshot, StoreError};
-use crate::telemetry::{Metrics, Throttle};
+use crate::telemetry::{Metrics, Throttle, warn_of_call};
 
 pub struct Health {
     metrics: Arc<Metrics>,
@@ -50,7 +50,7 @@ impl Health {
                 self.metrics.store_up.set(0);
                 if self.outages.is_due() {
                     self.recovery_owed.store(true, Relaxed);
-                    warn!(reason, "the store is unavailable, so calls get 503");
+                    warn_of_call!(reason, "the store is unavailable, so calls get 503");
                 }
             }
             _ => {}

@@ -3,6 +3,7 @@
 mod metrics;
 mod throttle;
 mod time;
+mod trace;
 
 use std::{io, panic, thread, time::Duration};
 
@@ -14,6 +15,8 @@ use tracing_subscriber::{
 pub use metrics::{Counted, Metrics};
 pub use throttle::Throttle;
 pub use time::Time;
+pub use trace::Trace;
+pub(crate) use trace::warn_of_call;
 
 use crate::settings::{Log, LogFormat};
 

@@ -35,9 +35,8 @@ use crate::{
         problem::Problem,
         reply::{PROBLEM_JSON, Reply},
         routes::router,
-        trace::Trace,
     },
-    telemetry::Counted,
+    telemetry::{Counted, Trace},
 };
 
 /// Bounds a request's headers, and with them the memory of a connection.

@@ -9,14 +9,34 @@ use axum::{
     http::{HeaderMap, HeaderName, HeaderValue},
     response::Response,
 };
-use tracing::{Level, Span, enabled, error_span};
+use tokio::task::futures::TaskLocalFuture;
+use tracing::{Span, debug_span};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const MAX_REQUEST_ID_BYTES: usize = 512;
 const TRACE_ID_DIGITS: usize = 32;
 
+tokio::task_local! {
+    /// A span would do too, but would cost each call with an id a seventh more.
+    static CURRENT: Trace;
+}
+
+/// `warn!`, with the ids of the request that is being answered.
+macro_rules! warn_of_call {
+    ($($line:tt)+) => {{
+        let trace = $crate::telemetry::Trace::current();
+        tracing::warn!(
+            request_id = trace.request_id().as_deref(),
+            trace_id = trace.trace_id(),
+            $($line)+
+        )
+    }};
+}
+pub(crate) use warn_of_call;
+
 /// It has copies, since a header that is kept pins the connection's whole read buffer.
+#[derive(Clone, Default)]
 pub struct Trace {
     request_id: Option<HeaderValue>,
     trace_id: Option<u128>,
@@ -33,6 +53,15 @@ impl Trace {
         }
     }
 
+    /// Makes it the current one while `answer` runs.
+    pub fn around<Answer: Future>(&self, answer: Answer) -> TaskLocalFuture<Self, Answer> {
+        CURRENT.scope(self.clone(), answer)
+    }
+
+    pub fn current() -> Self {
+        CURRENT.try_get().unwrap_or_default()
+    }
+
     pub fn request_id(&self) -> Option<Cow<'_, str>> {
         self.request_id
             .as_ref()
@@ -43,14 +72,11 @@ impl Trace {
         self.trace_id.map(|id| format!("{id:0TRACE_ID_DIGITS$x}"))
     }
 
-    /// It puts the ids on each line about the request. A request with no id has a span only at the level `debug`,
-    /// where `number` tells its lines apart.
+    /// Above the level `debug` there is no span, and its fields are never worked out.
+    /// `number` tells apart the lines of requests that sent no id.
     pub fn span(&self, route: &str) -> Span {
         static REQUESTS: AtomicU64 = AtomicU64::new(1);
-        if self.request_id.is_none() && self.trace_id.is_none() && !enabled!(Level::DEBUG) {
-            return Span::none();
-        }
-        error_span!(
+        debug_span!(
             "request",
             number = REQUESTS.fetch_add(1, Relaxed),
             route,
