@@ -69,6 +69,18 @@ impl Process {
         );
     }
 
+    /// A thread can run on for a moment after SIGSTOP. This waits for all of them, where the system shows them.
+    pub fn freeze(&self) {
+        self.signal("STOP");
+        wait_until("every thread has stopped", || {
+            let threads = fs::read_dir(format!("/proc/{}/task", self.id()));
+            let threads = threads.into_iter().flatten().flatten();
+            let mut states =
+                threads.flat_map(|thread| fs::read_to_string(thread.path().join("stat")));
+            states.all(|state| state.contains(") T "))
+        });
+    }
+
     pub fn kill(&mut self) {
         self.child.kill().ok();
         self.child.wait().ok();

@@ -16,9 +16,13 @@ fn with_defaults(store: &Store) -> Setup {
 }
 
 fn send(operation: &Operation, verb: &str, fields: Value) -> Raw {
+    send_on(Raw::open(operation.api.port), operation, verb, fields)
+}
+
+fn send_on(connection: Raw, operation: &Operation, verb: &str, fields: Value) -> Raw {
     let request = operation.request(verb, fields).build().unwrap();
     let body = str::from_utf8(request.body().unwrap().as_bytes().unwrap()).unwrap();
-    Raw::open(operation.api.port).post(request.url().path(), body)
+    connection.post(request.url().path(), body)
 }
 
 async fn forms_and_keys(service: &Service) -> Vec<Operation> {
@@ -44,9 +48,17 @@ async fn after_a_stall_of_the_instance_their_forms_and_keys_are_unused(store: St
     let store = store.durable();
     let service = with_defaults(&store).set("server.threads", 4).start();
     let operations = forms_and_keys(&service).await;
-    service.process.signal("STOP");
+    // Most callers keep their connections alive.
+    let kept_alive = (0..FORMS).map(|_| {
+        let mut connection = Raw::open(service.port).post("/tokens", "{}");
+        connection.reply().is(201, "");
+        connection
+    });
+    let mut kept_alive = Vec::from_iter(kept_alive);
+    service.process.freeze();
     for (number, operation) in operations.iter().enumerate() {
-        let caller = send(operation, "grant", json!({}));
+        let connection = kept_alive.pop().unwrap_or_else(|| Raw::open(service.port));
+        let caller = send_on(connection, operation, "grant", json!({}));
         if number % 3 == 0 {
             caller.reset();
         }
@@ -116,7 +128,7 @@ async fn a_complete_is_finished_and_answered(store: Store) {
     let service = with_defaults(&store).start();
     let operation = service.key("k");
     operation.grant(ATTEMPT).await.is(200, "granted");
-    service.process.signal("STOP");
+    service.process.freeze();
     let complete = send(&operation, "complete", json!({"attempt": ATTEMPT}));
     let mut complete = complete.close_sending_half();
     service.process.signal("CONT");

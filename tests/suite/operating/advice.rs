@@ -1,11 +1,7 @@
 //! What the service says of its store is true, and following its advice helps.
 
+use super::resume::new_plain_key;
 use crate::harness::*;
-
-async fn new_plain_key(service: &Service) -> Reply {
-    let key = service.key(rand::random::<u64>());
-    key.call("grant", json!({})).await
-}
 
 async fn until_plain_keys_get(status: u16, service: &Service) {
     eventually(&format!("plain keys get {status}"), async || {

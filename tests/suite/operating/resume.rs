@@ -27,7 +27,7 @@ async fn claim(key: &Operation) -> Reply {
     key.call("grant", json!({})).await
 }
 
-async fn new_plain_key(service: &Service) -> Reply {
+pub async fn new_plain_key(service: &Service) -> Reply {
     claim(&service.key(rand::random::<u64>())).await
 }
 
