@@ -84,12 +84,12 @@ async fn a_batch_is_one_script_call_and_a_server_that_refuses_that_is_named() {
         assert_eq!(most_calls_in_a_trip, 1);
         keys[0].grant("b").await.is(409, "already_granted");
         assert_eq!(service.open_grants(json!({})).await.len(), 20);
-        service
-            .key("old")
-            .first_sent_at("2001-01-01T00:00:00Z")
-            .grant("a")
-            .await
-            .is(410, "key_forgotten");
+        // The pause has held up the vote for the primary too, and keys with a time need a fresh one.
+        let old = service.key("old").first_sent_at("2001-01-01T00:00:00Z");
+        eventually("it is forgotten", async || {
+            old.grant("a").await.json["code"] == "key_forgotten"
+        })
+        .await;
         service
             .key("new")
             .first_sent_at(&now().await)

@@ -21,7 +21,8 @@ use crate::store::{
     },
 };
 
-const PAUSE_BETWEEN_QUESTIONS: Duration = Duration::from_millis(500);
+/// From one question to the next, so that a source that has stalled is asked again at once.
+const QUESTION_INTERVAL: Duration = Duration::from_millis(500);
 const VIEW_TIMEOUT: Duration = Duration::from_secs(1);
 
 const CLUSTER_SILENT: &str = "no majority of the Cluster's primaries has just named this Redis as a primary, so \
@@ -106,6 +107,7 @@ impl Discovery {
             .next()
             .await
             .expect("the seeds are always being asked");
+        let pause = QUESTION_INTERVAL.saturating_sub(answer.asked_at.elapsed());
         self.sources.insert(source.endpoint.clone(), Some(answer));
         let newest = self.newest_view();
         let layout = newest.clone().map(|view| self.layout(view));
@@ -115,7 +117,7 @@ impl Discovery {
             .as_ref()
             .is_none_or(|wanted| wanted.contains(&source.endpoint))
         {
-            self.ask(source, PAUSE_BETWEEN_QUESTIONS);
+            self.ask(source, pause);
         } else {
             self.sources.remove(&source.endpoint);
         }
