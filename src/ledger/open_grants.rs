@@ -37,7 +37,7 @@ pub struct OpenGrant {
     pub granted_at: Millis,
     pub lease_expires_at: Option<Millis>,
     checked_at: Millis,
-    entry: IndexEntry,
+    pub(super) entry: IndexEntry,
 }
 
 #[derive(Clone, Copy)]
@@ -120,7 +120,7 @@ pub fn check_all(
 }
 
 /// What cannot be read is left in the index and out of the list, so that it hides no other grant.
-async fn check(
+pub async fn check(
     store: &Store,
     entry: IndexEntry,
     purpose: Purpose,

@@ -17,6 +17,7 @@ pub struct Health {
     metrics: Arc<Metrics>,
     outages: Throttle,
     recovery_owed: AtomicBool,
+    has_changed_grants: AtomicBool,
 }
 
 impl Health {
@@ -25,11 +26,16 @@ impl Health {
             metrics,
             outages: Throttle::default(),
             recovery_owed: false.into(),
+            has_changed_grants: false.into(),
         }
     }
 
     pub fn is_up(&self) -> bool {
         self.metrics.store_up.get() == 1
+    }
+
+    pub fn take_has_changed_grants(&self) -> bool {
+        self.has_changed_grants.swap(false, Relaxed)
     }
 
     pub fn record_shards_down(&self, count: usize) {
@@ -39,6 +45,9 @@ impl Health {
     pub fn record(&self, op: &Op, answer: &Result<OpResult, StoreError>, took: Duration) {
         log(op.action.name(), answer, took.as_micros() as u64);
         self.metrics.store_seconds.observe(took.as_secs_f64());
+        if op.index_update.is_some() {
+            self.has_changed_grants.store(true, Relaxed);
+        }
         match answer {
             Ok(_) if !self.is_up() => {
                 self.metrics.store_up.set(1);

@@ -199,6 +199,11 @@ impl Store {
         self.health.is_up()
     }
 
+    /// Whether this instance may have opened or closed a grant since this was last asked.
+    pub fn take_has_changed_grants(&self) -> bool {
+        self.health.take_has_changed_grants()
+    }
+
     /// Succeeds if every shard takes a write. Of several errors, it gives one that needs an operator.
     pub async fn probe_all(&self) -> Result<(), StoreError> {
         let probes = self.probes();

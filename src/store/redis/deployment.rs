@@ -82,9 +82,9 @@ impl Deployment {
             tasks.push(deployment.discover(url).await?);
         }
         if deployment.config.is_cluster && !settings.store.is_read_only {
-            let tidied = deployment.clone();
-            tasks.push(Task::new(slot_index::TIDYING, move || {
-                slot_index::keep_tidy(tidied.clone())
+            let repaired = deployment.clone();
+            tasks.push(Task::new(slot_index::REPAIR, move || {
+                slot_index::keep_repairing(repaired.clone())
             }));
         }
         Ok(deployment)

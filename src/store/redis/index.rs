@@ -3,14 +3,24 @@
 
 use deadpool_redis::redis::{self, Cmd};
 
-use super::{commands::SLOTS_IN_A_TRIP, deployment::Deployment, slot_index::slots_to_read};
+use super::{
+    commands::SLOTS_IN_A_TRIP,
+    deployment::Deployment,
+    slot_index::{count_and_tidy, slots_to_read},
+};
 use crate::store::{IndexEntry, Millis, StoreError, Wanted};
 
 type Entries = Vec<(Vec<u8>, f64)>;
 
 pub async fn count(deployment: &Deployment) -> Result<u64, StoreError> {
-    let slots = slots_to_read(deployment).await?;
-    Ok(deployment.index_sizes(&slots).await?.iter().sum())
+    if !deployment.config.is_cluster {
+        return Ok(deployment.index_sizes(&[0]).await?[0]);
+    }
+    let mut count = 0;
+    for server in deployment.primaries()? {
+        count += count_and_tidy(deployment, &server).await?;
+    }
+    Ok(count)
 }
 
 /// Each page has to ask every slot. So it leaves out what is not wanted, and a search takes one pass.

@@ -1,10 +1,10 @@
 //! Which slots of a Cluster have open grants, so that a list need not read all 16,384.
 //!
 //! Each shard has a *slot index*: a hash from such a slot to a random number. A batch that lists a grant also
-//! writes its slot there. The tidying removes the slots that have emptied.
+//! writes its slot there. Each count of the open grants removes the slots that have emptied.
 //!
 //! A slot can be left out when a connection breaks or slots move. So after either, and at its start, an instance
-//! reads every slot of the shard, until its tidying has added those that are missing.
+//! reads every slot of the shard, until its repair has added those that are missing.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -22,10 +22,8 @@ use crate::{
     store::{IndexUpdate, Op, StoreError},
 };
 
-pub const TIDYING: &str = "the tidying of the Cluster's list of slots with open grants";
-const TIDYING_PAUSE: Duration = Duration::from_secs(2);
-/// A slot that has emptied only costs a list one more command. So a shard with no doubt is tidied once in this many rounds.
-const ROUNDS_BETWEEN_TIDYINGS: u64 = 8;
+pub const REPAIR: &str = "the repair of the Cluster's list of slots with open grants";
+const REPAIR_PAUSE: Duration = Duration::from_secs(2);
 
 /// A slot stays if its number has changed, since it has then had a new grant.
 const REMOVE_UNCHANGED: &str = "for at = 1, #ARGV, 2 do
@@ -39,7 +37,7 @@ struct SlotIndex {
     may_lack_slots: bool,
 }
 
-/// Notes the slots in which these ops may list a grant. It must come after their script, or the tidying could see a
+/// Notes the slots in which these ops may list a grant. It must come after their script, or a count could see a
 /// slot still empty and remove it.
 pub fn note<'a>(server: &Server, ops: impl Iterator<Item = &'a Op>) -> Option<Cmd> {
     if !server.config.is_cluster {
@@ -65,52 +63,58 @@ pub async fn slots_to_read(deployment: &Deployment) -> Result<Vec<u16>, StoreErr
     Ok(slots.into_iter().collect())
 }
 
-pub async fn keep_tidy(deployment: Deployment) {
+/// Counts a shard's open grants, and removes the slots that have none.
+pub async fn count_and_tidy(
+    deployment: &Deployment,
+    server: &Arc<Server>,
+) -> Result<u64, StoreError> {
+    let slot_index = slot_index(deployment, server).await?;
+    let sizes = slot_index.sizes(deployment).await?;
+    let is_emptied = |(slot, _): &(&u16, &u64)| sizes.get(slot) == Some(&0);
+    let emptied: Vec<_> = slot_index.slots.iter().filter(is_emptied).collect();
+    let removals = emptied.chunks(256).map(|emptied| {
+        let mut removal = redis::cmd("EVAL");
+        removal.arg(REMOVE_UNCHANGED).arg(1).arg(&slot_index.key);
+        removal.arg(emptied).take()
+    });
+    if !deployment.config.settings.is_read_only {
+        deployment
+            .ask_server(server, &Vec::from_iter(removals))
+            .await?;
+    }
+    Ok(sizes.values().sum())
+}
+
+pub async fn keep_repairing(deployment: Deployment) {
     let mut failures = Failures::default();
-    for round in 0_u64.. {
+    loop {
         let mut primaries = deployment.primaries().unwrap_or_default();
-        if !round.is_multiple_of(ROUNDS_BETWEEN_TIDYINGS) {
-            primaries.retain(|server| server.state().slot_index_doubts > 0);
-        }
-        let tidying = try_join_all(primaries.iter().map(|server| tidy(&deployment, server)));
-        let tidied = timeout(deployment.config.settings.timeout, tidying).await;
+        primaries.retain(|server| server.state().slot_index_doubts > 0);
+        let repairs = try_join_all(primaries.iter().map(|server| repair(&deployment, server)));
+        let repaired = timeout(deployment.config.settings.timeout, repairs).await;
         failures.note(
-            TIDYING,
-            tidied
+            REPAIR,
+            repaired
                 .unwrap_or_else(|_| Err(Failure::timed_out().into()))
                 .err(),
         );
-        sleep(TIDYING_PAUSE).await;
+        sleep(REPAIR_PAUSE).await;
     }
 }
 
-async fn tidy(deployment: &Deployment, server: &Arc<Server>) -> Result<(), StoreError> {
+async fn repair(deployment: &Deployment, server: &Arc<Server>) -> Result<(), StoreError> {
     let doubts = server.state().slot_index_doubts;
     let slot_index = slot_index(deployment, server).await?;
-    let slots = Vec::from_iter(slot_index.slots_to_read());
-
-    let (mut missing, mut emptied) = (Vec::new(), Vec::new());
-    for (slot, size) in slots.iter().zip(deployment.index_sizes(&slots).await?) {
-        match (slot_index.slots.get(slot), size) {
-            (None, 1..) => missing.push((slot, rand::random::<u64>())),
-            (Some(number), 0) => emptied.push((slot, number)),
-            _ => {}
-        }
+    let sizes = slot_index.sizes(deployment).await?;
+    let missing: Vec<_> = sizes
+        .into_iter()
+        .filter(|(slot, size)| *size > 0 && !slot_index.slots.contains_key(slot))
+        .map(|(slot, _)| (slot, rand::random::<u64>()))
+        .collect();
+    if !missing.is_empty() {
+        let addition = Cmd::hset_multiple(&slot_index.key, &missing);
+        deployment.ask_server(server, &[addition]).await?;
     }
-    let mut changes = Vec::from_iter(
-        (!missing.is_empty()).then(|| Cmd::hset_multiple(&slot_index.key, &missing)),
-    );
-    for emptied in emptied.chunks(256) {
-        changes.push(
-            redis::cmd("EVAL")
-                .arg(REMOVE_UNCHANGED)
-                .arg(1)
-                .arg(&slot_index.key)
-                .arg(emptied)
-                .take(),
-        );
-    }
-    deployment.ask_server(server, &changes).await?;
     // Those that arose meanwhile are left for the next round.
     server.state().slot_index_doubts -= doubts;
     Ok(())
@@ -126,7 +130,7 @@ async fn slot_index(
         .clone()
         .expect("a routed primary has slots");
     let key = keys::slot_index_key(deployment.key_prefix(), shard.home_slot());
-    // During the read, a tidying can end a doubt, and a new connection can raise one.
+    // During the read, a repair can end a doubt, and a new connection can raise one.
     let is_in_doubt = || server.state().slot_index_doubts > 0;
     let was_in_doubt = is_in_doubt();
     let fields: HashMap<String, u64> = deployment.ask_once(server, Cmd::hgetall(&key)).await?;
@@ -142,6 +146,13 @@ async fn slot_index(
 }
 
 impl SlotIndex {
+    /// The number of open grants in each slot that may have any.
+    async fn sizes(&self, deployment: &Deployment) -> Result<HashMap<u16, u64>, StoreError> {
+        let slots = Vec::from_iter(self.slots_to_read());
+        let sizes = deployment.index_sizes(&slots).await?;
+        Ok(slots.into_iter().zip(sizes).collect())
+    }
+
     fn slots_to_read(&self) -> BTreeSet<u16> {
         let mut slots: BTreeSet<_> = self.slots.keys().copied().collect();
         if self.may_lack_slots {

@@ -98,6 +98,49 @@ async fn an_idle_instance_sends_little_whatever_redis_hides_and_however_many_gra
     );
 }
 
+#[tokio::test]
+async fn on_a_cluster_an_idle_instance_follows_the_oldest_of_many_open_grants_cheaply() {
+    let cluster = Cluster::start(0, DURABLE);
+    let start = || Setup::with_only(&cluster.url()).start();
+    let (idle, busy) = (start(), start());
+    let key = |number| busy.key(number);
+    let attempt = "stays-at-work";
+    let time = now().await;
+    for number in 0..500 {
+        let key = key(number).first_sent_at(&time);
+        eventually("it is granted", async || {
+            key.grant(attempt).await.status == 200
+        })
+        .await;
+    }
+    let until_it_counts = async |count| {
+        eventually("the count follows", async || {
+            idle.metric("open_grants").await == count
+        })
+        .await
+    };
+    until_it_counts(500.0).await;
+    drop(busy);
+    let received = |node: &Redis| node.info("total_net_input_bytes").parse::<f64>().unwrap();
+    // One more count shows that nothing changes. The time that is measured after it is longer than a round.
+    pause(17_000).await;
+    let (started, before) = (Instant::now(), received(&cluster.nodes[0]));
+    let age_before = idle.metric("oldest_open_grant_age_seconds").await;
+    pause(20_000).await;
+    let rate = (received(&cluster.nodes[0]) - before) / started.elapsed().as_secs_f64();
+    println!("RESULT idle on a Cluster with 500 open grants: {rate:.0} bytes a second");
+    assert!(rate < MOST_IDLE_BYTES, "{rate}");
+    assert!(idle.metric("oldest_open_grant_age_seconds").await > age_before);
+
+    let another = start();
+    let oldest = another.key(0);
+    oldest
+        .complete(attempt, json!(1))
+        .await
+        .is(200, "completed");
+    until_it_counts(499.0).await;
+}
+
 /// With the index in several pages, each page would ask every slot again.
 #[tokio::test]
 async fn a_filtered_list_on_a_cluster_reads_each_slot_once() {
