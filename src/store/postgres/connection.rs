@@ -1,5 +1,5 @@
 //! One connection. It keeps no state between transactions, so PgBouncer's transaction mode works.
-//! Every statement goes through [`PgConnection::commit`], so that none can hold up the database's other users.
+//! Every statement runs in a transaction with time limits, so that none can hold up the database's other users.
 
 use std::{
     future::poll_fn,
@@ -12,7 +12,7 @@ use std::{
 
 use tokio_postgres::{
     AsyncMessage, Client, Config, Row,
-    error::DbError,
+    error::{DbError, SqlState},
     types::{ToSql, Type},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -35,6 +35,11 @@ const END_STUCK_COMMITS: &str = r"DO $$ BEGIN
     WHERE wait_event = 'SyncRep' AND usename = session_user AND query_start <= clock_timestamp()
         - substring(query FROM '^COMMIT /\* idemtoken waits (\d+ ms) \*/$')::interval;
 END $$";
+
+/// They need a few pages, and each is too small to be compressed.
+const TRY_A_FEW_RECORDS: &str =
+    "SET TRANSACTION READ WRITE; INSERT INTO idemtoken.ledger (id, expires_at, entry)
+    SELECT uuid_send(gen_random_uuid()), 0, repeat('x', 1800)::bytea FROM generate_series(1, 16)";
 
 pub type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
@@ -105,6 +110,17 @@ impl PgConnection {
             ));
         }
         Ok(rows)
+    }
+
+    /// Whether the server refuses a few records for lack of room. They are rolled back, so it changes nothing.
+    pub async fn is_disk_full(&self) -> bool {
+        let (_, inserted, _) = tokio::join!(
+            biased;
+            self.client.batch_execute(&self.begin),
+            self.client.batch_execute(TRY_A_FEW_RECORDS),
+            self.client.batch_execute("ROLLBACK"),
+        );
+        inserted.is_err_and(|error| error.code() == Some(&SqlState::DISK_FULL))
     }
 
     pub async fn end_stuck_commits(&self) -> Result<(), StoreError> {

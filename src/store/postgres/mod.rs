@@ -85,6 +85,10 @@ impl Postgres {
 impl Backend for Postgres {
     /// The caller's deadline ends the loop.
     async fn apply(&self, op: &Arc<Op>) -> Result<OpResult, StoreError> {
+        // A probe itself needs no new page.
+        if matches!(op.action, Action::Probe) && self.database.is_disk_full() {
+            return Err(StoreError::Full);
+        }
         loop {
             if let Some(result) = self.queue.submit(op, ()).await?? {
                 return Ok(result);

@@ -12,7 +12,7 @@ use super::{
 use crate::store::{
     Action, OpResult, StoreError,
     queue::{Job, all_failed, ops},
-    risks::{Assessment, DISK_FULL},
+    risks::Assessment,
     worker,
 };
 
@@ -63,6 +63,9 @@ impl worker::Worker for PgWorker {
             connection.end_stuck_commits().await?;
         }
         self.assessment = risks::assess(&connection, dialer.has_several_hosts(), settings).await?;
+        if self.database.is_disk_full() && connection.is_disk_full().await {
+            self.database.note_full_disk();
+        }
         warnings.replace(&self.assessment.warnings);
         self.schema.prepare(&connection, &self.database).await?;
         serving.store(connection.id, Relaxed);
@@ -81,6 +84,9 @@ impl worker::Worker for PgWorker {
         let asks_to_write = ops(jobs).any(|op| matches!(op.action, Action::Probe));
         if self.database.settings.is_read_only && asks_to_write {
             check_writable(connection, MAY_WRITE).await?;
+            if connection.is_disk_full().await {
+                self.database.note_full_disk();
+            }
         }
         let Assessment {
             refusal,
@@ -92,8 +98,7 @@ impl worker::Worker for PgWorker {
         }
         let answers = batch::run(connection, &self.database, *durability, ops(jobs)).await;
         if matches!(answers, Err(StoreError::Full)) {
-            let warning = DISK_FULL.warning("PostgreSQL");
-            self.database.warnings.add_for_a_while(&warning);
+            self.database.note_full_disk();
         }
         answers
     }

@@ -81,7 +81,7 @@ fn a_start_on_a_full_sqlite_disk_names_the_cause_and_check_foresees_it() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_full_postgres_disk_is_a_risk_while_records_are_refused() {
+async fn a_full_postgres_disk_shows_everywhere_until_it_has_room() {
     let server = Postgres::start("");
     let service = Setup::with_only(&server.url()).start();
     server.query(
@@ -94,6 +94,17 @@ async fn a_full_postgres_disk_is_a_risk_while_records_are_refused() {
     })
     .await;
     service.process.logs("PostgreSQL has a full disk");
+    let check = service.setup.clone().arg("check");
+    assert_has(&check.refusal(), "has a full disk");
+    // Longer than the warning of one failed call lasts. An instance that is not ready gets no more calls.
+    pause(7000).await;
+    service.get("/readyz").await.is(503, "store_unavailable");
+
+    server.query("DROP TRIGGER no_room ON idemtoken.ledger");
+    service.until_ready().await;
+    assert!(check.finish().0);
+    assert_eq!(server.query("SELECT count(*) FROM idemtoken.ledger"), "0");
+    new_plain_key(&service).await.is(200, "granted");
 }
 
 #[tokio::test]

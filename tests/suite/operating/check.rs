@@ -85,7 +85,11 @@ async fn it_leaves_postgres_as_it_is() {
         let next_transaction = || server.query("SELECT pg_snapshot_xmax(pg_current_snapshot())");
         let before = next_transaction();
         passes_and_says(&server.url(), change);
-        assert_eq!(next_transaction(), before, "{change}");
+        let committed = format!(
+            "SELECT count(*) FROM generate_series({before}, {} - 1) id WHERE pg_xact_status(id::text::xid8) <> 'aborted'",
+            next_transaction()
+        );
+        assert_eq!(server.query(&committed), "0", "{change}");
     };
     changes_nothing("would create");
     server.load("tests/released/f142952/postgres.sql");
