@@ -57,7 +57,10 @@ def postgres_records(plan: Plan, servers: Servers) -> Iterator[Figure]:
     server = Postgres(servers)
     for count in (FEW, MANY):
         redis = servers.redis()
-        fill(servers.idemtoken(redis.redis_url), "timed", count)
+        with Servers() as until_filled:
+            fill(until_filled.idemtoken(redis.redis_url), "timed", count)
+        # Or the migration would wait this long itself, to be sure that the instance has stopped.
+        time.sleep(10)
         command = [str(BINARY), "migrate", "--to", server.database(f"with_{count}")]
         started = time.monotonic()
         subprocess.run(command, env={"IDEMTOKEN__STORE__URL": redis.redis_url}, check=True, capture_output=True)

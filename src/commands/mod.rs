@@ -124,6 +124,7 @@ pub fn migrate(
         println!("target: {}", target.store());
         // A SQLite file that was at rest when it was opened would not show that it is the target too.
         let source = open_side(source).await.context("the source")?;
+        migration::check_that_it_has_stopped(&source).await?;
         migration::migrate(&source, &target, |line| println!("{line}")).await
     })
 }

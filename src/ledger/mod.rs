@@ -26,6 +26,7 @@ pub use fingerprint::Fingerprint;
 pub use identity::{Identity, Name, Space};
 pub use loss::{
     Doubts, Event, LossDetector, LossSummary, MOST_AHEAD, Moment, NotResumed, Pause, Resumed,
+    SignOfLife,
 };
 pub use number::Number;
 pub use open_grants::{OpenGrant, Page, Query};

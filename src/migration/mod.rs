@@ -3,13 +3,16 @@
 //! tokens are void there, and only those with a holder or an outcome are copied.
 
 mod item;
+mod stopped;
 mod tally;
 
 use anyhow::{Context as _, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+pub use self::stopped::check_that_it_has_stopped;
 use self::{
     item::Item,
+    stopped::check_silent_since,
     tally::{Pass, Tally},
 };
 use crate::{
@@ -35,6 +38,7 @@ pub async fn migrate(
     if are_one_store(source, target).await.context(STOPPED)? {
         bail!("the target is the source itself, under another name");
     }
+    let last_sign = from.sign_of_life().await.context(STOPPED)?;
     let copied = walk(source, target, Pass::Copy).await.context(STOPPED)?;
     report(format!("copied: {copied}"));
     if copied.is_empty() {
@@ -42,6 +46,9 @@ pub async fn migrate(
     }
     let verified = walk(source, target, Pass::Verify).await.context(STOPPED)?;
     report(format!("verified: {verified}"));
+    check_silent_since(&last_sign, from)
+        .await
+        .context(STOPPED)?;
     verified.verdict()?;
 
     let (open, listed) = (

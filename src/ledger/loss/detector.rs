@@ -14,6 +14,7 @@ use super::{
     event::Event,
     last_record::LastRecord,
     last_seen::LastSeen,
+    metadata::Metadata,
     report::Reporter,
     retentions::Retentions,
     summary::LossSummary,
@@ -36,6 +37,15 @@ pub struct LossDetector {
     settings: settings::Store,
     last_seen: Mutex<LastSeen>,
     reporter: Reporter,
+}
+
+/// The last trace of an instance in the store.
+#[derive(Default)]
+pub struct SignOfLife {
+    /// Of each shard.
+    pub metadata: Vec<Vec<u8>>,
+    /// An instance that still runs changes the metadata within this time.
+    pub lasts: Duration,
 }
 
 impl LossDetector {
@@ -164,6 +174,19 @@ impl LossDetector {
                 Ok(view.metadata.losses)
             }
         }
+    }
+
+    /// Only reads. Each running instance writes the metadata again before its note of the retentions has run out.
+    pub async fn sign_of_life(&self) -> Result<SignOfLife, StoreError> {
+        let mut sign = SignOfLife::default();
+        for address in self.store.shards() {
+            let (observation, now) = self.look(address).await?;
+            let stored = Metadata::decode(&observation.metadata)?;
+            let left = stored.map_or(0, |stored| stored.retentions.time_left(now));
+            sign.lasts = sign.lasts.max(Duration::from_millis(left));
+            sign.metadata.push(observation.metadata.clone());
+        }
+        Ok(sign)
     }
 
     /// The last step of a migration to this store. Its source may have had losses of its own, or be out of date.

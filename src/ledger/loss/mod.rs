@@ -27,7 +27,7 @@ mod retentions;
 mod summary;
 mod verdict;
 
-pub use detector::LossDetector;
+pub use detector::{LossDetector, SignOfLife};
 pub use doubts::{Doubts, Moment, Pause};
 pub use event::Event;
 pub use last_record::LastRecord;

@@ -118,6 +118,11 @@ impl RetentionsUsed {
         self.0.iter().map(|note| note.until).max().unwrap_or(0)
     }
 
+    /// A note that is further ahead comes from a clock that has been set back.
+    pub fn time_left(&self, now: Millis) -> Millis {
+        self.noted_until().saturating_sub(now).min(NOTED_AHEAD)
+    }
+
     pub fn set_back_to(&mut self, now: Millis) {
         for note in &mut self.0 {
             note.until = note.until.min(now + NOTED_AHEAD);

@@ -155,10 +155,6 @@ impl Backend for Sqlite {
     }
 
     async fn export(&self, export: &mut Export) -> Result<Vec<Content>, StoreError> {
-        if self.is_read_only && ServerLock::is_held(&self.path) {
-            let why = "a server still has the source, and what it grants from now on would be missing; stop it first";
-            return Err(StoreError::Refused(why.into()));
-        }
         self.reader.export(export).await
     }
 }

@@ -179,7 +179,7 @@ async fn a_run_that_was_cut_short_is_finished_by_the_next() {
 #[tokio::test]
 async fn a_bound_token_is_void_in_the_target_but_its_holder_goes_on() {
     let (source, target) = (Store::redis(), Store::sqlite());
-    let service = source.serve();
+    let mut service = source.serve();
     let [unused, released, held] = [
         service.token(json!({})).await,
         service.token(json!({})).await,
@@ -189,7 +189,9 @@ async fn a_bound_token_is_void_in_the_target_but_its_holder_goes_on() {
     released.release("a").await.is(200, "released");
     held.grant("a").await.is(200, "granted");
 
+    service.process.kill();
     assert!(migration(&service.setup, &target.url()).finish().0);
+    service.restart();
     let mut moved = target.serve();
     for void in [unused, released] {
         let refusal = void.via(&moved).grant("b").await.is(410, "token_invalid");
@@ -214,9 +216,21 @@ async fn a_bound_token_is_void_in_the_target_but_its_holder_goes_on() {
 }
 
 on_every_store!(
+    a_source_with_an_idle_instance_is_refused,
     a_store_is_no_second_copy_of_itself,
     results_of_a_megabyte_go_along_under_a_256_mib_cap
 );
+
+async fn a_source_with_an_idle_instance_is_refused(store: Store) {
+    let (store, target) = (store.durable(), Store::sqlite());
+    let service = Setup::with_only(&store.url()).start();
+    let key = service.key("k");
+    key.grant("the-first-attempt").await.is(200, "granted");
+    let migration = migration(&service.setup, &target.url());
+    assert_has(&migration.refusal(), "an instance runs on the source");
+    drop(service);
+    assert_has(&migration.finish().1, "\nok:");
+}
 
 async fn a_store_is_no_second_copy_of_itself(store: Store) {
     let mut service = store.serve();

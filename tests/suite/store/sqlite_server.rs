@@ -105,15 +105,11 @@ async fn a_restart_costs_nothing_after_the_commit_marker_was_deleted() {
 }
 
 #[tokio::test]
-async fn a_migration_refuses_a_source_or_a_target_that_has_a_server() {
+async fn a_migration_refuses_a_target_that_has_a_server() {
     let (source, target) = (Store::sqlite(), Store::sqlite());
-    let service = source.serve();
-    service.key("k").grant("a").await.is(200, "granted");
-    let migration = source.setup().arg("migrate").arg("--to").arg(&target.url());
-    assert_has(&migration.refusal(), "a server still has the source");
-
-    drop(service);
+    drop(source.serve());
     let _service = target.serve();
+    let migration = source.setup().arg("migrate").arg("--to").arg(&target.url());
     assert_has(&migration.refusal(), "the target: cannot use");
     assert_has(&migration.refusal(), "another server has it");
 }
