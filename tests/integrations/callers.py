@@ -34,14 +34,20 @@ class Meddler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.calls.append((self.path, json.loads(body)))
+        self.server.marked_calls += "X-Own-Client" in self.headers
         trouble = self.server.troubles.pop(0) if self.server.troubles else self.server.lasting_trouble
         if trouble == "silence":
             return self.rfile.read()
         if trouble in IMPOSTORS:
             return self.answer(*IMPOSTORS[trouble])
+        if trouble == "late":
+            # As through a slow instance: the call takes effect after those that were sent later.
+            self.server.late_call_may_go.wait(30)
         headers = {name: self.headers[name] for name in ("Content-Type", "Authorization") if name in self.headers}
         reply = requests.post(self.server.service + self.path, data=body, headers=headers)
-        if trouble == "drop":
+        if trouble == "late":
+            self.server.late_replies.append(reply.json())
+        if trouble in ("drop", "late"):
             self.close_connection = True
         elif trouble == "stall":
             self.answer(reply.status_code, reply.content, sent_bytes=5)
@@ -81,7 +87,8 @@ def serving(handler):
 def meddler(service):
     with serving(Meddler) as server:
         server.service, server.troubles, server.lasting_trouble, server.connections = service, [], None, 0
-        server.calls = []
+        server.calls, server.late_call_may_go, server.late_replies = [], threading.Event(), []
+        server.marked_calls = 0
         yield server
 
 

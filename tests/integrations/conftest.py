@@ -134,7 +134,7 @@ def drivers(tmp_path_factory, installed):
         "async python": [*python, "async=yes"],
         "node": ["node", folder / "drive.mjs"],
         "go": [folder / "go-program"],
-        "java": ["java", "-XX:TieredStopAtLevel=1", "-cp", classes, "Drive"],
+        "java": ["java", "-XX:TieredStopAtLevel=1", "-XX:ActiveProcessorCount=4", "-cp", classes, "Drive"],
     }
 
 

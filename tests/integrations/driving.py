@@ -5,8 +5,9 @@ import subprocess
 import uuid
 
 from callers import API_KEY
+from packages import CLIENTS
 
-LANGUAGES = ["python", "async python", "node", "go", "java"]
+LANGUAGES = [name for name in ("python", "async python", "node", "go", "java") if name.split()[-1] in CLIENTS]
 RAN, REPLAYED, IN_PROGRESS = ["worked", "ran 1001"], ["replayed 1001"], ["refused already_granted with its time"]
 
 
@@ -25,7 +26,8 @@ class Caller:
             "recover": 0,
             "renew": "yes",
             "transaction": "no",
-            "deadline": 99,
+            # The client's deadline, in seconds.
+            "deadline": 10,
         }
         words = [f"{name}={value}" for name, value in (job | changes).items()]
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)

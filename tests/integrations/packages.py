@@ -1,4 +1,4 @@
-"""Installs the clients by the steps in the docs, and builds programs on them."""
+"""Installs the clients by the steps in their READMEs, and builds programs on them."""
 
 import os
 import shutil
@@ -6,6 +6,8 @@ import subprocess
 
 from launch import ROOT
 
+# CLIENTS=go,java keeps a run to those.
+CLIENTS = os.environ.get("CLIENTS", "python,node,go,java").split(",")
 JACKSON = ":".join(f"/usr/share/java/jackson-{part}.jar" for part in ("core", "databind", "annotations"))
 
 
@@ -16,7 +18,9 @@ def code_in(page, heading, language):
 
 
 def install(origin, project):
-    shutil.copytree(ROOT / "clients", origin / "clients", ignore=shutil.ignore_patterns("target", "__pycache__"))
+    # The last two have Go files, which must not become a part of the user's module.
+    for folder in ("clients", "examples", "tests/integrations"):
+        shutil.copytree(ROOT / folder, origin / folder, ignore=shutil.ignore_patterns("target", "__pycache__"))
     commit = "git init -q && git add . && git -c user.name=test -c user.email=test@example.com commit -qm Clients"
     subprocess.run(commit, shell=True, cwd=origin, check=True)
     # Unless it may go online, Maven takes its plugins and Jackson from Debian's own repository.
@@ -27,7 +31,7 @@ def install(origin, project):
         go mod init shop && npm init --yes
     """
     env = {"REPOSITORY": f"file://{origin}"}
-    steps = start + code_in("docs/guide.md", "Install", "sh")
+    steps = start + "".join(code_in(f"clients/{client}/README.md", "Install", "sh") for client in CLIENTS)
     subprocess.run(["bash", "-euc", steps], cwd=project, env=os.environ | env, check=True)
 
 
@@ -40,13 +44,13 @@ def build(installed, folder, *sources):
     """Builds the sources against the installed packages, in the folder. Returns Java's class path."""
     for source in sources:
         shutil.copytree(ROOT / source, folder, dirs_exist_ok=True)
-    for name in ("node_modules", "idemtoken", "go.mod"):
-        (folder / name).symlink_to(installed / name)
+    for installed_part in installed.iterdir():
+        (folder / installed_part.name).symlink_to(installed_part)
+    if "go" in CLIENTS:
+        subprocess.run(["go", "vet", "."], cwd=folder, check=True)
+        subprocess.run(["go", "build", "-buildvcs=false", "-o", "go-program", "."], cwd=folder, check=True)
+    if "java" not in CLIENTS:
+        return None
     classes = f"{java_classes(installed)}:{folder}"
-    for command in (
-        ["go", "vet", "."],
-        ["go", "build", "-buildvcs=false", "-o", "go-program", "."],
-        ["javac", "-cp", classes, *folder.glob("*.java")],
-    ):
-        subprocess.run(command, cwd=folder, check=True)
+    subprocess.run(["javac", "-cp", classes, *folder.glob("*.java")], cwd=folder, check=True)
     return classes

@@ -12,7 +12,7 @@ import pytest
 import requests
 from callers import meddler
 from launch import wait_until
-from packages import build
+from packages import CLIENTS, build
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ class Cart:
 @pytest.fixture
 def carts(commands, lossy, tmp_path):
     time.sleep(0.01)
-    return [Cart(command, lossy.url, tmp_path) for command in commands.values()]
+    return [Cart(command, lossy.url, tmp_path) for command in map(commands.get, CLIENTS)]
 
 
 def each(carts, scene):

@@ -9,6 +9,7 @@ import psycopg
 import pytest
 from callers import API_KEY, meddler, service_with_a_key, status
 from driving import IN_PROGRESS, LANGUAGES, RAN, REPLAYED, Caller
+from launch import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -57,11 +58,49 @@ def test_the_work_runs_exactly_once(once, kind):
 
 def test_only_our_own_grant_starts_the_work(in_every_language_at_once):
     def scene(once):
-        assert once(troubles=["ok", "login page", "another's grant", "rate limit", "rate limit"]) == ["unavailable"]
-        assert once(troubles=[503] * 5) == ["unavailable"]
+        assert once(troubles=["ok", "login page", "another's grant", "rate limit"]) == RAN
+        assert [path for path, _ in once.proxy.calls] == ["/keys/claim"] * 5 + ["/keys/complete"]
+        once.key += "-next"
         # A proxy's 200 is no completion either, and a body that stops half way is no reply.
         assert once(troubles=["rate limit", "stall", None, "ok"]) == RAN
         assert once() == REPLAYED
+
+    in_every_language_at_once(scene)
+
+
+def test_a_call_is_repeated_until_its_deadline_and_no_longer(in_every_language_at_once):
+    def scene(once):
+        assert once(troubles=["bad gateway"] * 12, deadline=60) == RAN
+        once.proxy.lasting_trouble = "bad gateway"
+        assert once(suffix="-next", deadline=1) == ["unavailable"]
+
+    in_every_language_at_once(scene)
+
+
+def leaves_no_grant(once, expected, **changes):
+    """The first claim reaches the service only after the caller has ended."""
+    assert once(troubles=["late"], **changes) == expected
+    once.proxy.late_call_may_go.set()
+    wait_until(lambda: once.proxy.late_replies)
+    assert once.proxy.late_replies[0]["code"] == "not_holder"
+    assert once() == RAN
+
+
+def test_a_claim_that_outlasts_its_deadline_leaves_no_grant(once):
+    leaves_no_grant(once, ["unavailable"], deadline=2)
+
+
+@pytest.mark.parametrize("once", [language for language in LANGUAGES if language != "node"], indirect=True)
+def test_a_call_that_is_cancelled_during_its_claim_leaves_no_grant(once):
+    leaves_no_grant(once, ["cancelled"], cancel_after_ms=2000)
+
+
+def test_the_callers_own_http_client_makes_every_call(in_every_language_at_once):
+    def scene(once):
+        worker = once.working(lease=1, http="own")
+        wait_until(lambda: len(once.proxy.calls) > 1)
+        assert once.finish(worker) == ["ran 1001"]
+        assert once.proxy.marked_calls == len(once.proxy.calls)
 
     in_every_language_at_once(scene)
 
@@ -136,7 +175,8 @@ def test_a_url_that_cannot_work_is_refused_without_its_password_and_a_redirect_i
             "http://a/?key=hunter2",
         ):
             assert once(url=url) == ["rejected"] and "the URL of idemtoken" in once.log and "hunter2" not in once.log
-        assert once(troubles=["redirect"] * 5) == ["unavailable"] and "a redirect" in once.log
+        once.proxy.lasting_trouble = "redirect"
+        assert once(deadline=3) == ["unavailable"] and "a redirect" in once.log
 
     in_every_language_at_once(scene)
 
@@ -165,7 +205,7 @@ def test_java_keeps_a_result_with_times(once):
 
 @pytest.mark.parametrize("once", ["go"], indirect=True)
 def test_the_error_shows_a_deadline(once):
-    assert [once(deadline=1, troubles=["stall"]), once()] == [["unavailable by the deadline"], RAN]
+    assert [once(context=1, troubles=["stall"]), once()] == [["unavailable by the deadline"], RAN]
 
 
 def test_work_that_completes_in_its_own_transaction(in_every_language_at_once, postgres, tmp_path):

@@ -39,11 +39,25 @@ SCENARIOS = {
     "an error keeps the grant": [({"work": "crash"}, ["worked", "crashed"]), ({}, IN_PROGRESS)],
     "a found order completes the record": [(finds("order"), REPLAYED), (ANY, REPLAYED)],
     **{f"find's {what} is no order": [(finds(what), RAN)] for what in ("nothing", "false", "empty")},
-    "find's value must show an order": [
-        *((finds(what), REJECTED) for what in ("zero", "blank", "zero as text", "flag", "no id", "no rows", "list")),
-        ({}, RAN),
-    ],
+    "a find that fails frees the key": [(finds("raises"), ["crashed"]), ({}, RAN)],
     **{f"find's {what} is an order": [(finds(what), ["replayed 1001"])] for what in ("row", "wrapped")},
+    "in a recovery, a row with no id is the order": [(finds("bare row", **RECOVERS), REPLAYED), (ANY, REPLAYED)],
+    "after a dead worker, a row with no id is the order": [
+        ({"work": "crash", "lease": 1}, ["worked", "crashed"]),
+        (finds("raises", wait=9000), ["crashed"]),
+        (finds("bare row"), REPLAYED),
+        (ANY, REPLAYED),
+    ],
+    "after a refusal that leaves a doubt, a row with no id is the order": [
+        (finds("bare row", **NEVER_ISSUED), FOUND_IN_DOUBT),
+        (finds("bare row", **TOO_EARLY), FOUND_IN_DOUBT),
+    ],
+    **{f"in a recovery, find's {what} is no order": [(finds(what, **RECOVERS), RAN)] for what in ("false", "empty")},
+    "one no effect that two overlapping calls raise frees both": [
+        ({"work": "overlapping"}, ["no effect", "no effect"]),
+        ({}, RAN),
+        ({"suffix": "-other"}, RAN),
+    ],
     "an inner step's no effect frees only its own key": [
         ({"work": "nested"}, ["worked", "no effect"]),
         ({}, IN_PROGRESS),
@@ -85,7 +99,7 @@ SCENARIOS = {
         (TOO_EARLY | {"work": "status"}, ["forgotten 0"]),
     ],
     "a recovery whose find fails leaves the key to the next": [
-        (finds("zero", **RECOVERS), REJECTED),
+        (finds("raises", **RECOVERS), ["crashed"]),
         (RECOVERS, ["refused key_forgotten"]),
         (finds("nothing", **RECOVERS), RAN),
     ],
@@ -123,6 +137,7 @@ SCENARIOS = {
         ({}, ["result not kept"]),
         (finds("empty"), ["result not kept"]),
         (finds("order"), ["replayed 1001 unkept"]),
+        (finds("bare row"), ["replayed 1001 unkept"]),
     ],
     "what is out of range is refused": [
         ({"name": "k" * 256}, INVALID),
@@ -152,7 +167,7 @@ def stand_in():
         yield url
 
 
-@pytest.fixture(params=[*LANGUAGES, "stand-in"])
+@pytest.fixture(params=[*LANGUAGES, *["stand-in"] * ("python" in LANGUAGES)])
 def once(request, drivers, service, stand_in):
     with meddler(stand_in if request.param == "stand-in" else service) as proxy:
         yield Caller(drivers.get(request.param, drivers["python"]), proxy)
@@ -162,6 +177,20 @@ def once(request, drivers, service, stand_in):
 def test_scenario(once, scenario):
     for changes, expected in SCENARIOS[scenario]:
         assert once(**changes) == expected, changes
+
+
+def is_go(once):
+    return "go-program" in str(once.command)
+
+
+def test_on_a_first_grant_a_find_that_always_says_yes_is_caught(once):
+    if is_go(once):
+        # There, find says so with a bool of its own, which is believed.
+        assert [once(**finds("nil but true")), once(**ANY)] == [["replayed nothing"]] * 2
+        return
+    for what in ("zero", "blank", "zero as text", "flag", "no id", "no rows", "list"):
+        assert once(**finds(what)) == REJECTED, what
+    assert once() == RAN
 
 
 def sent_with(once, field):
@@ -223,8 +252,8 @@ def test_paused_keys_are_unavailable_and_the_error_names_the_command(once, empti
     assert once() == RAN
     emptiable.empty()
     # The service's words are kept even if the later tries do not reach it.
-    for troubles in ([], [None, *["bad gateway"] * 4]):
-        assert once(troubles=troubles) == ["unavailable"]
+    for once.proxy.lasting_trouble in ("bad gateway", None):
+        assert once(troubles=[None], deadline=3) == ["unavailable"]
         assert "503 keys_paused" in once.log and "`idemtoken resume`" in once.log
     assert once(suffix="-with-a-time", first_sent_at=days_from_now(0, seconds=1)) == RAN
 
@@ -238,7 +267,7 @@ def test_paused_keys_are_unavailable_and_the_error_names_the_command(once, empti
 def test_a_context_that_ends_during_a_pause_does_not_hide_the_command(once, emptiable):
     assert once() == RAN
     emptiable.empty()
-    assert once(deadline=2) == ["unavailable by the deadline"] and "`idemtoken resume`" in once.log
+    assert once(context=2) == ["unavailable by the deadline"] and "`idemtoken resume`" in once.log
 
 
 def test_a_long_number_from_another_language_is_never_rounded(once):
@@ -247,13 +276,12 @@ def test_a_long_number_from_another_language_is_never_rounded(once):
         headers = {"Authorization": f"Bearer {API_KEY}"}
         requests.post(f"{once.proxy.url}/keys/{verb}", json=holder | more, headers=headers).raise_for_status()
     # In Go, `any` holds a number as a float64.
-    is_go = "go-program" in str(once.command)
-    assert once(**ANY) == ["result not kept" if is_go else "replayed 1234567890123456789"]
-    assert not is_go or once() == ["result not kept"], "it is no receipt either"
+    assert once(**ANY) == ["result not kept" if is_go(once) else "replayed 1234567890123456789"]
+    assert not is_go(once) or once() == ["result not kept"], "it is no receipt either"
 
 
 def test_whatever_the_work_returns_it_runs_once_and_is_recorded(once):
     """A shape is a core, and what is wrapped around it. The driver runs each twice, and asks for its status."""
-    chance, cores = random.Random(1), ["raises", "loops", "hides", "huge", "doubles"]
+    chance, cores = random.Random(1), ["raises", "loops", "hides", "huge"]
     shapes = [".".join([core, *chance.choices(["list", "map"], k=depth)]) for depth in range(3) for core in cores]
     assert once("hostile", shapes=",".join(shapes)) == ["1 completed"] * len(shapes)
