@@ -10,13 +10,15 @@ from servers import HERE, Server
 
 @dataclass
 class Run:
-    rps: float
+    rps: float = 0
     p50_ms: float = 0
     p99_ms: float = 0
     finished: int = 0
     calls: int = 0
     server_cpu_us: float = 0
     redis_cpu_us: float = 0
+    first_run_cpu_us: float = 0
+    duplicate_cpu_us: float = 0
 
     @property
     def cpu_us(self) -> float:

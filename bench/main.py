@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import client_cost
 import instructions
 import large_results
 import open_grants
@@ -34,6 +35,7 @@ PARTS = {
         scale.redis_bytes,
         scale.waiters,
         large_results.large_results,
+        client_cost.clients,
         scale.soak,
     )
 }

@@ -89,3 +89,14 @@ consumes() {
     echo "consume by $3: $status, and $4 is right"
     [ "$status" = "$4" ]
 }
+
+# To install the four clients, and to build programs on them.
+need_client_tools() {
+    need go golang-go
+    need node nodejs
+    need npm npm
+    need javac default-jdk-headless
+    need mvn maven
+    need_packages libjackson2-databind-java
+    [ -n "${MAVEN_ONLINE:-}" ] || need_packages libsurefire-java libmaven-{compiler,install,jar,resources}-plugin-java
+}

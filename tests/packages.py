@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 from launch import ROOT
 
@@ -11,13 +12,13 @@ CLIENTS = os.environ.get("CLIENTS", "python,node,go,java").split(",")
 JACKSON = ":".join(f"/usr/share/java/jackson-{part}.jar" for part in ("core", "databind", "annotations"))
 
 
-def code_in(page, heading, language):
+def code_in(page: str, heading: str, language: str) -> str:
     """The first such block under that heading."""
     section = (ROOT / page).read_text().partition(f"# {heading}\n")[2]
     return section.split(f"```{language}\n")[1].partition("```")[0]
 
 
-def install(origin, project):
+def install(origin: Path, project: Path) -> None:
     # The last two have Go files, which must not become a part of the user's module.
     for folder in ("clients", "examples", "tests/integrations"):
         shutil.copytree(ROOT / folder, origin / folder, ignore=shutil.ignore_patterns("target", "__pycache__"))
@@ -35,12 +36,12 @@ def install(origin, project):
     subprocess.run(["bash", "-euc", steps], cwd=project, env=os.environ | env, check=True)
 
 
-def java_classes(project):
+def java_classes(project: Path) -> str:
     [jar] = project.glob("repository/idemtoken/idemtoken/*/*.jar")
     return f"{JACKSON}:{jar}"
 
 
-def build(installed, folder, *sources):
+def build(installed: Path, folder: Path, *sources: str) -> str:
     """Builds the sources against the installed packages, in the folder. Returns Java's class path."""
     for source in sources:
         shutil.copytree(ROOT / source, folder, dirs_exist_ok=True)
@@ -50,7 +51,7 @@ def build(installed, folder, *sources):
         subprocess.run(["go", "vet", "."], cwd=folder, check=True)
         subprocess.run(["go", "build", "-buildvcs=false", "-o", "go-program", "."], cwd=folder, check=True)
     if "java" not in CLIENTS:
-        return None
+        return ""
     classes = f"{java_classes(installed)}:{folder}"
     subprocess.run(["javac", "-cp", classes, *folder.glob("*.java")], cwd=folder, check=True)
     return classes
