@@ -70,11 +70,13 @@ export interface Status {
   result?: unknown;
 }
 
+export class IdemtokenError extends Error {}
+
 /** Throw this from work that failed and changed nothing: only then may another attempt run. It frees only the innermost `once`. */
-export class NoEffect extends Error {}
+export class NoEffect extends IdemtokenError {}
 
 /** The work must not run. `code` says why. */
-export class Refused extends Error {
+export class Refused extends IdemtokenError {
   constructor(problem: { status?: number; code: string; detail: string; reason?: string; result?: unknown; granted_at?: string; lease_expires_at?: string });
   status: number;
   code: string;
@@ -86,25 +88,35 @@ export class Refused extends Error {
 }
 
 /** The service could not decide, and this call did not run the work. Answer 503, and log the message. */
-export class Unavailable extends Error {}
+export class Unavailable extends IdemtokenError {}
 
 /** The work ran, but it no longer held the grant, so another attempt may have run it too. */
-export class GrantLost extends Error {
+export class GrantLost extends IdemtokenError {
   constructor(message: string, result: unknown);
   result: unknown;
 }
 
 /** The work is done, but its result was not kept, and `find` has none. */
-export class ResultNotKept extends Error {}
+export class ResultNotKept extends IdemtokenError {}
+
+export interface Options {
+  apiKey?: string;
+  timeoutMs?: number;
+  /** For all the tries of one call together. `wait_ms` is added to it. */
+  deadlineMs?: number;
+  /** Your own HTTP client, which then makes every call. */
+  fetch?: (url: string, request: FetchRequest) => Promise<{ status: number; redirected?: boolean; text(): Promise<string> }>;
+}
+
+type FetchRequest = { method: "POST"; headers: Record<string, string>; body: string; redirect: "manual"; signal: AbortSignal };
 
 export class Idemtoken {
-  /** `deadlineMs` is for all the tries of one call together. `wait_ms` is added to it. */
-  constructor(url: string | URL, options?: { apiKey?: string; timeoutMs?: number; tries?: number; deadlineMs?: number });
+  constructor(url: string | URL, options?: Options);
   issue(scope: string, subject: string | number | bigint, options?: { ttl_seconds?: number; max_live?: number }): Promise<string>;
   /**
    * Runs `work` and keeps its JSON result, or returns the first run's result.
-   * `find` returns an earlier run's result from your own table: an id, true, a row with an id, or a `Found`.
-   * If there is none, it returns null, undefined, false or an empty collection. Anything else throws.
+   * `find` returns an earlier run's result from your own table, or else null, undefined, false or an empty collection.
+   * Unless the work may have run, that result must be an id, true, a row with an id, or a `Found`.
    */
   once<T>(
     operation: Operation,

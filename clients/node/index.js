@@ -3,7 +3,7 @@
 "use strict";
 
 const { Idemtoken } = require("./src/client.js");
-const { GrantLost, NoEffect, Refused, ResultNotKept, Unavailable } = require("./src/errors.js");
+const { GrantLost, IdemtokenError, NoEffect, Refused, ResultNotKept, Unavailable } = require("./src/errors.js");
 const { Found } = require("./src/finding.js");
 
-module.exports = { Found, GrantLost, Idemtoken, NoEffect, Refused, ResultNotKept, Unavailable };
+module.exports = { Found, GrantLost, Idemtoken, IdemtokenError, NoEffect, Refused, ResultNotKept, Unavailable };

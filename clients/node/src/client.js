@@ -1,12 +1,12 @@
 "use strict";
 
+const { Attempt } = require("./attempt.js");
 const { GrantLost, Refused } = require("./errors.js");
 const { foundIn } = require("./finding.js");
-const { Hold } = require("./hold.js");
 const { fieldsOf, placeOf, refuseMissing } = require("./operations.js");
 const { replayOf } = require("./results.js");
 const { Service, hasState } = require("./service.js");
-const { Step, refuseGenerator, runWork } = require("./work.js");
+const { hadNoEffect, refuseGenerator, rethrow, runWork } = require("./work.js");
 
 const NEEDS_FIND = "Pass `find` to look for the order. `recover_after_seconds` needs a `find`, and is not sent without one.";
 const FORGOTTEN = {
@@ -19,8 +19,8 @@ const FORGOTTEN = {
 class Idemtoken {
   #service;
 
-  constructor(url, { apiKey = "", timeoutMs = 5000, tries = 5, deadlineMs = 10_000 } = {}) {
-    this.#service = new Service(url, apiKey, timeoutMs, tries, deadlineMs);
+  constructor(url, options = {}) {
+    this.#service = new Service(url, options);
   }
 
   async issue(scope, subject, limits = {}) {
@@ -37,7 +37,7 @@ class Idemtoken {
   }
 
   async flush() {
-    await Promise.all(this.#service.reports);
+    await Promise.all(this.#service.background);
   }
 
   #ask(verb, operation, isExpected) {
@@ -47,48 +47,38 @@ class Idemtoken {
   }
 
   async once(operation, work, options = {}) {
-    const step = new Step();
-    try {
-      return await this.#once(operation, work, options, step);
-    } catch (error) {
-      step.endWith(error);
-      throw error;
-    }
-  }
-
-  async #once(operation, work, options, step) {
     if (typeof work !== "function") throw new TypeError("the work must be a function that has not been called yet");
     refuseGenerator(work);
     const find = findIn(options);
     const { renew = true, completes_in_transaction: completesItself, ...fields } = fieldsOf(operation);
     // Only a key can be recovered, and only `find` can tell whether its work was done.
     if (!find || fields.key === undefined) delete fields.recover_after_seconds;
-    const look = async () => find && foundIn(await find());
 
-    const hold = new Hold(this.#service, fields);
-    let grant;
+    const attempt = new Attempt(this.#service, fields);
+    const grant = await attempt.claim(fields);
+    if (grant instanceof Refused) return answerRefusal(grant, find).catch(rethrow);
+
+    if (renew && fields.lease_seconds) attempt.startRenewing(fields.lease_seconds);
+    let found, result;
+    let workBegan = false;
     try {
-      grant = await hold.claim(fields);
+      if (grant.reason === "forgotten" && !find) throw new Refused(FORGOTTEN);
+      if (completesItself && !grant.handle) throw new TypeError("the grant has no handle: to complete in a transaction, idemtoken must use PostgreSQL");
+      found = foundIn(await find?.(), grant.takeover);
+      workBegan = true;
+      ({ result } = found ?? (await runWork(work, grant)));
     } catch (error) {
-      if (!(error instanceof Refused)) throw error;
-      if (isForgotten(error) && !find) throw new Refused({ ...error, detail: `${error.message} ${NEEDS_FIND}` });
-      return answerRefusal(error, look);
+      attempt.stopRenewing();
+      // Any other error of the work keeps the grant, since it may have had its effect.
+      if (!workBegan || hadNoEffect(error)) await attempt.release();
+      rethrow(error);
     }
-    if (grant.reason === "forgotten" && !find) {
-      await hold.release();
-      throw new Refused(FORGOTTEN);
-    }
-    if (completesItself && !grant.handle) {
-      await hold.release();
-      throw new TypeError("the grant has no handle: to complete in a transaction, idemtoken must use PostgreSQL");
-    }
+    attempt.stopRenewing();
 
-    if (renew && fields.lease_seconds) hold.startRenewing(fields.lease_seconds);
-    const { result, replayed } = await hold.run(look, () => runWork(work, grant), step);
-    hold.keep(result);
-    await (completesItself && !replayed ? hold.askIfCompleted() : hold.complete());
-    if (hold.isLost && !replayed) throw new GrantLost(`the grant was lost while the work ran: ${hold}`, result);
-    return { result, replayed, recorded: hold.isRecorded, resultKept: hold.keptResult !== undefined };
+    const replayed = found !== undefined;
+    const { recorded, resultKept } = await (completesItself && !replayed ? attempt.askIfCompleted() : attempt.complete(result));
+    if (attempt.isLost && !replayed) throw new GrantLost(`the grant was lost while the work ran: ${attempt.label}`, result);
+    return { result, replayed, recorded, resultKept };
   }
 }
 
@@ -101,16 +91,13 @@ function findIn(options) {
   return find;
 }
 
-function isForgotten(refused) {
-  return refused.code === "key_forgotten" || refused.reason === "forgotten";
-}
-
-async function answerRefusal(refused, look) {
+async function answerRefusal(refused, find) {
   const isDone = refused.code === "already_completed";
+  const isForgotten = refused.code === "key_forgotten" || refused.reason === "forgotten";
+  if (isForgotten && !find) throw new Refused({ ...refused, detail: `${refused.message} ${NEEDS_FIND}` });
   // After these, the work may have been done, and only the caller's own table knows.
-  const isInDoubt = refused.code === "token_invalid" || isForgotten(refused);
-  if (isInDoubt || (isDone && refused.result === undefined)) {
-    const found = await look();
+  if (isForgotten || refused.code === "token_invalid" || (isDone && refused.result === undefined)) {
+    const found = foundIn(await find?.(), true);
     if (found) return { result: found.result, replayed: true, recorded: isDone, resultKept: false };
   }
   if (isDone) return replayOf(refused.result);

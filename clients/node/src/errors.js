@@ -1,28 +1,25 @@
 "use strict";
 
-class NoEffect extends Error {}
+class IdemtokenError extends Error {}
+class NoEffect extends IdemtokenError {}
+class Unavailable extends IdemtokenError {}
+class ResultNotKept extends IdemtokenError {}
 
-class Refused extends Error {
-  constructor(problem) {
-    super(problem.detail);
-    this.status = problem.status;
-    this.code = problem.code;
-    this.reason = problem.reason;
-    this.result = problem.result;
-    this.granted_at = problem.granted_at;
-    this.lease_expires_at = problem.lease_expires_at;
+class Refused extends IdemtokenError {
+  constructor({ detail, status, code, reason, result, granted_at, lease_expires_at }) {
+    super(detail);
+    Object.assign(this, { status, code, reason, result, granted_at, lease_expires_at });
   }
 }
 
-class Unavailable extends Error {}
-
-class GrantLost extends Error {
+class GrantLost extends IdemtokenError {
   constructor(message, result) {
     super(message);
     this.result = result;
   }
 }
 
-class ResultNotKept extends Error {}
+module.exports = { GrantLost, IdemtokenError, NoEffect, Refused, ResultNotKept, Unavailable };
 
-module.exports = { GrantLost, NoEffect, Refused, ResultNotKept, Unavailable };
+// A minifier renames classes, but not these keys.
+for (const [name, { prototype }] of Object.entries(module.exports)) prototype.name = name;

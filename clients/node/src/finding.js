@@ -1,4 +1,4 @@
-// What the caller's `find` means by the value that it returns. Only a value that shows an order counts as one.
+// What the caller's `find` means by the value that it returns.
 "use strict";
 
 /** A driver can give a count or a flag as text. */
@@ -10,12 +10,12 @@ class Found {
   }
 }
 
-/** A Found, or undefined. */
-function foundIn(value) {
+/** A Found, or undefined. Where the work cannot have run, a value with no id shows a `find` that always says yes. */
+function foundIn(value, mayHaveRun) {
   if (value instanceof Found) return value;
   if (value === undefined || value === null || value === false || isEmpty(value)) return undefined;
   // A getter of its class does not count: a reference to a missing document has one too.
-  if (value === true || isId(value) || (Object.hasOwn(value, "id") && isId(value.id))) return new Found(value);
+  if (mayHaveRun || value === true || isId(value) || (Object.hasOwn(value, "id") && isId(value.id))) return new Found(value);
   throw new TypeError(
     "find returned a value that shows no order. Return the order's id or its row, or null if there is none. " +
       "To say that any other value is an order, return new Found(value)",

@@ -1,7 +1,7 @@
 // An operation as JSON. Values that differ never get the same form by losing a part.
 "use strict";
 
-const { refuseInvalidDate, refuseLossy } = require("./objects.js");
+const { isObject, traitsOf, withoutLoss } = require("./json.js");
 
 function fieldsOf(operation) {
   // A form can come back without its token, and then needs a new one.
@@ -28,24 +28,18 @@ function placeOf({ scope, subject, token, key }) {
 }
 
 function requestValue(name, value) {
-  const textOf = (item) => JSON.stringify(item, requestValue);
-  // The sort is stable, so the values of a repeated name keep their order.
-  const sortedBy = (items, textOfItem) => [...items].sort((a, b) => compare(textOfItem(a), textOfItem(b)));
-  refuseInvalidDate(this[name]);
-  // A field that is not set is left out. In a list, JSON would write it as null.
-  if (value === undefined && Array.isArray(this)) throw new TypeError("a list in the fingerprint has undefined; make it null");
-  if (Number.isInteger(value) && !Number.isSafeInteger(value)) {
-    throw new TypeError("a number above 2^53 may have lost digits; keep it as a string or a BigInt");
+  if (value instanceof Set) return sortedByJson(value, (item) => item);
+  if ([Map, URLSearchParams, FormData].some((kind) => value instanceof kind)) return sortedByJson(value, ([key]) => key);
+  if (isObject(value) && traitsOf(Object.getPrototypeOf(value)).hasCode) {
+    throw new TypeError(`a ${value.constructor?.name} may have #private fields, which JSON cannot see; give it a toJSON, or spread it if it has none`);
   }
-  if (typeof value === "bigint") return String(value);
-  if (value instanceof Set) return sortedBy(value, textOf);
-  if ([Map, URLSearchParams, FormData].some((kind) => value instanceof kind)) return sortedBy(value, ([key]) => textOf(key));
-  return refuseLossy(value);
+  return withoutLoss.call(this, name, value);
 }
 
-function compare(a, b) {
-  if (a === b) return 0;
-  return a < b ? -1 : 1;
+/** The sort is stable, so the values of a repeated name keep their order. */
+function sortedByJson(items, keyOf) {
+  const keyed = Array.from(items, (item) => ({ item, key: JSON.stringify(keyOf(item), requestValue) }));
+  return keyed.sort((a, b) => (a.key > b.key) - (a.key < b.key)).map(({ item }) => item);
 }
 
 module.exports = { fieldsOf, placeOf, refuseMissing };

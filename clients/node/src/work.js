@@ -38,21 +38,26 @@ function unlessItThrows(look) {
   }
 }
 
-// These put the starts of steps, and the errors that end them, in order. A program may throw one error many times.
-let ticks = 0;
-const leftAStepAt = new WeakMap();
+// A NoEffect speaks for the innermost `once`, and says nothing of the work around it.
+const fromInnerCalls = new WeakSet();
 
-/** One call of `once`. A NoEffect that leaves it speaks for it, and says nothing of the work around it. */
-class Step {
-  #beganAt = ++ticks;
-
-  hadNoEffect(error) {
-    return error instanceof NoEffect && (leftAStepAt.get(error) ?? 0) < this.#beganAt;
-  }
-
-  endWith(error) {
-    if (error instanceof NoEffect) leftAStepAt.set(error, ++ticks);
-  }
+function hadNoEffect(error) {
+  return error instanceof NoEffect && !fromInnerCalls.has(error);
 }
 
-module.exports = { Step, refuseGenerator, runWork };
+/** A NoEffect leaves `once` as a marked copy, since other calls may throw the original too. */
+function rethrow(error) {
+  if (!hadNoEffect(error)) throw error;
+  const copy = Object.setPrototypeOf(new Error(), Object.getPrototypeOf(error));
+  Object.defineProperties(copy, { ...Object.getOwnPropertyDescriptors(error), stack: { value: error.stack, writable: true } });
+  // A #private field cannot be copied, so the getters and methods of a subclass go on using the original.
+  for (let subclass = Object.getPrototypeOf(error); subclass !== NoEffect.prototype; subclass = Object.getPrototypeOf(subclass)) {
+    for (const name of Object.getOwnPropertyNames(subclass).filter((name) => name !== "constructor" && !Object.hasOwn(copy, name))) {
+      Object.defineProperty(copy, name, { get: () => (typeof error[name] === "function" ? error[name].bind(error) : error[name]) });
+    }
+  }
+  fromInnerCalls.add(copy);
+  throw copy;
+}
+
+module.exports = { hadNoEffect, refuseGenerator, rethrow, runWork };

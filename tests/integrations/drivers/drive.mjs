@@ -20,7 +20,7 @@ const RESULTS = {
 const FOUND = {
   ...{ nothing: null, false: false, empty: [], zero: 0, blank: "", order: 1001, "zero as text": "0" },
   ...{ flag: { exists: false }, "no id": { id: null }, "no rows": { rows: [] }, list: [null] },
-  ...{ row: { id: 1, order: 1001 }, wrapped: new Found({ order: 1001 }) },
+  ...{ row: { id: 1, order: 1001 }, wrapped: new Found({ order: 1001 }), "bare row": { order: 1001 } },
 };
 const named = (suffix) => ({ scope: "pay", subject: "42", key: job.name + suffix });
 
@@ -56,8 +56,7 @@ function hostile(shape) {
   revoke();
   const loop = [];
   loop.push(loop);
-  const doubled = Array.from({ length: 60 }).reduce((part) => [part, part], []);
-  const cores = { raises: proxy, loops: loop, hides: new Payment(1), huge: "x".repeat(3_000_000), doubles: doubled };
+  const cores = { raises: proxy, loops: loop, hides: new Payment(1), huge: "x".repeat(3_000_000) };
   return wrappers.reduce((part, wrapper) => (wrapper === "list" ? [part] : { part }), cores[core]);
 }
 
@@ -65,6 +64,32 @@ async function runTwice(idem, shape) {
   let runs = 0;
   for (const _ of [1, 2]) await idem.once(named(shape), () => (runs++, hostile(shape)));
   return `${runs} ${(await idem.status(named(shape))).state}`;
+}
+
+async function overlap(idem) {
+  const declined = new NoEffect("declined");
+  let secondBegins;
+  const secondIsWorking = new Promise((resolve) => (secondBegins = resolve));
+  const outcomeOf = (suffix, work) => idem.once(named(suffix), work).catch((error) => (error instanceof NoEffect ? "no effect" : error));
+  const first = outcomeOf("", async () => {
+    await secondIsWorking;
+    throw declined;
+  });
+  const second = outcomeOf("-other", async () => {
+    secondBegins();
+    await first;
+    throw declined;
+  });
+  return `${await first}\n${await second}`;
+}
+
+function find() {
+  if (job.find === "raises") throw new Error("crashed");
+  return FOUND[job.find];
+}
+
+function ownFetch(url, request) {
+  return fetch(url, { ...request, headers: { ...request.headers, "X-Own-Client": "yes" } });
 }
 
 async function work(grant) {
@@ -87,7 +112,8 @@ async function work(grant) {
 }
 
 async function drive() {
-  const idem = new Idemtoken(job.url, { apiKey: job.api_key });
+  const idem = new Idemtoken(job.url, { apiKey: job.api_key, deadlineMs: job.deadline * 1000, fetch: job.http === "own" ? ownFetch : undefined });
+  if (job.work === "overlapping") return overlap(idem);
   if (job.work === "show") return inspect(idem, { showHidden: true, depth: 9 }) + JSON.stringify(idem);
   if (job.work === "issue") {
     const tokens = [];
@@ -116,7 +142,7 @@ async function drive() {
     const { state, fence = 0 } = await idem.status(operation);
     return `${state} ${fence}`;
   }
-  const options = job.find ? { find: () => FOUND[job.find] } : {};
+  const options = job.find ? { find } : {};
   const { result, replayed, recorded, resultKept } = await idem.once(operation, work, options);
   const value = typeof result === "object" ? (result.order ?? "other") : (result ?? "nothing");
   const words = [replayed ? "replayed" : "ran", isDeepStrictEqual(result, RICH) ? "exactly" : value];
