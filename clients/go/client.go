@@ -42,7 +42,7 @@ func (c Client) String() string {
 func (c Client) GoString() string { return c.String() }
 
 func (c Client) Issue(ctx context.Context, scope, subject string, limits ...Limits) (string, error) {
-	if err := refuseDamaged(subject); err != nil {
+	if err := refuseDamaged(scope, subject); err != nil {
 		return "", err
 	}
 	body := fields{"scope": scope, "subject": subject}

@@ -70,7 +70,11 @@ func (h *hold) log(format string, values ...any) {
 func (h *hold) isGranted(r reply) bool { return r.State == "granted" && r.Attempt == h.attempt }
 
 func (h *hold) claim(ctx context.Context, op Operation, canFind bool) (Grant, error) {
-	body := h.holder(fields{"fingerprint": op.Fingerprint, "wait_ms": op.WaitMs, "lease_seconds": orNull(op.LeaseSeconds)})
+	fingerprint, err := op.fingerprint()
+	if err != nil {
+		return Grant{}, err
+	}
+	body := h.holder(fields{"fingerprint": fingerprint, "wait_ms": op.WaitMs, "lease_seconds": orNull(op.LeaseSeconds)})
 	// Only a key can be recovered, and only find can tell whether its work was done.
 	if canFind && op.Key != "" && op.RecoverAfterSeconds != 0 {
 		body["recover_after_seconds"] = op.RecoverAfterSeconds

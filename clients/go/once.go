@@ -34,8 +34,7 @@ type Outcome[T any] struct {
 }
 
 // Once runs work and keeps its result as JSON, or returns the first run's result. find may be nil. It returns an
-// earlier run's result from your own table, and whether there is one. That result is an id, true, a row with an id, or
-// comes from Found. ctx limits only the wait for the grant.
+// earlier run's result from your own table, and whether there is one. ctx limits only the wait for the grant.
 func Once[T any](
 	ctx context.Context, c Client, op Operation, work func(Grant) (T, error), find func() (T, bool, error),
 ) (outcome Outcome[T], err error) {
@@ -115,6 +114,14 @@ func answerRefusal[T any](err error, find func() (T, bool, error)) (Outcome[T], 
 		return Outcome[T]{Result: result, Replayed: true, Recorded: isDone}, nil
 	}
 	return Outcome[T]{Replayed: isDone, Recorded: isDone}, err
+}
+
+func look[T any](find func() (T, bool, error)) (result T, isFound bool, err error) {
+	if find == nil {
+		return result, false, nil
+	}
+	result, isFound, err = find()
+	return result, isFound && err == nil, err
 }
 
 func findOrWork[T any](h *hold, op Operation, find func() (T, bool, error), work func() (T, error)) (outcome Outcome[T], err error) {

@@ -1,7 +1,10 @@
 package idemtoken
 
 import (
+	"encoding/json"
 	"errors"
+	"fmt"
+	"reflect"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -31,18 +34,18 @@ type place struct {
 	identity          fields
 }
 
-func refuseDamaged(id string) error {
-	if strings.ContainsRune(id, utf8.RuneError) {
-		return errors.New("the key or the subject may have lost letters: it has text that could not be decoded")
+func refuseDamaged(names ...string) error {
+	for _, name := range names {
+		if strings.ContainsRune(name, utf8.RuneError) {
+			return errors.New("the scope, the subject or the key may have lost letters: it has text that could not be decoded")
+		}
 	}
 	return nil
 }
 
 func (op Operation) place() (place, error) {
-	for _, id := range []string{op.Subject, op.Key} {
-		if err := refuseDamaged(id); err != nil {
-			return place{}, err
-		}
+	if err := refuseDamaged(op.Scope, op.Subject, op.Key); err != nil {
+		return place{}, err
 	}
 	identity := fields{"scope": orNull(op.Scope), "subject": orNull(op.Subject)}
 	switch {
@@ -55,6 +58,18 @@ func (op Operation) place() (place, error) {
 	}
 	// A form can come back with no token, and then needs a new one.
 	return place{}, &Refused{Status: 410, Code: "token_invalid", Detail: "The key is missing, and so is the token."}
+}
+
+// fingerprint fails if two different values could have the same JSON.
+func (op Operation) fingerprint() (json.RawMessage, error) {
+	text, err := json.Marshal(op.Fingerprint)
+	if err == nil {
+		err = refuseLossy(reflect.ValueOf(op.Fingerprint), asFingerprint)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the fingerprint must be a value that JSON holds whole, such as a map: %w", err)
+	}
+	return text, nil
 }
 
 // time is empty for an operation that has none.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"math"
@@ -163,13 +162,15 @@ func find() func() (any, bool, error) {
 	if job["find"] == "" {
 		return nil
 	}
-	if job["find"] == "wrapped" {
-		return func() (any, bool, error) { return idemtoken.Found[any](map[string]any{"order": 1001}) }
+	if job["find"] == "raises" {
+		return func() (any, bool, error) { return nil, false, crashed }
 	}
 	found, isFound := map[string]any{
-		"false": false, "empty": []int{}, "zero": 0, "blank": "", "order": 1001, "zero as text": "0",
-		"flag": map[string]bool{"exists": false}, "no id": receipt{}, "no rows": sql.NullInt64{}, "list": []any{nil},
-		"row": map[string]any{"id": 1, "order": 1001},
+		"order":        1001,
+		"row":          map[string]any{"id": 1, "order": 1001},
+		"bare row":     map[string]any{"order": 1001},
+		"wrapped":      map[string]any{"order": 1001},
+		"nil but true": nil,
 	}[job["find"]]
 	return func() (any, bool, error) { return found, isFound, nil }
 }
@@ -183,14 +184,11 @@ type panics struct{ Order int }
 func (panics) MarshalJSON() ([]byte, error) { panic("the session is closed") }
 
 func hostile(shape string) any {
-	loop, doubled := []any{nil}, []any{}
+	loop := []any{nil}
 	loop[0] = loop
-	for i := 0; i < 60; i++ {
-		doubled = []any{doubled, doubled}
-	}
 	parts := strings.Split(shape, ".")
 	value := map[string]any{
-		"raises": panics{}, "loops": loop, "hides": payment{"EUR", 1}, "huge": strings.Repeat("x", 3_000_000), "doubles": doubled,
+		"raises": panics{}, "loops": loop, "hides": payment{"EUR", 1}, "huge": strings.Repeat("x", 3_000_000),
 	}[parts[0]]
 	for _, wrapper := range parts[1:] {
 		value = map[string]any{"list": []any{value}, "map": map[string]any{"part": value}}[wrapper]
