@@ -12,11 +12,9 @@ type Client struct {
 	URL, APIKey string
 	// Timeout is for one try, and is 5 seconds if it is zero.
 	Timeout time.Duration
-	// Tries is 5 if it is zero.
-	Tries int
-	// Deadline is for all the tries of one call together, and is 10 seconds if it is zero. WaitMs is added to it.
+	// Deadline is how long a call is repeated, and is 10 seconds if it is zero. WaitMs is added to it.
 	Deadline time.Duration
-	// HTTP makes the calls. If it is nil, http.DefaultClient does.
+	// HTTP makes every call if it is set. Its redirects are not followed, and Timeout above replaces its own.
 	HTTP *http.Client
 }
 
@@ -75,9 +73,6 @@ func (c Client) ask(ctx context.Context, verb string, op Operation, isExpected f
 func (c Client) withDefaults() Client {
 	if c.Timeout == 0 {
 		c.Timeout = 5 * time.Second
-	}
-	if c.Tries == 0 {
-		c.Tries = 5
 	}
 	if c.Deadline == 0 {
 		c.Deadline = 10 * time.Second

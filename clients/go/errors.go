@@ -48,6 +48,10 @@ func (r *Refused) isForgotten() bool { return r.Code == "key_forgotten" || r.Rea
 type unavailable struct {
 	path  string
 	cause error
+	// isFromService says that the cause has the service's own words.
+	isFromService bool
+	// isUnsent says that no try can have reached the service.
+	isUnsent bool
 }
 
 func (u unavailable) Error() string {

@@ -17,18 +17,20 @@ const (
 	// How long the caller waits for a complete or a release to be recorded. After that it goes on in the background.
 	callerWaits   = 2 * time.Second
 	keepTryingFor = time.Minute
+	// How long a claim that was given up is repeated, to learn whether it was granted.
+	withdrawFor = 2 * time.Second
 	// The service's default limit. It may hang up on a larger body before its 413 can be read.
 	largeResultBytes = 1 << 20
 )
 
-// reports holds a channel for each report that is still being tried. It closes when the report ends.
+// reports holds a context for each task in the background. It ends when the task does.
 var reports sync.Map
 
-// Flush waits for the completions that are still being tried in the background. Call it before the program exits,
-// and where the process may be frozen after its reply.
+// Flush waits for the completions and releases that are still being tried in the background. Call it before the program
+// exits, and where the process may be frozen after its reply.
 func Flush() {
-	reports.Range(func(ended, _ any) bool {
-		<-ended.(chan struct{})
+	reports.Range(func(running, _ any) bool {
+		<-running.(context.Context).Done()
 		return true
 	})
 }
@@ -79,14 +81,26 @@ func (h *hold) claim(ctx context.Context, op Operation, canFind bool) (Grant, er
 	if canFind && op.Key != "" && op.RecoverAfterSeconds != 0 {
 		body["recover_after_seconds"] = op.RecoverAfterSeconds
 	}
-	granted, err := h.client.call(ctx, h.claimPath, body.with(op.time()), h.isGranted)
-	if errors.Is(err, ErrUnavailable) {
-		// The grant may have been made, and nobody will use it.
-		inBackground(h.client.Deadline/10, func() {
-			_, _ = h.client.post(context.Background(), h.family+"/release", h.holder(fields{}), callerWaits, hasState)
-		})
+	body = body.with(op.time())
+	granted, err := h.client.call(ctx, h.claimPath, body, h.isGranted)
+	var failure unavailable
+	if errors.As(err, &failure) && !failure.isUnsent {
+		inBackground(shorter(h.client.Deadline/10, time.Second), func() { h.withdraw(body) })
 	}
 	return granted.Grant, err
+}
+
+// withdraw frees the key of a claim that was given up. That claim may still be on its way, and a bare release could
+// overtake it. So it is repeated first: once this attempt has held the grant and released it, a late claim is refused.
+func (h *hold) withdraw(claim fields) {
+	client := h.client
+	client.Deadline = withdrawFor
+	switch _, err := client.call(context.Background(), h.claimPath, claim.with(fields{"wait_ms": 0}), h.isGranted); {
+	case err == nil:
+		h.keepReporting("release", "released", nil)
+	case errors.Is(err, ErrUnavailable):
+		_, _ = client.post(context.Background(), h.family+"/release", h.holder(fields{}), callerWaits, hasState)
+	}
 }
 
 func (h *hold) whileRenewing(op Operation, work func()) {
@@ -130,17 +144,14 @@ func (h *hold) report(verb, state string, result json.RawMessage) {
 
 // inBackground waits a short while for a task, which outlives the caller's context.
 func inBackground(wait time.Duration, task func()) {
-	ended := make(chan struct{})
-	reports.Store(ended, nil)
+	running, end := context.WithCancel(context.Background())
+	reports.Store(running, nil)
 	go func() {
 		task()
-		reports.Delete(ended)
-		close(ended)
+		reports.Delete(running)
+		end()
 	}()
-	select {
-	case <-ended:
-	case <-time.After(wait):
-	}
+	_ = sleep(running, wait)
 }
 
 func (h *hold) keepReporting(verb, state string, result json.RawMessage) {
@@ -150,7 +161,7 @@ func (h *hold) keepReporting(verb, state string, result json.RawMessage) {
 		h.hasResult.Store(false)
 		h.log("duplicates get no result (%s)", reason)
 	}
-	for failures := 0; ; {
+	for pause := firstPause; ; {
 		body := h.holder(fields{})
 		if result != nil {
 			body["result"] = result
@@ -160,7 +171,7 @@ func (h *hold) keepReporting(verb, state string, result json.RawMessage) {
 		switch isRefused := errors.As(err, &refused); {
 		case err == nil:
 			h.isRecorded.Store(true)
-			if failures > 0 {
+			if pause > firstPause {
 				h.log("%s is now recorded", verb)
 			}
 			return
@@ -177,11 +188,11 @@ func (h *hold) keepReporting(verb, state string, result json.RawMessage) {
 			if len(result) > largeResultBytes {
 				dropResult("it is too large to send")
 			}
-			if failures == 0 {
+			if pause == firstPause {
 				h.log("%s failed (%v); trying again", verb, err)
 			}
-			failures++
-			time.Sleep(shorter(time.Duration(failures)*200*time.Millisecond, time.Second))
+			time.Sleep(pause)
+			pause = nextPause(pause)
 		}
 	}
 }

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -24,42 +26,6 @@ type reply struct {
 
 func hasState(r reply) bool { return r.State != "" }
 
-func (c Client) call(ctx context.Context, path string, body fields, isExpected func(reply) bool) (reply, error) {
-	c = c.withDefaults()
-	waitMs, _ := body["wait_ms"].(int)
-	wait := time.Duration(waitMs) * time.Millisecond
-	deadline := time.Now().Add(c.Deadline + wait)
-	var firstFailure error
-	for number := 1; ; number++ {
-		if wait > 0 && number > 1 {
-			// A later try must end with an answer, and not with the deadline.
-			body["wait_ms"] = shorter(wait, time.Until(deadline)/2).Milliseconds()
-		}
-		answer, err := c.post(ctx, path, body, shorter(c.Timeout+wait, time.Until(deadline)), isExpected)
-		if !errors.Is(err, ErrUnavailable) {
-			return answer, err
-		}
-		if firstFailure == nil {
-			firstFailure = err
-		}
-		pause := 200 * time.Millisecond * (1<<number - 1)
-		if number >= c.Tries || time.Until(deadline) <= pause {
-			return answer, withFirstFailure(err, firstFailure)
-		}
-		if err = sleep(ctx, pause); err != nil {
-			return answer, withFirstFailure(unavailable{path, err}, firstFailure)
-		}
-	}
-}
-
-// withFirstFailure keeps what the service said, since a deadline or the context can cut the last try short.
-func withFirstFailure(last, first error) error {
-	if last.Error() == first.Error() {
-		return last
-	}
-	return fmt.Errorf("%w (first try: %v)", last, first)
-}
-
 // post makes one try. A success must be the expected one, since a proxy can answer 200 too.
 func (c Client) post(ctx context.Context, path string, body fields, timeout time.Duration, isExpected func(reply) bool) (reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -68,9 +34,13 @@ func (c Client) post(ctx context.Context, path string, body fields, timeout time
 	if err != nil {
 		return reply{}, err
 	}
+	if err := ctx.Err(); err != nil {
+		return reply{}, unavailable{path: path, cause: err, isUnsent: true}
+	}
 	status, text, err := c.send(request)
 	if err != nil {
-		return reply{}, unavailable{path, err}
+		var network *net.OpError
+		return reply{}, unavailable{path: path, cause: err, isUnsent: errors.As(err, &network) && network.Op == "dial"}
 	}
 	var answer reply
 	if (status == 200 || status == 201) && json.Unmarshal(text, &answer) == nil && isExpected(answer) {
@@ -80,11 +50,11 @@ func (c Client) post(ctx context.Context, path string, body fields, timeout time
 		return reply{}, &Refused{Status: status, Code: "too_large", Detail: "The body is over the limit."}
 	}
 	if status >= 300 && status < 400 {
-		return reply{}, unavailable{path, fmt.Errorf("%d, a redirect; give the client the URL that it leads to", status)}
+		return reply{}, unavailable{path: path, cause: fmt.Errorf("%d, a redirect; give the client the URL that it leads to", status)}
 	}
 	problem := Refused{Status: status}
 	if json.Unmarshal(text, &problem) != nil || problem.Code == "" {
-		return reply{}, unavailable{path, fmt.Errorf("%d with a reply that is not from idemtoken", status)}
+		return reply{}, unavailable{path: path, cause: fmt.Errorf("%d with a reply that is not from idemtoken", status)}
 	}
 	if status >= 400 && status < 500 && status != 408 && status != 429 {
 		return reply{}, &problem
@@ -93,7 +63,7 @@ func (c Client) post(ctx context.Context, path string, body fields, timeout time
 	if problem.Detail != "" {
 		said += ": " + problem.Detail
 	}
-	return reply{}, unavailable{path, fmt.Errorf("%d %s", status, said)}
+	return reply{}, unavailable{path: path, cause: fmt.Errorf("%d %s", status, said), isFromService: true}
 }
 
 var (
@@ -150,11 +120,34 @@ func (c Client) request(ctx context.Context, path string, body fields) (*http.Re
 	return request, nil
 }
 
-func (c Client) send(request *http.Request) (status int, text []byte, err error) {
-	client := *http.DefaultClient
+var (
+	sharedHTTP     http.Client
+	makeSharedHTTP sync.Once
+)
+
+// httpClient copies Go's defaults at the first call, so that it has what the program has set up by then.
+func (c Client) httpClient() http.Client {
 	if c.HTTP != nil {
-		client = *c.HTTP
+		return *c.HTTP
 	}
+	makeSharedHTTP.Do(func() {
+		sharedHTTP = *http.DefaultClient
+		if transport, isPlain := http.DefaultTransport.(*http.Transport); isPlain && sharedHTTP.Transport == nil {
+			transport = transport.Clone()
+			// Go keeps only two idle connections to a host, so concurrent calls would keep opening new ones.
+			transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 1024, 1024
+			// The service hangs up after 75 seconds.
+			transport.IdleConnTimeout = time.Minute
+			sharedHTTP.Transport = transport
+		}
+	})
+	return sharedHTTP
+}
+
+func (c Client) send(request *http.Request) (status int, text []byte, err error) {
+	client := c.httpClient()
+	// The request's context has the timeout, which allows for the wait that the service was asked for.
+	client.Timeout = 0
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	response, err := client.Do(request)
 	if err != nil {
@@ -163,22 +156,4 @@ func (c Client) send(request *http.Request) (status int, text []byte, err error)
 	defer response.Body.Close()
 	text, err = io.ReadAll(response.Body)
 	return response.StatusCode, text, err
-}
-
-func sleep(ctx context.Context, duration time.Duration) error {
-	timer := time.NewTimer(duration)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func shorter(a, b time.Duration) time.Duration {
-	if a < b {
-		return a
-	}
-	return b
 }

@@ -45,7 +45,8 @@ func refuseLossy(value reflect.Value, use purpose) (err error) {
 			return errors.New("JSON has no string that is not UTF-8; use []byte")
 		}
 	case reflect.Slice, reflect.Array:
-		for i := 0; value.Type().Elem() != reflect.TypeOf(byte(0)) && i < value.Len() && err == nil; i++ {
+		isBytes := value.Type().Elem() == reflect.TypeOf(byte(0))
+		for i := 0; !isBytes && i < value.Len() && err == nil; i++ {
 			err = refuseLossy(value.Index(i), use)
 		}
 	case reflect.Map:
@@ -87,8 +88,10 @@ func isReadBackIntoInterface(holder reflect.Value) bool {
 		return !layoutOf(value.Type()).marshals && math.Abs(value.Convert(reflect.TypeOf(0.0)).Float()) < firstInexact
 	}
 	switch holder.Interface().(type) {
-	case bool, string, []any, map[string]any:
+	case bool, string:
 		return true
+	case []any, map[string]any:
+		return !holder.Elem().IsNil()
 	}
 	return false
 }

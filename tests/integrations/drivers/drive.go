@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"idemtoken"
@@ -93,10 +94,46 @@ func work(grant idemtoken.Grant, interrupt func()) (receipt, error) {
 	return receipt{Order: 1001}, nil
 }
 
+type marking struct{}
+
+func (marking) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	request.Header.Set("X-Own-Client", "yes")
+	return http.DefaultTransport.RoundTrip(request)
+}
+
+// overlap has two calls in their work before either fails. The second fails after the first call has ended.
+func overlap(ctx context.Context, idem idemtoken.Client) error {
+	var working sync.WaitGroup
+	working.Add(2)
+	fail := func(suffix string, wait func()) error {
+		_, err := idemtoken.Once(ctx, idem, named(suffix), func(idemtoken.Grant) (any, error) {
+			working.Done()
+			wait()
+			return nil, idemtoken.ErrNoEffect
+		}, nil)
+		return err
+	}
+	first := make(chan error)
+	go func() { first <- fail("", working.Wait) }()
+	return fail("-other", func() { show("", <-first) })
+}
+
 func drive() (string, error) {
-	ctx, interrupt := context.WithTimeout(context.Background(), time.Duration(number("deadline"))*time.Second)
+	ctx, interrupt := context.WithCancel(context.Background())
 	defer interrupt()
-	idem := idemtoken.Client{URL: job["url"], APIKey: job["api_key"]}
+	if job["context"] != "" {
+		limited, cancel := context.WithTimeout(ctx, time.Duration(number("context"))*time.Second)
+		defer cancel()
+		ctx = limited
+	}
+	if job["cancel_after_ms"] != "" {
+		time.AfterFunc(time.Duration(number("cancel_after_ms"))*time.Millisecond, interrupt)
+	}
+	idem := idemtoken.Client{URL: job["url"], APIKey: job["api_key"], Deadline: time.Duration(number("deadline")) * time.Second}
+	if job["http"] == "own" {
+		idem.HTTP = &http.Client{Transport: marking{}}
+	}
 	op := idemtoken.Operation{
 		Scope: "pay", Subject: "42", Fingerprint: fingerprint(), WaitMs: number("wait"),
 		LeaseSeconds: number("lease"), RecoverAfterSeconds: number("recover"),
@@ -119,6 +156,8 @@ func drive() (string, error) {
 			tokens[i], err = idem.Issue(ctx, "pay", "42")
 		}
 		return strings.Join(tokens, "\n"), err
+	case "overlapping":
+		return "", overlap(ctx, idem)
 	case "hostile":
 		var lines []string
 		for _, shape := range strings.Split(job["shapes"], ",") {
@@ -240,12 +279,17 @@ func main() {
 		name, value, _ := strings.Cut(word, "=")
 		job[name] = value
 	}
-	text, err := drive()
+	show(drive())
+}
+
+func show(text string, err error) {
 	var refused *idemtoken.Refused
 	switch {
 	case errors.Is(err, idemtoken.ErrNoEffect):
 		text = "no effect"
-	case errors.Is(err, idemtoken.ErrUnavailable) && errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, context.Canceled):
+		text = "cancelled"
+	case errors.Is(err, idemtoken.ErrUnavailable) && errors.Is(err, context.DeadlineExceeded) && job["context"] != "":
 		text = "unavailable by the deadline"
 	case errors.Is(err, idemtoken.ErrUnavailable):
 		text = "unavailable"
