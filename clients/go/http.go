@@ -105,7 +105,7 @@ func (c Client) request(ctx context.Context, path string, body fields) (*http.Re
 	if !printable.MatchString(key) {
 		return nil, errors.New("the API key must be one line of printable ASCII")
 	}
-	payload, err := json.Marshal(body)
+	payload, err := body.encode()
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package idemtoken
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -88,6 +89,18 @@ func (f fields) with(more fields) fields {
 		}
 	}
 	return both
+}
+
+// encode appends a result's JSON as it is. json.Marshal would scan it again, which costs more than writing it did.
+func (f fields) encode() ([]byte, error) {
+	result, hasResult := f["result"].(json.RawMessage)
+	if !hasResult {
+		return json.Marshal(f)
+	}
+	others := f.with(nil)
+	delete(others, "result")
+	text, err := json.Marshal(others)
+	return fmt.Appendf(bytes.TrimSuffix(text, []byte("}")), `,"result":%s}`, []byte(result)), err
 }
 
 func orNull[T comparable](value T) any {
