@@ -130,7 +130,7 @@ func main() {
 		log.Fatal(usage)
 	}
 	mode := map[string]func(string, Order) checkout{"bare": bare, "client": client}[os.Args[2]]
-	size := map[string]struct{ lines, calls int }{"small": {1, 2000}, "large": {5700, 100}}[os.Args[3]]
+	size := map[string]struct{ lines, calls int }{"small": {1, 1500}, "large": {5700, 60}}[os.Args[3]]
 	if mode == nil || size.calls == 0 {
 		log.Fatal(usage)
 	}
