@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import pytest
 import requests
 import stripe
+from apps import PYTHONPATH
 from callers import meddler
 from conftest import idemtoken
-from launch import ROOT, free_port, running, wait_until
+from launch import free_port, running, wait_until
 
 SERVERS = {
     "asgi": "uvicorn apps.with_fastapi:app --workers 2 --no-access-log --port {port}",
@@ -24,7 +25,7 @@ def server(request, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp(request.param), free_port()
     url, runs = f"http://127.0.0.1:{port}", folder / "runs"
     with idemtoken(folder) as service, meddler(service) as proxy:
-        env = {"PYTHONPATH": f"{ROOT}/tests/integrations", "SERVICE": proxy.url, "RUNS": str(runs)}
+        env = {"PYTHONPATH": PYTHONPATH, "SERVICE": proxy.url, "RUNS": str(runs)}
         with running(SERVERS[request.param].format(port=port).split(), env, lambda: requests.get(url).ok):
             yield SimpleNamespace(url=url, runs=runs, proxy=proxy)
 

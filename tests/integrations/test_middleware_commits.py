@@ -10,8 +10,9 @@ from contextlib import contextmanager, suppress
 import psycopg
 import pytest
 import requests
+from apps import PYTHONPATH
 from conftest import idemtoken
-from launch import ROOT, free_port, running, wait_until
+from launch import free_port, running, wait_until
 
 UVICORN = "uvicorn --no-access-log --workers 2 --port {port} --factory apps.committing:"
 GUNICORN = "gunicorn --bind 127.0.0.1:{port} apps.committing:with_django() "
@@ -62,7 +63,7 @@ def serving(kind, postgres, folder, store=None, isolation="read committed"):
     ):
         database.execute(TABLES)
         database.execute(f"ALTER DATABASE {database.info.dbname} SET default_transaction_isolation = '{isolation}'")
-        env = {"PYTHONPATH": f"{ROOT}/tests/integrations:{ROOT}/tests", "SERVICE": service, "DATABASE": postgres}
+        env = {"PYTHONPATH": PYTHONPATH, "SERVICE": service, "DATABASE": postgres}
         env |= {"KIND": kind, "RUNS": f"{folder}/runs"}
         if "django" in SERVERS[kind]:
             subprocess.run([sys.executable, "-m", "apps.committing"], env=os.environ | env, check=True)

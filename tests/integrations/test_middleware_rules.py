@@ -134,7 +134,7 @@ def test_on_a_store_that_can_lose_keys_the_log_names_the_cures(tmp_path, caplog)
 def test_paused_keys_get_the_usual_503_and_only_the_log_names_the_command(durable, caplog):
     down = FakeIdemtoken()
     down.is_down = True
-    api, in_an_outage = Wsgi(client=Idemtoken(durable.url, tries=1)), Wsgi(client=down)
+    api, in_an_outage = Wsgi(client=Idemtoken(durable.url, deadline_seconds=0.5)), Wsgi(client=down)
     assert api() == 201
     durable.empty()
     assert [api(), in_an_outage(), api.runs] == [503, 503, 1]
@@ -212,3 +212,10 @@ def test_a_no_effect_from_another_step_frees_no_key(raised_by, options):
         asyncio.run(request())
     # Whoever does not keep a 500 has asked for a failed request to run again, but not for one that has succeeded.
     assert len(charges) == (2 if options and raised_by == "an inner once" else 1)
+
+
+def test_a_signed_out_form_gets_no_way_around_a_required_key():
+    app = wsgi.IdempotencyMiddleware(None, FakeIdemtoken(), lambda _: None, required=True)
+    environ = {"REQUEST_METHOD": "POST", "HTTP_IDEMPOTENCY_KEY": "k", "HTTP_SEC_FETCH_MODE": "navigate"}
+    [body] = app(environ | {"wsgi.input": io.BytesIO()}, lambda *_: None)
+    assert b"no_account" in body

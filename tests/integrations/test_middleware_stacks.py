@@ -8,8 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 import requests
+from apps import PYTHONPATH
 from conftest import idemtoken
-from launch import ROOT, free_port, running
+from launch import free_port, running
 
 GUNICORN = "gunicorn --threads 4 --bind 127.0.0.1:{port} apps.stacks:"
 STACKS = {
@@ -27,7 +28,7 @@ def stack(request, tmp_path_factory):
     url, runs = f"http://127.0.0.1:{port}", folder / "runs"
     runs.touch()
     with idemtoken(folder) as service:
-        env = {"PYTHONPATH": f"{ROOT}/tests/integrations", "SERVICE": service, "RUNS": str(runs)}
+        env = {"PYTHONPATH": PYTHONPATH, "SERVICE": service, "RUNS": str(runs)}
         is_up = lambda: requests.get(url).status_code == 404  # noqa: E731
         with running(command.format(port=port).split(), env | {"ORDER": request.param[1]}, is_up):
             yield SimpleNamespace(url=url + path, runs=runs, service=service)
@@ -125,5 +126,5 @@ def test_a_credential_in_a_reply_is_neither_stored_nor_replayed(api, stack):
 )
 def test_an_order_that_cannot_work_is_refused_at_the_start(middleware, cure):
     program = f"from apps.stacks import *; with_django(*{middleware}, url='http://127.0.0.1:1')"
-    env = os.environ | {"PYTHONPATH": f"{ROOT}/tests/integrations", "ORDER": ""}
+    env = os.environ | {"PYTHONPATH": PYTHONPATH, "ORDER": ""}
     assert cure in subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True).stderr

@@ -22,7 +22,7 @@ urlpatterns = [re_path("", anything)]
 settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["127.0.0.1"], SECRET_KEY="for a test")
 app = IdempotencyMiddleware(
     get_wsgi_application(),
-    client=Idemtoken(os.environ["SERVICE"], tries=2),
+    client=Idemtoken(os.environ["SERVICE"], deadline_seconds=2),
     account=lambda environ: environ.get("HTTP_AUTHORIZATION"),
     required=lambda environ: is_required(environ["PATH_INFO"]),
     wait_seconds=3,

@@ -11,7 +11,7 @@ from .handler import handle, is_required
 app = FastAPI()
 app.add_middleware(
     IdempotencyMiddleware,
-    client=AsyncIdemtoken(os.environ["SERVICE"], tries=2),
+    client=AsyncIdemtoken(os.environ["SERVICE"], deadline_seconds=2),
     account=lambda scope: Request(scope).headers.get("Authorization"),
     required=lambda scope: is_required(scope["path"]),
     wait_seconds=3,

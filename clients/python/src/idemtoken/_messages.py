@@ -31,6 +31,8 @@ class Request:
     """What the application's own functions get: the scope, the environ or Django's request."""
     path_encoding: str = "utf-8"
     """How the server has made `path` from its bytes."""
+    body: bytes = b""
+    """It is read only if the request has a key."""
 
     def accepts_gzip(self) -> bool:
         codings = [part.partition(";") for part in (self.header("accept-encoding") or "").lower().split(",")]

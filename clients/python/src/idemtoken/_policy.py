@@ -102,8 +102,7 @@ class Policy:
             return None
         header = request.header(self.header.lower())
         if header is None:
-            is_required = self.required(request.native) if callable(self.required) else self.required
-            if is_required:
+            if self.requires_key(request):
                 raise Rejected("key_missing")
             return None
         header = header.strip(" \t")
@@ -113,16 +112,24 @@ class Policy:
             return header
         raise Rejected("key_malformed")
 
-    def check_account(self, account: Account) -> None:
-        if account is None or account == "":
-            raise Rejected("no_account")
+    def requires_key(self, request: Request) -> bool:
+        return self.required(request.native) if callable(self.required) else self.required
+
+    def covers(self, request: Request, account: Account) -> bool:
+        """False if the request passes through as one with no key, since a key belongs to an account."""
+        if account is not None and account != "":
+            return True
+        # A browser may add a key to a sign-in form by itself. Any other caller chose its key, and relies on it.
+        if request.header("sec-fetch-mode") == "navigate" and not self.requires_key(request):
+            return False
+        raise Rejected("no_account")
 
     def check_size(self, request_bytes: int) -> None:
         if request_bytes > self.max_request_bytes:
             raise Rejected("body_too_large")
 
     def admit(
-        self, client: Idemtoken, request: Request, account: Account, key: str, body: bytes, in_a_transaction: bool
+        self, client: Idemtoken, request: Request, account: Account, key: str, in_a_transaction: bool
     ) -> Hold | Reply:
         """The grant, or the first request's reply."""
         operation = {
@@ -130,7 +137,7 @@ class Policy:
             "subject": account,
             "key": key,
             "first_sent_at": first_sent_at(request),
-            "fingerprint": fingerprint(request, body, self.max_request_bytes),
+            "fingerprint": fingerprint(request, request.body, self.max_request_bytes),
             "wait_ms": round(self.wait_seconds * 1000),
             "lease_seconds": self.lease_seconds,
         }
@@ -140,7 +147,7 @@ class Policy:
             if refused.code != "fingerprint_mismatch":
                 raise
             # A 422 for a record in the earlier format would make the caller order again with a new key.
-            operation["fingerprint"] = fingerprint_without_host(request, body)
+            operation["fingerprint"] = fingerprint_without_host(request, request.body)
             claimed = client._claim(fields_of(operation), can_find=False, needs_handle=in_a_transaction)
             if isinstance(claimed, Hold) and not claimed.grant["takeover"]:
                 # The key was released between the two claims. No new record may be without its host.

@@ -73,19 +73,16 @@ class IdempotencyMiddleware:
             return await self._app(scope, receive, send)
         request = request_of(scope)
         try:
-            if (key := self._policy.key(request)) is not None:
-                account = await finished(self._account(scope))
-                self._policy.check_account(account)
-                body = await self._read_body(receive)
-                admitted = await self._admit(request, account, key, body)
+            key = self._policy.key(request)
+            admitted = None if key is None else await self._admit(request, key, receive)
         except (Rejected, Refused, Unavailable) as error:
-            return await self._answer(request, send, self._policy.refusal(error))
-        if key is None:
+            admitted = self._policy.refusal(error)
+        if admitted is None:
             return await self._app(scope, receive, send)
         if isinstance(admitted, Reply):
             return await self._answer(request, send, admitted)
 
-        exchange = Exchange(Recorder(self._policy, admitted, request), self._app, body, receive, send)
+        exchange = Exchange(Recorder(self._policy, admitted, request), self._app, receive, send)
         # Some servers cancel this call when the client hangs up. The handler must still run to its end.
         task = asyncio.create_task(exchange.run(self._engine))
         self._running.add(task)
@@ -101,9 +98,13 @@ class IdempotencyMiddleware:
             for variable, value in exchange.variables.items():
                 variable.set(value)
 
-    async def _admit(self, request: Request, account: Account, key: str, body: bytes) -> Hold | Reply:
+    async def _admit(self, request: Request, key: str, receive: Receive) -> Hold | Reply | None:
+        account = await finished(self._account(request.native))
+        if not self._policy.covers(request, account):
+            return None
+        request.body = await self._read_body(receive)
         client, in_a_transaction = self._client._client, self._engine is not None
-        return await claiming(lambda: self._policy.admit(client, request, account, key, body, in_a_transaction))
+        return await claiming(lambda: self._policy.admit(client, request, account, key, in_a_transaction))
 
     async def _answer(self, request: Request, send: Send, reply: Reply) -> None:
         if request.is_cross_origin():
@@ -142,10 +143,10 @@ class IdempotencyMiddleware:
 class Exchange:
     """Stands between the handler and the server, for a request that has the grant."""
 
-    def __init__(self, recorder: Recorder, app: Application, body: bytes, receive: Receive, send: Send) -> None:
+    def __init__(self, recorder: Recorder, app: Application, receive: Receive, send: Send) -> None:
         self.recorder, self.app, self.from_client, self.to_client = recorder, app, receive, send
         self.context = recorder.context()
-        self.unread_body: bytes | None = body
+        self.unread_body: bytes | None = recorder.request.body
         # Frameworks stop a handler when they hear of a hang-up. So it is hidden while there is a reply to keep.
         self.may_hear_hang_up = asyncio.Event()
         self.has_ended = False

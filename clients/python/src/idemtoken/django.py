@@ -61,16 +61,17 @@ class IdempotencyMiddleware:
             raise ImproperlyConfigured("remove idemtoken's WSGI or ASGI middleware, since MIDDLEWARE has its own")
         query = native.META.get("QUERY_STRING", "")
         request = Request(native.method, native.scheme, native.path, query, native.headers.get, native)
+        admitted = None
         try:
             if (key := self._plain.key(request)) is not None:
-                body, account = self._read_body(native), self._account(native)
-                self._plain.check_account(account)
-                in_a_transaction = self._shares_a_transaction(native)
-                policy = self._shared if in_a_transaction else self._plain
-                admitted = policy.admit(self._client, request, account, key, body, in_a_transaction)
+                request.body, account = self._read_body(native), self._account(native)
+                if self._plain.covers(request, account):
+                    in_a_transaction = self._shares_a_transaction(native)
+                    policy = self._shared if in_a_transaction else self._plain
+                    admitted = policy.admit(self._client, request, account, key, in_a_transaction)
         except (Rejected, Refused, Unavailable) as error:
-            return response_of(self._plain.refusal(error))
-        if key is None:
+            admitted = self._plain.refusal(error)
+        if admitted is None:
             return self._get_response(native)
         if not isinstance(admitted, Hold):
             return response_of(admitted)

@@ -61,14 +61,18 @@ class IdempotencyMiddleware:
         environ |= {"HTTP_ACCEPT_ENCODING": request.encoding_to_ask_for(), "idemtoken": recorder.context()}
         return Exchange(recorder, self._app, environ, start_response)
 
-    def _admit(self, request: Request, key: str) -> Hold | Reply:
+    def _admit(self, request: Request, key: str) -> Hold | Reply | None:
         # The body comes first: most servers cannot answer a client that is still sending.
-        environ, body = request.native, self._read_body(request.native)
-        environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
-        with fresh_django_connections():
-            account = self._account(environ | {"wsgi.input": io.BytesIO(body)})
-        self._policy.check_account(account)
-        return self._policy.admit(self._client, request, account, key, body, in_a_transaction=False)
+        environ, request.body = request.native, self._read_body(request.native)
+        environ |= {"wsgi.input": io.BytesIO(request.body), "CONTENT_LENGTH": str(len(request.body))}
+        close_old_django_connections()
+        try:
+            account = self._account(environ | {"wsgi.input": io.BytesIO(request.body)})
+        finally:
+            close_old_django_connections()
+        if not self._policy.covers(request, account):
+            return None
+        return self._policy.admit(self._client, request, account, key, in_a_transaction=False)
 
     def _preflight(self, environ: Environ) -> Headers:
         def is_kept(name: str) -> bool:
@@ -188,12 +192,7 @@ def close(reply: Iterable[bytes]) -> None:
         reply.close()
 
 
-@contextlib.contextmanager
-def fresh_django_connections() -> Iterator[None]:
+def close_old_django_connections() -> None:
     """Django drops dead connections around each of its requests, and the account function runs outside those."""
-    close_old_connections = getattr(sys.modules.get("django.db"), "close_old_connections", lambda: None)
-    close_old_connections()
-    try:
-        yield
-    finally:
-        close_old_connections()
+    if "django.db" in sys.modules and sys.modules["django.conf"].settings.configured:
+        sys.modules["django.db"].close_old_connections()
