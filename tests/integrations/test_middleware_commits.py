@@ -101,6 +101,24 @@ def test_without_a_shared_transaction_no_success_is_replayed_that_did_not_commit
         assert (api().status_code, api.orders()) == (409, [])
 
 
+@pytest.mark.parametrize("kind", ["async", "sync"])
+def test_a_background_task_runs_after_the_shared_commit_and_the_reply(kind, postgres, tmp_path):
+    with serving(kind, postgres, tmp_path) as api:
+
+        def is_task_running():
+            return bool(api.database.execute("SELECT FROM amounts WHERE cents = 6").rowcount)
+
+        assert (api("fails to commit", Task="yes").status_code, api.orders(), is_task_running()) == (500, [], False)
+        for mishap in (None, "raises in its task", "dies in its task"):
+            api.new_key()
+            first = api(mishap, Task="yes")
+            wait_until(is_task_running)
+            assert [first.json(), api().json()] == api.orders() * 2
+            api.database.execute("INSERT INTO amounts VALUES (7)")
+            wait_until(lambda: not is_task_running())
+            assert ([api.retried().json()], api.runs()) == (api.orders(), 1)
+
+
 def test_an_account_function_that_uses_the_orm_gets_over_a_dead_connection(postgres, tmp_path):
     with serving("wrapped", postgres, tmp_path) as api:
         assert [api().status_code, api().status_code] == [201, 201]

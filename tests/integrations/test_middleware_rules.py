@@ -9,8 +9,9 @@ import io
 import zlib
 
 import pytest
+from callers import meddler
 from conftest import idemtoken, redis
-from idemtoken import Idemtoken, NoEffect, asgi, wsgi
+from idemtoken import AsyncIdemtoken, Idemtoken, NoEffect, asgi, wsgi
 from idemtoken.testing import AsyncFakeIdemtoken, FakeIdemtoken
 from launch import wait_until
 
@@ -105,19 +106,35 @@ def test_a_body_that_means_the_same_is_a_repeat_however_it_was_encoded():
     assert [send(gzip.compress(text.encode()) + gzip.compress(b"more"), "gzip"), api.runs] == [422, 1]
 
 
-def test_a_reply_that_was_stored_with_no_host_is_still_replayed():
-    # What db5e8e2 made of POST /orders with no body.
-    operation = {
-        "scope": "http",
-        "subject": "ann",
-        "key": "k",
-        "fingerprint": "268ec5d7741966e6309dd0d57299dc6410051cf42af66fff1fd329924add4c39",
-    }
+@pytest.mark.parametrize(
+    ("content_type", "body", "fingerprint"),
+    [
+        ("", b"", "16e61b33611a1edc19b506b93db23e70d27247864766e20221c4bd5a87760080"),
+        (
+            "application/json",
+            b'{"b":[1.50,100],"a":"\\u00e9"}',
+            "c38d60be1bb7de74249d6db3b2ac03524c950d855017e189f89c9fc2c26c5daf",
+        ),
+        (
+            "application/x-www-form-urlencoded",
+            b"b=2&a=1",
+            "532a66ee315305adb7f5aec502a9b9b795fb25edc0a9b961a3faf2ee7e5a495b",
+        ),
+        (
+            "multipart/form-data; boundary=x",
+            b"--x\r\nA: b\r\n\r\nc\r\n--x--",
+            "ad59333aaa7791c400e97b6e3744cd8b1e6481970543b0e95022b3c22efbc89a",
+        ),
+        ("text/plain; charset=latin-1", b"\xe9", "51c07d11c984d1787149940e30c304e2cf0795ba6b9d25795ece939ba291f06f"),
+    ],
+)
+def test_a_record_of_0_4_0_is_replayed_or_refused_with_safe_advice(service, content_type, body, fingerprint):
     stored = {"status": 201, "headers": [], "body_base64": base64.b64encode(b"the first").decode()}
-    client = FakeIdemtoken()
-    client.once(operation, lambda _: stored)
-    api = Wsgi(client=client)
-    assert [api(), api.body, api("/other"), api.runs] == [201, b"the first", 422, 0]
+    client = Idemtoken(service)
+    client.once({"scope": "http", "subject": "ann", "key": "k", "fingerprint": fingerprint}, lambda _: stored)
+    api, request = Wsgi(client=client), {"body": body, "CONTENT_TYPE": content_type, "QUERY_STRING": "b=2&a=1"}
+    assert [api(**request), api.body, api(**request, HTTP_HOST="b.example"), api.runs] == [201, b"the first", 422, 0]
+    assert b"another host, method, path, query or body" in api.body and b"keep the key" in api.body
 
 
 def test_a_chunked_body_that_the_server_does_not_end_gets_411():
@@ -173,6 +190,44 @@ def test_what_a_handler_sets_in_its_context_reaches_the_middleware_around(fails)
     assert asyncio.run(access_log()) == "ann"
 
 
+async def post_to_asgi(middleware, key=b"k"):
+    scope = {"type": "http", "method": "POST", "path": "/", "query_string": b"", "headers": [(b"idempotency-key", key)]}
+    await middleware(scope, lambda: asyncio.sleep(0, {"type": "http.request"}), lambda _: asyncio.sleep(0))
+
+
+def test_a_request_that_is_cancelled_during_its_claim_leaves_the_key_free(service):
+    async def cancel(proxy):
+        middleware = asgi.IdempotencyMiddleware(None, AsyncIdemtoken(proxy.url), lambda _: "ann")
+        request = asyncio.create_task(post_to_asgi(middleware))
+        await asyncio.to_thread(wait_until, lambda: proxy.calls)
+        request.cancel()
+        await asyncio.wait([request])
+
+    with meddler(service) as proxy:
+        proxy.troubles.append("late")
+        asyncio.run(cancel(proxy))
+        proxy.late_call_may_go.set()
+        identity = {"scope": "http", "subject": "ann", "key": "k"}
+        wait_until(lambda: Idemtoken(service).status(identity)["state"] == "released")
+    assert Wsgi(client=Idemtoken(service))() == 201
+
+
+def test_one_no_effect_that_overlapping_requests_raise_frees_both_keys(service):
+    out_of_stock, client, running = NoEffect(), AsyncIdemtoken(service), []
+
+    async def app(*_):
+        running.append(1)
+        await asyncio.to_thread(wait_until, lambda: len(running) == 2)
+        raise out_of_stock
+
+    async def both():
+        middleware = asgi.IdempotencyMiddleware(app, client, lambda _: "ann")
+        await asyncio.gather(post_to_asgi(middleware, b"a"), post_to_asgi(middleware, b"b"), return_exceptions=True)
+        return [(await client.status({"scope": "http", "subject": "ann", "key": key}))["state"] for key in "ab"]
+
+    assert asyncio.run(both()) == ["released"] * 2
+
+
 def test_a_408_is_kept_since_it_can_follow_a_charge():
     api = Wsgi("408 Request Timeout")
     assert [api(), api(), api.runs] == [408, 408, 1]
@@ -202,10 +257,8 @@ def test_a_no_effect_from_another_step_frees_no_key(raised_by, options):
         fail()
 
     async def request():
-        scope = {"type": "http", "method": "POST", "path": "/", "query_string": b""}
-        scope["headers"] = [(b"idempotency-key", b"k")]
         with contextlib.suppress(NoEffect):
-            await middleware(scope, lambda: asyncio.sleep(0, {"type": "http.request"}), lambda _: asyncio.sleep(0))
+            await post_to_asgi(middleware)
 
     middleware = asgi.IdempotencyMiddleware(app, client, lambda _: "ann", **options)
     for _ in range(2):

@@ -1,5 +1,6 @@
 """Applications that put an order into PostgreSQL. A request's Mishap header says what goes wrong."""
 
+import asyncio
 import os
 import signal
 import time
@@ -29,7 +30,7 @@ def insert(headers):
 
 
 def with_fastapi():
-    from fastapi import Depends, FastAPI, Request
+    from fastapi import BackgroundTasks, Depends, FastAPI, Request
     from fastapi.concurrency import run_in_threadpool
     from idemtoken.asgi import IdempotencyMiddleware, bind_of
     from sqlalchemy import create_engine, orm, text
@@ -53,10 +54,26 @@ def with_fastapi():
             reach(request.headers, "after its write")
             session.commit()
 
+    async def call(method, *arguments):
+        return await (method(*arguments) if kind == "async" else run_in_threadpool(method, *arguments))
+
+    async def task(session, headers):
+        """It notes that it has begun, and then waits for the test to add an amount."""
+        await call(session.execute, text("INSERT INTO amounts VALUES (6)"))
+        await call(session.commit)
+        while not await call(session.scalar, text("SELECT count(*) FROM amounts WHERE cents = 7")):
+            await asyncio.sleep(0.05)
+        await call(session.execute, text("DELETE FROM amounts WHERE cents > 5"))
+        await call(session.commit)
+        reach(headers, "in its task")
+
+    new_session = Depends(async_session if kind == "async" else sync_session)
+
     @app.post("/orders", status_code=201)
-    async def create(request: Request, session=Depends(async_session if kind == "async" else sync_session)):  # noqa: B008
-        statement = text(insert(request.headers))
-        return await (session.scalar(statement) if kind == "async" else run_in_threadpool(session.scalar, statement))
+    async def create(request: Request, tasks: BackgroundTasks, session=new_session):
+        if "Task" in request.headers:
+            tasks.add_task(task, session, request.headers)
+        return await call(session.scalar, text(insert(request.headers)))
 
     async def outermost(scope, receive, send):
         async def dying_send(message):

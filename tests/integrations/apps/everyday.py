@@ -43,8 +43,9 @@ def noting_the_end(app):
         try:
             await app(scope, receive, send)
         finally:
-            key = dict(scope.get("headers", [])).get(b"idempotency-key", b"none").decode()
-            (FOLDER / f"{key}.ended").touch()
+            headers = dict(scope.get("headers", []))
+            if b"task" in headers:
+                (FOLDER / f"{headers[b'idempotency-key'].decode()}.ended").touch()
 
     return outermost
 

@@ -1,24 +1,17 @@
 """Which requests run, and what the others are told. The WSGI, ASGI and Django middleware only carry them here."""
 
-import contextlib
 import json
 import logging
 import re
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timezone
-from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any
 
-from ._client import Idemtoken
-from ._hold import Hold
 from ._messages import Reply, Request
-from ._operations import fields_of
 from ._options import RenderError
-from ._outcome import Outcome, Refused, Unavailable
-from ._payload import fingerprint, fingerprint_without_host
+from ._outcome import Json, Refused, Unavailable
 
 log = logging.getLogger("idemtoken")
 
@@ -49,21 +42,23 @@ PROBLEMS = {
     "key_forgotten": (410, "The request with this Idempotency-Key may have run. Check before you send a new one."),
     "length_required": (411, "A request with an Idempotency-Key needs a Content-Length on this server."),
     "body_too_large": (413, "The body is too large for a request with an Idempotency-Key."),
-    "key_reused": (422, "This Idempotency-Key was used for a different request. A new request needs a new key."),
+    "key_reused": (
+        422,
+        "This Idempotency-Key was first sent with another {}. If this is a retry, send it exactly as the first time "
+        "and keep the key: with a new key, the request could run twice.",
+    ),
     "handler_failed": (500, "The request with this Idempotency-Key failed, and may have had its effect."),
     "unavailable": (503, "The request did not run. Send it again later, with the same Idempotency-Key."),
 }
-PROBLEM_OF_REFUSAL = {
-    "already_granted": "in_progress",
-    "cancelled": "cancelled",
-    "fingerprint_mismatch": "key_reused",
-    "key_forgotten": "key_forgotten",
-}
+PROBLEM_OF_REFUSAL = {"already_granted": "in_progress", "cancelled": "cancelled", "key_forgotten": "key_forgotten"}
 PROBLEM_OF_REASON = {"forgotten": "key_forgotten", "key": "key_not_unique", "first_sent_at": "first_sent_malformed"}
 
 
 class Rejected(Exception):
-    """The handler must not run. The argument is a name in PROBLEMS."""
+    """The handler must not run. `code` is a name in PROBLEMS, and `differs` names parts of the request."""
+
+    def __init__(self, code: str, differs: Sequence[str] = ()) -> None:
+        self.code, self.differs = code, differs
 
 
 @dataclass(frozen=True)
@@ -128,41 +123,9 @@ class Policy:
         if request_bytes > self.max_request_bytes:
             raise Rejected("body_too_large")
 
-    def admit(
-        self, client: Idemtoken, request: Request, account: Account, key: str, in_a_transaction: bool
-    ) -> Hold | Reply:
-        """The grant, or the first request's reply."""
-        operation = {
-            "scope": self.scope,
-            "subject": account,
-            "key": key,
-            "first_sent_at": first_sent_at(request),
-            "fingerprint": fingerprint(request, request.body, self.max_request_bytes),
-            "wait_ms": round(self.wait_seconds * 1000),
-            "lease_seconds": self.lease_seconds,
-        }
-        try:
-            claimed = client._claim(fields_of(operation), can_find=False, needs_handle=in_a_transaction)
-        except Refused as refused:
-            if refused.code != "fingerprint_mismatch":
-                raise
-            # A 422 for a record in the earlier format would make the caller order again with a new key.
-            operation["fingerprint"] = fingerprint_without_host(request, request.body)
-            claimed = client._claim(fields_of(operation), can_find=False, needs_handle=in_a_transaction)
-            if isinstance(claimed, Hold) and not claimed.grant["takeover"]:
-                # The key was released between the two claims. No new record may be without its host.
-                claimed.release()
-                raise Rejected("in_progress") from refused
-        if not isinstance(claimed, Outcome):
-            return claimed
-        # An operator can complete a record with any result.
-        if not claimed.result_kept or not isinstance(claimed.result, dict) or "body_base64" not in claimed.result:
-            raise Rejected("reply_not_kept")
-        return Reply.replayed(claimed.result, request)
-
     def refusal(self, error: Rejected | Refused | Unavailable) -> Reply:
         if isinstance(error, Rejected):
-            return self.problem(str(error))
+            return self.problem(error.code, error.differs)
         if isinstance(error, Refused) and error.reason in PROBLEM_OF_REASON:
             return self.problem(PROBLEM_OF_REASON[error.reason])
         if isinstance(error, Refused) and error.code in PROBLEM_OF_REFUSAL:
@@ -173,10 +136,13 @@ class Policy:
             log.error("idemtoken gave no grant, so the request gets 503: %s", error)
         return self.problem("unavailable")
 
-    def problem(self, code: str) -> Reply:
+    def problem(self, code: str, differs: Sequence[str] = ()) -> Reply:
         status, detail = PROBLEMS[code]
+        detail = detail.format(" and ".join(differs) or "host, method, path, query or body")
         title, detail = HTTPStatus(status).phrase, detail.replace("Idempotency-Key", self.header)
-        problem = {"type": self.docs_url, "title": title, "status": status, "code": code, "detail": detail}
+        problem: Json = {"type": self.docs_url, "title": title, "status": status, "code": code, "detail": detail}
+        if differs:
+            problem["differs"] = list(differs)
         headers = {"Link": f'<{self.docs_url}>; rel="describedby"'}
         if code in ("in_progress", "unavailable"):
             headers["Retry-After"] = "1"
@@ -188,14 +154,3 @@ class Policy:
             own_headers = {"Content-Type": "application/json" if self.render_error else "application/problem+json"}
             body = json.dumps(rendered).encode()
         return Reply(status, list({**headers, **own_headers, "Content-Length": str(len(body))}.items()), body)
-
-
-def first_sent_at(request: Request) -> datetime | None:
-    text = request.header("repeatability-first-sent")
-    if text is None:
-        return None
-    with contextlib.suppress(ValueError, OverflowError):
-        time = parsedate_to_datetime(text)
-        # The oldest form of an HTTP date names no zone, and means GMT.
-        return time if time.tzinfo else time.replace(tzinfo=timezone.utc)
-    raise Rejected("first_sent_malformed")

@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ._hold import NOT_KEPT, Hold
-from ._messages import Headers, Reply, Request, value_of, without
-from ._outcome import GrantLost, Json
-from ._policy import Policy
+from ._admission import Admission
+from ._hold import Hold
+from ._messages import Headers, Reply, value_of, without
+from ._outcome import GrantLost, Json, Refused, Unavailable
+from ._policy import log
 from ._routing import is_from_a_router
 from ._transactions import Transaction
 from ._work import is_own_no_effect
@@ -30,8 +31,8 @@ class Undo(Exception):
 class Recorder:
     """Watches the handler's reply go by, and settles the grant by it."""
 
-    def __init__(self, policy: Policy, hold: Hold, request: Request) -> None:
-        self.policy, self.hold, self.request = policy, hold, request
+    def __init__(self, admission: Admission, hold: Hold) -> None:
+        self.admission, self.policy, self.request, self.hold = admission, admission.policy, admission.request, hold
         hold.work_began = True
         self.status: int | None = None
         self.headers: Headers = []
@@ -41,6 +42,7 @@ class Recorder:
         self.says_no_effect = self.raised_no_effect = self.has_raised = self.is_settled = False
         self.can_replay = True
         self.reached_handler: bool | None = None
+        self.has_tasks = self.may_retract = False
 
     def context(self) -> Json:
         """What the handler finds under "idemtoken" in its scope, environ or META."""
@@ -91,12 +93,20 @@ class Recorder:
     def is_success(self) -> bool:
         return self.status is not None and self.status < 400
 
+    def settle_before_tasks(self) -> None:
+        """Call it when the whole reply has been sent and background tasks begin. A repeat need not wait for them."""
+        if not self.is_settled:
+            self.may_retract = self.is_success() and not self.had_no_effect
+            self.settle()
+
     def settle(self, error: BaseException | None = None) -> None:
         """Call it when the application has returned or raised: it may commit after its reply.
 
         With no effect, call it before the reply is sent, since the caller may use the key again at once.
-        Only the first call counts.
+        After the first call, an error can only retract a reply that was kept before the tasks.
         """
+        if error is not None and self.may_retract:
+            self.retract()
         if self.is_settled:
             return
         self.is_settled = True
@@ -110,10 +120,19 @@ class Recorder:
         else:
             # The client has logged a lost grant, and the handler's reply is still the truth about this run.
             with contextlib.suppress(GrantLost):
-                self.hold.complete(self.policy.problem("handler_failed").as_result() if has_failed else self.result())
+                self.hold.complete(self.result(has_failed))
+
+    def retract(self) -> None:
+        """What failed may be the commit, so a repeat must no longer be told that all went well."""
+        self.may_retract = False
+        try:
+            self.admission.retract(self.hold.attempt)
+        except (Refused, Unavailable) as error:
+            log.error("idemtoken: a request failed, but repeats get its success (%s); reconcile: %s", error, self.hold)
 
     def complete_in(self, transaction: Transaction) -> None:
         """Call it inside the request's transaction, when the application has returned."""
+        self.is_settled = True
         if self.had_no_effect or self.has_raised or self.status is None:
             raise Undo
         try:
@@ -126,13 +145,19 @@ class Recorder:
 
     def rolled_back(self) -> None:
         """Nothing of the request is left. If its commit got through after all, the service refuses this release."""
+        self.is_settled = True
         if not self.hold.is_lost:
             self.hold.release()
 
-    def result(self) -> object:
-        if self.status is None or not self.can_replay:
-            return NOT_KEPT
-        return Reply(self.status, self.headers, b"".join(self.chunks)).as_result()
+    def result(self, has_failed: bool = False) -> Json:
+        result: Json = {"request": self.admission.digests}
+        if self.may_retract:
+            result["retraction_key"] = self.hold.attempt
+        if has_failed:
+            result |= self.policy.problem("handler_failed").as_result()
+        elif self.status is not None and self.can_replay:
+            result |= Reply(self.status, self.headers, b"".join(self.chunks)).as_result()
+        return result
 
 
 def is_no_effect(error: BaseException | None, began_at: int) -> bool:
@@ -149,11 +174,18 @@ def listen_to_frameworks() -> None:
             sys.modules[module].got_request_exception.connect(on_error_in_a_view)
     if "flask" in sys.modules:
         sys.modules["flask"].request_started.connect(on_request_in_flask)
+        sys.modules["flask"].request_finished.connect(on_reply_in_flask)
 
 
 def on_request_in_flask(sender: Any, **_: Any) -> None:
     if recorder := running.get():
         recorder.reached_handler = recorder.reached_handler or sys.modules["flask"].request.routing_exception is None
+
+
+def on_reply_in_flask(sender: Any, response: Any, **_: Any) -> None:
+    if recorder := running.get():
+        # These are the functions of `call_on_close`.
+        recorder.has_tasks = bool(getattr(response, "_on_close", None))
 
 
 def on_error_in_a_view(sender: Any, exception: BaseException | None = None, **_: Any) -> None:

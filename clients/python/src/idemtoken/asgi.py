@@ -9,8 +9,8 @@ import contextvars
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import TYPE_CHECKING, Any
 
+from ._admission import Admission
 from ._async_client import AsyncIdemtoken, claiming, finished, on_a_thread
-from ._hold import Hold
 from ._libraries import is_a
 from ._messages import Headers, Reply, Request, is_in_a_preflight
 from ._options import Options, checked
@@ -18,6 +18,7 @@ from ._outcome import GrantLost, Refused, Unavailable
 from ._policy import LEASE_IN_A_TRANSACTION, Account, Policy, Rejected
 from ._recorder import Recorder, Undo, listen_to_frameworks
 from ._routing import reached_handler_in_starlette
+from ._starlette_tasks import Task, has_open_dependencies, intercept_tasks, task_runner
 from ._transactions import SqlAlchemyTransaction
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class IdempotencyMiddleware:
         # The event loop keeps only weak references to its tasks.
         self._running: set[asyncio.Task[None]] = set()
         listen_to_frameworks()
+        intercept_tasks()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # A mounted application may have this middleware too, and would wait for its own request.
@@ -82,7 +84,7 @@ class IdempotencyMiddleware:
         if isinstance(admitted, Reply):
             return await self._answer(request, send, admitted)
 
-        exchange = Exchange(Recorder(self._policy, admitted, request), self._app, receive, send)
+        exchange = Exchange(admitted, self._app, receive, send)
         # Some servers cancel this call when the client hangs up. The handler must still run to its end.
         task = asyncio.create_task(exchange.run(self._engine))
         self._running.add(task)
@@ -90,7 +92,7 @@ class IdempotencyMiddleware:
         try:
             await asyncio.shield(task)
         except GrantLost:
-            if not admitted.is_lost:
+            if not admitted.hold.is_lost:
                 raise
             await self._answer(request, send, self._policy.problem("in_progress"))
         finally:
@@ -98,13 +100,14 @@ class IdempotencyMiddleware:
             for variable, value in exchange.variables.items():
                 variable.set(value)
 
-    async def _admit(self, request: Request, key: str, receive: Receive) -> Hold | Reply | None:
+    async def _admit(self, request: Request, key: str, receive: Receive) -> Recorder | Reply | None:
         account = await finished(self._account(request.native))
         if not self._policy.covers(request, account):
             return None
         request.body = await self._read_body(receive)
-        client, in_a_transaction = self._client._client, self._engine is not None
-        return await claiming(lambda: self._policy.admit(client, request, account, key, in_a_transaction))
+        admission = Admission(self._client._client, self._policy, request, account, key)
+        claimed = await claiming(lambda: admission.claim(in_a_transaction=self._engine is not None))
+        return claimed if isinstance(claimed, Reply) else Recorder(admission, claimed)
 
     async def _answer(self, request: Request, send: Send, reply: Reply) -> None:
         if request.is_cross_origin():
@@ -151,12 +154,18 @@ class Exchange:
         self.may_hear_hang_up = asyncio.Event()
         self.has_ended = False
         self.variables = contextvars.Context()
-        # In a transaction, the reply waits here for the commit.
+        # In a transaction, the reply and the background tasks wait here for the commit.
         self.held: list[Message] | None = None
+        self.held_tasks: list[tuple[contextvars.Context, Task]] = []
 
     async def run(self, engine: Any) -> None:
         try:
-            await (self.run_at_most_once() if engine is None else self.run_on(engine))
+            if engine is None:
+                return await self.run_at_most_once()
+            async with contextlib.AsyncExitStack() as after_the_tasks:
+                await self.run_on(engine, after_the_tasks)
+                for context, task in self.held_tasks:
+                    await context.run(asyncio.ensure_future, task())
         finally:
             self.variables = contextvars.copy_context()
 
@@ -170,11 +179,11 @@ class Exchange:
         self.recorder.can_replay &= self.has_ended
         await on_a_thread(self.recorder.settle)
 
-    async def run_on(self, engine: Any) -> None:
+    async def run_on(self, engine: Any, after_the_tasks: contextlib.AsyncExitStack) -> None:
         held: list[Message] = []
         self.held = held
         try:
-            await self.call_app_in_a_transaction(engine)
+            await self.call_app_in_a_transaction(engine, after_the_tasks)
         except BaseException as error:
             await on_a_thread(self.recorder.rolled_back)
             if not isinstance(error, Undo):
@@ -183,11 +192,12 @@ class Exchange:
                     held.clear()
                 raise
         finally:
+            self.held = None
             with contextlib.suppress(OSError):
                 for message in held:
                     await self.to_client(message)
 
-    async def call_app_in_a_transaction(self, engine: Any) -> None:
+    async def call_app_in_a_transaction(self, engine: Any, after_the_tasks: contextlib.AsyncExitStack) -> None:
         is_async = is_a(engine, "sqlalchemy.ext.asyncio", "AsyncEngine")
         connection = await (engine.connect() if is_async else on_a_thread(engine.connect))
         plain = connection.sync_connection if is_async else connection
@@ -205,7 +215,10 @@ class Exchange:
                 raise RuntimeError("the reply did not end")
             await run(lambda: self.recorder.complete_in(transaction), plain.commit)
         finally:
-            await run(plain.close)
+            if self.held_tasks:
+                # A task may use the request's session, which is bound to this connection.
+                after_the_tasks.push_async_callback(run, plain.close)
+            await run(plain.rollback if self.held_tasks else plain.close)
 
     async def call_app(self) -> None:
         request = self.recorder.request
@@ -215,8 +228,32 @@ class Exchange:
         # These extensions would let a reply go past the recorder.
         extensions = scope.get("extensions") or {}
         scope["extensions"] = {name: value for name, value in extensions.items() if "http.response." not in name}
-        with self.recorder.listening():
-            await self.app(scope, self.receive, self.send)
+        reset = task_runner.set(self.run_task)
+        try:
+            with self.recorder.listening():
+                await self.app(scope, self.receive, self.send)
+        finally:
+            task_runner.reset(reset)
+
+    async def run_task(self, task: Task) -> None:
+        if self.recorder.status is None:
+            # The handler itself is calling it.
+            return await task()
+        if self.held is not None:
+            return self.held_tasks.append((contextvars.copy_context(), task))
+        self.recorder.has_tasks = True
+        await self.settle_if_only_tasks_are_left()
+        try:
+            await task()
+        except BaseException:
+            # By itself, a task that fails undoes nothing of the request.
+            self.recorder.may_retract &= has_open_dependencies(self.recorder.request.native)
+            raise
+
+    async def settle_if_only_tasks_are_left(self) -> None:
+        """A middleware inside ours can still be passing the reply on when the first task begins."""
+        if self.has_ended and self.recorder.has_tasks and not self.recorder.is_settled:
+            await on_a_thread(self.recorder.settle_before_tasks)
 
     async def receive(self) -> Message:
         if self.unread_body is not None:
@@ -243,15 +280,16 @@ class Exchange:
         is_endless = not self.recorder.can_replay and not self.has_ended
         with contextlib.nullcontext() if is_endless else contextlib.suppress(OSError):
             await self.to_client(message)
+        await self.settle_if_only_tasks_are_left()
 
 
 def request_of(scope: Scope) -> Request:
-    def header(name: str) -> str | None:
-        values = [value for found, value in decoded(scope["headers"]) if found.lower().replace("_", "-") == name]
-        return ",".join(values) if values else None
-
+    headers: dict[str, str] = {}
+    for found, value in decoded(scope["headers"]):
+        name = found.lower().replace("_", "-")
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
     query = scope["query_string"].decode("latin-1")
-    return Request(scope["method"], scope.get("scheme", "http"), scope["path"], query, header, scope)
+    return Request(scope["method"], scope.get("scheme", "http"), scope["path"], query, headers.get, scope)
 
 
 def decoded(headers: list[tuple[bytes, bytes]]) -> Headers:

@@ -16,6 +16,7 @@ from django.http import HttpResponse, HttpResponseBase
 from django.urls import is_valid_path
 from django.utils.module_loading import import_string
 
+from ._admission import Admission
 from ._client import Idemtoken
 from ._hold import Hold
 from ._messages import Reply, Request
@@ -68,14 +69,15 @@ class IdempotencyMiddleware:
                 if self._plain.covers(request, account):
                     in_a_transaction = self._shares_a_transaction(native)
                     policy = self._shared if in_a_transaction else self._plain
-                    admitted = policy.admit(self._client, request, account, key, in_a_transaction)
+                    admission = Admission(self._client, policy, request, account, key)
+                    admitted = admission.claim(in_a_transaction)
         except (Rejected, Refused, Unavailable) as error:
             admitted = self._plain.refusal(error)
         if admitted is None:
             return self._get_response(native)
         if not isinstance(admitted, Hold):
             return response_of(admitted)
-        recorder = Recorder(policy, admitted, request)
+        recorder = Recorder(admission, admitted)
         return self._run_in_a_transaction(recorder) if in_a_transaction else self._run(recorder)
 
     def process_view(self, native: Any, view: Any, *_arguments: Any) -> None:

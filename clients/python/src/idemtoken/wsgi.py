@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from http.client import responses
 from typing import TYPE_CHECKING, Any
 
+from ._admission import Admission
 from ._client import Idemtoken
-from ._hold import Hold
 from ._messages import Headers, Reply, Request, is_in_a_preflight
 from ._options import Options, checked, is_plain_function
 from ._outcome import Refused, Unavailable
@@ -57,11 +57,10 @@ class IdempotencyMiddleware:
             start_response(f"{admitted.status} {responses.get(admitted.status, 'Unknown')}", admitted.headers)
             return [admitted.body]
 
-        recorder = Recorder(self._policy, admitted, request)
-        environ |= {"HTTP_ACCEPT_ENCODING": request.encoding_to_ask_for(), "idemtoken": recorder.context()}
-        return Exchange(recorder, self._app, environ, start_response)
+        environ |= {"HTTP_ACCEPT_ENCODING": request.encoding_to_ask_for(), "idemtoken": admitted.context()}
+        return Exchange(admitted, self._app, environ, start_response)
 
-    def _admit(self, request: Request, key: str) -> Hold | Reply | None:
+    def _admit(self, request: Request, key: str) -> Recorder | Reply | None:
         # The body comes first: most servers cannot answer a client that is still sending.
         environ, request.body = request.native, self._read_body(request.native)
         environ |= {"wsgi.input": io.BytesIO(request.body), "CONTENT_LENGTH": str(len(request.body))}
@@ -72,7 +71,9 @@ class IdempotencyMiddleware:
             close_old_django_connections()
         if not self._policy.covers(request, account):
             return None
-        return self._policy.admit(self._client, request, account, key, in_a_transaction=False)
+        admission = Admission(self._client, self._policy, request, account, key)
+        claimed = admission.claim(in_a_transaction=False)
+        return claimed if isinstance(claimed, Reply) else Recorder(admission, claimed)
 
     def _preflight(self, environ: Environ) -> Headers:
         def is_kept(name: str) -> bool:
@@ -121,6 +122,7 @@ class Exchange:
             self.chunks = iter(self.reply)
         if (django_request := django_request_of(self.reply)) is not None:
             recorder.reached_handler = reached_handler_in_django(django_request)
+        self.is_django = django_request is not None
 
     def start_response(self, status: str, headers: Headers, *error: Any) -> Callable[[bytes], object]:
         headers = self.recorder.start(int(status[:3]), headers)
@@ -157,6 +159,11 @@ class Exchange:
         try:
             while not (self.has_ended or self.recorder.is_settled) and self.recorder.can_replay:
                 next(self, None)
+            # Closing runs the tasks that follow a reply. Django has committed by then, but another application may not.
+            if self.has_ended and self.is_django:
+                self.recorder.settle()
+            elif self.has_ended and self.recorder.has_tasks:
+                self.recorder.settle_before_tasks()
         finally:
             with self.settling_on_error():
                 close(self.reply)
