@@ -4,6 +4,7 @@ import contextlib
 import time
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 from ._client import Idemtoken
 from ._hold import Hold
@@ -17,7 +18,7 @@ from ._policy import Account, Policy, Rejected
 class Admission:
     def __init__(self, client: Idemtoken, policy: Policy, request: Request, account: Account, key: str) -> None:
         self.client, self.policy, self.request = client, policy, request
-        self.identity: Json = {"scope": policy.scope, "subject": account, "key": key}
+        self.identity: Any = {"scope": policy.scope, "subject": account, "key": key}
         self.identity["first_sent_at"] = first_sent_at(request)
         self.digests: dict[str, str] = {}
 
