@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from idemtoken import GrantLost, Idemtoken, Refused, ResultNotKept, Unavailable
+from idemtoken import GrantLost, Idemtoken, Operation, Refused, ResultNotKept, Unavailable
 
 
 def checkout(idem: Idemtoken, cart: Any, orders: Any) -> Any:
-    operation = {"scope": "pay", "subject": cart.user, "key": cart.id, "first_sent_at": cart.created_at}
+    operation: Operation = {"scope": "pay", "subject": cart.user, "key": cart.id, "first_sent_at": cart.created_at}
     # A lease lets `place` run again after an error or a crash. So a charge in it needs the provider's idempotency key.
     operation |= {"lease_seconds": 5, "wait_ms": 8000}
     try:

@@ -7,7 +7,7 @@ import sqlite3
 import orders
 from flask import Flask, abort, jsonify, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
-from idemtoken import NO_EFFECT, GrantLost, Idemtoken, NoEffect, Refused, ResultNotKept, Unavailable
+from idemtoken import NO_EFFECT, GrantLost, Idemtoken, NoEffect, Operation, Refused, ResultNotKept, Unavailable
 from idemtoken.wsgi import IdempotencyMiddleware
 
 # The client renews it while the work runs. It lapses when a worker dies, and then a repeat finishes the order.
@@ -57,7 +57,7 @@ def order_from_form() -> ResponseReturnValue:
     # The reference is the form's first token. It stays when an expired token is replaced, and it names the order.
     token, reference = request.form["token"], request.form["reference"]
     sku, quantity = request.form.get("sku"), request.form.get("quantity", type=int)
-    operation = {
+    operation: Operation = {
         "scope": "checkout",
         "subject": shopper(),
         "token": token,

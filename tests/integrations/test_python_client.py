@@ -2,8 +2,10 @@
 
 import asyncio
 import dataclasses
+import enum
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import time
@@ -18,11 +20,13 @@ import pydantic
 import pytest
 import requests
 import sqlalchemy
-from callers import API_KEY, service_with_a_key
-from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect, Refused
+import sqlmodel
+from callers import API_KEY, meddler, service_with_a_key
+from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect, Refused, Unavailable
 from idemtoken.testing import AsyncFakeIdemtoken, FakeIdemtoken
 from launch import ROOT, free_port, wait_until
 from sqlalchemy import orm
+from werkzeug.datastructures import MultiDict
 
 OPERATION = {"scope": "pay", "subject": 42, "key": "k"}
 
@@ -75,6 +79,57 @@ Idemtoken(URL).once(OPERATION | dict(lease_seconds=3), lambda _: cursor.execute(
         wait_until(lambda: Idemtoken(service).status(OPERATION)["state"] == "granted")
         assert Idemtoken(service).once(OPERATION | {"wait_ms": 30_000}, lambda _: "second").result == "first"
     assert worker.returncode == 0
+
+
+def test_under_gevent_the_callers_own_session_renews(service):
+    text = """import gevent.monkey; gevent.monkey.patch_all()
+# start
+import requests, time
+idem = Idemtoken(URL, session=requests.Session())
+idem.once(OPERATION | dict(lease_seconds=3), lambda _: time.sleep(5) or "first")"""
+    with program(text, service) as worker:
+        wait_until(lambda: Idemtoken(service).status(OPERATION)["state"] == "granted")
+        assert Idemtoken(service).once(OPERATION | {"wait_ms": 30_000}, lambda _: "second").result == "first"
+    assert worker.returncode == 0
+
+
+def test_the_callers_own_session_keeps_the_api_key_and_follows_no_redirect(tmp_path):
+    session = requests.Session()
+    session.auth = ("ann", "for another service")
+    session.hooks["response"].append(lambda response, **_: response.raise_for_status())
+    with service_with_a_key(tmp_path) as service, meddler(service) as proxy:
+        idem = Idemtoken(proxy.url, API_KEY, deadline_seconds=1, session=session)
+        assert [idem.once(OPERATION, lambda _: 7).replayed for _ in range(2)] == [False, True]
+        proxy.lasting_trouble = "redirect"
+        with pytest.raises(Unavailable, match="a redirect"):
+            idem.status(OPERATION)
+
+
+def test_a_claim_that_was_never_sent_is_not_repeated_afterwards():
+    session = requests.Session()
+    idem = Idemtoken(f"http://127.0.0.1:{free_port()}", deadline_seconds=0.5, session=session)
+    with mock.patch.object(session, "post", wraps=session.post) as post, pytest.raises(Unavailable):
+        try:
+            idem.once(OPERATION, pytest.fail)
+        finally:
+            idem.flush()
+    assert len({call.args for call in post.call_args_list}) == 1
+
+
+def test_an_interrupt_during_the_completion_does_not_lose_it(service):
+    def work(_grant):
+        proxy.troubles = ["silence"]
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        return 7
+
+    usual = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with meddler(service) as proxy:
+        idem = Idemtoken(proxy.url)
+        with pytest.raises(KeyboardInterrupt):
+            idem.once(OPERATION, work)
+        idem.flush()
+    signal.signal(signal.SIGALRM, usual)
+    assert Idemtoken(service).status(OPERATION)["result"] == 7
 
 
 def test_a_netrc_and_a_proxy_for_the_outside_are_left_alone(tmp_path):
@@ -254,14 +309,154 @@ def test_a_row_whose_session_has_closed_is_recorded(service):
     assert [Idemtoken(service).once(OPERATION, place).replayed for _ in range(3)] == [False, True, True]
 
 
-def test_one_no_effect_can_be_raised_again_and_again():
-    idem, out_of_stock = FakeIdemtoken(), NoEffect()
+class Base(orm.MappedAsDataclass, orm.DeclarativeBase):
+    pass
+
+
+class DataclassOrder(Base):
+    __tablename__ = "orders"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True, init=False)
+    sku: orm.Mapped[str]
+
+
+class ModelOrder(sqlmodel.SQLModel, table=True):
+    __tablename__ = "orders"
+    id: int | None = sqlmodel.Field(default=None, primary_key=True)
+    sku: str
+
+
+class Receipt(pydantic.BaseModel):
+    orders: list[ModelOrder]
+
+
+@pytest.fixture
+def session():
+    engine = sqlalchemy.create_engine("sqlite://")
+    Base.metadata.create_all(engine)
+    with orm.Session(engine) as session:
+        yield session
+
+
+@pytest.mark.parametrize("row", [DataclassOrder, ModelOrder])
+def test_a_row_is_replayed_whole_or_not_at_all(service, session, row):
+    def duplicate_after(*steps):
+        def place(_grant):
+            session.add(order := row(sku="mug"))
+            for step in steps:
+                step()
+            return order
+
+        operation = OPERATION | {"key": len(steps)}
+        Idemtoken(service).once(operation, place)
+        return Idemtoken(service).once(operation, pytest.fail)
+
+    assert duplicate_after(session.commit).result == {"id": 1, "sku": "mug"}
+    assert not session.in_transaction()
+    assert not duplicate_after(session.commit, session.close).result_kept
+    assert not duplicate_after().result_kept
+
+
+def test_a_committed_row_inside_a_model_is_replayed_whole(service, session):
+    def place(_grant):
+        session.add(order := ModelOrder(sku="mug"))
+        session.commit()
+        return Receipt(orders=[order])
+
+    _, again = (Idemtoken(service).once(OPERATION, place) for _ in range(2))
+    assert again.result == {"orders": [{"id": 1, "sku": "mug"}]}
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        [{"lines": ({1: "mug"},)}],
+        dataclasses.make_dataclass("Cart", ["lines"])({None: "mug"}),
+        enum.Enum("Kind", {"GIFT": {1: "mug"}}).GIFT,
+        {"form": MultiDict([("sku", "mug"), ("sku", "cup")])},
+        {"total": float("nan")},
+        {"idemtoken": "nothing"},
+        {"lines": iter([1])},
+    ],
+)
+def test_a_result_that_json_would_change_is_not_kept(service, result):
+    first, again = (Idemtoken(service).once(OPERATION, lambda _: result) for _ in range(2))
+    assert (first.result is result, first.result_kept, again.replayed, again.result_kept) == (True, False, True, False)
+
+
+def test_a_fraction_from_another_language_is_never_rounded(service):
+    holder = '{"scope": "pay", "subject": 42, "key": "k", "attempt": "a"'
+    for verb, rest in [("claim", "}"), ("complete", ', "result": [19.9, 0.10000000000000000001, 1e-400]}')]:
+        headers = {"Content-Type": "application/json"}
+        requests.post(f"{service}/keys/{verb}", holder + rest, headers=headers).raise_for_status()
+    result = Idemtoken(service).once(OPERATION, pytest.fail).result
+    assert result == [19.9, Decimal("0.10000000000000000001"), Decimal("1e-400")]
+
+
+def test_a_no_effect_keeps_its_class_fields_and_cause_and_is_not_changed():
+    class OutOfStock(NoEffect):
+        __slots__ = ("sku",)
+
+        def __init__(self, *, sku, left):
+            super().__init__(f"{left} left")
+            self.sku, self.left = sku, left
+
+    idem, error, cause = FakeIdemtoken(), OutOfStock(sku="mug", left=2), OSError()
+
+    def work(_grant):
+        raise error from cause
+
     for _ in range(3):
-        with pytest.raises(NoEffect):
-            idem.once(OPERATION, mock.Mock(side_effect=out_of_stock))
+        with pytest.raises(OutOfStock, match="^2 left$") as raised:
+            idem.once(OPERATION, work)
+        assert (raised.value.sku, raised.value.left, raised.value.__cause__) == ("mug", 2, cause)
+        assert raised.traceback[-1].name == "work"
+    assert vars(error) == {"left": 2}
+
+
+def test_an_inner_no_effect_on_another_thread_frees_only_its_own_key():
+    idem, inner = FakeIdemtoken(), OPERATION | {"key": "inner"}
+    with ThreadPoolExecutor() as pool, pytest.raises(NoEffect):
+        idem.once(OPERATION, lambda _: pool.submit(idem.once, inner, mock.Mock(side_effect=NoEffect)))
+    assert [idem.status(operation)["state"] for operation in (OPERATION, inner)] == ["granted", "released"]
+
+
+TYPED_PROGRAM = """
+from typing import TypedDict
+from idemtoken import AsyncIdemtoken, Idemtoken, Json, Operation
+
+class Order(TypedDict):
+    id: int
+
+def place(grant: Json) -> Order:
+    return {"id": 1001}
+
+async def place_later(grant: Json) -> Order:
+    return {"id": 1001}
+
+async def checkout(idem: Idemtoken, async_idem: AsyncIdemtoken) -> int:
+    operation: Operation = {"scope": "pay", "subject": 42, "key": "k"}
+    operation |= {"lease_seconds": 5}
+    operation |= {"lease_secs": 5}  # wrong
+    idem.once({"scope": "pay", "subject": 42, "kye": "k"}, place)  # wrong
+    idem.status({"scope": "pay", "subject": 42, "key": b"k"})  # wrong
+    idem.once(operation, place).result["di"]  # wrong
+    (await async_idem.once(operation, place_later)).result["di"]  # wrong
+    (await async_idem.once(operation, lambda grant: place_later(grant))).result["di"]  # wrong
+    (await async_idem.once(operation, place)).result["id"]
+    return idem.once(operation | {"wait_ms": 1}, lambda grant: place(grant), find=lambda: None).result["id"]
+"""
+
+
+def test_mypy_catches_a_misspelled_field(tmp_path):
+    (tmp_path / "typed.py").write_text(TYPED_PROGRAM)
+    env = os.environ | {"MYPYPATH": f"{ROOT}/clients/python/src"}
+    run = subprocess.run(["mypy", "--strict", "typed.py"], cwd=tmp_path, env=env, capture_output=True, text=True)
+    faulty = {int(line.split(":")[1]) for line in run.stdout.splitlines() if ": error:" in line}
+    wrong = {number for number, line in enumerate(TYPED_PROGRAM.splitlines(), 1) if "# wrong" in line}
+    assert faulty == wrong, run.stdout
 
 
 def test_inside_a_django_transaction_it_completes_on_the_commit(service):
     command = [sys.executable, ROOT / "tests/integrations/apps/django_orders.py"]
     run = subprocess.run(command, env=os.environ | {"SERVICE": service}, capture_output=True, text=True)
-    assert run.returncode == 0 and "Ran 5 tests" in run.stderr, run.stderr
+    assert run.returncode == 0 and "Ran 6 tests" in run.stderr, run.stderr

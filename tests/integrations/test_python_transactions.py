@@ -1,6 +1,7 @@
 """`connection=`, on every driver that it takes."""
 
 import asyncio
+import gc
 import inspect
 import time
 from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
@@ -11,6 +12,7 @@ import psycopg
 import psycopg2
 import pytest
 import sqlalchemy
+import sqlmodel
 from conftest import idemtoken
 from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect
 from sqlalchemy import orm
@@ -24,6 +26,23 @@ INSERT = "INSERT INTO orders DEFAULT VALUES"
 class Order:
     __tablename__ = "orders"
     id = orm.mapped_column(sqlalchemy.Integer, primary_key=True)
+
+
+@orm.registry().mapped_as_dataclass
+class DataclassOrder:
+    __tablename__ = "orders"
+    # The flush then leaves `state` to be loaded when it is read.
+    __mapper_args__ = {"eager_defaults": False}
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True, init=False)
+    state: orm.Mapped[str] = orm.mapped_column(server_default="paid", init=False)
+
+
+class PaidOrder(sqlmodel.SQLModel, table=True):
+    __tablename__ = "orders"
+    __table_args__ = {"schema": "public"}
+    __mapper_args__ = {"eager_defaults": False}
+    id: int | None = sqlmodel.Field(default=None, primary_key=True)
+    state: str | None = sqlmodel.Field(default=None, sa_column_kwargs={"server_default": "paid"})
 
 
 def engine(url, driver="psycopg2", make=sqlalchemy.create_engine, **options):
@@ -70,7 +89,7 @@ async def connected(driver, url):
 @pytest.fixture
 def shop(postgres, tmp_path):
     with idemtoken(tmp_path, STORE__URL=postgres) as service, psycopg.connect(postgres, autocommit=True) as database:
-        database.execute("CREATE TABLE orders (id serial)")
+        database.execute("CREATE TABLE orders (id serial, state text DEFAULT 'paid')")
         yield SimpleNamespace(
             url=postgres,
             service=service,
@@ -208,3 +227,73 @@ def test_psycopgs_rollback_lets_the_lease_lapse(shop):
     with pytest.raises(RuntimeError, match="rolled its transaction back"):
         once(shop, "psycopg", leased, rolls_back)
     assert (once(shop, "psycopg", leased, lambda: 7).result, shop.orders()) == (7, 1)
+
+
+@pytest.mark.parametrize("row", [DataclassOrder, PaidOrder])
+def test_a_new_row_is_replayed_with_what_the_database_gave_it(shop, row):
+    def place(session):
+        session.add(order := row())
+        return order
+
+    async def place_and_commit(session):
+        order = place(session)
+        await session.commit()
+        return order
+
+    async def with_an_async_session():
+        idem = AsyncIdemtoken(shop.service)
+        async with AsyncSession(engine(shop.url, "asyncpg", create_async_engine)) as db:
+            await idem.once(OPERATION | {"key": 2}, lambda _: place(db), connection=db)
+            await idem.once(OPERATION | {"key": 3}, lambda _: place_and_commit(db), connection=db)
+            # Nothing can load this one: it has expired, and its session was not passed.
+            await idem.once(OPERATION | {"key": 4}, lambda _: place_and_commit(db))
+            assert not db.in_transaction()
+
+    idem = Idemtoken(shop.service)
+    with orm.Session(engine(shop.url)) as db:
+        idem.once(OPERATION | {"key": 1}, lambda _: place(db), connection=db)
+    asyncio.run(with_an_async_session())
+    *loaded, expired = (idem.once(OPERATION | {"key": key}, pytest.fail) for key in (1, 2, 3, 4))
+    assert [outcome.result for outcome in loaded] == [{"id": id, "state": "paid"} for id in (1, 2, 3)]
+    assert (expired.result_kept, shop.orders()) == (False, 4)
+
+
+@pytest.mark.parametrize("driver", ["Session", "Connection", "async Session", "async Connection"])
+def test_an_order_that_the_callers_transaction_rolls_back_is_logged(shop, driver, caplog):
+    once(shop, driver, OPERATION | {"key": "committed"}, lambda: 7, outer=bool)
+    gc.collect()
+    assert not caplog.text
+    with pytest.raises(ZeroDivisionError):
+        once(shop, driver, OPERATION, lambda: 7, outer=lambda _: 1 / 0)
+    assert (caplog.text.count("rolled back"), shop.state(), shop.orders()) == (1, "granted", 1)
+    assert Idemtoken(shop.service).status(OPERATION)["attempt"] in caplog.text
+
+
+def test_a_session_that_never_commits_and_a_savepoint_that_rolls_back_are_logged(shop, caplog):
+    def order(key):
+        Idemtoken(shop.service).once(OPERATION | {"key": key}, lambda _: session.add(Order()), connection=session)
+
+    def logged():
+        return caplog.text.count("rolled back")
+
+    with orm.Session(engine(shop.url)) as session:
+        # A query begins a transaction, so the commit is the caller's.
+        session.get(Order, 1)
+        order("closed")
+    assert logged() == 1
+
+    with orm.Session(engine(shop.url)) as session, session.begin():
+        with session.begin_nested():
+            order("released")
+        undone = session.begin_nested()
+        order("undone")
+        undone.rollback()
+        assert logged() == 2
+    assert (logged(), shop.orders()) == (2, 1)
+
+    session = orm.Session(engine(shop.url))
+    session.get(Order, 1)
+    order("dropped")
+    session = None
+    gc.collect()
+    assert (logged(), shop.orders()) == (3, 1)

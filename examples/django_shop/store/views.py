@@ -20,7 +20,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
-from idemtoken import GrantLost, Idemtoken, Json, NoEffect, Refused, ResultNotKept, Unavailable
+from idemtoken import GrantLost, Idemtoken, Json, NoEffect, Operation, Refused, ResultNotKept, Unavailable
 
 from . import provider
 from .models import Cart, Order, Payment
@@ -60,7 +60,7 @@ def back_from_bank(request: HttpRequest, cart_id: int, payment_id: int) -> HttpR
     return once(request, cart, {"scope": "approved-payment", "key": payment_id}, order_if_paid)
 
 
-def once(request: HttpRequest, cart: Cart, operation: Json, work: Callable[[Json], str]) -> HttpResponse:
+def once(request: HttpRequest, cart: Cart, operation: Operation, work: Callable[[Json], str]) -> HttpResponse:
     """The work returns the address of the next page, and every duplicate is sent there too."""
     operation |= {"subject": cart.shopper, "first_sent_at": cart.created_at, "lease_seconds": 3, "wait_ms": 5000}
 

@@ -4,6 +4,7 @@ import os
 import sys
 import unittest
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import django
 from django.conf import settings
@@ -42,7 +43,17 @@ def order(request, key):
     return HttpResponse(f"replayed={outcome.replayed} rows={own.count()}")
 
 
-urlpatterns = [path("<key>", order)]
+def slow_order(request, key):
+    operation = {"scope": "pay", "subject": 42, "key": key, "lease_seconds": 1, "renew": False}
+    idem.once(operation, lambda _: Order.objects.create(key=key).pk)
+    with ThreadPoolExecutor() as rival:
+        rival.submit(idem.once, operation | {"wait_ms": 20_000}, lambda _: "the rival's").result()
+    transaction.on_commit(lambda: receipts.append(key))
+    return HttpResponse()
+
+
+receipts = []
+urlpatterns = [path("<key>", order), path("slow/<key>", slow_order)]
 
 
 def requests_of_one_key(*queries):
@@ -56,7 +67,8 @@ FIRST, AGAIN = "replayed=False rows=1", "replayed=True rows=1"
 
 class InRequests(unittest.TestCase):
     def test_a_commit_completes(self):
-        assert requests_of_one_key("wait=0&find=exists", "wait=0") == [FIRST, AGAIN]
+        with self.assertNoLogs("idemtoken"):
+            assert requests_of_one_key("wait=0&find=exists", "wait=0") == [FIRST, AGAIN]
 
     def test_an_earlier_hook_that_raises_drops_no_completion(self):
         assert requests_of_one_key("wait=0&find=none&hook", "wait=20000&find=none") == [500, AGAIN]
@@ -64,8 +76,15 @@ class InRequests(unittest.TestCase):
     def test_the_same_key_twice_in_one_request_is_one_order(self):
         assert requests_of_one_key("wait=0&find=none&times=2", "wait=0") == [AGAIN, AGAIN]
 
-    def test_a_rollback_is_never_thanked_for(self):
-        assert requests_of_one_key("wait=0&raises", "wait=20000", "wait=0") == [500, FIRST, AGAIN]
+    def test_a_rollback_is_logged_and_never_thanked_for(self):
+        with self.assertLogs("idemtoken", "ERROR") as log:
+            assert requests_of_one_key("wait=0&raises", "wait=20000", "wait=0") == [500, FIRST, AGAIN]
+        assert ["rolled back" in line for line in log.output] == [True]
+
+    def test_a_lost_grant_is_logged_and_the_views_own_hooks_run(self):
+        with self.assertLogs("idemtoken", "ERROR") as log:
+            assert Client().post("/slow/lost").status_code == 200
+        assert (receipts, ["grant was lost" in line for line in log.output]) == (["lost"], [True])
 
 
 class InATestCase(TestCase):

@@ -1,8 +1,13 @@
 import asyncio
+import contextlib
 import dataclasses
 import datetime
+import os
+import signal
 import sys
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import requests
@@ -22,7 +27,8 @@ RESULTS = {
 }
 FOUND = {"nothing": None, "false": False, "empty": [], "zero": 0, "blank": "", "order": 1001, "zero as text": "0"}
 FOUND |= {"flag": {"exists": False}, "no id": {"id": None}, "no rows": {"rows": []}, "list": [None]}
-FOUND |= {"row": {"id": 1, "order": 1001}, "wrapped": Found({"order": 1001})}
+FOUND |= {"row": {"id": 1, "order": 1001}, "wrapped": Found({"order": 1001}), "bare row": {"order": 1001}}
+OUT_OF_STOCK = NoEffect("out of stock")
 
 
 class Raises:
@@ -39,12 +45,9 @@ class Receipt:
 
 def hostile(shape):
     core, *wrappers = shape.split(".")
-    loop, doubled = [], []
+    loop = []
     loop.append(loop)
-    for _ in range(60):
-        doubled = [doubled, doubled]
-    cores = {"raises": Raises(), "loops": loop, "hides": Payment("EUR", 1), "huge": "x" * 3_000_000, "doubles": doubled}
-    value = cores[core]
+    value = {"raises": Raises(), "loops": loop, "hides": Payment("EUR", 1), "huge": "x" * 3_000_000}[core]
     for wrapper in wrappers:
         value = [value] if wrapper == "list" else {"part": value}
     return value
@@ -104,6 +107,58 @@ async def deferred_work(grant):
     return work(grant)
 
 
+def find():
+    if job["find"] == "raises":
+        raise RuntimeError
+    return FOUND[job["find"]]
+
+
+def overlap(idem, wait_for):
+    both_work, first_has_ended = threading.Barrier(2), threading.Event()
+
+    def call(suffix):
+        def fail(_grant):
+            both_work.wait()
+            if suffix:
+                first_has_ended.wait()
+            raise OUT_OF_STOCK
+
+        try:
+            wait_for(idem.once(named(suffix), fail))
+        except NoEffect:
+            first_has_ended.set()
+            return "no effect"
+
+    with ThreadPoolExecutor(2) as pool:
+        return "\n".join(pool.map(call, ["", "-other"]))
+
+
+def cancel(idem, operation, seconds):
+    """Ends the process at once, so only `flush` can have waited for the release."""
+
+    async def cancel_a_task():
+        with contextlib.suppress(asyncio.TimeoutError):
+            return await asyncio.wait_for(idem.once(operation, work), seconds)
+        await idem.flush()
+
+    def interrupt():
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        with contextlib.suppress(KeyboardInterrupt):
+            return idem.once(operation, work)
+        idem.flush()
+
+    outcome = asyncio.run(cancel_a_task()) if "async" in job else interrupt()
+    print(outcome or "cancelled", flush=True)
+    os._exit(0)
+
+
+def own_session():
+    session = requests.Session()
+    session.headers["X-Own-Client"] = "yes"
+    return session
+
+
 def describe(result):
     result = vars(result) if isinstance(result, Receipt) else result
     if not isinstance(result, dict):
@@ -120,17 +175,17 @@ def run_twice(idem, wait_for, shape):
 
 def drive():
     is_async = "async" in job
-    idem = (AsyncIdemtoken if is_async else Idemtoken)(job["url"], job["api_key"])
+    options = {"deadline_seconds": float(job["deadline"]), "session": own_session() if "http" in job else None}
+    idem = (AsyncIdemtoken if is_async else Idemtoken)(job["url"], job["api_key"], **options)
     wait_for = asyncio.run if is_async else lambda value: value
     if job["work"] == "show":
         return f"{idem!r} {idem}"
     if job["work"] == "issue":
         return "\n".join(wait_for(idem.issue("pay", "42")) for _ in range(int(job["quantity"])))
     if job["work"] == "hostile":
-        if is_async:
-            # Python 3.11's asyncio.run takes the repr of its result, which never ends for some of these.
-            wait_for = asyncio.new_event_loop().run_until_complete
         return "\n".join(run_twice(idem, wait_for, shape) for shape in job["shapes"].split(","))
+    if job["work"] == "overlapping":
+        return overlap(idem, wait_for)
     operation = {
         "scope": "pay",
         "subject": "42",
@@ -149,8 +204,10 @@ def drive():
     if job["work"] in ("cancel", "status"):
         status = wait_for(idem.status(operation))
         return f"{status['state']} {status.get('fence', 0)}"
-    find = (lambda: FOUND[job["find"]]) if "find" in job else None
-    outcome = wait_for(idem.once(operation, deferred_work if job["work"] == "deferred" else work, find=find))
+    if "cancel_after_ms" in job:
+        cancel(idem, operation, int(job["cancel_after_ms"]) / 1000)
+    chosen_work = deferred_work if job["work"] == "deferred" else work
+    outcome = wait_for(idem.once(operation, chosen_work, find=find if "find" in job else None))
     words = ["replayed" if outcome.replayed else "ran", describe(outcome.result)]
     return " ".join(words + ["unrecorded"] * (not outcome.recorded) + ["unkept"] * (not outcome.result_kept))
 

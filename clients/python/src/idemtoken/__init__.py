@@ -5,6 +5,7 @@ The Idempotency-Key middleware is in `idemtoken.asgi`, `idemtoken.wsgi` and `ide
 
 from ._async_client import AsyncIdemtoken
 from ._client import Idemtoken
+from ._operations import Operation
 from ._outcome import Found, GrantLost, Json, NoEffect, Outcome, Refused, ResultNotKept, Unavailable
 from ._policy import NO_EFFECT
 
@@ -16,6 +17,7 @@ __all__ = [
     "Idemtoken",
     "Json",
     "NoEffect",
+    "Operation",
     "Outcome",
     "Refused",
     "ResultNotKept",

@@ -8,18 +8,21 @@ import functools
 import os
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import requests
 
 from ._async_transactions import AsyncTransaction, transaction_on
 from ._client import Idemtoken, as_found, is_in_doubt
-from ._finding import found_in
+from ._finding import Find, found_in
 from ._hold import Hold
-from ._operations import fields_of
-from ._outcome import GrantLost, Json, Outcome, Refused
-from ._work import is_awaitable, is_future, refuse_failure, refuse_generator, refuse_generator_function, step
+from ._operations import Operation, fields_of
+from ._outcome import GrantLost, Json, Outcome, Refused, T
+from ._work import Work, is_awaitable, is_future, refuse_failure, refuse_generator, refuse_generator_function, step
 
-T = TypeVar("T")
+# The calls of cancelled tasks, for `flush`.
+unfinished: set[Future[Any]] = set()
 
 
 class AsyncIdemtoken:
@@ -28,10 +31,11 @@ class AsyncIdemtoken:
         url: str,
         api_key: str | None = None,
         timeout_seconds: float = 5,
-        tries: int = 5,
+        *,
         deadline_seconds: float = 10,
+        session: requests.Session | None = None,
     ) -> None:
-        self._client = Idemtoken(url, api_key, timeout_seconds, tries, deadline_seconds)
+        self._client = Idemtoken(url, api_key, timeout_seconds, deadline_seconds=deadline_seconds, session=session)
 
     def __repr__(self) -> str:
         return f"Async{self._client!r}"
@@ -41,36 +45,30 @@ class AsyncIdemtoken:
     ) -> str:
         return await on_a_thread(lambda: self._client.issue(scope, subject, ttl_seconds=ttl_seconds, max_live=max_live))
 
-    async def status(self, operation: Json) -> Json:
+    async def status(self, operation: Operation) -> Json:
         return await on_a_thread(self._client.status, operation)
 
-    async def cancel(self, operation: Json) -> None:
+    async def cancel(self, operation: Operation) -> None:
         await on_a_thread(self._client.cancel, operation)
 
     async def flush(self) -> None:
+        await on_a_thread(wait, list(unfinished))
         await on_a_thread(self._client.flush)
 
     async def once(
-        self,
-        operation: Json,
-        work: Callable[[Json], Any],
-        *,
-        connection: Any = None,
-        find: Callable[[], Any] | None = None,
-    ) -> Outcome:
+        self, operation: Operation, work: Work[T], *, connection: Any = None, find: Find | None = None
+    ) -> Outcome[T]:
         """As `Idemtoken.once`, but it awaits `work` and `find`. `connection` is from psycopg, asyncpg or SQLAlchemy."""
         refuse_generator_function(work)
         with step():
             return await self._once(fields_of(operation), work, await self._transaction_on(connection), find)
 
-    async def _once(
-        self, fields: Json, work: Callable[[Json], Any], transaction: AsyncTransaction, find: Callable[[], Any] | None
-    ) -> Outcome:
-        async def look(recorded: bool = False) -> Outcome | None:
+    async def _once(self, fields: Json, work: Work[T], transaction: AsyncTransaction, find: Find | None) -> Outcome[T]:
+        async def look(recorded: bool = False) -> Outcome[Any] | None:
             if find is None:
                 return None
             async with transaction.open_async():
-                return as_found(found_in(await finished(find())), recorded)
+                return as_found(await finished(find()), recorded)
 
         try:
             hold = await claiming(
@@ -82,37 +80,31 @@ class AsyncIdemtoken:
             raise
         if isinstance(hold, Outcome):
             return hold if hold.result_kept else await look(recorded=True) or hold
+
         try:
-            return await run(hold, work, find, transaction)
-        except GrantLost:
-            if hold.was_undone and (found := await look()):
+            async with transaction.open_async():
+                if transaction.is_real:
+                    await on_a_thread(hold.join, transaction)
+                if earlier := find and found_in(await finished(find()), may_have_run=hold.grant["takeover"]):
+                    result = earlier.result
+                else:
+                    hold.work_began = True
+                    result = await finished(work(hold.grant))
+                    refuse_failure(result)
+                if transaction.is_real:
+                    outcome = await on_a_thread(hold.complete_in, transaction, result)
+        except BaseException as error:
+            await on_a_thread(hold.fail, error)
+            if isinstance(error, GrantLost) and hold.was_undone and (found := await look()):
                 return found
             raise
+        if not transaction.is_real:
+            return await on_a_thread(hold.complete, result)
+        transaction.when_rolled_back(hold.rolled_back)
+        return outcome
 
     async def _transaction_on(self, connection: Any) -> AsyncTransaction:
         return await transaction_on(connection)
-
-
-async def run(
-    hold: Hold, work: Callable[[Json], Any], find: Callable[[], Any] | None, transaction: AsyncTransaction
-) -> Outcome:
-    outcome = None
-    try:
-        async with transaction.open_async():
-            if transaction.is_real:
-                await on_a_thread(hold.join, transaction)
-            if found := find and found_in(await finished(find())):
-                result = found.result
-            else:
-                hold.work_began = True
-                result = await finished(work(hold.grant))
-                refuse_failure(result)
-            if transaction.is_real:
-                outcome = await on_a_thread(hold.complete_in, transaction, result)
-    except BaseException as error:
-        await on_a_thread(hold.fail, error)
-        raise
-    return outcome or await on_a_thread(hold.complete, result)
 
 
 async def claiming(claim: Callable[[], T]) -> T:
@@ -121,7 +113,8 @@ async def claiming(claim: Callable[[], T]) -> T:
     try:
         return await asyncio.wrap_future(claimed)
     except asyncio.CancelledError:
-        start("idemtoken", release_unused, claimed)
+        # The thread cannot be stopped, so its claim ends as usual.
+        leave_running(start("idemtoken", release_unused, claimed))
         raise
 
 
@@ -146,7 +139,17 @@ def threads(_process_id: int, name: str) -> ThreadPoolExecutor:
 
 async def on_a_thread(call: Callable[..., T], *arguments: Any) -> T:
     """The call runs to its end even if this task is cancelled."""
-    return await asyncio.shield(asyncio.wrap_future(start("idemtoken", call, *arguments)))
+    running = start("idemtoken", call, *arguments)
+    try:
+        return await asyncio.shield(asyncio.wrap_future(running))
+    except asyncio.CancelledError:
+        leave_running(running)
+        raise
+
+
+def leave_running(call: Future[Any]) -> None:
+    unfinished.add(call)
+    call.add_done_callback(unfinished.discard)
 
 
 def release_unused(claim: Future[Any]) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from ._libraries import is_a
@@ -77,6 +77,12 @@ class SqlAlchemy(AsyncTransaction):
     async def execute_async(self, statement: str, values: tuple[str, ...]) -> object:
         self.is_joined = self.plain.is_joined
         return await self.connection.run_sync(lambda _: self.plain.execute(statement, values))
+
+    def call(self, function: Callable[[Any], object]) -> object:
+        return asyncio.run_coroutine_threadsafe(self.connection.run_sync(function), self.loop).result()
+
+    def when_rolled_back(self, call: Callable[[], None]) -> None:
+        self.plain.when_rolled_back(call)
 
 
 async def transaction_on(connection: Any) -> AsyncTransaction:

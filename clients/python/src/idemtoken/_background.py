@@ -33,7 +33,8 @@ def in_background(task: Callable[[], None], wait_seconds: float) -> None:
         reporters.discard(reporter)
 
 
-def unpatched(name: str) -> Any:
-    """A part of `_thread` as Python has it. One of gevent's threads would starve while a query blocks."""
-    monkey = sys.modules.get("gevent.monkey")
-    return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)
+def thread_functions(even_under_gevent: bool) -> Any:
+    """For a lock and a thread. One of gevent's threads would starve while a query blocks."""
+    if even_under_gevent and (monkey := sys.modules.get("gevent.monkey")):
+        return monkey.get_original("_thread", ["allocate_lock", "start_new_thread"])
+    return _thread.allocate_lock, _thread.start_new_thread

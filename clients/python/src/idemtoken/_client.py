@@ -6,27 +6,19 @@ outcome = idem.once({"scope": "checkout", "subject": user_id, "token": token, "w
 
 import inspect
 import uuid
-from collections.abc import Callable
 from typing import Any
 
 from . import _django_commits
 from ._background import reporters
-from ._finding import found_in
+from ._finding import Find, found_in
 from ._hold import Hold, claim, is_forgotten
-from ._operations import family_of, fields_of
-from ._outcome import Found, GrantLost, Json, Outcome, Refused
+from ._operations import Operation, family_of, fields_of
+from ._outcome import GrantLost, Json, Outcome, Refused, T
 from ._service import ANY, Service
 from ._transactions import DjangoTransaction, Transaction, transaction_on
-from ._work import finished, refuse_failure, refuse_generator_function, step
+from ._work import Work, finished, refuse_failure, refuse_generator_function, step
 
-ONLY_FOR_ONCE = (
-    "fingerprint",
-    "wait_ms",
-    "lease_seconds",
-    "recover_after_seconds",
-    "renew",
-    "completes_in_transaction",
-)
+ONCE_ONLY = {"fingerprint", "wait_ms", "lease_seconds", "recover_after_seconds", "renew", "completes_in_transaction"}
 
 
 class Idemtoken(Service):
@@ -36,11 +28,11 @@ class Idemtoken(Service):
         fields = {"scope": scope, "subject": subject, "ttl_seconds": ttl_seconds, "max_live": max_live}
         return str(self._call("/tokens", fields_of(fields), {"token": ANY})["token"])
 
-    def status(self, operation: Json) -> Json:
+    def status(self, operation: Operation) -> Json:
         """The service's reply. Its `state` is never a grant, and `unknown` is not final."""
         return self._ask("status", operation, ANY)
 
-    def cancel(self, operation: Json) -> None:
+    def cancel(self, operation: Operation) -> None:
         """Makes sure that the work does not start. Raises `Refused` if it is too late to be sure."""
         self._ask("cancel", operation, "cancelled")
 
@@ -50,22 +42,12 @@ class Idemtoken(Service):
             reporter.join()
 
     def once(
-        self,
-        operation: Json,
-        work: Callable[[Json], Any],
-        *,
-        connection: Any = None,
-        find: Callable[[], Any] | None = None,
-    ) -> Outcome:
+        self, operation: Operation, work: Work[T], *, connection: Any = None, find: Find | None = None
+    ) -> Outcome[T]:
         """Runs `work(grant)` and keeps its JSON result, or returns the first run's result.
 
-        `operation` has scope, subject, and token or key. It may have fingerprint, first_sent_at, wait_ms,
-        lease_seconds, recover_after_seconds, renew and completes_in_transaction. `find()` returns an earlier run's
-        result from your own table, or None: an id, a row with an id, or `Found(value)`.
-        `recover_after_seconds` is the longest that the work can take. If the store may have lost a key's record, then
-        that long after the loss the work runs, unless `find` has its result. It needs `find`, and sets no lease.
-        With a PostgreSQL `connection` from Django, psycopg or SQLAlchemy, the work and its completion
-        share one transaction.
+        `find()` returns an earlier run's result from your own table, or None. With a PostgreSQL `connection` from
+        Django, psycopg or SQLAlchemy, the work and its completion share one transaction.
         """
         refuse_generator_function(work)
         if inspect.iscoroutinefunction(work):
@@ -73,19 +55,17 @@ class Idemtoken(Service):
         with step():
             return self._once(fields_of(operation), work, self._transaction_on(connection), find)
 
-    def _once(
-        self, fields: Json, work: Callable[[Json], Any], transaction: Transaction, find: Callable[[], Any] | None
-    ) -> Outcome:
+    def _once(self, fields: Json, work: Work[T], transaction: Transaction, find: Find | None) -> Outcome[T]:
         django_transactions = [] if transaction.is_real else _django_commits.open_transactions()
         if earlier := _django_commits.awaiting_commit(self.url, fields):
             return earlier
 
-        def look(recorded: bool = False) -> Outcome | None:
+        def look(recorded: bool = False) -> Outcome[Any] | None:
             if find is None:
                 return None
             # Outside a transaction of ours, its query could leave one open.
             with transaction.open():
-                return as_found(found_in(finished(find())), recorded)
+                return as_found(finished(find()), recorded)
 
         try:
             hold = self._claim(fields, can_find=find is not None, needs_handle=transaction.is_real)
@@ -100,7 +80,7 @@ class Idemtoken(Service):
             with transaction.open():
                 if transaction.is_real:
                     hold.join(transaction)
-                if found := find and found_in(finished(find())):
+                if found := find and found_in(finished(find()), may_have_run=hold.grant["takeover"]):
                     result = found.result
                 else:
                     hold.work_began = True
@@ -113,23 +93,26 @@ class Idemtoken(Service):
             if isinstance(error, GrantLost) and hold.was_undone and (seen := look()):
                 return seen
             raise
-        if django_transactions:
-            outcome = hold.complete_after(django_transactions, result)
-        elif not transaction.is_real:
-            return hold.complete(result)
-        elif isinstance(transaction, DjangoTransaction) and transaction.is_joined:
-            django_transactions = [transaction.connection]
-        _django_commits.note_until_commit(django_transactions, self.url, fields, outcome)
+        if transaction.is_real:
+            transaction.when_rolled_back(hold.rolled_back)
+            if isinstance(transaction, DjangoTransaction) and _django_commits.will_commit(transaction.connection):
+                _django_commits.CommitHook([transaction.connection], hold, outcome, is_completed_in_them=True)
+        elif django_transactions:
+            hold.keep(result)
+            outcome = hold.outcome(result)
+            _django_commits.CommitHook(django_transactions, hold, outcome, is_completed_in_them=False)
+        else:
+            outcome = hold.complete(result)
         return outcome
 
     def _transaction_on(self, connection: Any) -> Transaction:
         return transaction_on(connection)
 
-    def _claim(self, fields: Json, *, can_find: bool, needs_handle: bool) -> Hold | Outcome:
+    def _claim(self, fields: Json, *, can_find: bool, needs_handle: bool) -> Hold | Outcome[Any]:
         return claim(self, fields, can_find=can_find, needs_handle=needs_handle)
 
-    def _ask(self, verb: str, operation: Json, state: object) -> Json:
-        fields = fields_of({name: value for name, value in operation.items() if name not in ONLY_FOR_ONCE})
+    def _ask(self, verb: str, operation: Operation, state: object) -> Json:
+        fields = fields_of({name: value for name, value in operation.items() if name not in ONCE_ONLY})
         return self._call(f"{family_of(fields)}/{verb}", fields, {"state": state})
 
 
@@ -138,7 +121,7 @@ def is_in_doubt(refused: Refused) -> bool:
     return refused.code == "token_invalid" or is_forgotten(refused)
 
 
-def as_found(found: Found | None, recorded: bool) -> Outcome | None:
-    if found is None:
-        return None
-    return Outcome(found.result, replayed=True, recorded=recorded, result_kept=False)
+def as_found(value: Any, recorded: bool) -> Outcome[Any] | None:
+    """For a value of `find` where the work may have run."""
+    found = found_in(value, may_have_run=True)
+    return Outcome(found.result, replayed=True, recorded=recorded, result_kept=False) if found else None

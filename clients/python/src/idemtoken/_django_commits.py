@@ -3,9 +3,9 @@
 import dataclasses
 import sys
 import weakref
-from collections.abc import Callable
 from typing import Any
 
+from ._hold import Hold
 from ._outcome import Json, Outcome, Refused
 
 REUSED = {"status": 422, "code": "fingerprint_mismatch", "detail": "This was just used for a different request."}
@@ -23,61 +23,43 @@ def open_transactions() -> list[Any]:
     for connection in connected:
         if not connection.autocommit and not (connection.in_atomic_block and connection.commit_on_exit):
             raise TypeError("Django's autocommit is off, so the commit cannot be seen; use atomic(), or `connection=`")
-    return [each for each in connected if each.in_atomic_block and not is_in_a_test_case(each)]
+    return list(filter(will_commit, connected))
 
 
-def is_in_a_test_case(connection: Any) -> bool:
+def will_commit(connection: Any) -> bool:
     """A TestCase never commits, so it would never complete."""
-    return any(getattr(block, "_from_testcase", False) for block in getattr(connection, "atomic_blocks", ()))
+    is_in_a_test = any(getattr(block, "_from_testcase", False) for block in getattr(connection, "atomic_blocks", ()))
+    return connection.in_atomic_block and not is_in_a_test
 
 
-def when_ended(connections: list[Any], committed: Callable[[], object], ended: Callable[[], object]) -> None:
-    """Calls `committed` once all have committed, and `ended` once all have committed or rolled back.
+class CommitHook:
+    """Stands for work that is done, until all its transactions have committed."""
 
-    A hook that raises drops those after it. So `committed` goes first, and must not raise.
-    """
-    left = len(connections)
-
-    def count_a_commit() -> None:
-        nonlocal left
-        left -= 1
-        if left == 0:
-            committed()
-
-    for connection in connections:
-        connection.on_commit(count_a_commit)
-        connection.run_on_commit.insert(0, connection.run_on_commit.pop())
-    # Django has no hook for a rollback. It only drops the callback.
-    weakref.finalize(count_a_commit, ended)
-
-
-@dataclasses.dataclass
-class Note:
-    """Work that is done but not committed. It is a hook that does nothing, so that Django drops it with a rollback."""
-
-    name: tuple[str, ...]
-    fingerprint: Any
-    outcome: Outcome
+    def __init__(self, connections: list[Any], hold: Hold, outcome: Outcome[Any], is_completed_in_them: bool) -> None:
+        self.hold, self.outcome, self.is_completed_in_them = hold, outcome, is_completed_in_them
+        self.commits_left = len(connections)
+        # Django has no hook for a rollback. It only drops the hooks for the commit.
+        self.on_drop = weakref.finalize(self, hold.rolled_back)
+        for connection in connections:
+            # A hook that raises drops those after it. So this one goes first, and only logs a lost grant.
+            connection.on_commit(self)
+            connection.run_on_commit.insert(0, connection.run_on_commit.pop())
 
     def __call__(self) -> None:
-        pass
+        self.commits_left -= 1
+        if self.commits_left == 0 and self.on_drop.detach() and not self.is_completed_in_them:
+            self.hold.record()
 
 
-def note_until_commit(connections: list[Any], url: str, fields: Json, outcome: Outcome) -> None:
-    for connection in connections:
-        if connection.in_atomic_block and not is_in_a_test_case(connection):
-            connection.on_commit(Note(name_of(url, fields), fields.get("fingerprint"), outcome))
-
-
-def awaiting_commit(url: str, fields: Json) -> Outcome | None:
+def awaiting_commit(url: str, fields: Json) -> Outcome[Any] | None:
     """The service would take a repeat in the same transaction for a rival of the first call, and neither would end."""
-    hooks = (hook[1] for connection in connections_in_use() for hook in connection.run_on_commit)
-    note = next((hook for hook in hooks if isinstance(hook, Note) and hook.name == name_of(url, fields)), None)
-    if note is None:
-        return None
-    if note.fingerprint is not None and fields.get("fingerprint", note.fingerprint) != note.fingerprint:
-        raise Refused(REUSED)
-    return dataclasses.replace(note.outcome, replayed=True)
+    for _savepoints, hook, *_ in (entry for connection in connections_in_use() for entry in connection.run_on_commit):
+        if isinstance(hook, CommitHook) and name_of(hook.hold.client.url, hook.hold.fields) == name_of(url, fields):
+            first = hook.hold.fields.get("fingerprint")
+            if first is not None and fields.get("fingerprint", first) != first:
+                raise Refused(REUSED)
+            return dataclasses.replace(hook.outcome, replayed=True)
+    return None
 
 
 def name_of(url: str, fields: Json) -> tuple[str, ...]:

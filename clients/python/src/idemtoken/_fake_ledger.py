@@ -40,7 +40,7 @@ class Ledger:
         self.history = uuid.uuid4().hex[:10]
         self.records: dict[tuple[str | None, ...], Json] = {}
 
-    def answer(self, path: str, text: str) -> Answer:
+    def answer(self, path: str, text: bytes) -> Answer:
         if len(text) > LARGEST_BODY_BYTES:
             return refusal("too_large")
         body, verb = json.loads(text), path.rpartition("/")[2]

@@ -1,29 +1,32 @@
-"""What the caller's `find` means by the value that it returns. Only a value that shows an order counts as one."""
+"""What the caller's `find` means by the value that it returns."""
 
 import dataclasses
 import decimal
 import numbers
 import re
 import uuid
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from typing import Any
 
 from ._libraries import is_a
 from ._outcome import Found
 
+Find = Callable[[], object]
+
 # A driver can give a count or a flag as text.
 NO_ID = re.compile(r"\s*(-[\d.]+|[0.]*|f|false|null|none)\s*", re.IGNORECASE)
 
 
-def found_in(value: Any) -> Found | None:
+def found_in(value: Any, may_have_run: bool) -> Found | None:
+    """Where the work cannot have run, a value must show an id. That catches a `find` that always says yes."""
     if isinstance(value, Found):
         return value
     value = rows_of(value)
-    if value is True or is_id(value) or is_id(id_of(value)):
-        return Found(value)
     is_empty = isinstance(value, Sized) and not isinstance(value, str | bytes) and len(value) == 0
     if value is None or value is False or is_empty:
         return None
+    if may_have_run or value is True or is_id(value) or is_id(id_of(value)):
+        return Found(value)
     raise ValueError(
         f"find returned a {type(value).__name__} that shows no order. Return the order's id or its row, or None if "
         "there is none. To say that any other value is an order, return idemtoken.Found(value)"

@@ -1,7 +1,6 @@
 """One attempt's grant, from its claim until it is settled."""
 
 import contextlib
-import dataclasses
 import functools
 import json
 import logging
@@ -10,20 +9,20 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from . import _django_commits
-from ._background import in_background, unpatched
+from ._background import in_background, thread_functions
 from ._operations import family_of
-from ._outcome import GrantLost, Json, Outcome, Refused, Unavailable
-from ._results import NotKept, replay_of, stored_form
-from ._service import ANY, Service, new_session
+from ._outcome import GrantLost, Json, NotKept, Outcome, Refused, Unavailable
+from ._results import replay_of, stored_form
+from ._service import ANY, Service, Unreachable, new_session, repeat
 from ._transactions import Transaction, sqlstate
-from ._work import is_own_no_effect, ticks
+from ._work import is_own_no_effect
 
 log = logging.getLogger("idemtoken")
 
 # How long the caller waits for a complete or a release to be recorded. After that it goes on in the background.
 CALLER_WAITS_SECONDS = 2
 KEEP_TRYING_SECONDS = 60
+WITHDRAW_SECONDS = 2
 # The service's default limit. It may hang up on a larger body before its 413 can be read.
 LARGE_RESULT_BYTES = 1 << 20
 # In place of a result: there is one, but duplicates cannot be given it.
@@ -34,6 +33,7 @@ OTHER_DATABASE = (
     "this transaction cannot see the grant, so the work did not run. idemtoken's store.url must name this database, "
     "and above READ COMMITTED the transaction must start after the claim"
 )
+LOST = "idemtoken: the grant was lost (not_holder), so the work may have run twice; reconcile this operation: %s"
 NEEDS_FIND = "Pass `find` to look for the order. `recover_after_seconds` needs a `find`, and is not sent without one."
 FORGOTTEN = {
     "status": 410,
@@ -43,7 +43,7 @@ FORGOTTEN = {
 }
 
 
-def claim(client: Service, fields: Json, *, can_find: bool, needs_handle: bool) -> "Hold | Outcome":
+def claim(client: Service, fields: Json, *, can_find: bool, needs_handle: bool) -> "Hold | Outcome[Any]":
     """Gets the grant, or the outcome of the attempt that has done the work."""
     fields = dict(fields)
     renews = fields.pop("renew", True)
@@ -59,9 +59,10 @@ def claim(client: Service, fields: Json, *, can_find: bool, needs_handle: bool) 
         if is_forgotten(refused) and not can_find:
             refused.args = (f"{refused} {NEEDS_FIND}",)
         raise
-    except BaseException:
-        # The grant may have been made, and nobody will use it. A task queue's time limit ends up here too.
-        in_background(hold.try_to_release, client.deadline_seconds / 10)
+    except BaseException as error:
+        # A task queue's time limit ends up here too.
+        if not isinstance(error, Unreachable):
+            in_background(hold.withdraw, client.deadline_seconds / 10)
         raise
     if hold.grant.get("reason") == "forgotten" and not can_find:
         hold.release()
@@ -80,7 +81,7 @@ def is_forgotten(refused: Refused) -> bool:
 
 class Hold:
     def __init__(self, client: Service, fields: Json, completes_itself: bool) -> None:
-        self.client, self.completes_itself = client, completes_itself
+        self.client, self.fields, self.completes_itself = client, fields, completes_itself
         self.family = family_of(fields)
         self.claim_path = "/keys/claim" if "key" in fields else "/tokens/consume"
         self.identity: Json = {name: fields[name] for name in ("scope", "subject", "token", "key") if name in fields}
@@ -88,7 +89,6 @@ class Hold:
         self.attempt = str(uuid.uuid4())
         self.holder = self.identity | {"attempt": self.attempt}
         self.granted = {"state": "granted", "attempt": self.attempt}
-        self.began_at = next(ticks)
         self.grant: Json = {}
         self.stop_renewing: Callable[[], None] = lambda: None
         self.kept_result: Any = None
@@ -98,8 +98,24 @@ class Hold:
         """It goes into logs, so it has no subject, token or key."""
         return json.dumps({"scope": self.identity.get("scope"), "attempt": self.attempt})
 
+    def withdraw(self) -> None:
+        """A claim that was given up may still be on its way, and a bare release could overtake it.
+
+        So this gets the grant first. The late claim then meets an attempt that has released, and is refused.
+        """
+        without_wait = self.fields | self.holder | {"wait_ms": 0}
+        with contextlib.suppress(Refused, Unavailable):
+            try:
+                self.client._call(self.claim_path, without_wait, self.granted, WITHDRAW_SECONDS)
+            except Unavailable:
+                self.client._post(f"{self.family}/release", self.holder, {}, WITHDRAW_SECONDS)
+            else:
+                self.keep_reporting("release")
+
     def start_renewing(self, lease_seconds: int) -> None:
-        is_working = unpatched("allocate_lock")()
+        # gevent's sockets belong to one thread. So a real thread needs its own session, and cannot use the caller's.
+        allocate_lock, start_new_thread = thread_functions(even_under_gevent=self.client.session is None)
+        is_working = allocate_lock()
         is_working.acquire()
 
         def renew() -> None:
@@ -107,13 +123,11 @@ class Hold:
             interval, body = lease_seconds / 3, self.holder | {"lease_seconds": lease_seconds}
             with contextlib.suppress(Refused):
                 while not is_working.acquire(timeout=interval):
-                    # gevent's sockets belong to one thread, so this has its own.
                     with contextlib.suppress(Unavailable), new_session(self.client.url) as http:
-                        timeout = min(interval, self.client.timeout_seconds)
-                        self.client._post(self.claim_path, body, self.granted, timeout, http)
+                        self.client._post(self.claim_path, body, self.granted, interval, http)
 
         try:
-            unpatched("start_new_thread")(renew, ())
+            start_new_thread(renew, ())
         except RuntimeError as error:
             log.warning("idemtoken: the lease will not be renewed (%s): %s", error, self)
         self.stop_renewing = functools.cache(is_working.release)
@@ -121,42 +135,32 @@ class Hold:
     def fail(self, error: BaseException) -> None:
         """Once the work has begun, any error but its own NoEffect keeps the grant, since it may have had its effect."""
         self.stop_renewing()
-        if is_own_no_effect(error, self.began_at) or not (self.work_began or self.is_lost):
+        if is_own_no_effect(error) or not (self.work_began or self.is_lost):
             self.release()
 
     def release(self) -> None:
         self.kept_result = None
-        self.report("release", "released")
+        self.report("release")
 
-    def try_to_release(self) -> None:
-        with contextlib.suppress(Refused, Unavailable):
-            self.client._post(f"{self.family}/release", self.holder, {}, CALLER_WAITS_SECONDS)
-
-    def complete_after(self, django_transactions: list[Any], result: Any) -> Outcome:
-        """After a rollback the grant stays open, since the work may have had other effects."""
-        self.keep(result)
-        _django_commits.when_ended(django_transactions, self.record, self.stop_renewing)
-        for connection in django_transactions:
-            connection.on_commit(lambda: self.raise_if_lost(result))
-        return self.outcome(result)
-
-    def complete(self, result: Any) -> Outcome:
+    def complete(self, result: Any) -> Outcome[Any]:
         self.keep(result)
         self.record()
-        self.raise_if_lost(result)
+        if self.is_lost and self.work_began:
+            raise GrantLost(f"the grant was lost while the work ran: {self}", result)
         return self.outcome(result)
 
     def record(self) -> None:
         if self.completes_itself and self.work_began:
             self.ask_if_completed()
         else:
-            self.report("complete", "completed")
+            self.report("complete")
 
-    def raise_if_lost(self, result: Any) -> None:
-        if self.is_lost and self.work_began:
-            raise GrantLost(f"the grant was lost while the work ran: {self}", result)
+    def rolled_back(self) -> None:
+        """The grant stays open, since the work may have had other effects."""
+        self.stop_renewing()
+        log.error("idemtoken: the order was rolled back after `once` returned, and its grant is still open: %s", self)
 
-    def outcome(self, result: Any) -> Outcome:
+    def outcome(self, result: Any) -> Outcome[Any]:
         return Outcome(result, not self.work_began, self.is_recorded, self.kept_result is not None)
 
     def join(self, transaction: Transaction) -> None:
@@ -173,14 +177,15 @@ class Hold:
             raise
         transaction.run("ROLLBACK TO SAVEPOINT idemtoken")
 
-    def complete_in(self, transaction: Transaction, result: Any) -> Outcome:
+    def complete_in(self, transaction: Transaction, result: Any) -> Outcome[Any]:
         self.stop_renewing()
-        self.keep(result)
         if transaction.was_ended_early():
             log.warning("idemtoken: the work ended its own transaction, so it can run again after a crash: %s", self)
+        # That query has flushed a session, so a new row has its id by now.
+        transaction.call(lambda session: self.keep(result, session))
         transaction.run("SAVEPOINT idemtoken")
         try:
-            transaction.run("SELECT idemtoken.complete({}, {})", self.grant["handle"], json.dumps(self.kept_result))
+            transaction.run("SELECT idemtoken.complete({}, {})", self.grant["handle"], str(self.kept_result or "null"))
         except Exception as error:
             if sqlstate(error) == "ID409":
                 self.is_lost, self.was_undone = True, not transaction.has_ended_early
@@ -189,17 +194,15 @@ class Hold:
                 raise
             transaction.run("ROLLBACK TO SAVEPOINT idemtoken")
             self.drop_result("it is over the limit")
-            return dataclasses.replace(self.complete_in(transaction, NOT_KEPT), result=result)
+            self.complete_in(transaction, NOT_KEPT)
         return Outcome(result, not self.work_began, not transaction.is_joined, self.kept_result is not None)
 
-    def keep(self, result: Any) -> None:
+    def keep(self, result: Any, shared_session: Any = None) -> None:
         try:
-            self.kept_result = None if result is NOT_KEPT else stored_form(result)
-        except NotKept as reason:
-            self.drop_result(reason)
+            self.kept_result = None if result is NOT_KEPT else stored_form(result, shared_session)
         except Exception as error:
-            # Its message is the caller's, and could quote the result.
-            self.drop_result(f"reading it raised {type(error).__name__}")
+            # Any other message could quote the result.
+            self.drop_result(error if isinstance(error, NotKept) else f"encoding it raised {type(error).__name__}")
 
     def drop_result(self, reason: object) -> None:
         self.kept_result = None
@@ -211,39 +214,49 @@ class Hold:
             status = self.client._post(f"{self.family}/status", self.identity, {"state": ANY}, CALLER_WAITS_SECONDS)
             self.is_lost = status.get("attempt") not in (None, self.attempt)
             self.is_recorded = status.get("state") == "completed"
-            if self.is_recorded:
-                self.kept_result = status.get("result")
-            elif not self.is_lost:
+            if self.is_lost:
+                log.error(LOST, self)
+            elif not self.is_recorded:
                 log.error("idemtoken: the work has not committed a call of idemtoken.complete: %s", self)
+            else:
+                self.kept_result = status.get("result")
 
-    def report(self, verb: str, state: str) -> None:
+    def report(self, verb: str) -> None:
+        """The first try is made here, since a thread would cost more than the call."""
         self.stop_renewing()
-        in_background(lambda: self.keep_reporting(verb, state), CALLER_WAITS_SECONDS)
+        waits_until = time.monotonic() + CALLER_WAITS_SECONDS
+        try:
+            self.try_to_report(verb, CALLER_WAITS_SECONDS)
+        except Unavailable as error:
+            log.warning("idemtoken: %s failed (%s); trying again for a minute: %s", verb, error, self)
+            in_background(lambda: self.keep_reporting(verb), waits_until - time.monotonic())
+        except BaseException:
+            in_background(lambda: self.keep_reporting(verb), 0)
+            raise
 
-    def keep_reporting(self, verb: str, state: str) -> None:
-        deadline = time.monotonic() + KEEP_TRYING_SECONDS
-        failures = 0
-        while not self.is_recorded:
-            has_result = self.kept_result is not None
-            body = self.holder | {"result": self.kept_result} if has_result else self.holder
-            try:
-                self.client._post(f"{self.family}/{verb}", body, {"state": state}, self.client.timeout_seconds)
-                self.is_recorded = True
-            except Refused as refused:
-                if not has_result or refused.code not in ("too_large", "invalid_request"):
-                    self.is_lost = refused.code == "not_holder"
-                    log.error("idemtoken: %s was refused (%s); reconcile this operation: %s", verb, refused.code, self)
-                    return
-                self.drop_result(refused)
-            except Unavailable as error:
-                if time.monotonic() > deadline:
-                    log.error("idemtoken: %s failed (%s); reconcile this operation: %s", verb, error, self)
-                    return
-                if len(json.dumps(self.kept_result)) > LARGE_RESULT_BYTES:
-                    self.drop_result("it is too large to send")
-                if not failures:
-                    log.warning("idemtoken: %s failed (%s); trying again: %s", verb, error, self)
-                failures += 1
-                time.sleep(min(0.2 * failures, 1))
-        if failures:
+    def keep_reporting(self, verb: str) -> None:
+        try:
+            repeat(lambda seconds_left, _: self.try_to_report(verb, seconds_left), KEEP_TRYING_SECONDS)
+        except Unavailable as error:
+            log.error("idemtoken: %s failed (%s); reconcile this operation: %s", verb, error, self)
+        if self.is_recorded:
             log.warning("idemtoken: %s is now recorded: %s", verb, self)
+
+    def try_to_report(self, verb: str, most_seconds: float) -> None:
+        body = self.holder | {"result": self.kept_result} if self.kept_result else self.holder
+        try:
+            self.client._post(f"{self.family}/{verb}", body, {"state": f"{verb}d"}, most_seconds)
+            self.is_recorded = True
+        except Refused as refused:
+            self.is_lost = refused.code == "not_holder"
+            if self.kept_result and refused.code in ("too_large", "invalid_request"):
+                self.drop_result(refused)
+                self.try_to_report(verb, most_seconds)
+            elif self.is_lost and verb == "complete":
+                log.error(LOST, self)
+            else:
+                log.error("idemtoken: %s was refused (%s); reconcile this operation: %s", verb, refused.code, self)
+        except Unavailable:
+            if len(self.kept_result or "") > LARGE_RESULT_BYTES:
+                self.drop_result("it is too large to send")
+            raise

@@ -1,6 +1,7 @@
 """Knows the classes of libraries that this package does not depend on."""
 
 import sys
+from collections.abc import Collection
 from typing import Any
 
 
@@ -11,3 +12,8 @@ def classes_in(module: str, *names: str) -> tuple[type, ...]:
 
 def is_a(value: Any, module: str, *classes: str) -> bool:
     return isinstance(value, classes_in(module, *classes))
+
+
+def parts_of(value: Any) -> Collection[Any]:
+    """What `json` and Pydantic look into."""
+    return value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()

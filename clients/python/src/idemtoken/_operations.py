@@ -11,7 +11,7 @@ import math
 import pathlib
 import uuid
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from ._libraries import is_a
 from ._outcome import Json
@@ -19,8 +19,23 @@ from ._outcome import Json
 AS_TEXT = (uuid.UUID, datetime.timedelta, pathlib.PurePath, ipaddress.IPv4Address, ipaddress.IPv6Address)
 
 
-def fields_of(operation: Json) -> Json:
-    """None is the same as leaving a field out."""
+class Operation(TypedDict, total=False):
+    """It has a scope, a subject, and a token or a key. None is the same as leaving a field out."""
+
+    scope: str
+    subject: str | int | uuid.UUID | None
+    token: str | None
+    key: str | int | uuid.UUID | None
+    first_sent_at: datetime.datetime | float | str | None
+    fingerprint: object
+    wait_ms: int | None
+    lease_seconds: int | None
+    recover_after_seconds: int | None
+    renew: bool
+    completes_in_transaction: bool
+
+
+def fields_of(operation: Mapping[str, object]) -> Json:
     for name in ("scope", "subject", "token", "key"):
         given = operation.get(name)
         if isinstance(given, bytes):
@@ -41,6 +56,8 @@ def family_of(fields: Json) -> str:
 
 
 def request_json(value: Any) -> Any:
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, enum.Enum):
         return request_json(value.value)
     if isinstance(value, AS_TEXT) or is_a(value, "pydantic.networks", "AnyUrl"):
@@ -66,7 +83,7 @@ def request_json(value: Any) -> Any:
         return request_json({name: values[0] if len(values) == 1 else values for name, values in lists.items()})
     if isinstance(value, Mapping):
         members = {request_json(name): request_json(member) for name, member in value.items()}
-        if len(json.loads(json.dumps(dict.fromkeys(members)))) < len(value):
+        if len({name if isinstance(name, str) else json.dumps(name) for name in members}) < len(value):
             raise TypeError("two keys of this mapping are one key in JSON")
         return members
     if isinstance(value, set | frozenset):
@@ -75,7 +92,7 @@ def request_json(value: Any) -> Any:
         return [request_json(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"JSON has no {value}")
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, str | int | float):
         refuse_hidden_attributes(value, [])
         return value
     raise TypeError(f"JSON has no {type(value).__name__}; turn it into a string or a dict first")

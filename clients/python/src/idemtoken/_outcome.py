@@ -1,8 +1,9 @@
 """What `once` returns, and what it raises."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+T = TypeVar("T")
 Json = dict[str, Any]
 
 
@@ -11,8 +12,6 @@ class NoEffect(Exception):
 
     It frees only the key of the innermost `once` that it passes through.
     """
-
-    _left_a_step_at = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,13 +50,18 @@ class GrantLost(Exception):
         self.result = result
 
 
+class NotKept(Exception):
+    """A duplicate would get the result back changed. The message never quotes the result."""
+
+
 class ResultNotKept(Exception):
     """The work is done, but its result was not kept, and `find` has none."""
 
 
 @dataclasses.dataclass
-class Outcome:
-    result: Any
+class Outcome(Generic[T]):
+    result: T
+    """A duplicate gets it as JSON, so a dataclass comes back as a dict. A TypedDict is the same both times."""
     replayed: bool
     recorded: bool = True
     """False while the service has not confirmed the completion."""
@@ -65,7 +69,7 @@ class Outcome:
     """False if duplicates get the result only from `find`."""
 
 
-class OutcomeWithoutResult(Outcome):
+class OutcomeWithoutResult(Outcome[Any]):
     """A duplicate's, when there is no result to give it. A caller that does not need one can go on."""
 
     def __init__(self) -> None:

@@ -5,73 +5,68 @@ import datetime
 import decimal
 import enum
 import json
-import math
 import uuid
 from typing import Any
 
-from ._libraries import is_a
-from ._outcome import Outcome, OutcomeWithoutResult
+from ._libraries import is_a, parts_of
+from ._outcome import NotKept, Outcome, OutcomeWithoutResult
+from ._sqlalchemy import RowLoader
 
 # The service stores no result for null. So this tells "the work returned nothing" from "its result was not kept".
 NOTHING = {"idemtoken": "nothing"}
-# A result may have no end, or hold one part so many times that reading it would outlast the lease.
-MOST_CHARACTERS = 32_000_000
-CHARACTERS_A_VALUE = 64
+SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
-class NotKept(Exception):
-    """A duplicate would get the result back changed. The message never quotes the result."""
+class JsonText(str):
+    """A value that is encoded already."""
 
 
-def stored_form(result: Any) -> Any:
-    """Raises NotKept, or whatever the result's own code raises."""
-    if result is None:
-        return NOTHING
-    stored = json.loads(json.dumps(Reader().json_of(result)))
-    if stored == NOTHING:
+def stored_form(result: Any, shared_session: Any = None) -> JsonText:
+    """Raises NotKept, or whatever the encoder or the result's own code raises."""
+    with RowLoader(shared_session) as rows:
+        value = NOTHING if result is None else checked(result)
+        text = json.dumps(value, default=lambda part: checked(simpler(part, rows)), allow_nan=False)
+    if result is not None and text == json.dumps(NOTHING):
         raise NotKept("this value stands for no result")
-    return stored
+    return JsonText(text)
 
 
-def replay_of(stored: Any) -> Outcome:
+def replay_of(stored: Any) -> Outcome[Any]:
     if stored is None:
         return OutcomeWithoutResult()
     return Outcome(None if stored == NOTHING else stored, replayed=True)
 
 
-class Reader:
-    def __init__(self) -> None:
-        self.room = MOST_CHARACTERS
+def simpler(value: Any, rows: RowLoader) -> Any:
+    """For a value that `json` does not know."""
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, uuid.UUID | decimal.Decimal):
+        return str(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if dataclasses.is_dataclass(value):
+        return rows.fields_of(value)
+    if is_a(value, "pydantic.main", "BaseModel"):
+        rows.load_all_in(value)
+        # As the model shows itself, so that a field which it excludes is not stored.
+        return value.model_dump()
+    raise NotKept(f"JSON has no {type(value).__name__}; turn it into a string or a dict first")
 
-    def json_of(self, value: Any) -> Any:
-        self.room -= CHARACTERS_A_VALUE + (len(value) if isinstance(value, str) else 0)
-        if self.room < 0:
-            raise NotKept("it is too large")
-        if isinstance(value, enum.Enum):
-            return self.json_of(value.value)
-        if isinstance(value, uuid.UUID | decimal.Decimal):
-            return str(value)
-        if isinstance(value, datetime.date | datetime.time):
-            return value.isoformat()
-        if is_a(value, "pydantic.main", "BaseModel"):
-            # As the model shows itself, so that a field which it excludes is not stored.
-            return self.json_of(value.model_dump())
-        if dataclasses.is_dataclass(value):
-            return self.json_of({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
-        if isinstance(value, list | tuple):
-            return [self.json_of(item) for item in value]
-        if isinstance(value, dict) and not hasattr(value, "getlist"):
-            if not all(isinstance(name, str) for name in value):
-                raise NotKept("JSON would turn the keys of this dict into strings")
-            return {self.json_of(name): self.json_of(member) for name, member in value.items()}
-        if isinstance(value, float) and not math.isfinite(value):
-            raise NotKept(f"JSON has no {value}")
-        if value is None or isinstance(value, str | int | float):
-            return value
-        raise NotKept(f"JSON has no {type(value).__name__}; turn it into a string or a dict first")
+
+def checked(value: Any) -> Any:
+    """Refuses the two things that `json` changes in silence."""
+    if isinstance(value, dict) and (hasattr(value, "getlist") or not all(map(str.__instancecheck__, value))):
+        raise NotKept("JSON would turn the keys of this dict into strings, or drop a form's repeated fields")
+    parts = parts_of(value)
+    if not SCALARS.issuperset(map(type, parts)):
+        for part in parts:
+            checked(part)
+    return value
 
 
 def exact_fraction(text: str) -> float | decimal.Decimal:
-    """Another language may have stored more digits than a float has."""
-    exact, rounded = decimal.Decimal(text), float(text)
-    return rounded if decimal.Decimal(repr(rounded)) == exact else exact
+    """Another language may have stored more digits than the 15 that every float has."""
+    rounded = float(text)
+    is_short = len(text) <= 15 and "e" not in text.lower()
+    return rounded if is_short or decimal.Decimal(repr(rounded)) == decimal.Decimal(text) else decimal.Decimal(text)

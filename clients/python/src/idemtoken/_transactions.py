@@ -1,10 +1,11 @@
 """The connections that `Idemtoken.once` can drive."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ._libraries import is_a
+from ._sqlalchemy import when_rolled_back
 
 
 class Transaction:
@@ -38,6 +39,13 @@ class Transaction:
     def run(self, statement: str, *values: str) -> object:
         """Returns the first value of a SELECT."""
         return self.execute(statement.format(*self.placeholders), values) if self.is_real else None
+
+    def call(self, function: Callable[[Any], object]) -> object:
+        """Calls it with the connection, in a place where it can load rows."""
+        return function(self.connection)
+
+    def when_rolled_back(self, call: Callable[[], None]) -> None:
+        """For the caller's own transaction. psycopg and asyncpg have no such hook."""
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
@@ -138,9 +146,15 @@ class SqlAlchemyTransaction(Transaction):
         rows = self.connection.execute(text(statement), {str(place): value for place, value in enumerate(values)})
         return rows.scalar() if statement.startswith("SELECT") else None
 
+    def when_rolled_back(self, call: Callable[[], None]) -> None:
+        if self.is_joined:
+            when_rolled_back(self.core(), call)
+
+    def core(self) -> Any:
+        return self.connection.connection() if hasattr(self.connection, "flush") else self.connection
+
     def check(self) -> None:
-        was_open = self.connection.in_transaction()
-        core = self.connection.connection() if hasattr(self.connection, "flush") else self.connection
+        was_open, core = self.connection.in_transaction(), self.core()
         is_usable = core.dialect.name == "postgresql" and not core.connection.dbapi_connection.autocommit
         if not was_open:
             self.connection.rollback()

@@ -7,13 +7,14 @@ import asyncio
 import concurrent.futures
 import contextlib
 import inspect
-import itertools
 import types
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from ._libraries import classes_in
-from ._outcome import NoEffect
+from ._outcome import Json, NoEffect, T
+
+Work = Callable[[Json], Awaitable[T] | concurrent.futures.Future[T] | T]
 
 # Each has its module, its class, and the attribute with its status.
 RESPONSES = [
@@ -28,9 +29,6 @@ RESPONSES = [
     ("werkzeug.sansio.response", "Response", "status_code"),
 ]
 GENERATOR = "the work is a generator, which does nothing until it is read"
-
-# Puts the starts of steps, and the errors that end them, in order.
-ticks = itertools.count(1)
 
 
 def refuse_generator_function(work: object) -> None:
@@ -79,10 +77,21 @@ def step() -> Iterator[None]:
     try:
         yield
     except NoEffect as error:
-        error._left_a_step_at = next(ticks)
-        raise
+        # The error may be a constant that other calls raise too, so a copy gets the mark.
+        raise marked_copy(error) from error.__cause__
 
 
-def is_own_no_effect(error: BaseException | None, began_at: int) -> bool:
-    """Whether the work that began then has itself said so. A program may raise one error many times."""
-    return isinstance(error, NoEffect) and error._left_a_step_at < began_at
+def marked_copy(error: NoEffect) -> NoEffect:
+    """Not by `copy.copy`, which calls a subclass's `__init__` with arguments that it may not take."""
+    kind = type(error)
+    copy = kind.__new__(kind, *error.args)
+    vars(copy).update(vars(error), _has_left_once=True)
+    for name in ("args", "__traceback__", *dict(inspect.getmembers(kind, inspect.ismemberdescriptor))):
+        with contextlib.suppress(AttributeError):
+            object.__setattr__(copy, name, getattr(error, name))
+    return copy
+
+
+def is_own_no_effect(error: BaseException | None) -> bool:
+    """Whether the work has itself said so, and not a `once` inside it."""
+    return isinstance(error, NoEffect) and not hasattr(error, "_has_left_once")

@@ -19,8 +19,8 @@ from ._async_transactions import AsyncTransaction
 from ._client import Idemtoken
 from ._fake_ledger import Answer, Ledger
 from ._hold import Hold
-from ._outcome import Json, Outcome, Unavailable
-from ._service import wait_seconds_of
+from ._outcome import Json, Outcome
+from ._service import Unreachable, encoded, wait_seconds_of
 from ._transactions import DjangoTransaction, Transaction, transaction_on
 
 __all__ = ["AsyncFakeIdemtoken", "FakeIdemtoken"]
@@ -28,7 +28,7 @@ __all__ = ["AsyncFakeIdemtoken", "FakeIdemtoken"]
 
 class FakeIdemtoken(Idemtoken):
     def __init__(self) -> None:
-        super().__init__("http://idemtoken.invalid", tries=1)
+        super().__init__("http://idemtoken.invalid")
         self.is_down = False
         """Set it to make every call fail."""
         self._lock = threading.Lock()
@@ -45,17 +45,21 @@ class FakeIdemtoken(Idemtoken):
         """As `idemtoken resume`: keys without `first_sent_at` are taken again, and a lost one looks new."""
         self._ledger.is_paused = False
 
+    def _call(self, path: str, body: Json, expected: Json, deadline_seconds: float | None = None) -> Json:
+        """A unit test should not wait for the deadline."""
+        return self._post(path, body, expected, self.timeout_seconds)
+
     def _send(self, path: str, body: Json, timeout: float, http: object) -> Answer:
         deadline = time.monotonic() + wait_seconds_of(body)
         while not self.is_down:
             with self._lock:
-                status, reply = self._ledger.answer(path, json.dumps(body))
+                status, reply = self._ledger.answer(path, encoded(body))
             if reply.get("code") != "already_granted" or time.monotonic() >= deadline:
                 return status, json.loads(json.dumps(reply))
             time.sleep(0.01)
-        raise Unavailable(f"{path}: the stand-in is down")
+        raise Unreachable(f"{path}: the stand-in is down")
 
-    def _claim(self, fields: Json, *, can_find: bool, needs_handle: bool) -> Hold | Outcome:
+    def _claim(self, fields: Json, *, can_find: bool, needs_handle: bool) -> Hold | Outcome[Any]:
         claimed = super()._claim(fields, can_find=can_find, needs_handle=needs_handle)
         if isinstance(claimed, Hold):
             claimed.completes_itself = False
