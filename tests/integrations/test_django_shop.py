@@ -38,7 +38,7 @@ def shopper(postgres, tmp_path):
     address, database = f"127.0.0.1:{free_port()}", psycopg.conninfo.conninfo_to_dict(postgres)
     with idemtoken(tmp_path, STORE__URL=postgres) as service:
         env = {
-            "PYTHONPATH": f"{ROOT}/examples/django_shop:{ROOT}/tests/integrations",
+            "PYTHONPATH": f"{ROOT}/clients/python/src:{ROOT}/examples/django_shop:{ROOT}/tests/integrations",
             "DJANGO_SETTINGS_MODULE": "apps.dying_django",
             "SHOP_SECRET": "for a test",
             "SHOP_IDEMTOKEN": service,

@@ -1,6 +1,7 @@
 """What only the Python client has: work that is started but not finished, its hosts, and its stand-in."""
 
 import asyncio
+import builtins
 import dataclasses
 import enum
 import os
@@ -21,8 +22,9 @@ import pytest
 import requests
 import sqlalchemy
 import sqlmodel
+import werkzeug
 from callers import API_KEY, meddler, service_with_a_key
-from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect, Refused, Unavailable
+from idemtoken import AsyncIdemtoken, GrantLost, Idemtoken, NoEffect, Refused, Unavailable, wsgi
 from idemtoken.testing import AsyncFakeIdemtoken, FakeIdemtoken
 from launch import ROOT, free_port, wait_until
 from sqlalchemy import orm
@@ -366,6 +368,24 @@ def test_a_committed_row_inside_a_model_is_replayed_whole(service, session):
     assert again.result == {"orders": [{"id": 1, "sku": "mug"}]}
 
 
+def test_two_committed_rows_are_two_fingerprints(service, session):
+    session.add_all(carts := [ModelOrder(sku="mug"), ModelOrder(sku="cup")])
+    session.commit()
+    Idemtoken(service).once(OPERATION | {"fingerprint": carts[0]}, lambda _: 7)
+    assert Idemtoken(service).once(OPERATION | {"fingerprint": {"id": 1, "sku": "mug"}}, pytest.fail).replayed
+    with pytest.raises(Refused) as refused:
+        Idemtoken(service).once(OPERATION | {"fingerprint": carts[1]}, pytest.fail)
+    assert refused.value.code == "fingerprint_mismatch"
+
+
+class LazyDict(dict):
+    def __len__(self):
+        return 1
+
+    def items(self):
+        return [("id", 1001)]
+
+
 @pytest.mark.parametrize(
     "result",
     [
@@ -373,6 +393,7 @@ def test_a_committed_row_inside_a_model_is_replayed_whole(service, session):
         dataclasses.make_dataclass("Cart", ["lines"])({None: "mug"}),
         enum.Enum("Kind", {"GIFT": {1: "mug"}}).GIFT,
         {"form": MultiDict([("sku", "mug"), ("sku", "cup")])},
+        LazyDict(),
         {"total": float("nan")},
         {"idemtoken": "nothing"},
         {"lines": iter([1])},
@@ -418,6 +439,19 @@ def test_an_inner_no_effect_on_another_thread_frees_only_its_own_key():
     with ThreadPoolExecutor() as pool, pytest.raises(NoEffect):
         idem.once(OPERATION, lambda _: pool.submit(idem.once, inner, mock.Mock(side_effect=NoEffect)))
     assert [idem.status(operation)["state"] for operation in (OPERATION, inner)] == ["granted", "released"]
+
+
+def test_a_task_groups_no_effect_inside_once_does_not_free_the_requests_key():
+    fake, charges = FakeIdemtoken(), []
+
+    def app(_environ, _start_response):
+        charges.append(1)
+        fake.once(OPERATION, mock.Mock(side_effect=builtins.ExceptionGroup("tasks", [NoEffect()])))
+
+    api = werkzeug.Client(wsgi.IdempotencyMiddleware(app, fake, lambda _: "ann"))
+    with pytest.raises(builtins.ExceptionGroup):
+        api.post(headers={"Idempotency-Key": "k"})
+    assert (api.post(headers={"Idempotency-Key": "k"}).status_code, charges) == (500, [1])
 
 
 TYPED_PROGRAM = """

@@ -71,6 +71,9 @@ def request_json(value: Any) -> Any:
     if is_a(value, "pydantic.types", "SecretStr", "SecretBytes"):
         return request_json(value.get_secret_value())
     if is_a(value, "pydantic.main", "BaseModel"):
+        for name in getattr(type(value), "model_fields", ()):
+            # A commit empties a SQLModel row until it is read.
+            getattr(value, name, None)
         # Not model_dump(), which leaves out what is excluded or private, and masks what is secret.
         return request_json(dict(value) | (getattr(value, "__pydantic_private__", None) or {}))
     if dataclasses.is_dataclass(value):

@@ -55,9 +55,12 @@ def simpler(value: Any, rows: RowLoader) -> Any:
 
 
 def checked(value: Any) -> Any:
-    """Refuses the two things that `json` changes in silence."""
-    if isinstance(value, dict) and (hasattr(value, "getlist") or not all(map(str.__instancecheck__, value))):
-        raise NotKept("JSON would turn the keys of this dict into strings, or drop a form's repeated fields")
+    """Refuses what `json` changes in silence."""
+    if isinstance(value, dict):
+        if not all(map(str.__instancecheck__, value)):
+            raise NotKept("JSON would turn the keys of this dict into strings")
+        if type(value) is not dict and (hasattr(value, "getlist") or len(value) != dict.__len__(value)):
+            raise NotKept(f"JSON would lose a part of this {type(value).__name__}; turn it into a dict first")
     parts = parts_of(value)
     if not SCALARS.issuperset(map(type, parts)):
         for part in parts:

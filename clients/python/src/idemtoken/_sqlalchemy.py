@@ -63,6 +63,7 @@ def when_rolled_back(connection: Any, call: Callable[[], None]) -> None:
         listen(connection, "rollback_savepoint", lambda *_: end(-1, is_rollback=True))
         listen(connection, "rollback", lambda _: end(0, is_rollback=True))
         listen(connection, "commit", lambda _: end(0, is_rollback=False))
+        listen(connection, "commit_twophase", lambda *_: end(0, is_rollback=False))
         # A session that is dropped is rolled back with no event.
         weakref.finalize(connection, end, 0, is_rollback=True)
     uncommitted[connection][-1].append(call)

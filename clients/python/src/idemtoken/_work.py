@@ -76,13 +76,22 @@ def step() -> Iterator[None]:
     """A NoEffect that leaves this block speaks for it, and says nothing of the work around it."""
     try:
         yield
-    except NoEffect as error:
+    except Exception as error:
+        if not holds_no_effect(error):
+            raise
         # The error may be a constant that other calls raise too, so a copy gets the mark.
         raise marked_copy(error) from error.__cause__
 
 
-def marked_copy(error: NoEffect) -> NoEffect:
+def holds_no_effect(error: Any) -> bool:
+    """A task group wraps the errors of its tasks."""
+    return isinstance(error, NoEffect) or hasattr(type(error), "subgroup") and error.subgroup(NoEffect) is not None
+
+
+def marked_copy(error: Any) -> Any:
     """Not by `copy.copy`, which calls a subclass's `__init__` with arguments that it may not take."""
+    if not isinstance(error, NoEffect):
+        return error.derive(list(map(marked_copy, error.exceptions))) if holds_no_effect(error) else error
     kind = type(error)
     copy = kind.__new__(kind, *error.args)
     vars(copy).update(vars(error), _has_left_once=True)
