@@ -64,7 +64,7 @@ class Recorder:
     def is_handlers_no_effect(self, error: BaseException | None) -> bool:
         """Once the handler has answered, an error comes from another step, such as a background task."""
         has_answered = self.status is not None and self.status < 500
-        return not has_answered and is_no_effect(error, self.hold.began_at)
+        return not has_answered and is_no_effect(error)
 
     def start(self, status: int, headers: Headers) -> Headers:
         """Returns the headers to send."""
@@ -160,12 +160,12 @@ class Recorder:
         return result
 
 
-def is_no_effect(error: BaseException | None, began_at: int) -> bool:
+def is_no_effect(error: BaseException | None) -> bool:
     """A task group wraps the errors of its tasks."""
     inner = getattr(error, "exceptions", None)
     if isinstance(inner, tuple):
-        return all(is_no_effect(each, began_at) for each in inner)
-    return is_own_no_effect(error, began_at)
+        return all(is_no_effect(each) for each in inner)
+    return is_own_no_effect(error)
 
 
 def listen_to_frameworks() -> None:
