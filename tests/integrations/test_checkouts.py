@@ -85,12 +85,12 @@ def test_a_dead_worker_leaves_one_order(carts, lossy, death, is_lost):
 
 
 def test_issue_cancel_and_a_refusals_reason(carts, lossy):
-    tokens = [cart("issue") for cart in carts]
+    tokens = [cart("issue") for cart in carts * 2]
     statuses = [
         requests.post(f"{lossy.url}/tokens/status", json={"scope": "pay", "subject": 42, "token": token}).json()
         for token in tokens
     ]
-    assert [status["state"] for status in statuses] == ["unknown"] * 3 + ["issued"], "max_live is 1"
+    assert [status["state"] for status in statuses] == ["unknown"] * (len(tokens) - 1) + ["issued"], "max_live is 1"
     assert datetime.fromisoformat(statuses[-1]["expires_at"]).timestamp() > time.time() + 7000
     all_say(carts, f"bare {tokens[0]}", "token_invalid")
     all_say(carts, "cancel", "cancelled")

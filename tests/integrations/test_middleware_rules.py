@@ -137,6 +137,16 @@ def test_a_record_of_0_4_0_is_replayed_or_refused_with_safe_advice(service, cont
     assert b"another host, method, path, query or body" in api.body and b"keep the key" in api.body
 
 
+def test_a_reply_that_was_stored_with_no_host_is_still_replayed():
+    # What db5e8e2 made of POST /orders with no body.
+    fingerprint = "268ec5d7741966e6309dd0d57299dc6410051cf42af66fff1fd329924add4c39"
+    stored = {"status": 201, "headers": [], "body_base64": base64.b64encode(b"the first").decode()}
+    client = FakeIdemtoken()
+    client.once({"scope": "http", "subject": "ann", "key": "k", "fingerprint": fingerprint}, lambda _: stored)
+    api = Wsgi(client=client)
+    assert [api(), api.body, api("/other"), api.runs] == [201, b"the first", 422, 0]
+
+
 def test_a_chunked_body_that_the_server_does_not_end_gets_411():
     assert Wsgi()(body=b"1\r\na\r\n0\r\n\r\n", CONTENT_LENGTH="", HTTP_TRANSFER_ENCODING="chunked") == 411
 

@@ -9,16 +9,17 @@ from typing import Any
 from ._client import Idemtoken
 from ._hold import Hold
 from ._messages import Reply, Request
-from ._operations import fields_of
+from ._operations import Operation, fields_of
 from ._outcome import Json, Outcome, Refused
-from ._payload import digests_of, fingerprint_of, parts_of
+from ._payload import digests_of, fingerprint_of, fingerprint_without_host, parts_of
 from ._policy import Account, Policy, Rejected
 
 
 class Admission:
     def __init__(self, client: Idemtoken, policy: Policy, request: Request, account: Account, key: str) -> None:
         self.client, self.policy, self.request = client, policy, request
-        self.identity: Any = {"scope": policy.scope, "subject": account, "key": key}
+        assert account is not None, "the policy covers no request without one"
+        self.identity: Operation = {"scope": policy.scope, "subject": account, "key": key}
         self.identity["first_sent_at"] = first_sent_at(request)
         self.digests: dict[str, str] = {}
 
@@ -26,14 +27,15 @@ class Admission:
         """The grant, or the first request's reply."""
         parts = parts_of(self.request, self.policy.max_request_bytes)
         self.digests = digests_of(parts)
-        operation = self.identity | {"fingerprint": fingerprint_of(parts), "lease_seconds": self.policy.lease_seconds}
-        operation["wait_ms"] = round(self.policy.wait_seconds * 1000)
-        try:
-            claimed = self.client._claim(fields_of(operation), can_find=False, needs_handle=in_a_transaction)
-        except Refused as refused:
-            if refused.code == "fingerprint_mismatch":
-                raise Rejected("key_reused", self.differences()) from refused
-            raise
+        claimed = self.claim_with(fingerprint_of(parts), in_a_transaction)
+        if claimed is None:
+            claimed = self.claim_with(fingerprint_without_host(self.request), in_a_transaction)
+            if isinstance(claimed, Hold) and not claimed.grant["takeover"]:
+                # The key was released between the two claims. No new record may be without its host.
+                claimed.release()
+                raise Rejected("in_progress")
+        if claimed is None:
+            raise Rejected("key_reused", self.differences())
         if not isinstance(claimed, Outcome):
             return claimed
         stored = as_object(claimed.result if claimed.result_kept else None)
@@ -42,6 +44,17 @@ class Admission:
         if "body_base64" not in stored:
             raise Rejected("reply_not_kept")
         return Reply.replayed(stored, self.request)
+
+    def claim_with(self, fingerprint: str, in_a_transaction: bool) -> Hold | Outcome[Any] | None:
+        """None if the key was first sent with another fingerprint."""
+        operation = self.identity | {"fingerprint": fingerprint, "lease_seconds": self.policy.lease_seconds}
+        operation["wait_ms"] = round(self.policy.wait_seconds * 1000)
+        try:
+            return self.client._claim(fields_of(operation), can_find=False, needs_handle=in_a_transaction)
+        except Refused as refused:
+            if refused.code != "fingerprint_mismatch":
+                raise
+            return None
 
     def differences(self) -> list[str]:
         """The first request's digests are stored with its reply, so this waits for it as a repeat does."""

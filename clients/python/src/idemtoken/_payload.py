@@ -27,6 +27,12 @@ def fingerprint_of(parts: dict[str, str]) -> str:
     return digest(f"({', '.join(parts.values())})".encode())
 
 
+def fingerprint_without_host(request: Request) -> str:
+    """The earlier format of the hash, which stored replies may have."""
+    body = body_meaning(request.header("content-type") or "", request.body)
+    return digest(ascii((request.method, request.path, form_fields(request.query), body)).encode())
+
+
 def digests_of(parts: dict[str, str]) -> dict[str, str]:
     """They are stored with the reply, only to say which part of a later request differs."""
     return {name: digest(part.encode())[:8] for name, part in parts.items()}
