@@ -41,7 +41,7 @@ public class Orders {
             return find(customer, reference);
         } catch (DataAccessException | CannotCreateTransactionException rolledBack) {
             // All of the work is in this transaction, and the UNIQUE column guards a commit that did get through.
-            throw new Idemtoken.NoEffect("We could not place your order. Please try again.");
+            throw new Idemtoken.NoEffect("We could not place your order. Please try again.", rolledBack);
         }
     }
 }

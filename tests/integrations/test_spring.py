@@ -83,8 +83,9 @@ def shop(classes, mariadb, lossy):
 def test_rollbacks_an_outage_a_double_click_and_a_loss_leave_one_order(shop, lossy):
     first_form = shop.form
     assert [shop.submit("teapot"), shop.submit("too long" * 20)] == [409, 409]
-    shop.proxy.troubles = ["bad gateway"] * 6
+    shop.proxy.lasting_trouble = "bad gateway"
     assert (shop.submit(), shop.form) == (503, first_form)
+    shop.proxy.lasting_trouble = None
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(shop.submit, ["mug"] * 4)) == [303] * 4
     lossy.lose_everything()

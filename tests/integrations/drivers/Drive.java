@@ -3,10 +3,15 @@ import com.fasterxml.jackson.core.type.TypeReference;
 import idemtoken.Idemtoken;
 import java.math.BigDecimal;
 import java.math.BigInteger;
+import java.io.IOException;
+import java.net.Authenticator;
+import java.net.CookieHandler;
+import java.net.ProxySelector;
 import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
+import java.time.Duration;
 import java.time.Instant;
 import java.time.LocalDate;
 import java.util.ArrayList;
@@ -15,15 +20,20 @@ import java.util.HashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.OptionalLong;
+import java.util.Optional;
 import java.util.Scanner;
 import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.Executor;
+import java.util.concurrent.FutureTask;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
-import java.util.function.Supplier;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
+import javax.net.ssl.SSLContext;
+import javax.net.ssl.SSLParameters;
 
 public class Drive {
     public record Line(int order, BigDecimal price, Object note) {
@@ -38,12 +48,43 @@ public class Drive {
         public int getStatus() { throw new AssertionError("the session is closed"); }
     }
 
+    /** Adds a header to each request, as a tracing library's wrapper does. */
+    static class Marking extends HttpClient {
+        final HttpClient inner = HttpClient.newHttpClient();
+
+        @Override
+        public <T> HttpResponse<T> send(HttpRequest request, HttpResponse.BodyHandler<T> handler) throws IOException, InterruptedException {
+            return inner.send(HttpRequest.newBuilder(request, (name, value) -> true).header("X-Own-Client", "yes").build(), handler);
+        }
+
+        @Override public Redirect followRedirects() { return inner.followRedirects(); }
+        @Override public Version version() { return inner.version(); }
+        @Override public Optional<CookieHandler> cookieHandler() { return inner.cookieHandler(); }
+        @Override public Optional<Duration> connectTimeout() { return inner.connectTimeout(); }
+        @Override public Optional<ProxySelector> proxy() { return inner.proxy(); }
+        @Override public Optional<Authenticator> authenticator() { return inner.authenticator(); }
+        @Override public Optional<Executor> executor() { return inner.executor(); }
+        @Override public SSLContext sslContext() { return inner.sslContext(); }
+        @Override public SSLParameters sslParameters() { return inner.sslParameters(); }
+
+        @Override
+        public <T> CompletableFuture<HttpResponse<T>> sendAsync(HttpRequest request, HttpResponse.BodyHandler<T> handler) {
+            throw new UnsupportedOperationException();
+        }
+
+        @Override
+        public <T> CompletableFuture<HttpResponse<T>> sendAsync(
+                HttpRequest request, HttpResponse.BodyHandler<T> handler, HttpResponse.PushPromiseHandler<T> pushes) {
+            throw new UnsupportedOperationException();
+        }
+    }
+
     static final Map<String, Object> FOUND = new HashMap<>(Map.of("false", false, "empty", List.of(), "zero", 0, "blank", "", "order", 1001));
 
     static {
         FOUND.putAll(Map.of("zero as text", "0", "flag", Map.of("exists", false), "no id", Collections.singletonMap("id", null)));
-        FOUND.putAll(Map.of("no rows", OptionalLong.empty(), "list", Collections.singletonList(null)));
-        FOUND.putAll(Map.of("row", Map.of("id", 1, "order", 1001), "wrapped", Map.of("order", 1001)));
+        FOUND.putAll(Map.of("no rows", Stream.empty(), "list", Collections.singletonList(null)));
+        FOUND.putAll(Map.of("row", Map.of("id", 1, "order", 1001), "wrapped", Map.of("order", 1001), "bare row", Map.of("order", 1001)));
     }
 
     static final Map<String, String> JOB = new HashMap<>();
@@ -110,11 +151,8 @@ public class Drive {
     static Object hostile(String shape) {
         List<Object> loop = new ArrayList<>();
         loop.add(loop);
-        Object doubled = "x".repeat(1000);
-        for (int level = 0; level < 60; level++) doubled = List.of(doubled, doubled);
         String[] parts = shape.split("\\.");
-        Object value = Map.of("raises", new Raises(), "loops", loop, "hides", new Payment("EUR", 1), "huge", "x".repeat(3_000_000), "doubles", doubled)
-                .get(parts[0]);
+        Object value = Map.of("raises", new Raises(), "loops", loop, "hides", new Payment("EUR", 1), "huge", "x".repeat(3_000_000)).get(parts[0]);
         for (int place = 1; place < parts.length; place++) value = parts[place].equals("list") ? List.of(value) : Map.of("part", value);
         return value;
     }
@@ -125,14 +163,59 @@ public class Drive {
         return runs + " " + idem.status(named(shape)).state();
     }
 
-    static Supplier<Object> find() {
+    static Idemtoken.Find<Object, IOException> find() {
         if (!JOB.containsKey("find")) return null;
-        Supplier<Object> find = () -> FOUND.get(JOB.get("find"));
+        Idemtoken.Find<Object, IOException> find = () -> {
+            if (JOB.get("find").equals("raises")) throw new IOException("crashed");
+            return FOUND.get(JOB.get("find"));
+        };
         return JOB.get("find").equals("wrapped") ? Idemtoken.foundUnlessNull(find) : find;
     }
 
-    static String drive() {
-        var idem = new Idemtoken(JOB.get("url"), JOB.get("api_key"));
+    static String overlap(Idemtoken idem) throws Exception {
+        var constant = new Idemtoken.NoEffect("no effect");
+        var secondIsWorking = new CountDownLatch(1);
+        var firstIsWorking = new CountDownLatch(1);
+        var first = new FutureTask<>(() -> noEffectOf(idem, "", grant -> {
+            firstIsWorking.countDown();
+            secondIsWorking.await();
+            throw constant;
+        }));
+        new Thread(first).start();
+        firstIsWorking.await();
+        String second = noEffectOf(idem, "-other", grant -> {
+            secondIsWorking.countDown();
+            first.get();
+            throw constant;
+        });
+        return first.get() + "\n" + second;
+    }
+
+    static String noEffectOf(Idemtoken idem, String suffix, Idemtoken.Work<Object, Exception> work) throws Exception {
+        try {
+            return "ran " + idem.once(named(suffix), Object.class, work).result();
+        } catch (Idemtoken.NoEffect noEffect) {
+            return noEffect.getMessage();
+        }
+    }
+
+    static String drive() throws Exception {
+        var idem = new Idemtoken(JOB.get("url"), JOB.get("api_key")).withDeadline(Duration.ofSeconds(number("deadline")));
+        if (JOB.containsKey("http")) idem = idem.withHttpClient(new Marking());
+        if (JOB.containsKey("cancel_after_ms")) {
+            CompletableFuture.delayedExecutor(number("cancel_after_ms"), TimeUnit.MILLISECONDS).execute(Thread.currentThread()::interrupt);
+        }
+        try {
+            return drive(idem);
+        } catch (Idemtoken.Unavailable unavailable) {
+            if (!Thread.currentThread().isInterrupted()) throw unavailable;
+            idem.flush();
+            return "cancelled";
+        }
+    }
+
+    static String drive(Idemtoken idem) throws Exception {
+        if (JOB.get("work").equals("overlapping")) return overlap(idem);
         if (JOB.get("work").equals("show")) return idem.toString();
         if (JOB.get("work").equals("issue")) {
             return Stream.generate(() -> idem.issue("pay", "42")).limit(number("quantity")).collect(Collectors.joining("\n"));
@@ -176,7 +259,7 @@ public class Drive {
         return lines.get(0) instanceof Line line && line.order() != 0 ? "" + line.order() : "other";
     }
 
-    public static void main(String[] words) {
+    public static void main(String[] words) throws Exception {
         for (String word : words) JOB.put(word.split("=", 2)[0], word.split("=", 2)[1]);
         try {
             System.out.println(drive());
@@ -190,7 +273,7 @@ public class Drive {
             unavailable.printStackTrace();
         } catch (Idemtoken.GrantLost lost) {
             System.out.println("lost " + describe(lost.result));
-        } catch (Idemtoken.NoEffect | ArithmeticException failure) {
+        } catch (Idemtoken.NoEffect | ArithmeticException | IOException failure) {
             System.out.println(failure.getMessage());
         } catch (IllegalArgumentException | IllegalStateException rejection) {
             System.out.println("rejected");

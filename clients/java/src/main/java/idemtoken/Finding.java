@@ -1,34 +1,32 @@
 package idemtoken;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import idemtoken.Idemtoken.Find;
 import java.lang.reflect.Array;
 import java.lang.reflect.Field;
 import java.util.Map;
 import java.util.Optional;
+import java.util.OptionalInt;
+import java.util.OptionalLong;
 import java.util.UUID;
-import java.util.function.Supplier;
 import java.util.regex.Pattern;
 
-/** What the caller's {@code find} means by what it returns. Only a value that shows an order counts as one. */
+/** What the caller's {@code find} means by what it returns. */
 final class Finding {
     /** A driver can give a count or a flag as text. */
     private static final Pattern NO_ID = Pattern.compile("(?i)\\s*(-[\\d.]+|[0.]*|f|false|null)\\s*");
 
-    private Finding() {}
-
     /** A {@code find} whose caller has said that all but null is an order. */
-    record VouchedFor<T>(Supplier<T> find) implements Supplier<T> {
-        @Override
-        public T get() { return find.get(); }
-    }
+    interface VouchedFor<T, E extends Exception> extends Find<T, E> {}
 
     /** The result that it has found, or null. */
-    static <T> T look(Supplier<T> find) {
-        T value = find == null ? null : find.get();
+    static <T, E extends Exception> T look(Find<T, E> find, boolean mayHaveRun) throws E {
+        T value = find == null ? null : find.find();
         if (value == null || find instanceof VouchedFor) return value;
         Object shown = contentOf(value);
-        if (Boolean.TRUE.equals(shown) || isId(shown) || isId(idOf(shown))) return value;
         if (isNothing(shown)) return null;
+        // Where no work can have run, asking for an id catches a find that always says yes.
+        if (mayHaveRun || Boolean.TRUE.equals(shown) || isId(shown) || isId(idOf(shown))) return value;
         throw new IllegalStateException("find returned a " + value.getClass().getSimpleName() + " that shows no order. Return the order's id "
                 + "or its row, or null if there is none. To say that all else is an order, pass Idemtoken.foundUnlessNull(find)");
     }
@@ -41,6 +39,7 @@ final class Finding {
     private static boolean isNothing(Object value) {
         return value == null
                 || Boolean.FALSE.equals(value)
+                || OptionalInt.empty().equals(value) || OptionalLong.empty().equals(value)
                 || value instanceof Iterable<?> items && !items.iterator().hasNext()
                 || value instanceof Map<?, ?> members && members.isEmpty()
                 || value.getClass().isArray() && Array.getLength(value) == 0;
@@ -53,14 +52,13 @@ final class Finding {
 
     /** A getter does not count: a reference to a missing row has one too. */
     private static Object idOf(Object row) {
-        if (row == null) return null;
         if (row instanceof Map<?, ?> members) {
             return members.entrySet().stream().filter(member -> "id".equalsIgnoreCase(String.valueOf(member.getKey())))
                     .findFirst().map(Map.Entry::getValue).orElse(null);
         }
-        for (Field field : Fingerprints.stateOf(row.getClass())) {
+        for (Field field : Fingerprints.STATE.get(row.getClass())) {
             try {
-                if (field.getName().equals("id") && field.trySetAccessible()) return field.get(row);
+                if (field.getName().equals("id")) return field.get(row);
             } catch (IllegalAccessException hidden) {
                 return null;
             }

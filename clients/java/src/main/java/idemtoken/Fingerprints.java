@@ -27,15 +27,15 @@ import com.fasterxml.jackson.databind.util.RawValue;
 import java.io.IOException;
 import java.lang.reflect.Field;
 import java.lang.reflect.Modifier;
-import java.util.ArrayList;
+import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.Collection;
-import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
 
 /** A request as JSON. Equal requests get one form, and different ones never get the same by losing a part. */
 final class Fingerprints {
@@ -51,21 +51,21 @@ final class Fingerprints {
     ObjectNode writtenInto(ObjectNode fields) {
         if (!(fields.get("fingerprint") instanceof POJONode request)) return fields;
         try {
-            return fields.deepCopy().putRawValue("fingerprint", new RawValue(mapper.writeValueAsString(request.getPojo())));
+            return fields.deepCopy().putRawValue("fingerprint", new RawValue(new String(mapper.writeValueAsBytes(request.getPojo()), StandardCharsets.UTF_8)));
         } catch (IOException error) {
             throw new IllegalArgumentException("the fingerprint has no whole JSON form", error);
         }
     }
 
-    /** The fields that hold an object's state. */
-    static List<Field> stateOf(Class<?> type) {
-        if (type == null || type.getName().startsWith("java.")) return List.of();
-        List<Field> fields = new ArrayList<>(stateOf(type.getSuperclass()));
-        for (Field field : type.getDeclaredFields()) {
-            if (!Modifier.isStatic(field.getModifiers()) && !field.isSynthetic()) fields.add(field);
+    /** The fields that hold an object's state, made readable where that is allowed. */
+    static final ClassValue<List<Field>> STATE = new ClassValue<>() {
+        @Override
+        protected List<Field> computeValue(Class<?> type) {
+            if (type.getSuperclass() == null || type.getName().startsWith("java.")) return List.of();
+            var own = Arrays.stream(type.getDeclaredFields()).filter(field -> !Modifier.isStatic(field.getModifiers()) && !field.isSynthetic());
+            return Stream.concat(get(type.getSuperclass()).stream(), own).peek(Field::trySetAccessible).toList();
         }
-        return fields;
-    }
+    };
 
     private final class WholeAndSorted extends BeanSerializerModifier {
         @Override
@@ -77,7 +77,7 @@ final class Fingerprints {
                     .filter(property -> written.contains(property.getName()))
                     .map(BeanPropertyDefinition::getInternalName)
                     .collect(Collectors.toSet());
-            for (Field field : stateOf(bean.getBeanClass())) {
+            for (Field field : STATE.get(bean.getBeanClass())) {
                 if (!shown.contains(field.getName())) {
                     throw new IllegalArgumentException("JSON would lose " + field + "; pass a Map with all that counts");
                 }
@@ -95,11 +95,16 @@ final class Fingerprints {
     private final class SetsInOrder extends JsonSerializer<Collection<?>> {
         @Override
         public void serialize(Collection<?> collection, JsonGenerator json, SerializerProvider provider) throws IOException {
-            List<Object> items = new ArrayList<>(collection);
-            if (collection instanceof Set) items.sort(Comparator.comparing(item -> sorted(mapper.convertValue(item, Object.class)).toString()));
             json.writeStartArray();
-            for (Object item : items) provider.defaultSerializeValue(item, json);
+            for (Object item : collection instanceof Set ? inOrder(collection) : collection) provider.defaultSerializeValue(item, json);
             json.writeEndArray();
+        }
+
+        /** The order is a part of stored fingerprints, so it must not change. */
+        private List<Object> inOrder(Collection<?> set) {
+            Map<String, List<Object>> byText = set.stream().collect(
+                    Collectors.groupingBy(item -> sorted(mapper.convertValue(item, Object.class)).toString(), TreeMap::new, Collectors.toList()));
+            return byText.values().stream().flatMap(List::stream).toList();
         }
     }
 

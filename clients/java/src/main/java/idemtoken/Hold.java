@@ -3,27 +3,30 @@ package idemtoken;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import com.fasterxml.jackson.databind.util.RawValue;
+import idemtoken.Idemtoken.Find;
 import idemtoken.Idemtoken.Grant;
 import idemtoken.Idemtoken.NoEffect;
 import idemtoken.Idemtoken.Refused;
 import idemtoken.Idemtoken.Unavailable;
+import idemtoken.Idemtoken.Work;
+import java.net.ConnectException;
 import java.nio.charset.StandardCharsets;
+import java.time.Duration;
 import java.util.List;
-import java.util.Optional;
 import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
-import java.util.function.Supplier;
+import java.util.function.Predicate;
 
 /** One attempt's grant, from its claim until it is settled. */
 final class Hold {
     private static final System.Logger LOG = System.getLogger(Idemtoken.class.getName());
     /** How long the caller waits for a complete or a release to be recorded. After that it goes on in the background. */
     private static final long CALLER_WAITS_MS = 2000;
-    private static final long KEEP_TRYING_SECONDS = 60;
+    private static final Duration KEEP_TRYING = Duration.ofSeconds(60);
     /** The service's default limit. It may hang up on a larger body before its 413 can be read. */
     private static final int LARGE_RESULT_BYTES = 1 << 20;
 
@@ -34,7 +37,6 @@ final class Hold {
     final String claimPath;
     final ObjectNode holder;
     final CountDownLatch workEnded = new CountDownLatch(1);
-    final long beganAt = NoEffect.TICKS.incrementAndGet();
     boolean workBegan;
     volatile String keptResult;
     volatile boolean isRecorded;
@@ -57,37 +59,44 @@ final class Hold {
         ObjectNode body = fields.deepCopy().remove(List.of("renew", "completes_in_transaction")).setAll(holder);
         // Only a key can be recovered, and only find can tell whether its work was done.
         if (!canFind || !body.has("key")) body.remove("recover_after_seconds");
+        if (Thread.currentThread().isInterrupted()) throw new Unavailable("interrupted", new InterruptedException());
         try {
             JsonNode reply = service.call(claimPath, body, this::isGranted);
             return new Grant(reply.path("fence").asLong(), reply.path("takeover").asBoolean(), reply.path("reason").textValue(),
                     reply.path("handle").textValue());
         } catch (Unavailable unavailable) {
-            // The grant may have been made, and nobody will use it.
-            briefly(() -> service.post(family + "/release", holder, reply -> true, CALLER_WAITS_MS), service.deadline.toMillis() / 10);
+            boolean wasSent = !(unavailable.getCause() instanceof ConnectException);
+            if (wasSent) briefly(() -> undoClaim(body), Math.min(service.deadline().toMillis() / 10, CALLER_WAITS_MS));
             throw unavailable;
         }
     }
 
-    <T> T findOrWork(Supplier<T> find, Supplier<T> work) {
+    /** The claim may still be on its way, and a bare release could overtake it. Once this attempt has released, it is refused. */
+    private void undoClaim(ObjectNode claim) {
         try {
-            T found = find.get();
+            service.withDeadline(Duration.ofMillis(CALLER_WAITS_MS)).call(claimPath, claim.without("wait_ms"), this::isGranted);
+            report("release", false);
+        } catch (Unavailable unavailable) {
+            service.post(family + "/release", holder, reply -> true, CALLER_WAITS_MS);
+        }
+    }
+
+    <T, E extends Exception, F extends Exception> T findOrWork(Grant grant, Find<T, F> find, Work<T, E> work) throws E, F {
+        try {
+            T found = Finding.look(find, grant.takeover());
             workBegan = found == null;
-            return workBegan ? work.get() : found;
+            return workBegan ? WorkChecks.refuseFailure(work.run(grant)) : found;
         } catch (Throwable failure) {
             workEnded.countDown();
             // Any other failure of the work keeps the grant, since it may have had its effect.
-            if (!workBegan || failure instanceof NoEffect noEffect && noEffect.isOfStepFrom(beganAt)) release();
+            if (!workBegan || failure instanceof NoEffect noEffect && !noEffect.hasLeftOnce()) release();
             throw failure;
         } finally {
             workEnded.countDown();
         }
     }
 
-    void startRenewing(long leaseSeconds) {
-        Thread renewer = new Thread(() -> keepRenewing(leaseSeconds), "idemtoken-renew");
-        renewer.setDaemon(true);
-        renewer.start();
-    }
+    void startRenewing(long leaseSeconds) { start(() -> keepRenewing(leaseSeconds), "idemtoken-renew", true); }
 
     void keepRenewing(long leaseSeconds) {
         // Two renewals in a row can fail before the lease lapses.
@@ -104,10 +113,6 @@ final class Hold {
         } catch (Refused | InterruptedException end) {
             // A refusal is final, and complete will meet it too.
         }
-    }
-
-    void keep(Optional<String> result) {
-        result.ifPresentOrElse(text -> keptResult = text, () -> dropResult("it does not come back from JSON unchanged; a generic one needs a TypeReference"));
     }
 
     void dropResult(String reason) {
@@ -131,58 +136,50 @@ final class Hold {
         else if (!isLost) log("the work has not committed a call of idemtoken.complete");
     }
 
-    void complete() { report("complete", "completed"); }
+    void complete() { report("complete", true); }
 
-    void release() { report("release", "released"); }
+    void release() { report("release", true); }
 
-    private void report(String verb, String state) { briefly(() -> keepReporting(verb, state), CALLER_WAITS_MS); }
-
-    void keepReporting(String verb, String state) {
-        long givesUpAt = System.nanoTime() + TimeUnit.SECONDS.toNanos(KEEP_TRYING_SECONDS);
-        int failures = 0;
-        while (!isRecorded) {
-            String result = keptResult;
-            ObjectNode body = result == null ? holder : holder.deepCopy().putRawValue("result", new RawValue(result));
-            try {
-                service.post(family + "/" + verb, body, reply -> reply.path("state").asText().equals(state), Service.TIMEOUT_MS);
-                isRecorded = true;
-            } catch (Refused refused) {
-                if (result == null || !List.of("too_large", "invalid_request").contains(refused.code)) {
-                    isLost = refused.code.equals("not_holder");
-                    log(verb + " was refused (" + refused.code + "); reconcile this operation");
-                    return;
-                }
-                dropResult(refused.getMessage());
-            } catch (Unavailable error) {
-                if (System.nanoTime() - givesUpAt > 0) {
-                    log(verb + " failed (" + error.getMessage() + "); reconcile this operation");
-                    return;
-                }
-                if (result != null && result.getBytes(StandardCharsets.UTF_8).length > LARGE_RESULT_BYTES) {
-                    dropResult("it is too large to send");
-                }
-                if (failures == 0) log(verb + " failed (" + error.getMessage() + "); trying again");
-                failures++;
-                Service.pause(Math.min(200L * failures, 1000));
+    /** The first try is on the caller's thread, which is cheaper and keeps its trace. */
+    private void report(String verb, boolean isFirstTry) {
+        long callerLeavesAt = Service.nowMs() + CALLER_WAITS_MS;
+        ObjectNode body = keptResult == null ? holder : holder.deepCopy().putRawValue("result", new RawValue(keptResult));
+        Predicate<JsonNode> isExpected = reply -> reply.path("state").asText().equals(verb + "d");
+        try {
+            if (isFirstTry) service.post(family + "/" + verb, body, isExpected, CALLER_WAITS_MS);
+            else service.withDeadline(KEEP_TRYING).call(family + "/" + verb, body, isExpected);
+            isRecorded = true;
+        } catch (Refused refused) {
+            if (keptResult == null || !List.of("too_large", "invalid_request").contains(refused.code)) {
+                isLost = refused.code.equals("not_holder");
+                log(verb + " was refused (" + refused.code + "); reconcile this operation");
+                return;
             }
+            dropResult(refused.getMessage());
+            report(verb, isFirstTry);
+        } catch (Unavailable failure) {
+            log(verb + " failed (" + failure.getMessage() + "); " + (isFirstTry ? "trying again" : "reconcile this operation"));
+            if (!isFirstTry) return;
+            if (keptResult != null && keptResult.getBytes(StandardCharsets.UTF_8).length > LARGE_RESULT_BYTES) dropResult("it is too large to send");
+            briefly(() -> {
+                report(verb, false);
+                if (isRecorded) log(verb + " is now recorded");
+            }, callerLeavesAt - Service.nowMs());
         }
-        if (failures > 0) log(verb + " is now recorded");
     }
 
     static void flush() { REPORTS.forEach(CompletableFuture::join); }
 
-    /**
-     * Runs the task on a thread of its own, which an interrupt of the caller cannot stop, and waits a short while for
-     * it. The thread is no daemon, so a program that ends normally waits for it.
-     */
+    /** Waits a short while for the task, which an interrupt cannot stop. A program that ends normally waits for all of it. */
     private static void briefly(Runnable task, long waitMs) {
-        CompletableFuture<Void> report = CompletableFuture.runAsync(task, job -> {
-                    Thread reporter = new Thread(job, "idemtoken-report");
-                    reporter.setDaemon(false);
-                    reporter.start();
-                })
-                .exceptionally(failure -> null);
+        var report = CompletableFuture.runAsync(task, job -> start(job, "idemtoken-report", false)).exceptionally(failure -> null);
         REPORTS.add(report);
         report.thenRun(() -> REPORTS.remove(report)).completeOnTimeout(null, waitMs, TimeUnit.MILLISECONDS).join();
+    }
+
+    private static void start(Runnable task, String name, boolean isDaemon) {
+        Thread thread = new Thread(task, name);
+        thread.setDaemon(isDaemon);
+        thread.start();
     }
 }

@@ -5,37 +5,55 @@ import com.fasterxml.jackson.databind.JavaType;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.net.http.HttpClient;
 import java.time.Duration;
 import java.time.Instant;
-import java.util.concurrent.atomic.AtomicLong;
-import java.util.function.Function;
 import java.util.function.Predicate;
-import java.util.function.Supplier;
 
-/**
- * Runs work once, through idemtoken.
- *
- * <pre>
- * var idem = new Idemtoken("http://127.0.0.1:8080", null);
- * var operation = Operation.token("checkout", userId, token).waitMs(5000);
- * Order order = idem.once(operation, Order.class, grant -> placeOrder()).result();
- * </pre>
- */
+/** Runs work once, through idemtoken. Make one and share it between threads. */
 public final class Idemtoken {
     private static final String NEEDS_FIND = "Pass find to look for the order. recoverAfterSeconds needs a find, and is not sent without one.";
 
+    /** What must run only once. {@code E} is inferred, so work that throws no checked exception needs no catch. */
+    public interface Work<T, E extends Exception> {
+        T run(Grant grant) throws E;
+    }
+
+    /** Returns an earlier run's result from your own table. If there is none: null, false, or an empty collection or Optional. */
+    public interface Find<T, E extends Exception> {
+        T find() throws E;
+    }
+
     /**
      * Throw this from work that failed and changed nothing: only then may another attempt run. It frees only the key of
-     * the innermost {@code once} that it passes through.
+     * the innermost {@code once} that it passes through, which rethrows a copy of it.
      */
-    public static class NoEffect extends RuntimeException {
-        /** Puts the starts of steps, and the errors that end them, in order. A program may throw one error many times. */
-        static final AtomicLong TICKS = new AtomicLong();
-        private transient volatile long leftAStepAt;
+    public static class NoEffect extends RuntimeException implements Cloneable {
+        /** Set only in a copy. The original is never marked, since it may be a shared constant. */
+        private NoEffect original;
 
         public NoEffect(String message) { super(message); }
 
-        boolean isOfStepFrom(long beganAt) { return leftAStepAt < beganAt; }
+        public NoEffect(String message, Throwable cause) { super(message, cause); }
+
+        /** A Throwable with no cause points to itself, so its copy points to the original. */
+        @Override
+        public Throwable getCause() { return super.getCause() == original ? null : super.getCause(); }
+
+        /** A parallel stream rethrows a subclass as a new instance, with the thrown one as its cause. */
+        boolean hasLeftOnce() {
+            return original != null || getClass() != NoEffect.class && getClass().isInstance(getCause()) && ((NoEffect) getCause()).hasLeftOnce();
+        }
+
+        private NoEffect markedCopy() {
+            try {
+                NoEffect copy = (NoEffect) super.clone();
+                copy.original = this;
+                return copy;
+            } catch (CloneNotSupportedException impossible) {
+                throw new AssertionError(impossible);
+            }
+        }
     }
 
     /** The work must not run. {@code code} says why. The times are null where the reply has none. */
@@ -46,26 +64,20 @@ public final class Idemtoken {
         public final String reason;
         public final Instant grantedAt;
         public final Instant leaseExpiresAt;
-        private final transient JsonNode result;
+        private final transient ObjectNode problem;
 
-        Refused(JsonNode problem) {
+        Refused(ObjectNode problem) {
             super(problem.path("detail").asText());
             status = problem.path("status").asInt();
             code = problem.path("code").asText();
             reason = problem.path("reason").textValue();
             grantedAt = time(problem.path("granted_at"));
             leaseExpiresAt = time(problem.path("lease_expires_at"));
-            result = problem.get("result");
+            this.problem = problem;
         }
 
-        private Refused(Refused refused, String advice) {
-            super(refused.getMessage() + " " + advice);
-            status = refused.status;
-            code = refused.code;
-            reason = refused.reason;
-            grantedAt = refused.grantedAt;
-            leaseExpiresAt = refused.leaseExpiresAt;
-            result = refused.result;
+        Refused(int status, String code, String reason, String detail) {
+            this(Results.JSON.createObjectNode().put("status", status).put("code", code).put("reason", reason).put("detail", detail));
         }
 
         private boolean isForgotten() { return code.equals("key_forgotten") || "forgotten".equals(reason); }
@@ -156,18 +168,21 @@ public final class Idemtoken {
     private final Fingerprints fingerprints;
 
     /** {@code apiKey} is null where the service has none. */
-    public Idemtoken(String url, String apiKey) { this(new Service(url, apiKey, Duration.ofSeconds(10)), Results.JSON); }
+    public Idemtoken(String url, String apiKey) { this(Service.at(url, apiKey), new Results(Results.JSON), new Fingerprints(Results.JSON)); }
 
-    /** A client with this limit on all the tries of one call together. {@code waitMs} is added to it. */
-    public Idemtoken withDeadline(Duration limit) { return new Idemtoken(service.withDeadline(limit), results.mapper()); }
+    /** A client that repeats a call for this long after a 5xx or no reply. {@code waitMs} is added to it. */
+    public Idemtoken withDeadline(Duration limit) { return new Idemtoken(service.withDeadline(limit), results, fingerprints); }
+
+    /** A client that makes every call with yours, as for mutual TLS or tracing. Yours must not follow redirects. */
+    public Idemtoken withHttpClient(HttpClient http) { return new Idemtoken(service.withHttpClient(http), results, fingerprints); }
 
     /** A client that writes results and fingerprints with your mapper, such as Spring's. */
-    public Idemtoken withMapper(ObjectMapper mapper) { return new Idemtoken(service, mapper); }
+    public Idemtoken withMapper(ObjectMapper mapper) { return new Idemtoken(service, new Results(mapper), new Fingerprints(mapper)); }
 
-    private Idemtoken(Service service, ObjectMapper mapper) {
+    private Idemtoken(Service service, Results results, Fingerprints fingerprints) {
         this.service = service;
-        results = new Results(mapper);
-        fingerprints = new Fingerprints(mapper);
+        this.results = results;
+        this.fingerprints = fingerprints;
     }
 
     public String issue(String scope, String subject) { return issue(scope, subject, null, null); }
@@ -189,7 +204,7 @@ public final class Idemtoken {
         ask("cancel", operation, reply -> reply.path("state").asText().equals("cancelled"));
     }
 
-    /** Waits for the completions that are still being tried. Call it where the process may be frozen or ended. */
+    /** Waits for the completions and releases that are still being tried. Call it where the process may be frozen or ended. */
     public void flush() { Hold.flush(); }
 
     private JsonNode ask(String verb, Operation operation, Predicate<JsonNode> isExpected) {
@@ -198,58 +213,55 @@ public final class Idemtoken {
     }
 
     /** Runs {@code work} and keeps its result as JSON, or returns the first run's result. */
-    public <T> Outcome<T> once(Operation operation, Class<T> resultType, Function<Grant, T> work) {
+    public <T, E extends Exception> Outcome<T> once(Operation operation, Class<T> resultType, Work<T, E> work) throws E {
         return once(operation, resultType, work, null);
     }
 
     /** For a generic result: pass {@code new TypeReference<List<Line>>() {}}. */
-    public <T> Outcome<T> once(Operation operation, TypeReference<T> resultType, Function<Grant, T> work) {
+    public <T, E extends Exception> Outcome<T> once(Operation operation, TypeReference<T> resultType, Work<T, E> work) throws E {
         return once(operation, resultType, work, null);
     }
 
     /** A {@code find} of which every value but null is an earlier run's result, whatever it looks like. */
-    public static <T> Supplier<T> foundUnlessNull(Supplier<T> find) { return new Finding.VouchedFor<>(find); }
+    public static <T, E extends Exception> Find<T, E> foundUnlessNull(Find<T, E> find) { return (Finding.VouchedFor<T, E>) find::find; }
 
-    /**
-     * {@code find} returns an earlier run's result from your own table: an id, true, or a row with an id. If there is none,
-     * it returns null, false or an empty collection. Anything else throws, unless it comes through {@link #foundUnlessNull}.
-     */
-    public <T> Outcome<T> once(Operation operation, Class<T> resultType, Function<Grant, T> work, Supplier<T> find) {
-        return step(operation, results.mapper().constructType(resultType), work, find);
+    /** Calls {@code find} before the work, and wherever the service cannot give the first run's result. */
+    public <T, E extends Exception, F extends Exception> Outcome<T> once(
+            Operation operation, Class<T> resultType, Work<T, E> work, Find<T, F> find) throws E, F {
+        return runAndMarkNoEffect(operation, results.mapper.constructType(resultType), work, find);
     }
 
-    public <T> Outcome<T> once(Operation operation, TypeReference<T> resultType, Function<Grant, T> work, Supplier<T> find) {
-        return step(operation, results.mapper().constructType(resultType.getType()), work, find);
+    public <T, E extends Exception, F extends Exception> Outcome<T> once(
+            Operation operation, TypeReference<T> resultType, Work<T, E> work, Find<T, F> find) throws E, F {
+        return runAndMarkNoEffect(operation, results.mapper.constructType(resultType.getType()), work, find);
     }
 
-    private <T> Outcome<T> step(Operation operation, JavaType resultType, Function<Grant, T> work, Supplier<T> find) {
+    private <T, E extends Exception, F extends Exception> Outcome<T> runAndMarkNoEffect(
+            Operation operation, JavaType resultType, Work<T, E> work, Find<T, F> find) throws E, F {
         try {
             return run(operation, resultType, work, find);
         } catch (NoEffect noEffect) {
-            noEffect.leftAStepAt = NoEffect.TICKS.incrementAndGet();
-            throw noEffect;
+            throw noEffect.hasLeftOnce() ? noEffect : noEffect.markedCopy();
         }
     }
 
-    private <T> Outcome<T> run(Operation operation, JavaType resultType, Function<Grant, T> work, Supplier<T> find) {
-        Work.refuseDeferred(resultType.getRawClass());
+    private <T, E extends Exception, F extends Exception> Outcome<T> run(
+            Operation operation, JavaType resultType, Work<T, E> work, Find<T, F> find) throws E, F {
+        WorkChecks.refuseDeferred(resultType.getRawClass());
         ObjectNode fields = fingerprints.writtenInto(operation.fields);
         boolean completesItself = fields.path("completes_in_transaction").asBoolean(false);
-        if (!completesItself) Work.refuseOpenTransaction();
-        Supplier<T> look = () -> Finding.look(find);
+        if (!completesItself) WorkChecks.refuseOpenTransaction();
 
         Hold hold = new Hold(service, fields);
         Grant grant;
         try {
             grant = hold.claim(fields, find != null);
         } catch (Refused refused) {
-            if (refused.isForgotten() && find == null) throw new Refused(refused, NEEDS_FIND);
-            return answerRefusal(refused, resultType, look);
+            return answerRefusal(refused, resultType, find);
         }
         if ("forgotten".equals(grant.reason) && find == null) {
             hold.release();
-            String detail = "The store may have forgotten this key, so the work may have been done. " + NEEDS_FIND;
-            throw new Refused(Results.JSON.createObjectNode().put("status", 410).put("code", "key_forgotten").put("reason", "forgotten").put("detail", detail));
+            throw new Refused(410, "key_forgotten", "forgotten", "The store may have forgotten this key, so the work may have been done. " + NEEDS_FIND);
         }
         if (completesItself && grant.handle == null) {
             hold.release();
@@ -259,8 +271,9 @@ public final class Idemtoken {
         if (fields.has("lease_seconds") && fields.path("renew").asBoolean(true)) {
             hold.startRenewing(fields.path("lease_seconds").asLong());
         }
-        T result = hold.findOrWork(look, () -> Work.refuseFailure(work.apply(grant)));
-        hold.keep(results.storedForm(result, resultType));
+        T result = hold.findOrWork(grant, find, work);
+        hold.keptResult = results.storedForm(result, resultType);
+        if (hold.keptResult == null) hold.dropResult("it would not come back from JSON unchanged; a generic one needs a TypeReference");
         if (completesItself && hold.workBegan) {
             hold.askIfCompleted();
         } else {
@@ -270,13 +283,15 @@ public final class Idemtoken {
         return new Outcome<>(result, !hold.workBegan, hold.isRecorded, hold.keptResult != null);
     }
 
-    private <T> Outcome<T> answerRefusal(Refused refused, JavaType resultType, Supplier<T> look) {
+    private <T, F extends Exception> Outcome<T> answerRefusal(Refused refused, JavaType resultType, Find<T, F> find) throws F {
         if (refused.code.equals("already_completed")) {
-            return results.<T>replayOf(refused.result, resultType).orElseGet(() -> new Outcome<>(look.get(), true, true, false));
+            Outcome<T> replay = results.replayOf(refused.problem.get("result"), resultType);
+            return replay != null ? replay : new Outcome<>(Finding.look(find, true), true, true, false);
         }
+        if (refused.isForgotten() && find == null) throw new Refused(refused.problem.put("detail", refused.getMessage() + " " + NEEDS_FIND));
         // After these, the work may have been done, and only the caller's own table knows.
         boolean isInDoubt = refused.code.equals("token_invalid") || refused.isForgotten();
-        T found = isInDoubt ? look.get() : null;
+        T found = isInDoubt ? Finding.look(find, true) : null;
         if (found == null) throw refused;
         return new Outcome<>(found, true, false, false);
     }

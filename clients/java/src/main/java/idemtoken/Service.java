@@ -1,40 +1,37 @@
 package idemtoken;
 
+import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import idemtoken.Idemtoken.Refused;
 import idemtoken.Idemtoken.Unavailable;
 import java.io.IOException;
+import java.net.ConnectException;
 import java.net.URI;
 import java.net.URISyntaxException;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
+import java.nio.charset.StandardCharsets;
 import java.time.Duration;
-import java.util.concurrent.ExecutionException;
+import java.util.LinkedHashSet;
+import java.util.Set;
 import java.util.concurrent.TimeUnit;
-import java.util.concurrent.TimeoutException;
 import java.util.function.Predicate;
 
 /** The HTTP calls, with their retries. */
-final class Service {
+record Service(String url, String apiKey, Duration deadline, HttpClient http) {
     static final long TIMEOUT_MS = 5000;
-    private static final int TRIES = 5;
+    private static final long FIRST_PAUSE_MS = 100;
+    private static final long LONGEST_PAUSE_MS = 1000;
 
-    final Duration deadline;
-    private final HttpClient http = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
-    private final String url;
-    private final String apiKey;
-
-    Service(String url, String apiKey, Duration deadline) {
-        this.deadline = deadline;
-        this.url = url.strip().replaceFirst("/+$", "");
-        this.apiKey = apiKey == null ? "" : apiKey.strip();
-        String fault = faultIn(this.url);
+    static Service at(String pastedUrl, String pastedKey) {
+        String url = pastedUrl.strip().replaceFirst("/+$", "");
+        String apiKey = pastedKey == null ? "" : pastedKey.strip();
+        String fault = faultIn(url);
         if (fault != null) throw new IllegalArgumentException("the URL of idemtoken " + fault);
-        if (!this.apiKey.matches("[ -~]*")) {
-            throw new IllegalArgumentException("the API key must be one line of printable ASCII");
-        }
+        if (!apiKey.matches("[ -~]*")) throw new IllegalArgumentException("the API key must be one line of printable ASCII");
+        return new Service(url, apiKey, Duration.ofSeconds(10), HttpClient.newHttpClient());
     }
 
     /** It never quotes the URL, which may hold a password. */
@@ -51,88 +48,90 @@ final class Service {
         return "has a bad host or port; in Java, a host cannot have an underscore";
     }
 
-    Service withDeadline(Duration limit) { return new Service(url, apiKey, limit); }
+    Service withDeadline(Duration limit) { return new Service(url, apiKey, limit, http); }
 
+    Service withHttpClient(HttpClient own) {
+        if (own.followRedirects() != HttpClient.Redirect.NEVER) {
+            throw new IllegalArgumentException("a redirect could take a call to another host; build the HttpClient with Redirect.NEVER");
+        }
+        return new Service(url, apiKey, deadline, own);
+    }
+
+    static long nowMs() { return TimeUnit.NANOSECONDS.toMillis(System.nanoTime()); }
+
+    /** Repeats the call until its deadline or an interrupt. The cause is a ConnectException only if no try was sent. */
     JsonNode call(String path, ObjectNode body, Predicate<JsonNode> isExpected) {
         long waitMs = body.path("wait_ms").asLong();
         long endsAt = nowMs() + deadline.toMillis() + waitMs;
-        Unavailable firstFailure = null;
-        for (int number = 1; ; number++) {
-            long leftMs = Math.max(endsAt - nowMs(), 1);
-            long pauseMs = 200L * ((1 << number) - 1);
+        // The last try may be cut short, and that must not hide what the service said before.
+        Set<String> failures = new LinkedHashSet<>();
+        Unavailable lastSent = null;
+        for (long pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
+            try {
+                return post(path, body, isExpected, Math.min(TIMEOUT_MS + waitMs, endsAt - nowMs()));
+            } catch (Unavailable failure) {
+                failures.add(failure.getMessage());
+                if (!(failure.getCause() instanceof ConnectException)) lastSent = failure;
+                // Near the deadline a pause is shorter, so that another try fits.
+                pause(Math.min(pauseMs, Math.max((endsAt - nowMs()) / 2, FIRST_PAUSE_MS)));
+                if (nowMs() >= endsAt || Thread.currentThread().isInterrupted()) {
+                    throw new Unavailable(String.join("; then ", failures), (lastSent == null ? failure : lastSent).getCause());
+                }
+            }
             // A later try must end with an answer, and not with the deadline.
-            if (waitMs > 0 && number > 1) body.put("wait_ms", Math.min(waitMs, leftMs / 2));
-            try {
-                return post(path, body, isExpected, Math.min(TIMEOUT_MS + waitMs, leftMs));
-            } catch (Unavailable unavailable) {
-                if (firstFailure == null) firstFailure = unavailable;
-                if (number >= TRIES || nowMs() + pauseMs >= endsAt) throw withFirstFailure(unavailable, firstFailure);
-            }
-            try {
-                pause(pauseMs);
-            } catch (Unavailable interrupted) {
-                throw withFirstFailure(interrupted, firstFailure);
-            }
+            if (waitMs > 0) body.put("wait_ms", Math.min(waitMs, Math.max(endsAt - nowMs(), 0) / 2));
         }
     }
 
-    /** The deadline or an interrupt can cut the last try short, and that must not hide what the service said. */
-    private static Unavailable withFirstFailure(Unavailable last, Unavailable first) {
-        if (last.getMessage().equals(first.getMessage())) return last;
-        return new Unavailable(last.getMessage() + " (first try: " + first.getMessage() + ")", last.getCause());
-    }
-
-    private static long nowMs() { return TimeUnit.NANOSECONDS.toMillis(System.nanoTime()); }
-
-    static void pause(long millis) {
+    private static void pause(long millis) {
         try {
             Thread.sleep(millis);
         } catch (InterruptedException interrupted) {
             Thread.currentThread().interrupt();
-            throw new Unavailable("interrupted", interrupted);
         }
     }
 
     /** One try. A success must be the expected one, since a proxy can answer 200 too. */
     JsonNode post(String path, ObjectNode body, Predicate<JsonNode> isExpected, long timeoutMs) {
         int status;
-        JsonNode reply;
+        ObjectNode reply;
         try {
             HttpResponse<String> response = send(path, body, timeoutMs);
             status = response.statusCode();
             reply = response.body().stripLeading().startsWith("{")
-                    ? Results.exactly(response.body())
+                    ? Results.JSON.reader(DeserializationFeature.USE_BIG_DECIMAL_FOR_FLOATS).readValue(response.body(), ObjectNode.class)
                     : Results.JSON.createObjectNode();
-        } catch (IOException | ExecutionException | TimeoutException | InterruptedException error) {
+        } catch (Exception error) {
             if (error instanceof InterruptedException) Thread.currentThread().interrupt();
             throw new Unavailable(path + ": " + error, error);
         }
         if ((status == 200 || status == 201) && isExpected.test(reply)) return reply;
-        if (status == 413) {
-            throw new Refused(Results.JSON.createObjectNode().put("status", status).put("code", "too_large").put("detail", "The body is over the limit."));
-        }
+        if (status == 413) throw new Refused(status, "too_large", null, "The body is over the limit.");
         boolean isFinal = status >= 400 && status < 500 && status != 408 && status != 429;
-        if (isFinal && reply.path("code").isTextual()) throw new Refused(((ObjectNode) reply).put("status", status));
-        if (status >= 300 && status < 400) {
-            throw new Unavailable(path + ": " + status + ", a redirect; give the client the URL that it leads to", null);
-        }
-        if (!reply.hasNonNull("code")) throw new Unavailable(path + ": " + status + " with a reply that is not from idemtoken", null);
-        String detail = reply.path("detail").isTextual() ? ": " + reply.path("detail").asText() : "";
-        throw new Unavailable(path + ": " + status + " " + reply.path("code").asText() + detail, null);
+        if (isFinal && reply.path("code").isTextual()) throw new Refused(reply.put("status", status));
+        throw new Unavailable(path + ": " + status + describe(status, reply), null);
     }
 
-    private HttpResponse<String> send(String path, ObjectNode body, long timeoutMs)
-            throws IOException, ExecutionException, TimeoutException, InterruptedException {
+    private static String describe(int status, JsonNode reply) {
+        if (status >= 300 && status < 400) return ", a redirect; give the client the URL that it leads to";
+        if (!reply.hasNonNull("code")) return " with a reply that is not from idemtoken";
+        return " " + reply.path("code").asText() + (reply.path("detail").isTextual() ? ": " + reply.path("detail").asText() : "");
+    }
+
+    private HttpResponse<String> send(String path, ObjectNode body, long timeoutMs) throws IOException, InterruptedException {
+        long endsAt = nowMs() + timeoutMs;
         var request = HttpRequest.newBuilder(URI.create(url + path))
+                .version(HttpClient.Version.HTTP_1_1)
+                .timeout(Duration.ofMillis(Math.max(timeoutMs, 1)))
                 .header("Content-Type", "application/json")
                 .POST(HttpRequest.BodyPublishers.ofByteArray(Results.JSON.writeValueAsBytes(body)));
         if (!apiKey.isEmpty()) request.header("Authorization", "Bearer " + apiKey);
-        // The request's own timeout ends when the headers arrive, so it would not end a stalled body.
-        var response = http.sendAsync(request.build(), HttpResponse.BodyHandlers.ofString());
-        try {
-            return response.get(timeoutMs, TimeUnit.MILLISECONDS);
-        } finally {
-            response.cancel(true);
-        }
+        // Unlike send, sendAsync ends on the common pool, which the program's own tasks may be blocking.
+        return http.send(request.build(), headers -> {
+            // The request's own timeout ends when the headers arrive, so it would not end a stalled body.
+            var text = HttpResponse.BodySubscribers.ofString(StandardCharsets.UTF_8);
+            text.getBody().toCompletableFuture().orTimeout(endsAt - nowMs(), TimeUnit.MILLISECONDS);
+            return text;
+        });
     }
 }

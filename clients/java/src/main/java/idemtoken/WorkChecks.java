@@ -1,33 +1,37 @@
 package idemtoken;
 
 import java.net.http.HttpResponse;
-import java.util.Arrays;
 import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.Flow;
 import java.util.concurrent.Future;
 import java.util.function.Supplier;
 import java.util.stream.BaseStream;
+import java.util.stream.Stream;
 
 /** What the caller's {@code work} means by what it returns, and where it may run. */
-final class Work {
-    private Work() {}
+final class WorkChecks {
+    private static final List<Class<?>> DEFERRED = Stream.of(
+                    Future.class, CompletionStage.class, Flow.Publisher.class, BaseStream.class, Runnable.class, Callable.class, Supplier.class,
+                    optionalClass("org.reactivestreams.Publisher"))
+            .filter(Objects::nonNull).toList();
+    private static final Class<?> SPRING_TRANSACTIONS = optionalClass("org.springframework.transaction.support.TransactionSynchronizationManager");
 
-    static void refuseDeferred(Class<?> type) {
-        List<Class<?>> deferred = List.of(
-                Future.class, CompletionStage.class, Flow.Publisher.class, BaseStream.class, Runnable.class, Callable.class, Supplier.class);
-        if (deferred.stream().anyMatch(kind -> kind.isAssignableFrom(type)) || isReactive(type)) {
-            throw new IllegalArgumentException("the work returns a " + type.getName() + ", so it may not be done yet: wait for it inside the work");
+    /** Reactor and Spring are known by name, so that this package does not need them. */
+    private static Class<?> optionalClass(String name) {
+        try {
+            return Class.forName(name);
+        } catch (ClassNotFoundException absent) {
+            return null;
         }
     }
 
-    /** Reactor's Mono and Flux, known by name so that this package does not need them. */
-    private static boolean isReactive(Class<?> type) {
-        if (type == null) return false;
-        return type.getName().equals("org.reactivestreams.Publisher")
-                || isReactive(type.getSuperclass())
-                || Arrays.stream(type.getInterfaces()).anyMatch(Work::isReactive);
+    static void refuseDeferred(Class<?> type) {
+        if (DEFERRED.stream().anyMatch(kind -> kind.isAssignableFrom(type))) {
+            throw new IllegalArgumentException("the work returns a " + type.getName() + ", so it may not be done yet: wait for it inside the work");
+        }
     }
 
     /** Whatever the work returns is its success, for good. */
@@ -54,15 +58,12 @@ final class Work {
 
     /** The completion would be recorded before that transaction commits, and would stay if it rolls back. */
     static void refuseOpenTransaction() {
-        Object isOpen;
         try {
-            String manager = "org.springframework.transaction.support.TransactionSynchronizationManager";
-            isOpen = Class.forName(manager).getMethod("isActualTransactionActive").invoke(null);
-        } catch (ReflectiveOperationException withoutSpring) {
-            return;
-        }
-        if (Boolean.TRUE.equals(isOpen)) {
-            throw new IllegalStateException("once is inside a Spring transaction; start the transaction inside the work");
+            if (SPRING_TRANSACTIONS != null && (Boolean) SPRING_TRANSACTIONS.getMethod("isActualTransactionActive").invoke(null)) {
+                throw new IllegalStateException("once is inside a Spring transaction; start the transaction inside the work");
+            }
+        } catch (ReflectiveOperationException unknownSpring) {
+            throw new IllegalStateException(unknownSpring);
         }
     }
 }
