@@ -87,7 +87,6 @@ final class Hold {
             workBegan = found == null;
             return workBegan ? WorkChecks.refuseFailure(work.run(grant)) : found;
         } catch (Throwable failure) {
-            workEnded.countDown();
             // Any other failure of the work keeps the grant, since it may have had its effect.
             if (!workBegan || failure instanceof NoEffect noEffect && !noEffect.hasLeftOnce()) release();
             throw failure;

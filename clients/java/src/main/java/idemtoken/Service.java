@@ -12,11 +12,16 @@ import java.net.URISyntaxException;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
+import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.LinkedHashSet;
+import java.util.List;
 import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Flow;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.Predicate;
 
 /** The HTTP calls, with their retries. */
@@ -73,21 +78,14 @@ record Service(String url, String apiKey, Duration deadline, HttpClient http) {
                 failures.add(failure.getMessage());
                 if (!(failure.getCause() instanceof ConnectException)) lastSent = failure;
                 // Near the deadline a pause is shorter, so that another try fits.
-                pause(Math.min(pauseMs, Math.max((endsAt - nowMs()) / 2, FIRST_PAUSE_MS)));
+                long resumesAt = nowMs() + Math.min(pauseMs, Math.max((endsAt - nowMs()) / 2, FIRST_PAUSE_MS));
+                while (nowMs() < resumesAt && !Thread.currentThread().isInterrupted()) LockSupport.parkNanos((resumesAt - nowMs()) * 1_000_000);
                 if (nowMs() >= endsAt || Thread.currentThread().isInterrupted()) {
                     throw new Unavailable(String.join("; then ", failures), (lastSent == null ? failure : lastSent).getCause());
                 }
             }
             // A later try must end with an answer, and not with the deadline.
             if (waitMs > 0) body.put("wait_ms", Math.min(waitMs, Math.max(endsAt - nowMs(), 0) / 2));
-        }
-    }
-
-    private static void pause(long millis) {
-        try {
-            Thread.sleep(millis);
-        } catch (InterruptedException interrupted) {
-            Thread.currentThread().interrupt();
         }
     }
 
@@ -109,29 +107,35 @@ record Service(String url, String apiKey, Duration deadline, HttpClient http) {
         if (status == 413) throw new Refused(status, "too_large", null, "The body is over the limit.");
         boolean isFinal = status >= 400 && status < 500 && status != 408 && status != 429;
         if (isFinal && reply.path("code").isTextual()) throw new Refused(reply.put("status", status));
-        throw new Unavailable(path + ": " + status + describe(status, reply), null);
-    }
-
-    private static String describe(int status, JsonNode reply) {
-        if (status >= 300 && status < 400) return ", a redirect; give the client the URL that it leads to";
-        if (!reply.hasNonNull("code")) return " with a reply that is not from idemtoken";
-        return " " + reply.path("code").asText() + (reply.path("detail").isTextual() ? ": " + reply.path("detail").asText() : "");
+        if (status >= 300 && status < 400) throw new Unavailable(path + ": " + status + ", a redirect; give the client the URL that it leads to", null);
+        if (!reply.hasNonNull("code")) throw new Unavailable(path + ": " + status + " with a reply that is not from idemtoken", null);
+        String detail = reply.path("detail").isTextual() ? ": " + reply.path("detail").asText() : "";
+        throw new Unavailable(path + ": " + status + " " + reply.path("code").asText() + detail, null);
     }
 
     private HttpResponse<String> send(String path, ObjectNode body, long timeoutMs) throws IOException, InterruptedException {
-        long endsAt = nowMs() + timeoutMs;
         var request = HttpRequest.newBuilder(URI.create(url + path))
                 .version(HttpClient.Version.HTTP_1_1)
                 .timeout(Duration.ofMillis(Math.max(timeoutMs, 1)))
                 .header("Content-Type", "application/json")
                 .POST(HttpRequest.BodyPublishers.ofByteArray(Results.JSON.writeValueAsBytes(body)));
         if (!apiKey.isEmpty()) request.header("Authorization", "Bearer " + apiKey);
+        long endsAt = nowMs() + timeoutMs;
         // Unlike send, sendAsync ends on the common pool, which the program's own tasks may be blocking.
-        return http.send(request.build(), headers -> {
-            // The request's own timeout ends when the headers arrive, so it would not end a stalled body.
-            var text = HttpResponse.BodySubscribers.ofString(StandardCharsets.UTF_8);
-            text.getBody().toCompletableFuture().orTimeout(endsAt - nowMs(), TimeUnit.MILLISECONDS);
-            return text;
-        });
+        return http.send(request.build(), headers -> new TimedBody(HttpResponse.BodySubscribers.ofString(StandardCharsets.UTF_8), endsAt));
+    }
+
+    /** The request's own timeout ends when the headers arrive. This ends a stalled body, and closes its connection. */
+    private record TimedBody(HttpResponse.BodySubscriber<String> text, long endsAt) implements HttpResponse.BodySubscriber<String> {
+        @Override
+        public void onSubscribe(Flow.Subscription subscription) {
+            text.onSubscribe(subscription);
+            getBody().orTimeout(endsAt - nowMs(), TimeUnit.MILLISECONDS).whenComplete((body, failure) -> { if (failure != null) subscription.cancel(); });
+        }
+
+        @Override public void onNext(List<ByteBuffer> part) { text.onNext(part); }
+        @Override public void onError(Throwable error) { text.onError(error); }
+        @Override public void onComplete() { text.onComplete(); }
+        @Override public CompletableFuture<String> getBody() { return text.getBody().toCompletableFuture(); }
     }
 }

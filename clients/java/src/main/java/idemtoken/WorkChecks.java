@@ -1,22 +1,19 @@
 package idemtoken;
 
 import java.net.http.HttpResponse;
+import java.util.Arrays;
 import java.util.List;
-import java.util.Objects;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.Flow;
 import java.util.concurrent.Future;
 import java.util.function.Supplier;
 import java.util.stream.BaseStream;
-import java.util.stream.Stream;
 
 /** What the caller's {@code work} means by what it returns, and where it may run. */
 final class WorkChecks {
-    private static final List<Class<?>> DEFERRED = Stream.of(
-                    Future.class, CompletionStage.class, Flow.Publisher.class, BaseStream.class, Runnable.class, Callable.class, Supplier.class,
-                    optionalClass("org.reactivestreams.Publisher"))
-            .filter(Objects::nonNull).toList();
+    private static final List<Class<?>> DEFERRED = Arrays.asList(Future.class, CompletionStage.class, Flow.Publisher.class,
+            BaseStream.class, Runnable.class, Callable.class, Supplier.class, optionalClass("org.reactivestreams.Publisher"));
     private static final Class<?> SPRING_TRANSACTIONS = optionalClass("org.springframework.transaction.support.TransactionSynchronizationManager");
 
     /** Reactor and Spring are known by name, so that this package does not need them. */
@@ -29,7 +26,7 @@ final class WorkChecks {
     }
 
     static void refuseDeferred(Class<?> type) {
-        if (DEFERRED.stream().anyMatch(kind -> kind.isAssignableFrom(type))) {
+        if (DEFERRED.stream().anyMatch(kind -> kind != null && kind.isAssignableFrom(type))) {
             throw new IllegalArgumentException("the work returns a " + type.getName() + ", so it may not be done yet: wait for it inside the work");
         }
     }
