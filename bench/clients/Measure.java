@@ -79,8 +79,8 @@ public class Measure {
                 .mapToObj(number -> new Line(100_000 + number, "SKU-" + number, "A blue mug, number " + number, 1 + number % 9, BigDecimal.valueOf(1990 + number, 2)))
                 .toList());
         int calls = isLarge ? 40 : 1000;
-        // The first rounds warm up the compiler.
-        for (int round = 0; round < 2; round++) round(caller, calls, order);
+        // The compiler needs tens of thousands of small calls before it is quiet.
+        for (int round = 0; round < (isLarge ? 2 : 12); round++) round(caller, calls, order);
         System.out.println(round(caller, calls, order));
     }
 }
