@@ -78,6 +78,7 @@ def test_a_duplicate_gets_the_first_result_or_is_told_that_it_was_not_kept(play)
     kept += ["own mapper", "own mapper's decimal"]
     not_kept = ["ignored field", "read-only id", "getter-only id", "subclass", "no constructor", "short format"]
     not_kept += ["masked", "timestamp", "undeclared record", "undeclared key", "undeclared NaN", "iterator"]
+    not_kept += ["record as a key", "setter that adds", "equal by its id"]
     assert play("results") == dict.fromkeys(kept, "kept") | dict.fromkeys(not_kept, "not kept")
 
 

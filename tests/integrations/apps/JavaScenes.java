@@ -179,6 +179,22 @@ public class JavaScenes {
 
     public record Card(int cents) implements Payment {}
 
+    public record Sku(String code) {}
+
+    public static class Summing {
+        public int total;
+        private List<Integer> lines;
+
+        public List<Integer> getLines() { return lines; }
+
+        public void setLines(List<Integer> lines) {
+            this.lines = lines;
+            total += lines.get(0);
+        }
+    }
+
+    public record Holding(@JsonIgnoreProperties("isPaid") List<Flagged> rows) {}
+
     static <T> void twice(String name, TypeReference<T> type, T result) throws IOException {
         var first = idem.once(key(name), type, grant -> result);
         var second = idem.once(key(name), type, grant -> { throw new AssertionError(name); });
@@ -211,6 +227,11 @@ public class JavaScenes {
         twice("undeclared record", new TypeReference<Box<Object>>() {}, new Box<>(line));
         twice("undeclared key", new TypeReference<Object>() {}, Map.of(1, 2));
         twice("undeclared NaN", new TypeReference<Object>() {}, Double.NaN);
+        twice("record as a key", new TypeReference<Map<Sku, Integer>>() {}, Map.of(new Sku("mug"), 1));
+        var summing = new Summing();
+        summing.setLines(List.of(5));
+        twice("setter that adds", new TypeReference<Summing>() {}, summing);
+        twice("equal by its id", new TypeReference<Holding>() {}, new Holding(List.of(new Flagged().with("secret"))));
         var lazy = List.of(1).iterator();
         twice("iterator", new TypeReference<Iterator<Integer>>() {}, lazy);
         if (!lazy.hasNext()) throw new AssertionError("the iterator was used up");
