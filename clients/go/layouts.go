@@ -66,7 +66,8 @@ func fieldsOf(t reflect.Type, outerIndex []int, enclosing map[reflect.Type]bool)
 		if isFlattened && !enclosing[inner] {
 			fields = append(fields, fieldsOf(inner, index, enclosing)...)
 		} else if field.Type.Size() > 0 {
-			fields = append(fields, structField{index, field.Name, jsonName, field.IsExported() && tag != "-" && !isFlattened})
+			isVisible := field.IsExported() || field.Anonymous && inner.Kind() == reflect.Struct
+			fields = append(fields, structField{index, field.Name, jsonName, isVisible && tag != "-" && !isFlattened})
 		}
 	}
 	return fields

@@ -56,12 +56,28 @@ func replayOf[T any](stored json.RawMessage) (result T, isKept bool) {
 
 // isReadBack is for a type that has its own way to write JSON or to read it, but not both.
 func isReadBack(value reflect.Value) bool {
-	replayed := reflect.New(value.Type()).Interface()
+	original, replayed := value, reflect.New(value.Type())
 	if value.CanAddr() {
 		value = value.Addr()
 	}
 	text, err := json.Marshal(value.Interface())
-	return err == nil && json.Unmarshal(text, replayed) == nil && writes(replayed, text)
+	return err == nil && json.Unmarshal(text, replayed.Interface()) == nil && writes(replayed.Interface(), text) &&
+		hasSameScalars(original, replayed.Elem())
+}
+
+// A method that masks or rounds writes the same text again. Other fields are left out, since equal times can differ.
+func hasSameScalars(one, other reflect.Value) bool {
+	if one.Kind() != reflect.Struct {
+		return reflect.DeepEqual(one.Interface(), other.Interface())
+	}
+	for i := 0; i < one.NumField(); i++ {
+		field := one.Field(i)
+		isScalar := field.Kind() == reflect.String || field.CanInt() || field.CanUint() || field.CanFloat()
+		if isScalar && field.CanInterface() && field.Interface() != other.Field(i).Interface() {
+			return false
+		}
+	}
+	return true
 }
 
 func writes(value any, text []byte) bool {

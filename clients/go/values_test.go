@@ -69,6 +69,20 @@ func (cents *readAsEuros) UnmarshalJSON(text []byte) error {
 	return err
 }
 
+type masked string
+
+func (masked) MarshalJSON() ([]byte, error) { return []byte(`"***"`), nil }
+
+type rounded struct{ Price float64 }
+
+func (r rounded) MarshalJSON() ([]byte, error) {
+	return []byte(fmt.Sprintf(`{"Price":%.2f}`, r.Price)), nil
+}
+
+type namedEmbedding struct {
+	model `json:"model"`
+}
+
 var noon = time.Date(2027, 1, 1, 12, 0, 0, 0, time.UTC)
 
 func duplicateOf[T any](t *testing.T, op idemtoken.Operation) (T, error) {
@@ -110,6 +124,7 @@ func TestOrdinaryResultsAreReplayed(t *testing.T) {
 	isReplayed(t, json.RawMessage(`{"id":1234567890123456789}`))
 	isReplayed(t, shadowing{ID: 7})
 	isReplayed(t, Chain{Order: 7})
+	isReplayed(t, namedEmbedding{model{7}})
 	isReplayed(t, []computed{{7}})
 	isReplayed(t, struct{}{})
 	isReplayed[*row](t, nil)
@@ -119,6 +134,8 @@ func TestAResultThatWouldChangeIsNotKept(t *testing.T) {
 	loop := &row{}
 	loop.Parent = loop
 	isNotKept(t, loop)
+	isNotKept(t, masked("GIFT-1234"))
+	isNotKept(t, rounded{19.999})
 	isNotKept(t, []row{{}, {Secret: "hunter2"}})
 	isNotKept(t, row{lock: &sync.Mutex{}})
 	isNotKept(t, shadowing{model: model{7}})
