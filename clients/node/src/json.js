@@ -26,21 +26,23 @@ function isObject(value) {
 function hidesAField(object) {
   if (Object.prototype.toString.call(object) !== "[object Object]") return true;
   const fields = Object.keys(object).length;
-  const { inheritsFields, hasCode } = traitsOf(Object.getPrototypeOf(object));
-  return inheritsFields || Reflect.ownKeys(object).length > fields || (hasCode && fields === 0);
+  const { hidesFields, hasCode } = traitsOf(Object.getPrototypeOf(object));
+  return hidesFields || Reflect.ownKeys(object).length > fields || (hasCode && fields === 0);
 }
 
 /** A #private field cannot be seen. But only a class with code can use one: a method, or a constructor with arguments. */
 function traitsOf(prototype) {
   // This is Object.prototype, of any realm.
-  if (prototype === null || Object.getPrototypeOf(prototype) === null) return { inheritsFields: false, hasCode: false };
+  if (prototype === null || Object.getPrototypeOf(prototype) === null) return { hidesFields: false, hasCode: false };
   if (!traitsByPrototype.has(prototype)) {
     const { constructor } = prototype;
     const parent = traitsOf(Object.getPrototypeOf(prototype));
     const isMethodOf = (owner) => (name) => typeof Object.getOwnPropertyDescriptor(owner, name).value === "function";
     const hasStaticMethod = Reflect.ownKeys(constructor ?? {}).some(isMethodOf(constructor));
+    // A class with such a field has this sign, or calls the function that a compiler puts in its place.
+    const namesAPrivateField = ["#", "PrivateField"].some((sign) => String(constructor).includes(sign));
     traitsByPrototype.set(prototype, {
-      inheritsFields: parent.inheritsFields || !Object.getOwnPropertyNames(prototype).every(isMethodOf(prototype)),
+      hidesFields: parent.hidesFields || namesAPrivateField || !Object.getOwnPropertyNames(prototype).every(isMethodOf(prototype)),
       hasCode: parent.hasCode || Reflect.ownKeys(prototype).length > 1 || hasStaticMethod || constructor?.length > 0,
     });
   }

@@ -7,7 +7,11 @@ function fieldsOf(operation) {
   // A form can come back without its token, and then needs a new one.
   if ("token" in operation && !("key" in operation)) operation = { ...operation, token: operation.token ?? "" };
   refuseMissing(operation);
-  const fields = JSON.parse(JSON.stringify(operation, requestValue));
+  const replacer = function (name, value) {
+    // The operation's own fields are known, so it may be an instance of any class.
+    return (value === operation ? withoutLoss : requestValue).call(this, name, value);
+  };
+  const fields = JSON.parse(JSON.stringify(operation, replacer));
   for (const name of ["subject", "key"]) {
     if (String(fields[name]).includes("\ufffd")) throw new TypeError(`the ${name} may have lost letters: it has the mark for text that could not be decoded`);
   }

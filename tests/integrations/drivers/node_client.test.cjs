@@ -176,3 +176,18 @@ test("a claim whose replies are all lost is released", async () => {
 test("a deadline that is no number is refused, since it would never end", () => {
   for (const deadlineMs of [NaN, "1000", 0]) assert.throws(() => new Idemtoken(url, { deadlineMs }), TypeError);
 });
+
+test("an operation may be an instance", async () => {
+  class Payment {
+    constructor(fields) {
+      Object.assign(this, fields);
+    }
+  }
+  assert.equal((await idem.once(new Payment(newOperation()), () => 1)).result, 1);
+});
+
+test("a result with a public and a private field is not kept", async () => {
+  for (const total of [new PartlyPrivate(), new StaticallyRead()]) {
+    assert.equal((await idem.once(newOperation(), () => ({ id: 1, total }))).resultKept, false);
+  }
+});
