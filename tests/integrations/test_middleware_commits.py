@@ -109,6 +109,9 @@ def test_a_background_task_runs_after_the_shared_commit_and_the_reply(kind, post
             return bool(api.database.execute("SELECT FROM amounts WHERE cents = 6").rowcount)
 
         assert (api("fails to commit", Task="yes").status_code, api.orders(), is_task_running()) == (500, [], False)
+        api.new_key()
+        assert [api("is busy", Task="yes").status_code for _ in range(2)] == [429, 429]
+        assert not is_task_running()
         for mishap in (None, "raises in its task", "dies in its task"):
             api.new_key()
             first = api(mishap, Task="yes")

@@ -151,13 +151,13 @@ def test_a_repeat_gets_a_stream_or_its_410_while_a_task_runs(stack):
 @pytest.mark.parametrize(
     ("path", "mishap", "status"),
     [
-        ("/orders", {"Task": "fails"}, 201),
+        ("/orders", {"Task": "fails"}, 500),
         ("/orders-in-a-session", {"Task": "works"}, 201),
         ("/orders-in-a-session", {"Task": "works", "Commit_Fails": "yes"}, 500),
         ("/orders-in-a-session", {"Task": "fails"}, 500),
     ],
 )
-def test_an_error_after_the_reply_retracts_it_only_if_the_order_is_in_doubt(api, path, mishap, status):
+def test_an_error_after_the_reply_retracts_it_since_it_may_undo_a_commit(api, path, mishap, status):
     first = api(path, **mishap)
     with api.while_the_task_runs():
         assert api(path).text == first.text

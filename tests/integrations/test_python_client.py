@@ -368,6 +368,32 @@ def test_a_committed_row_inside_a_model_is_replayed_whole(service, session):
     assert again.result == {"orders": [{"id": 1, "sku": "mug"}]}
 
 
+class OpenReceipt(pydantic.BaseModel, extra="allow"):
+    pass
+
+
+def test_the_first_caller_can_read_its_row_after_the_session_and_an_extra_field_is_loaded(service, session):
+    def place(_grant):
+        session.add(order := ModelOrder(sku="mug"))
+        session.commit()
+        return OpenReceipt(order=order)
+
+    first, again = (Idemtoken(service).once(OPERATION, place) for _ in range(2))
+    session.close()
+    assert first.result.model_dump() == again.result == {"order": {"id": 1, "sku": "mug"}}
+
+
+class Product(pydantic.BaseModel):
+    related: list = pydantic.Field(exclude=True)
+
+
+def test_models_that_refer_to_each_other_are_each_read_once(service):
+    products = [Product(related=[]) for _ in range(50)]
+    for product in products:
+        product.related.extend(products)
+    assert Idemtoken(service).once(OPERATION, lambda _: products[0]).result_kept
+
+
 def test_two_committed_rows_are_two_fingerprints(service, session):
     session.add_all(carts := [ModelOrder(sku="mug"), ModelOrder(sku="cup")])
     session.commit()
@@ -376,6 +402,15 @@ def test_two_committed_rows_are_two_fingerprints(service, session):
     with pytest.raises(Refused) as refused:
         Idemtoken(service).once(OPERATION | {"fingerprint": carts[1]}, pytest.fail)
     assert refused.value.code == "fingerprint_mismatch"
+
+
+class Labelled(str, enum.Enum):
+    def __new__(cls, value):
+        member = str.__new__(cls)
+        member._value_ = value
+        return member
+
+    PAID = "paid"
 
 
 class LazyDict(dict):
@@ -394,6 +429,7 @@ class LazyDict(dict):
         enum.Enum("Kind", {"GIFT": {1: "mug"}}).GIFT,
         {"form": MultiDict([("sku", "mug"), ("sku", "cup")])},
         LazyDict(),
+        {"state": Labelled.PAID},
         {"total": float("nan")},
         {"idemtoken": "nothing"},
         {"lines": iter([1])},

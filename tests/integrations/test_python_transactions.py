@@ -37,6 +37,13 @@ class DataclassOrder:
     state: orm.Mapped[str] = orm.mapped_column(server_default="paid", init=False)
 
 
+@orm.registry().mapped_as_dataclass
+class OrderWithAnUnsetColumn:
+    __tablename__ = "orders"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True, init=False)
+    state: orm.Mapped[str | None] = orm.mapped_column(default=None)
+
+
 class PaidOrder(sqlmodel.SQLModel, table=True):
     __tablename__ = "orders"
     __table_args__ = {"schema": "public"}
@@ -256,6 +263,21 @@ def test_a_new_row_is_replayed_with_what_the_database_gave_it(shop, row):
     *loaded, expired = (idem.once(OPERATION | {"key": key}, pytest.fail) for key in (1, 2, 3, 4))
     assert [outcome.result for outcome in loaded] == [{"id": id, "state": "paid"} for id in (1, 2, 3)]
     assert (expired.result_kept, shop.orders()) == (False, 4)
+
+
+def test_an_async_row_that_has_not_expired_is_kept_without_its_session(shop):
+    async def place(_grant):
+        db.add(order := OrderWithAnUnsetColumn())
+        await db.commit()
+        return order
+
+    async def order():
+        async with db:
+            await AsyncIdemtoken(shop.service).once(OPERATION, place)
+
+    db = AsyncSession(engine(shop.url, "asyncpg", create_async_engine), expire_on_commit=False)
+    asyncio.run(order())
+    assert Idemtoken(shop.service).once(OPERATION, pytest.fail).result == {"id": 1, "state": None}
 
 
 @pytest.mark.parametrize("driver", ["Session", "Connection", "async Session", "async Connection"])

@@ -30,7 +30,7 @@ def insert(headers):
 
 
 def with_fastapi():
-    from fastapi import BackgroundTasks, Depends, FastAPI, Request
+    from fastapi import BackgroundTasks, Depends, FastAPI, Request, Response
     from fastapi.concurrency import run_in_threadpool
     from idemtoken.asgi import IdempotencyMiddleware, bind_of
     from sqlalchemy import create_engine, orm, text
@@ -73,6 +73,8 @@ def with_fastapi():
     async def create(request: Request, tasks: BackgroundTasks, session=new_session):
         if "Task" in request.headers:
             tasks.add_task(task, session, request.headers)
+        if request.headers.get("Mishap") == "is busy":
+            return Response(status_code=429)
         return await call(session.scalar, text(insert(request.headers)))
 
     async def outermost(scope, receive, send):

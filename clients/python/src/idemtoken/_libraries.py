@@ -4,6 +4,8 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
+SCALARS = frozenset({str, int, float, bool, type(None)})
+
 
 def classes_in(module: str, *names: str) -> tuple[type, ...]:
     """Needs no import: whoever has such a value has imported its module."""

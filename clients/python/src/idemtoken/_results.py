@@ -8,13 +8,12 @@ import json
 import uuid
 from typing import Any
 
-from ._libraries import is_a, parts_of
+from ._libraries import SCALARS, is_a, parts_of
 from ._outcome import NotKept, Outcome, OutcomeWithoutResult
 from ._sqlalchemy import RowLoader
 
 # The service stores no result for null. So this tells "the work returned nothing" from "its result was not kept".
 NOTHING = {"idemtoken": "nothing"}
-SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 class JsonText(str):
@@ -61,6 +60,8 @@ def checked(value: Any) -> Any:
             raise NotKept("JSON would turn the keys of this dict into strings")
         if type(value) is not dict and (hasattr(value, "getlist") or len(value) != dict.__len__(value)):
             raise NotKept(f"JSON would lose a part of this {type(value).__name__}; turn it into a dict first")
+    if isinstance(value, enum.Enum) and isinstance(value, str | int) and value != value.value:
+        raise NotKept(f"JSON would not have the value of this {type(value).__name__}; return its `value`")
     parts = parts_of(value)
     if not SCALARS.issuperset(map(type, parts)):
         for part in parts:

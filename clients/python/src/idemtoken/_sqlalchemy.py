@@ -4,10 +4,10 @@ import contextlib
 import dataclasses
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from ._libraries import is_a, parts_of
+from ._libraries import SCALARS, is_a, parts_of
 from ._outcome import Json, NotKept
 
 
@@ -17,6 +17,8 @@ class RowLoader(contextlib.ExitStack):
     def __init__(self, shared_session: Any) -> None:
         super().__init__()
         self.shared_session = shared_session
+        # The values are kept, so that none of their ids is used again.
+        self.seen: dict[int, Any] = {}
 
     def fields_of(self, value: Any) -> Json:
         is_dataclass = dataclasses.is_dataclass(value)
@@ -24,20 +26,44 @@ class RowLoader(contextlib.ExitStack):
         state = getattr(value, "_sa_instance_state", None)
         if state and state.pending:
             raise NotKept("it has a row that is not saved yet; commit in the work, or pass `connection=`")
-        if state and state.session and state.unloaded.intersection(names):
+        if state and state.session and needs_a_query(state, names):
             if state.async_session and state.session is not self.shared_session:
                 raise NotKept("it has a row of an async session that is not loaded; refresh it in the work")
             if not state.session.in_transaction():
                 # Reading the row begins a transaction, which the caller does not expect.
-                self.callback(state.session.commit)
+                self.callback(commit_without_expiring, state.session)
         return {name: getattr(value, name) for name in names}
 
-    def load_all_in(self, value: Any, parents: tuple[int, ...] = ()) -> None:
+    def load_all_in(self, value: Any) -> None:
         """Pydantic's `model_dump` loads nothing, and would show an empty row as {}."""
-        if "sqlalchemy.orm" in sys.modules and id(value) not in parents:
-            has_fields = is_a(value, "pydantic.main", "BaseModel") or dataclasses.is_dataclass(value)
-            for part in parts_of(self.fields_of(value) if has_fields else value):
-                self.load_all_in(part, (*parents, id(value)))
+        if "sqlalchemy.orm" not in sys.modules or id(value) in self.seen:
+            return
+        self.seen[id(value)] = value
+        if is_a(value, "pydantic.main", "BaseModel"):
+            value = self.fields_of(value) | (getattr(value, "__pydantic_extra__", None) or {})
+        elif dataclasses.is_dataclass(value):
+            value = self.fields_of(value)
+        for part in parts_of(value):
+            if type(part) not in SCALARS:
+                self.load_all_in(part)
+
+
+def needs_a_query(state: Any, names: Iterable[str]) -> bool:
+    """A column that was never set is unloaded too, but reads as None."""
+    columns = state.mapper.column_attrs
+    return any(
+        name in state.expired_attributes or name not in columns or columns[name].deferred
+        for name in state.unloaded.intersection(names)
+    )
+
+
+def commit_without_expiring(session: Any) -> None:
+    """The caller still has the row, and may read it after the session has closed."""
+    usual, session.expire_on_commit = session.expire_on_commit, False
+    try:
+        session.commit()
+    finally:
+        session.expire_on_commit = usual
 
 
 # For each Connection, what to call if its transaction is rolled back, and then the same for each savepoint in it.

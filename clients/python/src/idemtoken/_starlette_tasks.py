@@ -3,7 +3,7 @@
 import contextvars
 import functools
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 Task = Callable[[], Awaitable[None]]
@@ -28,9 +28,3 @@ def intercept(task_class: Any) -> None:
         await (run(lambda: call(task)) if run else call(task))
 
     task_class.__call__ = intercepted
-
-
-def has_open_dependencies(scope: Mapping[str, Any]) -> bool:
-    """FastAPI ends a dependency with `yield` after the tasks. It may commit only then, or roll back on their error."""
-    stack = scope.get("fastapi_inner_astack") or scope.get("fastapi_astack")
-    return stack is not None and bool(getattr(stack, "_exit_callbacks", True))

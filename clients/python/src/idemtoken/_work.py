@@ -80,7 +80,7 @@ def step() -> Iterator[None]:
         if not holds_no_effect(error):
             raise
         # The error may be a constant that other calls raise too, so a copy gets the mark.
-        raise marked_copy(error) from error.__cause__
+        raise marked_copy(error) from error.__cause__ or (None if error.__suppress_context__ else error.__context__)
 
 
 def holds_no_effect(error: Any) -> bool:

@@ -18,7 +18,7 @@ from ._outcome import GrantLost, Refused, Unavailable
 from ._policy import LEASE_IN_A_TRANSACTION, Account, Policy, Rejected
 from ._recorder import Recorder, Undo, listen_to_frameworks
 from ._routing import reached_handler_in_starlette
-from ._starlette_tasks import Task, has_open_dependencies, intercept_tasks, task_runner
+from ._starlette_tasks import Task, intercept_tasks, task_runner
 from ._transactions import SqlAlchemyTransaction
 
 if TYPE_CHECKING:
@@ -185,6 +185,7 @@ class Exchange:
         try:
             await self.call_app_in_a_transaction(engine, after_the_tasks)
         except BaseException as error:
+            self.held_tasks.clear()
             await on_a_thread(self.recorder.rolled_back)
             if not isinstance(error, Undo):
                 # A success must not go out. An error page of the application's own can.
@@ -243,12 +244,7 @@ class Exchange:
             return self.held_tasks.append((contextvars.copy_context(), task))
         self.recorder.has_tasks = True
         await self.settle_if_only_tasks_are_left()
-        try:
-            await task()
-        except BaseException:
-            # By itself, a task that fails undoes nothing of the request.
-            self.recorder.may_retract &= has_open_dependencies(self.recorder.request.native)
-            raise
+        await task()
 
     async def settle_if_only_tasks_are_left(self) -> None:
         """A middleware inside ours can still be passing the reply on when the first task begins."""
