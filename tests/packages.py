@@ -31,8 +31,11 @@ def install(origin: Path, project: Path) -> None:
         pip() {{ command pip "$@" --no-deps --target {project}/python; }}
         go mod init shop && npm init --yes
     """
-    env = {"REPOSITORY": f"file://{origin}"}
-    steps = start + "".join(code_in(f"clients/{client}/README.md", "Install", "sh") for client in CLIENTS)
+    env = {"REPOSITORY": f"file://{origin}", "TMPDIR": str(origin)}
+    # The benchmark prints its table on the standard output.
+    steps = (
+        "exec >&2\n" + start + "".join(code_in(f"clients/{client}/README.md", "Install", "sh") for client in CLIENTS)
+    )
     subprocess.run(["bash", "-euc", steps], cwd=project, env=os.environ | env, check=True)
 
 
