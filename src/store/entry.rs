@@ -5,7 +5,13 @@
 
 use std::ops::Range;
 
-use super::{Millis, Revision, StoreError};
+use super::StoreError;
+
+/// Milliseconds: a length of time, or a time on the store's clock counted from 1970.
+pub type Millis = u64;
+
+/// Random, because a counter would repeat after an expiry or a failover.
+pub type Revision = [u8; 8];
 
 pub const VERSION: u8 = 1;
 const REVISION: Range<usize> = 1..9;

@@ -5,6 +5,7 @@
 
 mod backend;
 mod entry;
+mod error;
 mod export;
 mod health;
 mod op;
@@ -26,15 +27,15 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub use backend::{Backend, Shard, Wanted};
-pub use entry::Entry;
+pub use entry::{Entry, Millis, Revision};
+pub use error::StoreError;
 pub use export::{Content, Export};
 pub use op::{
-    Action, Address, Edit, History, IndexEntry, IndexUpdate, Millis, Op, OpResult, Outcome,
-    Revision, Snapshot, StoreError, Write,
+    Action, Address, Edit, IndexEntry, IndexUpdate, Op, OpResult, Outcome, Snapshot, Write,
 };
 pub use postgres::schema_sql;
 pub use precondition::{
-    Durability, METADATA_REVISION_BYTES, Observation, Origin, Precondition, Replicas,
+    Durability, History, METADATA_REVISION_BYTES, Observation, Origin, Precondition, Replicas,
 };
 pub use risks::Warning;
 

@@ -5,10 +5,20 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{History, Millis};
+use super::Millis;
 
 /// Metadata starts with this many bytes that change with each write of it.
 pub const METADATA_REVISION_BYTES: usize = 9;
+
+/// Names an unbroken run of a store's data. A store that may have gone back in time has another one.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct History(pub [u8; 5]);
+
+impl History {
+    pub fn to_text(self) -> String {
+        hex::encode(self.0)
+    }
+}
 
 /// The store checks it in one step with the op's action. If it fails, the op only reads.
 #[derive(Clone)]

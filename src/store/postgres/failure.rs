@@ -2,12 +2,14 @@
 
 use std::error::Error;
 
-use super::schema::HALF_RESTORED;
 use crate::store::{StoreError, tls};
 
 pub const READ_ONLY: &str = "PostgreSQL is a standby or read-only";
 pub const NO_RIGHT: &str = "PostgreSQL denies its user a right; it needs CREATE on the database, or to own the schema \
     idemtoken and what is in it; or let an administrator apply `idemtoken schema`, and grant the user its tables and functions";
+pub const HALF_RESTORED: &str = "PostgreSQL has the tables of idemtoken without their rows or keys, as during a restore or \
+    after one of the schema only; finish the restore with its data, or, to start empty, run DROP SCHEMA idemtoken \
+    CASCADE and restart the service";
 
 pub fn timed_out() -> StoreError {
     StoreError::Unavailable("PostgreSQL gave no answer in time".into())

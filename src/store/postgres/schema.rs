@@ -11,7 +11,7 @@ use std::{
 use super::{
     connection::PgConnection,
     database::Database,
-    failure::{NO_RIGHT, READ_ONLY},
+    failure::{HALF_RESTORED, NO_RIGHT, READ_ONLY},
 };
 use crate::store::StoreError::{self, Refused, Unavailable};
 
@@ -183,7 +183,3 @@ impl State {
         }
     }
 }
-
-pub const HALF_RESTORED: &str = "PostgreSQL has the tables of idemtoken without their rows or keys, as during a restore or \
-    after one of the schema only; finish the restore with its data, or, to start empty, run DROP SCHEMA idemtoken \
-    CASCADE and restart the service";

@@ -2,7 +2,11 @@
 
 use deadpool_redis::redis::{self, Cmd};
 
-use super::{commands::parse, deployment::Deployment, failure::Failure, keys};
+use super::{
+    failure::Failure,
+    keys,
+    routes::{Routes, parse},
+};
 use crate::store::{
     Address, Content, Export, StoreError,
     entry::{TOKEN_EXPIRES_AT, VERSION},
@@ -12,11 +16,8 @@ use crate::store::{
 const LIVE_BYTES: usize = 22;
 
 /// Slots must not move meanwhile: a key could go to a primary that has been exported already.
-pub async fn next_page(
-    deployment: &Deployment,
-    export: &mut Export,
-) -> Result<Vec<Content>, StoreError> {
-    let primaries = deployment.primaries()?;
+pub async fn next_page(routes: &Routes, export: &mut Export) -> Result<Vec<Content>, StoreError> {
+    let primaries = routes.primaries()?;
     let server = primaries.get(export.part).ok_or(Failure::Migrating)?;
     let cursor = if export.after.is_empty() {
         b"0"
@@ -26,15 +27,15 @@ pub async fn next_page(
     let mut step = redis::cmd("SCAN");
     step.arg(cursor)
         .arg("MATCH")
-        .arg(keys::pattern(deployment.key_prefix()))
+        .arg(keys::pattern(routes.key_prefix()))
         .arg("COUNT")
         .arg(1000);
-    let (next, names): (Vec<u8>, Vec<Vec<u8>>) = deployment.ask_once(server, step).await?;
+    let (next, names): (Vec<u8>, Vec<Vec<u8>>) = routes.ask_once(server, step).await?;
     export.advance(Some(next).filter(|next| next != b"0"), primaries.len());
 
     let named: Vec<_> = names
         .iter()
-        .filter_map(|name| Some((keys::parse(name, deployment.key_prefix())?, name)))
+        .filter_map(|name| Some((keys::parse(name, routes.key_prefix())?, name)))
         .collect();
     let look = |(_, name): &(_, &Vec<u8>)| {
         [
@@ -42,7 +43,7 @@ pub async fn next_page(
             Cmd::getrange(name, 0, TOKEN_EXPIRES_AT.end as isize),
         ]
     };
-    let looks = deployment
+    let looks = routes
         .ask_server(server, &named.iter().flat_map(look).collect::<Vec<_>>())
         .await?;
 
@@ -62,7 +63,7 @@ pub async fn next_page(
     }
     for (address, list) in lists
         .into_iter()
-        .zip(deployment.ask_server(server, &list_reads).await?)
+        .zip(routes.ask_server(server, &list_reads).await?)
     {
         contents.extend(live_tokens(address, &parse::<Vec<u8>>(list)?));
     }

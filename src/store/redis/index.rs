@@ -4,46 +4,45 @@
 use deadpool_redis::redis::{self, Cmd};
 
 use super::{
-    commands::SLOTS_IN_A_TRIP,
-    deployment::Deployment,
+    routes::{Routes, SLOTS_IN_A_TRIP},
     slot_index::{count_and_tidy, slots_to_read},
 };
 use crate::store::{IndexEntry, Millis, StoreError, Wanted};
 
 type Entries = Vec<(Vec<u8>, f64)>;
 
-pub async fn count(deployment: &Deployment) -> Result<u64, StoreError> {
-    if !deployment.config.is_cluster {
-        return Ok(deployment.index_sizes(&[0]).await?[0]);
+pub async fn count(routes: &Routes) -> Result<u64, StoreError> {
+    if !routes.config.is_cluster {
+        return Ok(routes.index_sizes(&[0]).await?[0]);
     }
     let mut count = 0;
-    for server in deployment.primaries()? {
-        count += count_and_tidy(deployment, &server).await?;
+    for server in routes.primaries()? {
+        count += count_and_tidy(routes, &server).await?;
     }
     Ok(count)
 }
 
 /// Each page has to ask every slot. So it leaves out what is not wanted, and a search takes one pass.
 pub async fn list(
-    deployment: &Deployment,
+    routes: &Routes,
     after: Option<&IndexEntry>,
     limit: usize,
     wanted: Wanted<'_>,
 ) -> Result<Vec<IndexEntry>, StoreError> {
     let mut oldest: Vec<IndexEntry> = Vec::new();
-    for slots in slots_to_read(deployment).await?.chunks(SLOTS_IN_A_TRIP) {
+    for slots in slots_to_read(routes).await?.chunks(SLOTS_IN_A_TRIP) {
         let from = after.map_or("-inf".into(), |after| format!("({}", after.since));
         // Once the page is full, nothing younger than its last entry can get in.
         let until = oldest
             .get(limit - 1)
             .map_or("+inf".into(), |last| last.since.to_string());
-        let mut found: Vec<Entries> = deployment
+        let mut found: Vec<Entries> = routes
             .ask_each(slots, |key| range(key, &from, &until, limit as i64))
             .await?;
         if let Some(after) = after {
             let same_moment = after.since.to_string();
             found.extend(
-                deployment
+                routes
                     .ask_each::<Entries>(slots, |key| range(key, &same_moment, &same_moment, -1))
                     .await?,
             );

@@ -9,8 +9,8 @@ use tokio::time::sleep;
 use tracing::debug;
 
 use super::{
-    deployment::Deployment,
     failure::{Failure, Routing},
+    routes::Routes,
     server::Server,
 };
 use crate::store::{Op, OpResult, StoreError};
@@ -22,22 +22,22 @@ const SLOTS_UNKNOWN: &str =
     "Redis Cluster redirected the call to a node that it does not list as a primary yet";
 
 /// The caller's deadline ends the loop.
-pub async fn apply(deployment: &Deployment, op: &Arc<Op>) -> Result<OpResult, StoreError> {
-    let (mut server, mut routing) = (deployment.primary_of(&op.address)?, Routing::Direct);
+pub async fn apply(routes: &Routes, op: &Arc<Op>) -> Result<OpResult, StoreError> {
+    let (mut server, mut routing) = (routes.primary_of(&op.address)?, Routing::Direct);
     let (mut was_redirected, mut waiting_since) = (false, None);
-    let timeout = MAJORITY_TIMEOUT.min(deployment.config.settings.timeout / 2);
+    let timeout = MAJORITY_TIMEOUT.min(routes.config.settings.timeout / 2);
     loop {
-        if let Err(not_yet) = check_primary(deployment, op, &server) {
+        if let Err(not_yet) = check_primary(routes, op, &server) {
             if waiting_since.get_or_insert_with(Instant::now).elapsed() > timeout {
                 return Err(not_yet);
             }
             sleep(PAUSE).await;
-            (server, routing) = (deployment.primary_of(&op.address)?, Routing::Direct);
+            (server, routing) = (routes.primary_of(&op.address)?, Routing::Direct);
             continue;
         }
         match server.submit(op, routing).await {
             // The op may have been held up on its way, so only this second check is sure.
-            Ok(result) => return check_primary(deployment, op, &server).map(|()| result),
+            Ok(result) => return check_primary(routes, op, &server).map(|()| result),
             Err(Failure::InSharedCall) => routing = Routing::Alone,
             Err(Failure::Redirected { to, routing: next }) => {
                 debug!(from = %server.endpoint, to, "Redis Cluster redirected the call");
@@ -46,28 +46,28 @@ pub async fn apply(deployment: &Deployment, op: &Arc<Op>) -> Result<OpResult, St
                     sleep(PAUSE).await;
                 }
                 was_redirected = true;
-                (server, routing) = (deployment.redirected(&server, &to)?, next);
+                (server, routing) = (routes.redirected(&server, &to)?, next);
             }
             Err(Failure::Migrating) => {
                 debug!(on = %server.endpoint, "the slot is half moved");
                 sleep(PAUSE).await;
-                (server, routing) = (deployment.primary_of(&op.address)?, Routing::Alone);
+                (server, routing) = (routes.primary_of(&op.address)?, Routing::Alone);
             }
             Err(failure) => return Err(failure.into()),
         }
     }
 }
 
-fn check_primary(deployment: &Deployment, op: &Op, server: &Server) -> Result<(), StoreError> {
+fn check_primary(routes: &Routes, op: &Op, server: &Server) -> Result<(), StoreError> {
     if !op.precondition.shows_metadata() {
         return Ok(());
     }
     // The keys of a shard's metadata are named after its slots, and a redirect does not tell those.
-    if server.state().slots.is_none() {
+    if server.status.slots().is_none() {
         return Err(StoreError::Unavailable(SLOTS_UNKNOWN.into()));
     }
-    if !server.is_surely_the_primary() {
-        return Err(deployment.no_majority());
+    if !server.status.is_surely_the_primary() {
+        return Err(routes.no_majority());
     }
     Ok(())
 }

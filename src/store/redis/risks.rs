@@ -1,6 +1,6 @@
 //! What on a Redis node would break the promise, how it is seen, and the fix.
 
-use super::{info::Info, server::Config, url::Endpoint};
+use super::{config::Config, info::Info, url::Endpoint};
 use crate::store::{
     Replicas, StoreError, Warning,
     risks::{Assessment, Risk},

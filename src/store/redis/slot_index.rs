@@ -1,7 +1,7 @@
 //! Which slots of a Cluster have open grants, so that a list need not read all 16,384.
 //!
 //! Each shard has a *slot index*: a hash from such a slot to a random number. A batch that lists a grant also
-//! writes its slot there. Each count of the open grants removes the slots that have emptied.
+//! writes its slot there, in pipeline.rs. Each count of the open grants removes the slots that have emptied.
 //!
 //! A slot can be left out when a connection breaks or slots move. So after either, and at its start, an instance
 //! reads every slot of the shard, until its repair has added those that are missing.
@@ -16,11 +16,8 @@ use deadpool_redis::redis::{self, Cmd};
 use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
-use super::{deployment::Deployment, failure::Failure, keys, server::Server, slots::Slots};
-use crate::{
-    background::Failures,
-    store::{IndexUpdate, Op, StoreError},
-};
+use super::{failure::Failure, keys, routes::Routes, server::Server, slots::Slots};
+use crate::{background::Failures, store::StoreError};
 
 pub const REPAIR: &str = "the repair of the Cluster's list of slots with open grants";
 const REPAIR_PAUSE: Duration = Duration::from_secs(2);
@@ -37,39 +34,21 @@ struct SlotIndex {
     may_lack_slots: bool,
 }
 
-/// Notes the slots in which these ops may list a grant. It must come after their script, or a count could see a
-/// slot still empty and remove it.
-pub fn note<'a>(server: &Server, ops: impl Iterator<Item = &'a Op>) -> Option<Cmd> {
-    if !server.config.is_cluster {
-        return None;
-    }
-    let home_slot = server.state().slots.as_ref()?.home_slot();
-    let opening = ops.filter(|op| matches!(op.index_update, Some(IndexUpdate::Open { .. })));
-    let entries: Vec<_> = opening
-        .map(|op| (keys::slot(&op.address), rand::random::<u64>()))
-        .collect();
-    let key = || keys::slot_index_key(&server.config.settings.key_prefix, home_slot);
-    (!entries.is_empty()).then(|| Cmd::hset_multiple(key(), &entries))
-}
-
-pub async fn slots_to_read(deployment: &Deployment) -> Result<Vec<u16>, StoreError> {
-    if !deployment.config.is_cluster {
+pub async fn slots_to_read(routes: &Routes) -> Result<Vec<u16>, StoreError> {
+    if !routes.config.is_cluster {
         return Ok(vec![0]);
     }
     let mut slots = BTreeSet::new();
-    for server in deployment.primaries()? {
-        slots.extend(slot_index(deployment, &server).await?.slots_to_read());
+    for server in routes.primaries()? {
+        slots.extend(slot_index(routes, &server).await?.slots_to_read());
     }
     Ok(slots.into_iter().collect())
 }
 
 /// Counts a shard's open grants, and removes the slots that have none.
-pub async fn count_and_tidy(
-    deployment: &Deployment,
-    server: &Arc<Server>,
-) -> Result<u64, StoreError> {
-    let slot_index = slot_index(deployment, server).await?;
-    let sizes = slot_index.sizes(deployment).await?;
+pub async fn count_and_tidy(routes: &Routes, server: &Arc<Server>) -> Result<u64, StoreError> {
+    let slot_index = slot_index(routes, server).await?;
+    let sizes = slot_index.sizes(routes).await?;
     let is_emptied = |(slot, _): &(&u16, &u64)| sizes.get(slot) == Some(&0);
     let emptied: Vec<_> = slot_index.slots.iter().filter(is_emptied).collect();
     let removals = emptied.chunks(256).map(|emptied| {
@@ -77,21 +56,19 @@ pub async fn count_and_tidy(
         removal.arg(REMOVE_UNCHANGED).arg(1).arg(&slot_index.key);
         removal.arg(emptied).take()
     });
-    if !deployment.config.settings.is_read_only {
-        deployment
-            .ask_server(server, &Vec::from_iter(removals))
-            .await?;
+    if !routes.config.settings.is_read_only {
+        routes.ask_server(server, &Vec::from_iter(removals)).await?;
     }
     Ok(sizes.values().sum())
 }
 
-pub async fn keep_repairing(deployment: Deployment) {
+pub async fn keep_repairing(routes: Arc<Routes>) {
     let mut failures = Failures::default();
     loop {
-        let mut primaries = deployment.primaries().unwrap_or_default();
-        primaries.retain(|server| server.state().slot_index_doubts > 0);
-        let repairs = try_join_all(primaries.iter().map(|server| repair(&deployment, server)));
-        let repaired = timeout(deployment.config.settings.timeout, repairs).await;
+        let mut primaries = routes.primaries().unwrap_or_default();
+        primaries.retain(|server| server.status.slot_index_doubts() > 0);
+        let repairs = try_join_all(primaries.iter().map(|server| repair(&routes, server)));
+        let repaired = timeout(routes.config.settings.timeout, repairs).await;
         failures.note(
             REPAIR,
             repaired
@@ -102,10 +79,10 @@ pub async fn keep_repairing(deployment: Deployment) {
     }
 }
 
-async fn repair(deployment: &Deployment, server: &Arc<Server>) -> Result<(), StoreError> {
-    let doubts = server.state().slot_index_doubts;
-    let slot_index = slot_index(deployment, server).await?;
-    let sizes = slot_index.sizes(deployment).await?;
+async fn repair(routes: &Routes, server: &Arc<Server>) -> Result<(), StoreError> {
+    let doubts = server.status.slot_index_doubts();
+    let slot_index = slot_index(routes, server).await?;
+    let sizes = slot_index.sizes(routes).await?;
     let missing: Vec<_> = sizes
         .into_iter()
         .filter(|(slot, size)| *size > 0 && !slot_index.slots.contains_key(slot))
@@ -113,27 +90,20 @@ async fn repair(deployment: &Deployment, server: &Arc<Server>) -> Result<(), Sto
         .collect();
     if !missing.is_empty() {
         let addition = Cmd::hset_multiple(&slot_index.key, &missing);
-        deployment.ask_server(server, &[addition]).await?;
+        routes.ask_server(server, &[addition]).await?;
     }
     // Those that arose meanwhile are left for the next round.
-    server.state().slot_index_doubts -= doubts;
+    server.status.end_slot_index_doubts(doubts);
     Ok(())
 }
 
-async fn slot_index(
-    deployment: &Deployment,
-    server: &Arc<Server>,
-) -> Result<SlotIndex, StoreError> {
-    let shard = server
-        .state()
-        .slots
-        .clone()
-        .expect("a routed primary has slots");
-    let key = keys::slot_index_key(deployment.key_prefix(), shard.home_slot());
+async fn slot_index(routes: &Routes, server: &Arc<Server>) -> Result<SlotIndex, StoreError> {
+    let shard = server.status.slots().expect("a routed primary has slots");
+    let key = keys::slot_index_key(routes.key_prefix(), shard.home_slot());
     // During the read, a repair can end a doubt, and a new connection can raise one.
-    let is_in_doubt = || server.state().slot_index_doubts > 0;
+    let is_in_doubt = || server.status.slot_index_doubts() > 0;
     let was_in_doubt = is_in_doubt();
-    let fields: HashMap<String, u64> = deployment.ask_once(server, Cmd::hgetall(&key)).await?;
+    let fields: HashMap<String, u64> = routes.ask_once(server, Cmd::hgetall(&key)).await?;
     let slots = fields
         .into_iter()
         .filter_map(|(slot, number)| Some((slot.parse().ok()?, number)));
@@ -147,9 +117,9 @@ async fn slot_index(
 
 impl SlotIndex {
     /// The number of open grants in each slot that may have any.
-    async fn sizes(&self, deployment: &Deployment) -> Result<HashMap<u16, u64>, StoreError> {
+    async fn sizes(&self, routes: &Routes) -> Result<HashMap<u16, u64>, StoreError> {
         let slots = Vec::from_iter(self.slots_to_read());
-        let sizes = deployment.index_sizes(&slots).await?;
+        let sizes = routes.index_sizes(&slots).await?;
         Ok(slots.into_iter().zip(sizes).collect())
     }
 

@@ -1,4 +1,4 @@
-//! Finds the primaries of a Sentinel group or a Cluster, and counts the votes for each. server.rs says why.
+//! Finds the primaries of a Sentinel group or a Cluster, and counts the votes for each.
 
 mod view;
 
@@ -13,13 +13,20 @@ use tokio::time::{sleep, timeout};
 
 use self::view::{Shards, View, ask_cluster, ask_sentinel};
 use crate::store::{
-    StoreError,
+    Millis, StoreError,
     redis::{
         dialer::Dialer,
         failure::Failure,
         url::{Endpoint, Topology},
     },
 };
+
+/// A former primary goes on confirming writes for a while. So a primary shows its metadata only while a majority has
+/// named it within this time. Any two majorities share a voter. So once the new primary has been used, the former one
+/// is done within this time, and the new one's moment starts [`OVERLAP`] ahead.
+pub const MAJORITY_LASTS: Duration = Duration::from_secs(2);
+/// A second longer, for clocks that differ.
+pub const OVERLAP: Millis = MAJORITY_LASTS.as_millis() as Millis + 1000;
 
 /// From one question to the next, so that a source that has stalled is asked again at once.
 const QUESTION_INTERVAL: Duration = Duration::from_millis(500);

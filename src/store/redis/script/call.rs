@@ -4,9 +4,9 @@ use deadpool_redis::redis::Cmd;
 use rmp::encode::{self, ByteBuf};
 use sha1_smol::Sha1;
 
-use super::Batch;
 use crate::store::{
-    Action, History, IndexUpdate, Op, Precondition, Replicas, Revision, Write, redis::keys,
+    Action, Durability, History, IndexUpdate, Op, Precondition, Replicas, Revision, Write,
+    redis::{config::Config, keys, slots::Slots},
 };
 
 /// Which of its functions the script must define. lua/format.lua has the same numbers.
@@ -17,9 +17,24 @@ enum Needs {
     Everything = 3,
 }
 
+/// What holds for all the ops of one round trip.
+pub struct Batch<'a> {
+    pub config: &'a Config,
+    /// None for a server that only a redirect has named.
+    pub slots: Option<&'a Slots>,
+    pub hash: &'a str,
+    pub durability: Durability,
+    pub has_started_from_own_log: bool,
+    /// The ops are in many slots of one Cluster node, so the call cannot declare their keys.
+    pub is_cross_slot: bool,
+    pub wait_follows: bool,
+    /// The script then ends with two writes that change nothing.
+    pub ends_with_writes: bool,
+}
+
 impl Batch<'_> {
     pub fn call<'a>(&self, ops: impl Iterator<Item = &'a Op> + Clone) -> Cmd {
-        let prefix = &self.server.config.settings.key_prefix;
+        let prefix = &self.config.settings.key_prefix;
         let op_count = ops.clone().count();
         let mut command = Cmd::with_capacity(8 + 3 * op_count, 256 * (1 + op_count));
         let mut packed = Packed::default();
@@ -53,7 +68,7 @@ impl Batch<'_> {
 
     /// The keys that the ops use besides their own. A Cluster would refuse the metadata's among those of another slot.
     fn shared_keys<'a>(&self, mut ops: impl Iterator<Item = &'a Op> + Clone) -> Vec<String> {
-        let config = &self.server.config;
+        let config = self.config;
         let listed = ops.clone().find(|op| op.index_update.is_some());
         let needs_metadata = !config.is_cluster && ops.any(|op| op.precondition.shows_metadata());
         let metadata_key =
@@ -66,7 +81,7 @@ impl Batch<'_> {
     }
 
     fn open_grants_key(&self, op: &Op) -> String {
-        let config = &self.server.config;
+        let config = self.config;
         let slot = config.is_cluster.then(|| keys::slot(&op.address));
         keys::open_grants_key(&config.settings.key_prefix, slot)
     }
@@ -91,11 +106,12 @@ impl Batch<'_> {
             .number(needs as u64)
             .flag(self.ends_with_writes);
         if ops.any(|op| op.precondition.shows_metadata()) {
-            let config = &self.server.config;
+            let config = self.config;
             let prefix = &config.settings.key_prefix;
             if config.is_cluster {
-                let slots = self.server.state().slots.clone();
-                let slots = slots.expect("redirects.rs holds such an op until the slots are known");
+                let slots = self
+                    .slots
+                    .expect("redirects.rs holds such an op until the slots are known");
                 packed.bytes(keys::metadata_key(prefix, Some(slots.home_slot())));
                 packed.bytes(keys::spare_metadata_key(prefix, slots.last_slot()));
             } else {
@@ -186,9 +202,7 @@ impl Batch<'_> {
                 let digest = Sha1::from(over).digest().to_string();
                 packed.bytes("remember").bytes(digest).bytes(metadata);
                 match self.marks_own_log() {
-                    true => {
-                        packed.bytes(keys::own_log_key(&self.server.config.settings.key_prefix))
-                    }
+                    true => packed.bytes(keys::own_log_key(&self.config.settings.key_prefix)),
                     false => packed,
                 }
             }
@@ -200,7 +214,7 @@ impl Batch<'_> {
     fn marks_own_log(&self) -> bool {
         let is_needed =
             self.durability.replicas == Replicas::NotAwaited || self.has_started_from_own_log;
-        is_needed && !self.server.config.plans_failover
+        is_needed && !self.config.plans_failover
     }
 }
 

@@ -5,9 +5,12 @@ mod reply;
 
 use deadpool_redis::redis::{self, RedisError, RedisResult, Value, aio::MultiplexedConnection};
 
-pub use self::reply::Reply;
-use super::{failure::Failure, risks::TOO_OLD, server::Server};
-use crate::store::{Durability, StoreError, queue::MAX_BATCH_BYTES};
+pub use self::{
+    call::Batch,
+    reply::{Output, Reply},
+};
+use super::{config::Config, failure::Failure, risks::TOO_OLD};
+use crate::store::{History, StoreError, queue::MAX_BATCH_BYTES};
 
 const LUA: &str = concat!(
     include_str!("../lua/format.lua"),
@@ -33,19 +36,6 @@ pub struct Hashes {
     pub for_full: String,
 }
 
-/// What holds for all the ops of one round trip.
-pub struct Batch<'a> {
-    pub server: &'a Server,
-    pub hash: &'a str,
-    pub durability: Durability,
-    pub has_started_from_own_log: bool,
-    /// The ops are in many slots of one Cluster node, so the call cannot declare their keys.
-    pub is_cross_slot: bool,
-    pub wait_follows: bool,
-    /// The script then ends with two writes that change nothing.
-    pub ends_with_writes: bool,
-}
-
 /// The `#!lua` line has a replica refuse the script up front. Without it, a demoted node would answer "not found".
 /// With its flag, a Cluster checks the slot of each command inside the script, and not of the whole call.
 fn source(is_full: bool, is_cluster: bool) -> String {
@@ -58,9 +48,12 @@ fn source(is_full: bool, is_cluster: bool) -> String {
     format!("#!lua flags={flags}\n{constants}\n{LUA}")
 }
 
-/// Loads it, and learns from an empty batch what the server allows and shows.
-pub async fn load(client: &mut MultiplexedConnection, server: &Server) -> Result<Hashes, Failure> {
-    let is_cluster = server.config.is_cluster;
+/// Loads it, and learns from an empty batch what the server allows, and its history unless that is hidden.
+pub async fn load(
+    client: &mut MultiplexedConnection,
+    config: &Config,
+) -> Result<(Hashes, Option<History>), Failure> {
+    let is_cluster = config.is_cluster;
     let mut load = async |is_full| {
         let mut command = redis::cmd("SCRIPT");
         command.arg("LOAD").arg(source(is_full, is_cluster));
@@ -71,37 +64,36 @@ pub async fn load(client: &mut MultiplexedConnection, server: &Server) -> Result
         usual: load(false).await?,
         for_full: load(true).await?,
     };
-    learn_history(client, server, &hashes).await?;
+    let history = history(client, config, &hashes).await?;
     if is_cluster {
-        return Ok(hashes);
+        return Ok((hashes, history));
     }
     // Each proxy that hides shards words its refusal in its own way. But the same call has just passed with one key.
-    match run_empty(client, server, &hashes, KEYS_OF_MANY_SLOTS).await {
-        Ok(_) => Ok(hashes),
+    match run_empty(client, config, &hashes, KEYS_OF_MANY_SLOTS).await {
+        Ok(_) => Ok((hashes, history)),
         Err(error) if error.code() == Some("ERR") => Err(Failure::hides_shards()),
         Err(error) => Err(error.into()),
     }
 }
 
-pub async fn learn_history(
+pub async fn history(
     client: &mut MultiplexedConnection,
-    server: &Server,
+    config: &Config,
     hashes: &Hashes,
-) -> Result<(), Failure> {
-    let is_cluster = server.config.is_cluster;
-    let reply = run_empty(client, server, hashes, if is_cluster { 0 } else { 1 }).await;
+) -> Result<Option<History>, Failure> {
+    let is_cluster = config.is_cluster;
+    let reply = run_empty(client, config, hashes, if is_cluster { 0 } else { 1 }).await;
     let reply = reply.map_err(|error| explain(error, is_cluster))?;
-    server.state().history = reply.get(1).and_then(reply::history_in);
-    Ok(())
+    Ok(reply.get(1).and_then(reply::history_in))
 }
 
 async fn run_empty(
     client: &mut MultiplexedConnection,
-    server: &Server,
+    config: &Config,
     hashes: &Hashes,
     key_count: usize,
 ) -> RedisResult<Vec<Value>> {
-    let prefix = &server.config.settings.key_prefix;
+    let prefix = &config.settings.key_prefix;
     let keys = Vec::from_iter((0..key_count).map(|number| format!("{prefix}{{{number}}}")));
     call::empty(&hashes.for_full, &keys)
         .query_async(client)

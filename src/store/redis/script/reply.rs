@@ -5,17 +5,20 @@ use std::{sync::Arc, vec};
 use deadpool_redis::redis::{Value, from_redis_value};
 use hex::FromHex;
 
-use super::Batch;
+use super::call::Batch;
 use crate::store::{
     Entry, History, Millis, Observation, Op, OpResult, Origin, Outcome, Precondition, Snapshot,
     StoreError,
-    redis::{connection::Output, failure::Failure, server::OVERLAP},
+    redis::{discovery::OVERLAP, failure::Failure},
 };
+
+pub type Output = Result<OpResult, Failure>;
 
 pub struct Reply {
     now: Millis,
     /// None if it is hidden, or was not read.
-    history: Option<History>,
+    pub history: Option<History>,
+    pub has_read_history: bool,
     /// The script sends the metadata only if some op has not seen it.
     observation: Option<Arc<Observation>>,
     /// What Redis said to the writes that end the script, if it refused them.
@@ -24,7 +27,6 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Also tells the server of the history that it has shown.
     pub fn parse(reply: Value, batch: &Batch<'_>) -> Result<Self, Failure> {
         let Value::Array(parts) = reply else {
             return Err(unexpected(reply));
@@ -41,12 +43,10 @@ impl Reply {
             return Err(StoreError::Unreadable.into());
         };
         let history = history_in(&mark);
-        if mark != Value::Nil {
-            batch.server.state().history = history;
-        }
         Ok(Self {
             now: now as Millis,
             history,
+            has_read_history: mark != Value::Nil,
             observation: match observation {
                 Value::Nil => None,
                 observation => Some(Arc::new(observation_in(observation, history, batch)?)),
@@ -99,13 +99,10 @@ fn observation_in(
     // The process is named only if it has never been a replica.
     let (evictions, metadata, has_former_id, process): (u64, Vec<u8>, bool, Option<String>) =
         from_redis_value(observation).map_err(|_| StoreError::Unreadable)?;
-    let config = &batch.server.config;
+    let config = batch.config;
     let has_former_primary = has_former_id && config.plans_failover;
     let slots = batch
-        .server
-        .state()
         .slots
-        .as_ref()
         .filter(|_| config.is_cluster)
         .map(|slots| (slots.home_slot(), slots.last_slot()));
     Ok(Observation {
