@@ -4,6 +4,7 @@ import json
 import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from servers import HERE, Server
 
@@ -30,6 +31,8 @@ class Plan:
     rounds: int
     seconds: int
     soak_minutes: int
+    connections: Sequence[int]
+    beside: Path | None
 
     def interleave(self, contenders: dict[str, Callable[[], Run]]) -> dict[str, list[Run]]:
         """Each round starts with another contender, so that drift in the machine favours none."""

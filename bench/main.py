@@ -6,30 +6,36 @@ import signal
 from pathlib import Path
 
 import client_cost
+import connections
 import instructions
 import large_results
 import open_grants
 import postgres
 import scale
 import throughput
-from figures import Figure, chart
+from chart import chart
+from figures import Figure
 from load import Plan
-from servers import HERE, Servers
+from servers import Servers
 
 PARTS = {
     part.__name__: part
     for part in (
+        connections.redis,
+        connections.redis_fsync,
+        connections.redis_relay,
+        connections.postgres,
+        connections.postgres_relay,
+        connections.sqlite,
         instructions.instructions,
         throughput.peers,
         throughput.replica,
-        throughput.fsync,
-        throughput.connections,
+        throughput.many_connections,
         throughput.keys,
         throughput.cluster,
         open_grants.tracking,
         open_grants.listing,
         open_grants.cluster_listing,
-        postgres.postgres,
         postgres.postgres_records,
         scale.records,
         scale.redis_bytes,
@@ -47,6 +53,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=int, default=2, help="of one run")
     parser.add_argument("--soak-minutes", type=int, default=3)
+    parser.add_argument("--connections", type=int, nargs="+", default=[1, 4, 16, 64], help="for the first six parts")
+    parser.add_argument("--beside", type=Path, metavar="BINARY", help="another build to run in those parts")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="where to draw those parts, as SVG")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
@@ -55,14 +64,15 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     processor = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip(" \t:")
     print(f"{os.cpu_count()} cores of {processor}\n\n| figure | median | spread |\n|---|--:|--:|")
+    plan = Plan(options.rounds, options.seconds, options.soak_minutes, options.connections, options.beside)
     figures: list[Figure] = []
     for name in options.parts or PARTS:
         with Servers() as servers:
-            for figure in PARTS[name](Plan(options.rounds, options.seconds, options.soak_minutes), servers):
+            for figure in PARTS[name](plan, servers):
                 print(figure.row(), flush=True)
                 figures.append(figure)
-    if not options.parts:
-        (HERE.parent / "docs/benchmark.svg").write_text(chart(figures))
+    if options.chart:
+        options.chart.write_text(chart(figures))
 
 
 if __name__ == "__main__":

@@ -13,16 +13,15 @@ from figures import Figure, ratio
 from load import Plan, Run, fill, wrk
 from scale import FEW, MANY
 from servers import BINARY, HERE, Servers
-from throughput import rate
 
 
 class Postgres:
     def __init__(self, servers: Servers) -> None:
-        self.port, self.programs = str(launch.free_port()), Path(os.environ["POSTGRES_BIN"])
-        servers.enter_context(launch.postgres(servers.folder(), int(self.port), stderr=subprocess.DEVNULL))
+        self.port, self.programs = launch.free_port(), Path(os.environ["POSTGRES_BIN"])
+        servers.enter_context(launch.postgres(servers.folder(), self.port, stderr=subprocess.DEVNULL))
 
     def run(self, program: str, *arguments: str) -> str:
-        command = [str(self.programs / program), "-h", "127.0.0.1", "-p", self.port, "-U", "postgres", *arguments]
+        command = [str(self.programs / program), "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres", *arguments]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
     def database(self, name: str, template: str = "template1") -> str:
@@ -37,20 +36,13 @@ def claim_and_complete(plan: Plan, server: Postgres, template: str) -> Run:
         return wrk(own.idemtoken(server.database("run", template)), plan.seconds, workload=["keys"])
 
 
-def postgres(plan: Plan, servers: Servers) -> Iterator[Figure]:
-    server = Postgres(servers)
-
-    def by_hand() -> Run:
-        server.database("run")
-        table = "CREATE TABLE operations (key text PRIMARY KEY, state text, result json, expires_at timestamptz)"
-        server.run("psql", "-d", "run", "-c", table)
-        script = str(HERE / "peers/claim_complete.sql")
-        report = server.run("pgbench", "-n", "-M", "prepared", "-c", "64", "-T", str(plan.seconds), "-f", script, "run")
-        return Run(rps=2 * float(re.findall(r"tps = ([\d.]+)", report)[0]))
-
-    runs = plan.interleave({"ours": partial(claim_and_complete, plan, server, "template1"), "by hand": by_hand})
-    yield ratio("claim+complete on PostgreSQL ÷ INSERT then UPDATE in pgbench", runs["ours"], runs["by hand"])
-    yield rate("claim+complete on PostgreSQL", runs["ours"])
+def claim_and_complete_by_hand(plan: Plan, server: Postgres, port: int, connections: int) -> Run:
+    server.database("run")
+    table = "CREATE TABLE operations (key text PRIMARY KEY, state text, result json, expires_at timestamptz)"
+    server.run("psql", "-d", "run", "-c", table)
+    load = ["-c", str(connections), "-T", str(plan.seconds), "-f", str(HERE / "peers/claim_complete.sql")]
+    report = server.run("pgbench", "-p", str(port), "-n", "-M", "prepared", *load, "run")
+    return Run(rps=2 * float(re.findall(r"tps = ([\d.]+)", report)[0]))
 
 
 def postgres_records(plan: Plan, servers: Servers) -> Iterator[Figure]:

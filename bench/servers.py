@@ -85,11 +85,16 @@ class Servers(ExitStack):
         wait_until(lambda: all("cluster_state:ok" in node.cli("CLUSTER", "INFO") for node in nodes))
         return nodes
 
-    def idemtoken(self, store_url: str, /, **more: str) -> Server:
+    def idemtoken(self, store_url: str, binary: Path = BINARY, /, **more: str) -> Server:
         port = free_port()
         started = launch.service(
-            [*self.runner, BINARY], port, {"STORE__URL": store_url, **more}, stderr=subprocess.DEVNULL
+            [*self.runner, binary], port, {"STORE__URL": store_url, **more}, stderr=subprocess.DEVNULL
         )
+        return Server(port, self.enter_context(started).pid)
+
+    def relay(self, server_port: int) -> Server:
+        port = free_port()
+        started = launch.running([TARGET / "relay", str(port), str(server_port)], {}, lambda: launch.listens(port))
         return Server(port, self.enter_context(started).pid)
 
     def peer(self, name: str, redis: Server, wait: bool = False) -> Server:

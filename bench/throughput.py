@@ -49,10 +49,7 @@ def peers(plan: Plan, servers: Servers) -> Iterator[Figure]:
         "webdis": on_new_webdis,
     }
     runs = plan.interleave(contenders)
-    for peer in ("nginx+Lua", "webdis"):
-        yield ratio(f"throughput ÷ {peer}", runs["idemtoken"], runs[peer], bar=peer)
-    for name in contenders:
-        yield rate(name, runs[name])
+    yield ratio("throughput ÷ webdis", runs["idemtoken"], runs["webdis"])
     for name in contenders:
         yield Figure(f"p99 ms, {name}", [run.p99_ms for run in runs[name]])
     yield ratio("CPU a call, with Redis's ÷ nginx+Lua's", runs["idemtoken"], runs["nginx+Lua"], of="cpu_us")
@@ -65,36 +62,16 @@ def replica(plan: Plan, servers: Servers) -> Iterator[Figure]:
     ours, nginx = servers.idemtoken(redis.redis_url, STORE__MIN_REPLICAS="1"), servers.peer("nginx", redis, wait=True)
     runs = plan.interleave({"ours": on_empty(plan, ours, [redis]), "nginx": on_empty(plan, nginx, [redis])})
     name = "nginx+Lua, waiting for one replica"
-    yield ratio(f"throughput ÷ {name}", runs["ours"], runs["nginx"], bar=name)
+    yield ratio(f"throughput ÷ {name}", runs["ours"], runs["nginx"])
     yield rate("waiting for one replica", runs["ours"])
 
 
-def fsync(plan: Plan, servers: Servers) -> Iterator[Figure]:
-    def on_new_file() -> Run:
-        with Servers() as own:
-            return wrk(own.idemtoken(f"sqlite:{own.folder()}/bench.db"), plan.seconds)
-
-    redis = servers.redis(*ALWAYS)
-    ours, nginx = servers.idemtoken(redis.redis_url), servers.peer("nginx", redis)
-    runs = plan.interleave(
-        {"ours": on_empty(plan, ours, [redis]), "nginx": on_empty(plan, nginx, [redis]), "sqlite": on_new_file}
-    )
-    name = "nginx+Lua, appendfsync always"
-    yield ratio(f"throughput ÷ {name}", runs["ours"], runs["nginx"], bar=name)
-    yield ratio("SQLite throughput ÷ Redis with appendfsync always", runs["sqlite"], runs["ours"])
-    yield rate("appendfsync always", runs["ours"])
-    yield rate("SQLite", runs["sqlite"])
-
-
-def connections(plan: Plan, servers: Servers) -> Iterator[Figure]:
+def many_connections(plan: Plan, servers: Servers) -> Iterator[Figure]:
     redis = servers.redis()
     both = {"ours": servers.idemtoken(redis.redis_url), "nginx": servers.peer("nginx", redis)}
-    one = plan.interleave({name: on_empty(plan, server, [redis], 1) for name, server in both.items()})
-    yield ratio("median latency on one connection ÷ nginx+Lua", one["ours"], one["nginx"], of="p50_ms")
-    yield Figure("median ms on one connection", [run.p50_ms for run in one["ours"]], 3)
     many = plan.interleave({name: on_empty(plan, server, [redis], 640) for name, server in both.items()})
     name = "nginx+Lua, 640 connections"
-    yield ratio(f"throughput ÷ {name}", many["ours"], many["nginx"], bar=name)
+    yield ratio(f"throughput ÷ {name}", many["ours"], many["nginx"])
     yield Figure("p99 ms, 640 connections", [run.p99_ms for run in many["ours"]])
 
 
