@@ -70,6 +70,11 @@ pub struct Store {
 }
 
 impl Store {
+    /// The calls to a server are independent of each other. A migration must copy an owner's tokens oldest first.
+    pub fn needs_ops_in_order(&self) -> bool {
+        !self.is_server
+    }
+
     /// No server shows whether a backup or a replica will take its place, so `auto` needs the operator's word.
     pub fn binds_tokens(&self) -> bool {
         match self.bind_tokens {

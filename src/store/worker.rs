@@ -1,9 +1,10 @@
-//! The loop that drains a queue to a server: it sends batches, inspects the server every second, and replaces a
-//! broken connection.
+//! The loop that drains a queue to a server. It keeps several batches in flight, inspects the server every second,
+//! and replaces a broken connection.
 
-use std::time::Duration;
+use std::{collections::VecDeque, future::ready, time::Duration};
 
-use tokio::time::{self, MissedTickBehavior, interval};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{self, Interval, interval};
 
 use super::{
     Op,
@@ -19,15 +20,14 @@ pub trait Worker {
     type Done;
     type Error: Clone;
 
-    /// Whether a batch's answers wait until the next batch is sent, so that the server works while the replies are
-    /// written. That pays only where the server is slower than we are. Elsewhere it just shrinks the batches.
-    const SENDS_BEFORE_ANSWERING: bool;
-
-    /// Looks at the server, over this connection or a new one.
+    /// Looks at the server, over this connection or a new one. No batch is in flight meanwhile.
     async fn inspect(
         &mut self,
         connection: Option<Self::Connection>,
     ) -> Result<Self::Connection, Self::Error>;
+
+    /// With this many in flight, calls wait in the queue, and then go together. With one, ops keep their order.
+    fn most_batches_in_flight(&self, connection: &Self::Connection) -> usize;
 
     /// How many of the first jobs go together. The others can still be withdrawn.
     fn jobs_in_a_trip(jobs: &[JobOf<Self>]) -> usize;
@@ -35,7 +35,7 @@ pub trait Worker {
     /// Answers at least the first job.
     async fn send(
         &self,
-        connection: &mut Self::Connection,
+        connection: &Self::Connection,
         jobs: &[JobOf<Self>],
     ) -> Result<Vec<OutputOf<Self>>, Self::Error>;
 
@@ -45,66 +45,176 @@ pub trait Worker {
 type OutputOf<W> = Result<<W as Worker>::Done, <W as Worker>::Error>;
 type JobOf<W> = Job<<W as Worker>::Note, OutputOf<W>>;
 
-/// Ends when the queue is dropped. A panic drops the batch in hand, which tells its callers.
-pub async fn work<W: Worker>(mut worker: W, inbox: Inbox<W::Note, OutputOf<W>>, timeout: Duration) {
-    let mut inspections = interval(INSPECTION_INTERVAL);
-    inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut connection, mut undelivered) = (None, Vec::new());
-    loop {
-        if inbox.is_empty() || !W::SENDS_BEFORE_ANSWERING {
-            deliver(&mut undelivered);
+struct Batch<W: Worker> {
+    jobs: Vec<JobOf<W>>,
+    /// Its connection was opened for it, so a failure does not mean that the connection had merely gone stale.
+    is_last_try: bool,
+}
+
+/// Why no more batches go on a connection for now.
+#[derive(PartialEq)]
+enum Stop {
+    InspectionDue,
+    Broken,
+    QueueDropped,
+}
+
+struct Loop<W: Worker> {
+    worker: W,
+    inbox: Inbox<W::Note, OutputOf<W>>,
+    /// Those that have left the queue, and are not in flight.
+    waiting: VecDeque<Batch<W>>,
+    inspections: Interval,
+    timeout: Duration,
+}
+
+/// Ends when the queue is dropped. A panic drops the batches in hand, which tells their callers.
+pub async fn work<W: Worker>(worker: W, inbox: Inbox<W::Note, OutputOf<W>>, timeout: Duration) {
+    let mut it = Loop {
+        worker,
+        inbox,
+        waiting: VecDeque::new(),
+        inspections: interval(INSPECTION_INTERVAL),
+        timeout,
+    };
+    while let Some(mut connection) = it.connect().await {
+        while it.send_batches(&connection).await == Stop::InspectionDue {
+            match it.inspect(Some(connection)).await {
+                Ok(inspected) => connection = inspected,
+                Err(_) => break,
+            }
         }
-        let mut jobs = tokio::select! {
-            biased;
-            _ = inspections.tick() => {
-                deliver(&mut undelivered);
-                connection = time::timeout(timeout, worker.inspect(connection)).await.ok().and_then(Result::ok);
-                inspections.reset();
+    }
+}
+
+impl<W: Worker> Loop<W> {
+    /// Tries for each batch, and whenever an inspection is due. None once the queue is dropped.
+    async fn connect(&mut self) -> Option<W::Connection> {
+        loop {
+            if self.waiting.is_empty() {
+                tokio::select! {
+                    biased;
+                    first = self.inbox.recv_async() => {
+                        self.waiting.push_back(Batch::new(queue::batch(first.ok()?, &self.inbox)));
+                    }
+                    _ = self.inspections.tick() => {}
+                }
+            }
+            match self.inspect(None).await {
+                Ok(connection) => {
+                    for batch in &mut self.waiting {
+                        batch.is_last_try = true;
+                    }
+                    return Some(connection);
+                }
+                Err(error) => self.waiting.drain(..).for_each(|batch| batch.fail(&error)),
+            }
+        }
+    }
+
+    async fn inspect(&mut self, kept: Option<W::Connection>) -> Result<W::Connection, W::Error> {
+        let inspected = time::timeout(self.timeout, self.worker.inspect(kept)).await;
+        self.inspections.reset();
+        inspected.unwrap_or_else(|_| Err(W::timed_out()))
+    }
+
+    /// Returns once there is a reason to stop, and every batch has ended.
+    async fn send_batches(&mut self, connection: &W::Connection) -> Stop {
+        let (mut in_flight, mut answered, mut stop) = (FuturesUnordered::new(), Vec::new(), None);
+        loop {
+            let has_room = in_flight.len() < self.worker.most_batches_in_flight(connection);
+            if has_room
+                && stop != Some(Stop::Broken)
+                && let Some(batch) = next_trip(&mut self.waiting)
+            {
+                in_flight.push(trip(&self.worker, connection, batch, self.timeout));
                 continue;
             }
-            first = inbox.recv_async() => match first {
-                Ok(first) => queue::batch(first, &inbox),
-                Err(_queue_dropped) => return,
-            },
-        };
-        while !jobs.is_empty() {
-            let sending = time::timeout(timeout, send(&mut worker, &mut connection, &mut jobs));
-            // The first poll puts the batch on its way. The answers of the one before go out while the server works.
-            let (sent, ()) = tokio::join!(biased; sending, async { deliver(&mut undelivered) });
-            let answers = sent
-                .unwrap_or_else(|_| Err(W::timed_out()))
-                .unwrap_or_else(|error| all_failed(&jobs, &error));
-            undelivered.extend(jobs.drain(..answers.len()).zip(answers));
+            tokio::select! {
+                biased;
+                Some(end) = in_flight.next() => {
+                    answered.extend(end.answered);
+                    if let Some(batch) = end.unanswered {
+                        self.waiting.push_front(batch);
+                    }
+                    if end.has_broken_connection {
+                        stop = Some(Stop::Broken);
+                    }
+                }
+                _ = self.inspections.tick(), if stop.is_none() => stop = Some(Stop::InspectionDue),
+                first = self.inbox.recv_async(), if stop.is_none() && has_room => match first {
+                    Ok(first) => self.waiting.push_back(Batch::new(queue::batch(first, &self.inbox))),
+                    Err(_) => stop = Some(Stop::QueueDropped),
+                },
+                // This comes last, so that the server has its next batch while the replies are written.
+                () = ready(()), if !answered.is_empty() => {
+                    for (job, answer) in answered.drain(..) {
+                        job.answer(answer);
+                    }
+                }
+                else => return stop.expect("until there is one, the inspections are waited for"),
+            }
         }
     }
 }
 
-/// A connection that went stale costs no call, since its batch goes again on a new one.
-async fn send<W: Worker>(
-    worker: &mut W,
-    kept: &mut Option<W::Connection>,
-    jobs: &mut Vec<JobOf<W>>,
-) -> Result<Vec<OutputOf<W>>, W::Error> {
+impl<W: Worker> Batch<W> {
+    fn new(jobs: Vec<JobOf<W>>) -> Self {
+        Self {
+            jobs,
+            is_last_try: false,
+        }
+    }
+
+    fn fail(self, error: &W::Error) {
+        for job in self.jobs {
+            job.answer(Err(error.clone()));
+        }
+    }
+}
+
+/// As many of the first jobs as go together. From here on, their callers cannot withdraw them.
+fn next_trip<W: Worker>(waiting: &mut VecDeque<Batch<W>>) -> Option<Batch<W>> {
     loop {
-        let (mut connection, may_be_stale) = match kept.take() {
-            Some(connection) => (connection, true),
-            // Boxed, so that each batch does not carry its state.
-            None => (Box::pin(worker.inspect(None)).await?, false),
-        };
-        let count = queue::take_first(W::jobs_in_a_trip(jobs), jobs);
-        if count == 0 {
-            *kept = Some(connection);
-            return Ok(Vec::new());
+        let mut batch = waiting.pop_front()?;
+        let count = queue::take_first(W::jobs_in_a_trip(&batch.jobs), &mut batch.jobs);
+        if count < batch.jobs.len() {
+            waiting.push_front(Batch::new(batch.jobs.split_off(count)));
         }
-        match worker.send(&mut connection, &jobs[..count]).await {
-            Err(_) if may_be_stale && ops(&jobs[..count]).all(Op::may_be_sent_again) => {}
-            sent => return sent.inspect(|_| *kept = Some(connection)),
+        if count > 0 {
+            return Some(batch);
         }
     }
 }
 
-fn deliver<Note, Output>(undelivered: &mut Vec<(Job<Note, Output>, Output)>) {
-    for (job, answer) in undelivered.drain(..) {
-        job.answer(answer);
+struct TripEnd<W: Worker> {
+    answered: Vec<(JobOf<W>, OutputOf<W>)>,
+    unanswered: Option<Batch<W>>,
+    has_broken_connection: bool,
+}
+
+async fn trip<W: Worker>(
+    worker: &W,
+    connection: &W::Connection,
+    batch: Batch<W>,
+    timeout: Duration,
+) -> TripEnd<W> {
+    let Batch {
+        mut jobs,
+        is_last_try,
+    } = batch;
+    let sent = time::timeout(timeout, worker.send(connection, &jobs)).await;
+    let has_broken_connection = !matches!(sent, Ok(Ok(_)));
+    let answers = match sent {
+        Ok(Ok(answers)) => answers,
+        // A connection that went stale costs no call, since its batch goes again on a new one.
+        Ok(Err(_)) if !is_last_try && ops(&jobs).all(Op::may_be_sent_again) => Vec::new(),
+        Ok(Err(error)) => all_failed(&jobs, &error),
+        Err(_) => all_failed(&jobs, &W::timed_out()),
+    };
+    TripEnd {
+        answered: jobs.drain(..answers.len()).zip(answers).collect(),
+        unanswered: (!jobs.is_empty()).then(|| Batch::new(jobs)),
+        has_broken_connection,
     }
 }

@@ -43,6 +43,7 @@ mod redis {
     mod durability;
     mod false_alarms;
     mod histories;
+    mod in_flight;
     mod majority;
     mod replicas;
     pub mod topologies;
@@ -58,6 +59,7 @@ mod settings {
 mod store {
     mod contract;
     mod format;
+    mod imports;
     mod migration;
     mod partial_failures;
     mod recovery;

@@ -7,9 +7,11 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
+use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio_postgres::{
     AsyncMessage, Client, Config, Row,
     error::{DbError, SqlState},
@@ -18,6 +20,7 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::pace::Pace;
 use crate::store::StoreError;
 
 /// Under PostgreSQL's default deadlock_timeout, so that in a deadlock it is we who give way.
@@ -45,11 +48,10 @@ pub type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
 pub struct PgConnection {
     client: Client,
-    /// Tells one connection from the next. It is never zero.
-    pub id: u64,
     begin: String,
     commit: String,
     was_warned: Arc<AtomicBool>,
+    pace: Mutex<Pace>,
     _driver: AbortOnDropHandle<()>,
 }
 
@@ -75,10 +77,10 @@ impl PgConnection {
         });
         Ok(Self {
             client,
-            id: rand::random_range(1..=u64::MAX),
             begin: begin(timeout, is_read_only),
             commit: format!("COMMIT /* idemtoken waits {} ms */", millis(timeout / 2)),
             was_warned,
+            pace: Mutex::default(),
             _driver: AbortOnDropHandle::new(driver),
         })
     }
@@ -94,15 +96,17 @@ impl PgConnection {
         parameters: &Parameters<'_>,
     ) -> Result<Vec<Row>, StoreError> {
         self.was_warned.store(false, SeqCst);
+        let sent_at = Instant::now();
         // The client sends each of these when it is first polled, and they are polled in order.
-        let (begun, rows, committed) = tokio::join!(
+        let ((begun, begun_after), rows, committed) = tokio::join!(
             biased;
-            self.client.batch_execute(&self.begin),
+            self.client.batch_execute(&self.begin).map(|begun| (begun, sent_at.elapsed())),
             self.client.query_typed(sql, parameters),
             self.client.batch_execute(&self.commit),
         );
         let rows = begun.and(rows)?;
         committed?;
+        self.pace.lock().note(begun_after, sent_at.elapsed());
         // A commit whose wait for the standby is cancelled succeeds, with only a warning.
         if self.was_warned.load(SeqCst) {
             return Err(StoreError::Unavailable(
@@ -110,6 +114,16 @@ impl PgConnection {
             ));
         }
         Ok(rows)
+    }
+
+    pub fn pace(&self) -> Pace {
+        *self.pace.lock()
+    }
+
+    /// It tells whether two connections lead to one server.
+    pub async fn server_started_at(&self) -> Result<String, StoreError> {
+        let select = "SELECT extract(epoch FROM pg_postmaster_start_time())::text";
+        Ok(self.commit(select, &[]).await?[0].get(0))
     }
 
     /// Whether the server refuses a few records for lack of room. They are rolled back, so it changes nothing.

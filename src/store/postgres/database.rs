@@ -18,7 +18,7 @@ pub struct Database {
     pub settings: settings::Store,
     pub warnings: Warnings,
     pub has_seen_schema: AtomicBool,
-    /// The worker's connection while it finds the schema whole, else zero. The reader follows it.
+    /// The worker's pool while it finds the schema whole, else zero. The reader follows it.
     pub serving: AtomicU64,
     pub history: Mutex<Option<History>>,
 }

@@ -99,16 +99,10 @@ impl Dialer {
         if !self.has_several_hosts() {
             return open(&hosts.configs[0]).await;
         }
-        // The time of its start tells whether two addresses lead to one server.
         let identify = |host| async move {
             let connection = open(host).await?;
-            let rows = connection
-                .commit(
-                    "SELECT extract(epoch FROM pg_postmaster_start_time())::text",
-                    &[],
-                )
-                .await?;
-            Ok::<(PgConnection, String), _>((connection, rows[0].get(0)))
+            let started_at = connection.server_started_at().await?;
+            Ok::<_, StoreError>((connection, started_at))
         };
         let tries = hosts
             .configs

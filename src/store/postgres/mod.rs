@@ -6,6 +6,8 @@ mod connection;
 mod database;
 mod dialer;
 mod failure;
+mod pace;
+mod pool;
 mod reader;
 mod risks;
 mod schema;

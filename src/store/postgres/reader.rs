@@ -1,4 +1,4 @@
-//! A second connection, for the sweep and for reads of many rows. They hold up no batch.
+//! A connection of its own, for the sweep and for reads of many rows. They hold up no batch.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -31,7 +31,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Reader {
     database: Arc<Database>,
-    /// With the connection that the worker had when this one was opened.
+    /// With the pool that the worker had when this one was opened.
     connection: Mutex<Option<(PgConnection, u64)>>,
 }
 

@@ -6,7 +6,9 @@ use super::{
     batch::{self, Output},
     connection::PgConnection,
     database::Database,
-    failure, risks,
+    failure,
+    pool::Pool,
+    risks,
     schema::{MAY_WRITE, Schema, check_writable},
 };
 use crate::store::{
@@ -31,54 +33,10 @@ impl PgWorker {
             database,
         }
     }
-}
 
-impl worker::Worker for PgWorker {
-    type Connection = PgConnection;
-    type Note = ();
-    type Done = Option<OpResult>;
-    type Error = StoreError;
-
-    const SENDS_BEFORE_ANSWERING: bool = true;
-
-    async fn inspect(
-        &mut self,
-        connection: Option<PgConnection>,
-    ) -> Result<PgConnection, StoreError> {
-        let Database {
-            dialer,
-            settings,
-            warnings,
-            serving,
-            ..
-        } = &*self.database;
-        let connection = match connection {
-            Some(connection) => connection,
-            None => {
-                serving.store(0, Relaxed);
-                dialer.connect(settings.timeout).await?
-            }
-        };
-        if !settings.is_read_only {
-            connection.end_stuck_commits().await?;
-        }
-        self.assessment = risks::assess(&connection, dialer.has_several_hosts(), settings).await?;
-        if self.database.is_disk_full() && connection.is_disk_full().await {
-            self.database.note_full_disk();
-        }
-        warnings.replace(&self.assessment.warnings);
-        self.schema.prepare(&connection, &self.database).await?;
-        serving.store(connection.id, Relaxed);
-        Ok(connection)
-    }
-
-    fn jobs_in_a_trip(jobs: &[Job<(), Output>]) -> usize {
-        batch::size(ops(jobs))
-    }
-
-    async fn send(
+    async fn commit(
         &self,
-        connection: &mut PgConnection,
+        connection: &PgConnection,
         jobs: &[Job<(), Output>],
     ) -> Result<Vec<Output>, StoreError> {
         let asks_to_write = ops(jobs).any(|op| matches!(op.action, Action::Probe));
@@ -101,6 +59,58 @@ impl worker::Worker for PgWorker {
             self.database.note_full_disk();
         }
         answers
+    }
+}
+
+impl worker::Worker for PgWorker {
+    type Connection = Pool;
+    type Note = ();
+    type Done = Option<OpResult>;
+    type Error = StoreError;
+
+    async fn inspect(&mut self, pool: Option<Pool>) -> Result<Pool, StoreError> {
+        let Database {
+            dialer,
+            settings,
+            warnings,
+            serving,
+            ..
+        } = &*self.database;
+        let pool = match pool {
+            Some(pool) => pool,
+            None => {
+                serving.store(0, Relaxed);
+                Pool::open(self.database.clone()).await?
+            }
+        };
+        let connection = pool.take();
+        if !settings.is_read_only {
+            connection.end_stuck_commits().await?;
+        }
+        self.assessment = risks::assess(&connection, dialer.has_several_hosts(), settings).await?;
+        if self.database.is_disk_full() && connection.is_disk_full().await {
+            self.database.note_full_disk();
+        }
+        warnings.replace(&self.assessment.warnings);
+        self.schema.prepare(&connection, &self.database).await?;
+        pool.put_back_after_inspection(connection);
+        serving.store(pool.id, Relaxed);
+        Ok(pool)
+    }
+
+    fn most_batches_in_flight(&self, pool: &Pool) -> usize {
+        pool.size()
+    }
+
+    fn jobs_in_a_trip(jobs: &[Job<(), Output>]) -> usize {
+        batch::size(ops(jobs))
+    }
+
+    async fn send(&self, pool: &Pool, jobs: &[Job<(), Output>]) -> Result<Vec<Output>, StoreError> {
+        let connection = pool.take();
+        let answers = self.commit(&connection, jobs).await?;
+        pool.put_back_after_batch(connection);
+        Ok(answers)
     }
 
     fn timed_out() -> StoreError {

@@ -1,7 +1,10 @@
-//! A server's worker, and its one connection. That is taken out of its pool: a checkout costs a round trip, and
-//! WAIT speaks only for the connection that wrote.
+//! A server's worker, and its one connection. Several batches are in flight on it, and Redis runs them in order. So an
+//! inspection speaks for all of them, and none can go to a former primary on a connection that was left over.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use deadpool_redis::redis::{Cmd, aio::MultiplexedConnection};
 
@@ -23,6 +26,8 @@ use crate::store::{
     worker::Worker,
 };
 
+/// With fewer, a handful of callers wait for each other's round trips. More gain nothing.
+const MOST_BATCHES_IN_FLIGHT: usize = 8;
 /// Where each op has a script call of its own, this is what bounds the size of the replies.
 const MAX_CLUSTER_CALLS: usize = 64;
 
@@ -43,7 +48,7 @@ pub struct Connection {
     /// A Redis that starts from a log which is torn inside a batch can leave that batch's MULTI open in the file. At
     /// its next start, it then drops each lone write that has followed. A script with two writes gets an EXEC of its
     /// own, which closes it.
-    may_have_open_multi: bool,
+    may_have_open_multi: AtomicBool,
 }
 
 impl Worker for RedisWorker {
@@ -52,12 +57,19 @@ impl Worker for RedisWorker {
     type Done = OpResult;
     type Error = Failure;
 
-    const SENDS_BEFORE_ANSWERING: bool = false;
-
     async fn inspect(&mut self, kept: Option<Connection>) -> Result<Connection, Failure> {
         match self.inspected(kept).await {
             Err(failure) => Err(self.config.dialer.diagnose(&self.endpoint, failure).await),
             connection => connection,
+        }
+    }
+
+    fn most_batches_in_flight(&self, _: &Connection) -> usize {
+        let settings = &self.config.settings;
+        // A WAIT holds up all that follows it on its connection, so small batches would wait for the replicas in turn.
+        match settings.min_replicas > 0 || settings.needs_ops_in_order() {
+            true => 1,
+            false => MOST_BATCHES_IN_FLIGHT,
         }
     }
 
@@ -68,11 +80,7 @@ impl Worker for RedisWorker {
         }
     }
 
-    async fn send(
-        &self,
-        connection: &mut Connection,
-        jobs: &[Job],
-    ) -> Result<Vec<Output>, Failure> {
+    async fn send(&self, connection: &Connection, jobs: &[Job]) -> Result<Vec<Output>, Failure> {
         if let Some(refusal) = &connection.assessment.refusal {
             return Ok(all_failed(jobs, &refusal.clone().into()));
         }
@@ -141,20 +149,21 @@ impl RedisWorker {
             hashes,
             assessment: Assessment::default(),
             has_started_from_own_log: false,
-            may_have_open_multi: !self.config.settings.is_read_only,
+            may_have_open_multi: (!self.config.settings.is_read_only).into(),
         })
     }
 
     /// One round trip, with one WAIT. After an error, the connection is of no more use.
     async fn exchange(
         &self,
-        connection: &mut Connection,
+        connection: &Connection,
         jobs: &[Job],
         is_full: bool,
     ) -> Result<Vec<Output>, Failure> {
         let (config, slots) = (&*self.config, self.status.slots());
         let must_last = ops(jobs).any(is_relied_on);
         let wait_follows = config.settings.min_replicas > 0 && must_last;
+        let closes_multi = must_last && connection.may_have_open_multi.load(Relaxed);
         let batch = Batch {
             config,
             slots: slots.as_deref(),
@@ -166,7 +175,7 @@ impl RedisWorker {
             has_started_from_own_log: connection.has_started_from_own_log,
             is_cross_slot: config.is_cluster && share_a_call(jobs),
             wait_follows,
-            ends_with_writes: wait_follows || connection.may_have_open_multi && must_last,
+            ends_with_writes: wait_follows || closes_multi,
         };
         let commands = pipeline::encode(&batch, jobs);
         let mut client = (*connection.client).clone();
@@ -180,9 +189,9 @@ impl RedisWorker {
             self.status.doubt_slot_index();
         }
         let answers = replies.answers;
-        if connection.may_have_open_multi {
-            let has_written = |(op, answer): (&Op, &Output)| is_relied_on(op) && answer.is_ok();
-            connection.may_have_open_multi = !ops(jobs).zip(&answers).any(has_written);
+        let has_written = |(op, answer): (&Op, &Output)| is_relied_on(op) && answer.is_ok();
+        if closes_multi && ops(jobs).zip(&answers).any(has_written) {
+            connection.may_have_open_multi.store(false, Relaxed);
         }
         let mut failures = answers.iter().filter_map(|answer| answer.as_ref().err());
         match failures.find(|failure| failure.needs_new_connection()) {

@@ -13,7 +13,7 @@ use crate::harness::*;
 pub struct PostgresFaults {
     primary: Postgres,
     standby: Postgres,
-    /// Stands for the address that moves to the new primary.
+    /// Stands for the address that moves to the new primary. It is far, so that the instances use several connections.
     proxy: Proxy,
     /// The second instance goes through it.
     pooler: Pooler,
@@ -32,7 +32,7 @@ impl PostgresFaults {
         {
             server.set("synchronous_standby_names", "*");
         }
-        let proxy = Proxy::start(primary.port);
+        let proxy = Proxy::far_from(primary.port, 4);
         Self {
             pooler: Pooler::start(proxy.port, 4),
             proxy,

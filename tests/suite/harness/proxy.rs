@@ -19,6 +19,8 @@ pub enum Mode {
     HoldCommits,
     /// The batch that has this text waits until the mode changes.
     HoldBatchWith(&'static str),
+    /// Replies wait until the mode changes. If it changes to `HoldConnections`, they are lost with their connection.
+    HoldReplies,
     /// Nothing gets through.
     Cut,
     /// The same, for what the Cluster node with this id sends over the bus.
@@ -38,6 +40,7 @@ pub enum Mode {
 struct State {
     mode: Mode,
     server_port: u16,
+    delay: Duration,
     is_holding: bool,
     /// What was sent to Redis with a script call in it, a round trip each.
     script_trips: Vec<Vec<u8>>,
@@ -56,6 +59,7 @@ impl Proxy {
         let state = Arc::new(Mutex::new(State {
             mode: Mode::Pass,
             server_port,
+            delay: Duration::ZERO,
             is_holding: false,
             script_trips: Vec::new(),
         }));
@@ -75,6 +79,13 @@ impl Proxy {
             }
         });
         Self { port, state }
+    }
+
+    /// Each round trip takes this much longer.
+    pub fn far_from(server_port: u16, millis: u64) -> Self {
+        let proxy = Self::start(server_port);
+        proxy.state.lock().unwrap().delay = Duration::from_millis(millis);
+        proxy
     }
 
     pub fn url(&self) -> String {
@@ -113,6 +124,8 @@ fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
                 Mode::CutSender(id) if sent.get(SENDER) == Some(&id[..]) => return false,
                 _ => {}
             }
+            let delay = sent_state.lock().unwrap().delay;
+            thread::sleep(delay);
             let is_held = |state: &State| state.mode == Mode::HoldCommits;
             has_batch |=
                 is_held(&sent_state.lock().unwrap()) && position(sent, b"idemtoken.run(").is_some();
@@ -171,6 +184,12 @@ fn relay(service: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
         },
     );
     pump(server, service, move |reply| {
+        while state.lock().unwrap().mode == Mode::HoldReplies && Arc::strong_count(&state) > 2 {
+            thread::sleep(Duration::from_millis(20));
+            if state.lock().unwrap().mode == Mode::HoldConnections {
+                return false;
+            }
+        }
         let label = b"redis_version:";
         if let Some(at) =
             position(reply, label).filter(|_| state.lock().unwrap().mode == Mode::FeignRedis6)

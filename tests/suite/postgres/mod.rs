@@ -7,6 +7,7 @@ mod exactly_once;
 mod false_alarms;
 mod harmless;
 mod plans;
+mod pool;
 mod schema;
 mod standby;
 
