@@ -7,13 +7,13 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Answer, Call, Found, Identity, Ledger, MAX_ROUNDS, Name, Refusal, Stored,
     change::{Change, Guard},
-    loss::{Key, LastRecord, Verdict},
+    loss::{Key, LastRecord, Sighting, Verdict},
     record::plausible,
     rules::{self, Decision, Facts},
 };
@@ -84,7 +84,7 @@ impl<'a> Rounds<'a> {
     pub async fn answer(&self) -> Result<Answer, Refusal> {
         let mut round = self.first_round();
         for _ in 0..MAX_ROUNDS {
-            let revision = rand::random();
+            let (revision, asked_at) = (rand::random(), Instant::now());
             let reply = match self.send(&round, revision).await {
                 // The holder is committing its work, so it has not died after all.
                 Err(StoreError::Held) if matches!(round.change, Some(Change::TakeOver(_))) => {
@@ -92,7 +92,7 @@ impl<'a> Rounds<'a> {
                 }
                 reply => reply?,
             };
-            self.tell_of_record(&reply);
+            self.tell_of_record(&reply, asked_at);
             let found = match reply.outcome {
                 Outcome::Found(snapshot) => decode(snapshot)?,
                 written => {
@@ -206,12 +206,16 @@ impl<'a> Rounds<'a> {
     }
 
     /// If the store goes back, the loss detector looks for the newest record that it was told of.
-    fn tell_of_record(&self, reply: &OpResult) {
+    fn tell_of_record(&self, reply: &OpResult, asked_at: Instant) {
         if let Outcome::Found(Snapshot::Record { entry, .. }) = &reply.outcome
             && self.address.token.is_none()
         {
-            let detector = &self.ledger.detector;
-            detector.found_record(self.address, entry.written_at, reply.now);
+            self.ledger.detector.found_record(&Sighting {
+                address: self.address,
+                written_at: entry.written_at,
+                seen_at: reply.now,
+                asked_at,
+            });
         }
         let Some(observation) = reply.observation.as_ref().filter(|_| self.key.is_some()) else {
             return;
@@ -227,6 +231,7 @@ impl<'a> Rounds<'a> {
             address: self.address,
             seen_at: reply.now,
             history: observation.history,
+            known_since: Instant::now(),
             written_at,
             kept_until,
             was_found_older: false,

@@ -12,7 +12,7 @@ use self::update::Update;
 use super::{
     doubts::Losses,
     event::Event,
-    last_record::LastRecord,
+    last_record::{LastRecord, Sighting},
     last_seen::LastSeen,
     metadata::Metadata,
     report::Reporter,
@@ -115,10 +115,10 @@ impl LossDetector {
     }
 
     /// For every call, since a holder's repeat or release writes over an older record without a verdict.
-    pub fn found_record(&self, address: Address, written_at: Millis, now: Millis) {
-        let shard = self.store.shard_of(&address).id;
+    pub fn found_record(&self, found: &Sighting) {
+        let shard = self.store.shard_of(&found.address);
         let mut last_seen = self.last_seen.lock();
-        last_seen.records(shard).compare(address, written_at, now);
+        last_seen.records(shard.id).compare(found, shard.history);
     }
 
     pub async fn keep_fresh(self: Arc<Self>) {

@@ -2,6 +2,8 @@
 //! goes back loses its newest writes first. So an instance keeps in mind the newest key that the store has confirmed
 //! to it, and looks for that whenever the store may have gone back.
 
+use tokio::time::Instant;
+
 use super::{
     event::Event,
     metadata::{Metadata, is_far_ahead},
@@ -17,11 +19,21 @@ pub struct LastRecord {
     /// When the store last showed it, and in which history.
     pub seen_at: Millis,
     pub history: Option<History>,
+    /// When that reply came.
+    pub known_since: Instant,
     pub written_at: Millis,
     /// It does not expire before this.
     pub kept_until: Millis,
     /// A call has since found an older record in its place, and may have written over that.
     pub was_found_older: bool,
+}
+
+/// A record that some call has found.
+pub struct Sighting {
+    pub address: Address,
+    pub written_at: Millis,
+    pub seen_at: Millis,
+    pub asked_at: Instant,
 }
 
 /// The newest record of each history of one shard. That of another history stays until it has been looked for.
@@ -52,10 +64,14 @@ impl LastRecords {
         }
     }
 
-    /// The store showed a record that was written at this time. A reply from before the last record proves nothing.
-    pub fn compare(&mut self, address: Address, written_at: Millis, now: Millis) {
-        for last in self.0.iter_mut().filter(|it| it.address == address) {
-            last.was_found_older |= written_at < last.written_at && last.written_at < now;
+    /// A reply from before the last record proves nothing. Nor does a read that ran beside its write, since PostgreSQL
+    /// stamps a record before it commits it.
+    pub fn compare(&mut self, found: &Sighting, history: Option<History>) {
+        for last in self.0.iter_mut().filter(|it| it.address == found.address) {
+            let may_have_run_beside_it =
+                history == last.history && found.asked_at < last.known_since;
+            let is_later = last.written_at < found.seen_at && !may_have_run_beside_it;
+            last.was_found_older |= is_later && found.written_at < last.written_at;
         }
     }
 
@@ -125,5 +141,43 @@ impl Search {
         let is_known = noted.is_some_and(Event::is_seen_loss)
             && (seen.slots.is_none() || self.wanted.history == seen.history);
         matches!(self.finding, Finding::Lost) && !is_known
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn an_older_record_shows_a_loss_unless_its_read_ran_beside_the_write() {
+        let (address, known_since) = (Address::default(), Instant::now());
+        let (same, other) = (Some(History([1; 5])), Some(History([2; 5])));
+        let moment = Duration::from_millis(1);
+        for (asked_at, history, shows_a_loss) in [
+            (known_since - moment, same, false),
+            (known_since - moment, other, true),
+            (known_since + moment, same, true),
+        ] {
+            let mut records = LastRecords::default();
+            records.keep(LastRecord {
+                address,
+                seen_at: 100,
+                history: same,
+                known_since,
+                written_at: 100,
+                kept_until: 1000,
+                was_found_older: false,
+            });
+            let older = Sighting {
+                address,
+                written_at: 50,
+                seen_at: 101,
+                asked_at,
+            };
+            records.compare(&older, history);
+            assert_eq!(records.0[0].was_found_older, shows_a_loss);
+        }
     }
 }

@@ -30,7 +30,7 @@ mod verdict;
 pub use detector::{LossDetector, SignOfLife};
 pub use doubts::{Doubts, Moment, Pause};
 pub use event::Event;
-pub use last_record::LastRecord;
+pub use last_record::{LastRecord, Sighting};
 pub use resume::{NotResumed, Resumed};
 pub use summary::LossSummary;
 pub use verdict::{Key, MOST_AHEAD, Verdict};
