@@ -64,13 +64,13 @@ pub struct Store {
     /// No setting: it is true for `resume`, which writes while a service may be running.
     #[serde(skip)]
     pub is_guest: bool,
-    /// A server waits for another one to leave a SQLite file. A command does not.
+    /// It serves HTTP, and is no command. Only then does it wait for another server to leave a SQLite file.
     #[serde(skip)]
     pub is_server: bool,
 }
 
 impl Store {
-    /// The calls to a server are independent of each other. A migration must copy an owner's tokens oldest first.
+    /// Callers' ops are independent of each other, but a migration must copy an owner's tokens oldest first.
     pub fn needs_ops_in_order(&self) -> bool {
         !self.is_server
     }

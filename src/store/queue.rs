@@ -78,10 +78,11 @@ pub fn batch<Note, Output>(
     jobs
 }
 
-/// The last step before the first `count` jobs go to the store. It drops those that their callers have withdrawn, and
-/// returns how many are left.
+/// The last step before the first `count` jobs go to the store. It drops those that their callers have withdrawn or
+/// given up, and returns how many are left.
 pub fn take_first<Note, Output>(count: usize, jobs: &mut Vec<Job<Note, Output>>) -> usize {
-    count - jobs.extract_if(..count, |job| !job.op.take()).count()
+    let is_unwanted = |job: &mut Job<_, _>| job.caller.is_closed() || !job.op.take();
+    count - jobs.extract_if(..count, is_unwanted).count()
 }
 
 pub fn ops<Note, Output>(jobs: &[Job<Note, Output>]) -> impl Iterator<Item = &Op> + Clone {

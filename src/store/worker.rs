@@ -4,7 +4,7 @@
 use std::{collections::VecDeque, future::ready, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{self, Interval, interval};
+use tokio::time::{self, Instant, Interval, interval};
 
 use super::{
     Op,
@@ -12,6 +12,9 @@ use super::{
 };
 
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
+/// A server that is silent for this part of the timeout gets no further batch. Calls that wait in the queue can still
+/// be withdrawn, and can go on the next connection.
+const STALL_FRACTION: u32 = 20;
 
 /// The store's side of the loop. A call that fails, or outlasts the loop's timeout, loses its connection.
 pub trait Worker {
@@ -121,8 +124,15 @@ impl<W: Worker> Loop<W> {
     /// Returns once there is a reason to stop, and every batch has ended.
     async fn send_batches(&mut self, connection: &W::Connection) -> Stop {
         let (mut in_flight, mut answered, mut stop) = (FuturesUnordered::new(), Vec::new(), None);
+        let mut silent_since = Instant::now();
         loop {
-            let has_room = in_flight.len() < self.worker.most_batches_in_flight(connection);
+            if in_flight.is_empty() {
+                silent_since = Instant::now();
+            }
+            let has_stalled =
+                !in_flight.is_empty() && silent_since.elapsed() > self.timeout / STALL_FRACTION;
+            let has_room =
+                !has_stalled && in_flight.len() < self.worker.most_batches_in_flight(connection);
             if has_room
                 && stop != Some(Stop::Broken)
                 && let Some(batch) = next_trip(&mut self.waiting)
@@ -133,6 +143,7 @@ impl<W: Worker> Loop<W> {
             tokio::select! {
                 biased;
                 Some(end) = in_flight.next() => {
+                    silent_since = Instant::now();
                     answered.extend(end.answered);
                     if let Some(batch) = end.unanswered {
                         self.waiting.push_front(batch);

@@ -34,7 +34,7 @@ use crate::{
     telemetry::Metrics,
 };
 
-/// About as long as the other instance needs to commit.
+/// About as long as the other batch needs to commit.
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
 
 pub struct Postgres {

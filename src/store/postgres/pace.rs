@@ -23,7 +23,11 @@ impl Pace {
     /// Takes the times at which BEGIN and COMMIT were answered, counted from when both were sent.
     pub fn note(&mut self, begun: Duration, committed: Duration) {
         self.round_trip = self.round_trip.min(begun);
-        self.in_server = (self.in_server * 7 + committed.saturating_sub(begun)) / 8;
+        let in_server = committed.saturating_sub(begun);
+        self.in_server = match self.in_server.is_zero() {
+            true => in_server,
+            false => (self.in_server * 7 + in_server) / 8,
+        };
     }
 
     /// How many other transactions the server could run while one is on the network.

@@ -1,5 +1,5 @@
-//! A server's worker, and its one connection. Several batches are in flight on it, and Redis runs them in order. So an
-//! inspection speaks for all of them, and none can go to a former primary on a connection that was left over.
+//! A server's worker, and its one connection. Several batches are in flight on it. With one connection, an
+//! inspection speaks for every batch, and no spare one is left at a former primary.
 
 use std::sync::{
     Arc,
@@ -28,7 +28,7 @@ use crate::store::{
 
 /// With fewer, a handful of callers wait for each other's round trips. More gain nothing.
 const MOST_BATCHES_IN_FLIGHT: usize = 8;
-/// Where each op has a script call of its own, this is what bounds the size of the replies.
+/// Where each op has a script call of its own, this is what bounds the size of a batch's replies.
 const MAX_CLUSTER_CALLS: usize = 64;
 
 #[derive(Clone)]

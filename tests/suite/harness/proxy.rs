@@ -81,7 +81,7 @@ impl Proxy {
         Self { port, state }
     }
 
-    /// Each round trip takes this much longer.
+    /// It holds each piece that is sent to the server for this long.
     pub fn far_from(server_port: u16, millis: u64) -> Self {
         let proxy = Self::start(server_port);
         proxy.state.lock().unwrap().delay = Duration::from_millis(millis);

@@ -78,7 +78,7 @@ async fn after_a_stall_of_the_store_only_the_call_that_had_reached_it_is_finishe
     let redis = Redis::start(DURABLE);
     let proxy = Proxy::start(redis.port);
     let service = Setup::with_only(&proxy.url())
-        .set("store.timeout", "60s")
+        .set("store.timeout", "10s")
         .set("log.requests", true)
         .start();
     let operations = forms_and_keys(&service).await;
@@ -88,8 +88,8 @@ async fn after_a_stall_of_the_store_only_the_call_that_had_reached_it_is_finishe
     let on_its_way = send(&first, "grant", json!({"attempt": ATTEMPT}));
     wait_until("the first is on its way", || proxy.is_holding());
     let mut on_its_way = on_its_way.close_sending_half();
-    // Until the next inspection is due, a few more batches may follow it.
-    pause(1500).await;
+    // Other batches may follow it until it is seen to have stalled.
+    pause(600).await;
     let queued = operations.iter().map(|it| send(it, "grant", json!({})));
     let queued = Vec::from_iter(queued);
     service.get("/healthz").await.is(200, "alive");

@@ -32,7 +32,11 @@ async fn keep_busy(service: &Service) {
 
 fn far_from(server: &Postgres) -> (Proxy, Service) {
     let proxy = Proxy::far_from(server.port, FAR_MILLIS);
-    let service = Setup::with_only(&server.url_via(proxy.port)).start();
+    let setup = Setup::with_only(&server.url_via(proxy.port));
+    let service = setup
+        .set("store.timeout", "20s")
+        .set("log.level", "debug")
+        .start();
     wait_until("the sweep has connected", || {
         server.backends() >= WHEN_QUIET
     });
@@ -72,6 +76,30 @@ async fn a_server_with_no_room_for_more_costs_no_call() {
     keep_busy(&service).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn it_leaves_half_of_each_limit_on_connections_free() {
+    for (config, statement) in [
+        (
+            "max_connections = 5\nsuperuser_reserved_connections = 0",
+            "SELECT",
+        ),
+        ("", "ALTER USER shop CONNECTION LIMIT 5"),
+        ("", "ALTER DATABASE shop CONNECTION LIMIT 5"),
+    ] {
+        let server = Postgres::start(config);
+        server.query(statement);
+        let (_proxy, service) = far_from(&server);
+        eventually("it has thought of more", async || {
+            keep_busy(&service).await;
+            service.process.log().contains("going on without another")
+        })
+        .await;
+        keep_busy(&service).await;
+        assert_eq!(server.backends(), WHEN_QUIET);
+    }
+}
+
 /// The standby has the schema, so a batch would run there.
 fn promoted_copy_of(server: &Postgres) -> Postgres {
     let copy = server.standby();
@@ -87,14 +115,15 @@ fn records(server: &Postgres) -> String {
 #[ignore = "needs PostgreSQL"]
 async fn a_connection_that_leads_to_another_server_is_not_used() {
     let server = Postgres::start("");
-    let proxy = Proxy::far_from(server.port, FAR_MILLIS);
-    let setup = Setup::with_only(&server.url_via(proxy.port));
-    let service = setup.set("log.level", "debug").start();
+    let (proxy, service) = far_from(&server);
     let other = promoted_copy_of(&server);
     proxy.point_at(other.port);
     eventually("it has met the other", async || {
         keep_busy(&service).await;
-        service.process.log().contains("led to another PostgreSQL")
+        service
+            .process
+            .log()
+            .contains("leads to another PostgreSQL")
     })
     .await;
     keep_busy(&service).await;
@@ -108,6 +137,8 @@ async fn when_one_connection_breaks_none_serves_on_at_the_former_primary() {
     let (proxy, service) = far_from(&former);
     let new = promoted_copy_of(&former);
     until_it_has_grown(&service, &former).await;
+    // The others have then been opened too.
+    keep_busy(&service).await;
     proxy.point_at(new.port);
     let issue_at_staggered_times = async || {
         let issue = async |number: u64| {

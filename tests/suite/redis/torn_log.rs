@@ -25,6 +25,8 @@ async fn write_a_batch(redis: &Redis) -> std::ops::Range<usize> {
     let claim = async |key| service.key(key).grant("never-confirmed").await;
     claim(1000).await.is(200, "granted");
     redis.process.signal("STOP");
+    // By then an inspection waits for Redis, and no batch goes.
+    pause(1200).await;
     let thaw = async {
         pause(300).await;
         redis.process.signal("CONT");

@@ -34,7 +34,7 @@ CREATE TYPE idemtoken.seen AS (
 
 -- Each action returns its outcome, which is `found` if it has nothing to write. It never waits for a lock.
 -- So a batch cannot deadlock, and one locked record holds up no other. Instead the outcome says why:
---   busy   Another instance is writing for the same owner. Try again.
+--   busy   Another batch is writing for the same owner. Try again.
 --   held   A caller's transaction has the row, through idemtoken.complete.
 
 CREATE OR REPLACE FUNCTION idemtoken.takes_turn(owner bytea) RETURNS boolean LANGUAGE sql
