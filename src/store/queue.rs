@@ -85,6 +85,17 @@ pub fn take_first<Note, Output>(count: usize, jobs: &mut Vec<Job<Note, Output>>)
     count - jobs.extract_if(..count, is_unwanted).count()
 }
 
+/// How many of the first ops it takes to write this much: at least one.
+pub fn count_within<'a>(most_bytes: usize, ops: impl Iterator<Item = &'a Op>) -> usize {
+    let mut bytes = 0;
+    let has_room = |op: &&Op| {
+        let had_room = bytes < most_bytes;
+        bytes += op.bytes_written();
+        had_room
+    };
+    ops.take_while(has_room).count()
+}
+
 pub fn ops<Note, Output>(jobs: &[Job<Note, Output>]) -> impl Iterator<Item = &Op> + Clone {
     jobs.iter().map(|job| &*job.op)
 }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::store::{
     Action, Durability, Entry, History, IndexUpdate, Millis, Observation, Op, OpResult, Origin,
-    Outcome, Precondition, Revision, Snapshot, StoreError, Write,
+    Outcome, Precondition, Revision, Snapshot, StoreError, Write, queue::count_within,
 };
 
 /// Each op can take a lock, and PostgreSQL's default allows for this many in a transaction.
@@ -72,13 +72,7 @@ fn bytea(bytes: &[u8]) -> Option<Bytea<'_>> {
 
 /// How many of the first ops one batch takes.
 pub fn size<'a>(ops: impl Iterator<Item = &'a Op>) -> usize {
-    let mut bytes = 0;
-    let has_room = |op: &&Op| {
-        let had_room = bytes < MAX_BYTES;
-        bytes += op.bytes_written();
-        had_room
-    };
-    ops.take(MAX_OPS).take_while(has_room).count()
+    count_within(MAX_BYTES, ops.take(MAX_OPS))
 }
 
 /// Answers the first ops: at least one.

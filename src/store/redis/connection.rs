@@ -21,7 +21,7 @@ use super::{
 };
 use crate::store::{
     Op, OpResult,
-    queue::{all_failed, ops},
+    queue::{all_failed, count_within, ops},
     risks::Assessment,
     worker::Worker,
 };
@@ -74,9 +74,10 @@ impl Worker for RedisWorker {
     }
 
     fn jobs_in_a_trip(jobs: &[Job]) -> usize {
+        let count = count_within(script::MAX_BATCH_BYTES, ops(jobs));
         match share_a_call(jobs) {
-            true => jobs.len(),
-            false => jobs.len().min(MAX_CLUSTER_CALLS),
+            true => count,
+            false => count.min(MAX_CLUSTER_CALLS),
         }
     }
 

@@ -10,7 +10,10 @@ pub use self::{
     reply::{Output, Reply},
 };
 use super::{config::Config, failure::Failure, risks::TOO_OLD};
-use crate::store::{History, StoreError, queue::MAX_BATCH_BYTES};
+use crate::store::{History, StoreError};
+
+/// A batch ends once it has sent or read this much. Several are in flight, and the client library copies each.
+pub const MAX_BATCH_BYTES: usize = 512 * 1024;
 
 const LUA: &str = concat!(
     include_str!("../lua/format.lua"),
