@@ -270,6 +270,8 @@ impl Postgres {
 
     pub fn kill(&mut self) {
         if !self.process.has_ended() {
+            // A child that it started meanwhile would outlive it, and keep the next start from its shared memory.
+            self.process.signal("STOP");
             self.signal("KILL");
             self.process.wait();
         }
