@@ -1,6 +1,7 @@
 """The service against its peers, on each kind of Redis."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from statistics import median
 
 from figures import Figure, ratio
@@ -17,10 +18,6 @@ def on_empty(
     def run() -> Run:
         for node in redis:
             node.cli("FLUSHALL")
-        if "hot" in workload:
-            call: dict[str, object] = {"scope": "pay", "subject": "42", "key": "hot", "attempt": ATTEMPT}
-            server.post("/keys/claim", call)
-            server.post("/keys/complete", call | {"result": 1001})
         return wrk(server, plan.seconds, connections, workload, redis)
 
     return run
@@ -75,11 +72,18 @@ def many_connections(plan: Plan, servers: Servers) -> Iterator[Figure]:
     yield Figure("p99 ms, 640 connections", [run.p99_ms for run in many["ours"]])
 
 
-def keys(plan: Plan, servers: Servers) -> Iterator[Figure]:
-    # Only a durable Redis takes keys without a time.
-    redis = servers.redis(*ALWAYS)
-    ours = servers.idemtoken(redis.redis_url)
-    runs = plan.interleave({name: on_empty(plan, ours, [redis], workload=[name]) for name in ("keys", "timed", "hot")})
+def keys(plan: Plan, _: Servers) -> Iterator[Figure]:
+    def run(workload: str) -> Run:
+        # Only a durable Redis takes keys without a time, and emptying it would pause them.
+        with Servers() as own:
+            ours = own.idemtoken(own.redis(*ALWAYS).redis_url)
+            if workload == "hot":
+                call: dict[str, object] = {"scope": "pay", "subject": "42", "key": "hot", "attempt": ATTEMPT}
+                ours.post("/keys/claim", call)
+                ours.post("/keys/complete", call | {"result": 1001})
+            return wrk(ours, plan.seconds, workload=[workload])
+
+    runs = plan.interleave({name: partial(run, name) for name in ("keys", "timed", "hot")})
     yield rate("claim+complete, appendfsync always", runs["keys"])
     yield rate("claim+complete with first_sent_at, appendfsync always", runs["timed"])
     yield ratio("claim+complete, with first_sent_at ÷ without", runs["timed"], runs["keys"])
