@@ -40,7 +40,7 @@ end
 -- WAIT covers only what came before this connection's last write. After mere reads it would pass
 -- at once on Redis 8 and Valkey, though no replica has the record that was read. An op that is run
 -- a second time can be such a read, so every batch before a WAIT ends with a write.
--- So does a connection's first batch: see `may_have_open_multi` in connection.rs.
+-- So do a connection's first batches: see `may_have_open_multi` in connection.rs.
 if ends_with_writes and served_key then
   local ok, failure = pcall(actions.touch, served_key)
   if not ok then refused_write = type(failure) == 'table' and failure or { err = failure } end
