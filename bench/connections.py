@@ -7,7 +7,7 @@ from pathlib import Path
 
 from figures import Figure, Point, ratio
 from load import Plan, Run, wrk
-from postgres import Postgres, claim_and_complete_by_hand
+from postgres import Postgres, claim_and_complete, claim_and_complete_by_hand
 from servers import ALWAYS, BINARY, Server, Servers
 
 OURS, BESIDE = "idemtoken", "the other build"
@@ -56,10 +56,7 @@ def on_redis(plan: Plan, name: str, *options: str, relayed: bool = False) -> Set
 
 def on_postgres(plan: Plan, name: str, server: Postgres, port: int) -> Setup:
     def ours(binary: Path, count: int) -> Run:
-        server.database("run")
-        with Servers() as own:
-            service = own.idemtoken(f"postgres://postgres@127.0.0.1:{port}/run", binary)
-            return wrk(service, plan.seconds, count, ["keys"])
+        return claim_and_complete(plan, server.database("run", port=port), binary, count)
 
     return Setup(name, "a table by hand", ours, partial(claim_and_complete_by_hand, plan, server, port))
 

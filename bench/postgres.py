@@ -24,16 +24,16 @@ class Postgres:
         command = [str(self.programs / program), "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres", *arguments]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
-    def database(self, name: str, template: str = "template1") -> str:
-        """Makes it anew, and returns its URL."""
+    def database(self, name: str, template: str = "template1", port: int | None = None) -> str:
+        """Makes it anew, and returns its URL, with a relay's port if one is given."""
         drop, create = f"DROP DATABASE IF EXISTS {name} WITH (FORCE)", f"CREATE DATABASE {name} TEMPLATE {template}"
         self.run("psql", "-c", drop, "-c", create, "-c", "CHECKPOINT")
-        return f"postgres://postgres@127.0.0.1:{self.port}/{name}"
+        return f"postgres://postgres@127.0.0.1:{port or self.port}/{name}"
 
 
-def claim_and_complete(plan: Plan, server: Postgres, template: str) -> Run:
+def claim_and_complete(plan: Plan, url: str, binary: Path = BINARY, connections: int = 64) -> Run:
     with Servers() as own:
-        return wrk(own.idemtoken(server.database("run", template)), plan.seconds, workload=["keys"])
+        return wrk(own.idemtoken(url, binary), plan.seconds, connections, ["keys"])
 
 
 def claim_and_complete_by_hand(plan: Plan, server: Postgres, port: int, connections: int) -> Run:
@@ -63,7 +63,8 @@ def postgres_records(plan: Plan, servers: Servers) -> Iterator[Figure]:
     size = server.run("psql", "-d", f"with_{MANY}", "-Atc", "SELECT pg_total_relation_size('idemtoken.ledger')")
     yield Figure("PostgreSQL bytes for a record", [int(size) / MANY], 0)
 
-    runs = plan.interleave(
-        {str(count): partial(claim_and_complete, plan, server, f"with_{count}") for count in (FEW, MANY)}
-    )
+    def on_a_copy(count: int) -> Run:
+        return claim_and_complete(plan, server.database("run", f"with_{count}"))
+
+    runs = plan.interleave({str(count): partial(on_a_copy, count) for count in (FEW, MANY)})
     yield ratio(f"throughput with {MANY:,} records ÷ with {FEW:,}, PostgreSQL", runs[str(MANY)], runs[str(FEW)])
