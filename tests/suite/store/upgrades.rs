@@ -14,6 +14,8 @@ const THIRD: &str = "db5e8e2";
 const FOURTH: &str = "f142952";
 /// It has PostgreSQL's step 4, SQLite's step 3 and metadata 3.
 const FIFTH: &str = "d16dec2";
+/// It has metadata 4.
+const SIXTH: &str = "dd44776";
 const HOLDER: &str = "the-first-attempt";
 
 fn file(release: &str, name: &str) -> String {
@@ -135,12 +137,12 @@ fn keep_the_history(redis: &Redis) {
 fn postgres(release: &str) -> Postgres {
     let server = Postgres::start("");
     server.load(&file(release, "postgres.sql"));
-    if [FOURTH, FIFTH].contains(&release) {
+    if [FOURTH, FIFTH, SIXTH].contains(&release) {
         server.query(
             "UPDATE idemtoken.present_history SET server_started_at = pg_postmaster_start_time()",
         );
     }
-    if release == FIFTH {
+    if [FIFTH, SIXTH].contains(&release) {
         server.query(
             "UPDATE idemtoken.present_history SET database = (SELECT oid FROM pg_database WHERE datname = 'shop')",
         );
@@ -156,7 +158,7 @@ fn postgres(release: &str) -> Postgres {
 
 #[tokio::test]
 async fn on_sqlite() {
-    for release in [FIRST, SECOND, THIRD, FOURTH, FIFTH] {
+    for release in [FIRST, SECOND, THIRD, FOURTH, FIFTH, SIXTH] {
         opens_whole(
             &sqlite(release).url(),
             &answers(release, "sqlite"),
@@ -168,7 +170,7 @@ async fn on_sqlite() {
 
 #[tokio::test]
 async fn on_redis() {
-    for release in [FIRST, SECOND, THIRD, FOURTH, FIFTH] {
+    for release in [FIRST, SECOND, THIRD, FOURTH, FIFTH, SIXTH] {
         let mut redis = Redis::start("");
         redis.restart_from(&file(release, "redis.rdb"));
         wait_until("it has loaded", || redis.info("loading") == "0");
@@ -184,7 +186,7 @@ async fn on_redis() {
 
 #[tokio::test]
 async fn on_a_cluster() {
-    for release in [SECOND, THIRD, FOURTH, FIFTH] {
+    for release in [SECOND, THIRD, FOURTH, FIFTH, SIXTH] {
         let mut node = Redis::start(&format!(
             "cluster-enabled yes\ncluster-port {}",
             free_port()
@@ -209,7 +211,7 @@ async fn on_a_cluster() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn on_postgres() {
-    for release in [SECOND, THIRD, FOURTH, FIFTH] {
+    for release in [SECOND, THIRD, FOURTH, FIFTH, SIXTH] {
         let server = postgres(release);
         opens_whole(&server.url(), &answers(release, "postgres"), History::Kept).await;
         // An earlier release serves only at its own version.
