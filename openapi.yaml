@@ -1,15 +1,16 @@
 openapi: 3.1.0
 info:
   title: idemtoken
-  version: 0.4.0
+  version: 0.5.0
   description: |-
     Lets any backend run an operation once.
 
-    **Only a 200 from consume or claim means "do the work".** Every duplicate, refusal and doubt is a non-2xx.
+    **Only a 200 from consume or claim means "do the work".** That reply is the **grant**. A duplicate never gets a 2xx.
 
-    Store each order under its form's first token, the **reference**, in a UNIQUE column. After a 409 or a 410, look for the order there first.
+    A **token** is issued when a page is rendered. A **key** is an idempotency key that the caller chooses. Once granted, both follow the same rules.
 
-    A **token** is issued when a page is rendered. A **key** is chosen by the caller. Once granted, both follow the same rules.
+    Store a form's order under the form's first token, in a UNIQUE column, and commit that row before you charge. After a 409 or a 410,
+    look for the order there. If there is none, show the form again with a new token.
 
     A 4xx changes nothing. After a 5xx or a timeout the outcome is unknown: repeat the call with the same `attempt`.
     `null` is the same as leaving a field out. Replies will gain fields and codes, so ignore those that you do not know.
@@ -115,13 +116,13 @@ paths:
           $ref: '#/components/responses/request_timeout'
         '409':
           description: |-
-            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
+            `already_granted`: Another request is doing this work, or has done it. Do not do it. Look for the order in your own table; if there is none, try again later. `wait_ms` waits for the first result.
 
             `already_completed`: The work is done. Do not do it again; show `result`, or look for the order in your own table.
 
             `cancelled`: This was cancelled. Do not do the work; start over with a new token or key.
 
-            `not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+            `not_holder`: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.
           content:
             application/problem+json:
               schema:
@@ -132,7 +133,7 @@ paths:
                     status: 409
                     title: Conflict
                     code: already_granted
-                    detail: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
+                    detail: Another request is doing this work, or has done it. Do not do it. Look for the order in your own table; if there is none, try again later. `wait_ms` waits for the first result.
                     granted_at: 2027-01-15T08:00:00.000Z
                 already_completed:
                   value:
@@ -153,9 +154,9 @@ paths:
                     status: 409
                     title: Conflict
                     code: not_holder
-                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+                    detail: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.
         '410':
-          description: '`token_invalid`: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. Look for the order in your own table; if there is none, show the form with a new token and the same reference.'
+          description: '`token_invalid`: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. Look for the order in your own table. If there is none, show the form again with a new token, and still store its order under the form''s first token.'
           content:
             application/problem+json:
               schema:
@@ -166,7 +167,7 @@ paths:
                     status: 410
                     title: Gone
                     code: token_invalid
-                    detail: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. Look for the order in your own table; if there is none, show the form with a new token and the same reference.
+                    detail: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. Look for the order in your own table. If there is none, show the form again with a new token, and still store its order under the form's first token.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -230,7 +231,7 @@ paths:
         '408':
           $ref: '#/components/responses/request_timeout'
         '409':
-          description: '`not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.'
+          description: '`not_holder`: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.'
           content:
             application/problem+json:
               schema:
@@ -241,7 +242,7 @@ paths:
                     status: 409
                     title: Conflict
                     code: not_holder
-                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+                    detail: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -291,7 +292,7 @@ paths:
           $ref: '#/components/responses/request_timeout'
         '409':
           description: |-
-            `not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+            `not_holder`: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.
 
             `already_completed`: The work is done. Do not do it again; show `result`, or look for the order in your own table.
           content:
@@ -304,7 +305,7 @@ paths:
                     status: 409
                     title: Conflict
                     code: not_holder
-                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+                    detail: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.
                 already_completed:
                   value:
                     status: 409
@@ -361,7 +362,7 @@ paths:
           $ref: '#/components/responses/request_timeout'
         '409':
           description: |-
-            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
+            `already_granted`: Another request is doing this work, or has done it. Do not do it. Look for the order in your own table; if there is none, try again later. `wait_ms` waits for the first result.
 
             `already_completed`: The work is done. Do not do it again; show `result`, or look for the order in your own table.
           content:
@@ -374,7 +375,7 @@ paths:
                     status: 409
                     title: Conflict
                     code: already_granted
-                    detail: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
+                    detail: Another request is doing this work, or has done it. Do not do it. Look for the order in your own table; if there is none, try again later. `wait_ms` waits for the first result.
                     granted_at: 2027-01-15T08:00:00.000Z
                 already_completed:
                   value:
@@ -385,7 +386,7 @@ paths:
                     result:
                       order_id: 1001
         '410':
-          description: '`token_invalid`: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. Look for the order in your own table; if there is none, show the form with a new token and the same reference.'
+          description: '`token_invalid`: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. Look for the order in your own table. If there is none, show the form again with a new token, and still store its order under the form''s first token.'
           content:
             application/problem+json:
               schema:
@@ -396,7 +397,7 @@ paths:
                     status: 410
                     title: Gone
                     code: token_invalid
-                    detail: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. Look for the order in your own table; if there is none, show the form with a new token and the same reference.
+                    detail: The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. Look for the order in your own table. If there is none, show the form again with a new token, and still store its order under the form's first token.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -503,13 +504,13 @@ paths:
           $ref: '#/components/responses/request_timeout'
         '409':
           description: |-
-            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
+            `already_granted`: Another request is doing this work, or has done it. Do not do it. Look for the order in your own table; if there is none, try again later. `wait_ms` waits for the first result.
 
             `already_completed`: The work is done. Do not do it again; show `result`, or look for the order in your own table.
 
             `cancelled`: This was cancelled. Do not do the work; start over with a new token or key.
 
-            `not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+            `not_holder`: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.
           content:
             application/problem+json:
               schema:
@@ -520,7 +521,7 @@ paths:
                     status: 409
                     title: Conflict
                     code: already_granted
-                    detail: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
+                    detail: Another request is doing this work, or has done it. Do not do it. Look for the order in your own table; if there is none, try again later. `wait_ms` waits for the first result.
                     granted_at: 2027-01-15T08:00:00.000Z
                 already_completed:
                   value:
@@ -541,9 +542,9 @@ paths:
                     status: 409
                     title: Conflict
                     code: not_holder
-                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+                    detail: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.
         '410':
-          description: '`key_forgotten`: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest that your work can take. That long after the loss one attempt is granted, which must look for the order first.'
+          description: '`key_forgotten`: The store may have lost records since `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest that your work can take. That long after the loss, one claim gets a 200, and must look for the order first.'
           content:
             application/problem+json:
               schema:
@@ -554,7 +555,7 @@ paths:
                     status: 410
                     title: Gone
                     code: key_forgotten
-                    detail: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest that your work can take. That long after the loss one attempt is granted, which must look for the order first.
+                    detail: The store may have lost records since `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest that your work can take. That long after the loss, one claim gets a 200, and must look for the order first.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -618,7 +619,7 @@ paths:
         '408':
           $ref: '#/components/responses/request_timeout'
         '409':
-          description: '`not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.'
+          description: '`not_holder`: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.'
           content:
             application/problem+json:
               schema:
@@ -629,7 +630,7 @@ paths:
                     status: 409
                     title: Conflict
                     code: not_holder
-                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+                    detail: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -679,7 +680,7 @@ paths:
           $ref: '#/components/responses/request_timeout'
         '409':
           description: |-
-            `not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+            `not_holder`: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.
 
             `already_completed`: The work is done. Do not do it again; show `result`, or look for the order in your own table.
           content:
@@ -692,7 +693,7 @@ paths:
                     status: 409
                     title: Conflict
                     code: not_holder
-                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+                    detail: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.
                 already_completed:
                   value:
                     status: 409
@@ -749,7 +750,7 @@ paths:
           $ref: '#/components/responses/request_timeout'
         '409':
           description: |-
-            `already_granted`: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
+            `already_granted`: Another request is doing this work, or has done it. Do not do it. Look for the order in your own table; if there is none, try again later. `wait_ms` waits for the first result.
 
             `already_completed`: The work is done. Do not do it again; show `result`, or look for the order in your own table.
           content:
@@ -762,7 +763,7 @@ paths:
                     status: 409
                     title: Conflict
                     code: already_granted
-                    detail: An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; if there is none, try again later, or use wait_ms.
+                    detail: Another request is doing this work, or has done it. Do not do it. Look for the order in your own table; if there is none, try again later. `wait_ms` waits for the first result.
                     granted_at: 2027-01-15T08:00:00.000Z
                 already_completed:
                   value:
@@ -773,7 +774,7 @@ paths:
                     result:
                       order_id: 1001
         '410':
-          description: '`key_forgotten`: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest that your work can take. That long after the loss one attempt is granted, which must look for the order first.'
+          description: '`key_forgotten`: The store may have lost records since `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest that your work can take. That long after the loss, one claim gets a 200, and must look for the order first.'
           content:
             application/problem+json:
               schema:
@@ -784,7 +785,7 @@ paths:
                     status: 410
                     title: Gone
                     code: key_forgotten
-                    detail: The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest that your work can take. That long after the loss one attempt is granted, which must look for the order first.
+                    detail: The store may have lost records since `first_sent_at`, so the work may have been done. Do not do it now. Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest that your work can take. That long after the loss, one claim gets a 200, and must look for the order first.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -886,7 +887,7 @@ paths:
         '408':
           $ref: '#/components/responses/request_timeout'
         '409':
-          description: '`not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.'
+          description: '`not_holder`: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.'
           content:
             application/problem+json:
               schema:
@@ -897,7 +898,7 @@ paths:
                     status: 409
                     title: Conflict
                     code: not_holder
-                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+                    detail: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.
         '413':
           $ref: '#/components/responses/too_large'
         '415':
@@ -949,7 +950,7 @@ paths:
         '408':
           $ref: '#/components/responses/request_timeout'
         '409':
-          description: '`not_holder`: This attempt does not hold the grant. Stop, and ask for status to learn what happened.'
+          description: '`not_holder`: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.'
           content:
             application/problem+json:
               schema:
@@ -960,7 +961,7 @@ paths:
                     status: 409
                     title: Conflict
                     code: not_holder
-                    detail: This attempt does not hold the grant. Stop, and ask for status to learn what happened.
+                    detail: This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.
         '413':
           $ref: '#/components/responses/too_large'
         '415':

@@ -1,4 +1,4 @@
-# Build the image with `docker build -t REGISTRY/idemtoken:0.4.0 .`, and make a Secret with store-url and orders-key.
+# Build the image with `docker build -t REGISTRY/idemtoken:0.5.0 .`, and make a Secret with store-url and orders-key.
 apiVersion: apps/v1
 kind: Deployment
 metadata: { name: idemtoken }
@@ -10,7 +10,7 @@ spec:
     spec:
       containers:
         - name: idemtoken
-          image: REGISTRY/idemtoken:0.4.0
+          image: REGISTRY/idemtoken:0.5.0
           env:
             - { name: IDEMTOKEN__STORE__URL, valueFrom: { secretKeyRef: { name: idemtoken, key: store-url } } }
             - { name: IDEMTOKEN__AUTH__CLIENTS__ORDERS__KEY, valueFrom: { secretKeyRef: { name: idemtoken, key: orders-key } } }

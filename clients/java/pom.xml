@@ -3,7 +3,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>idemtoken</groupId>
   <artifactId>idemtoken</artifactId>
-  <version>0.4.0</version>
+  <version>0.5.0</version>
   <description>Run an operation once: a client for idemtoken</description>
 
   <properties>

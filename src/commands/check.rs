@@ -15,8 +15,8 @@ use crate::{
 const WOULD_CREATE: &str = "a start would create the store, and begin with no records";
 const WOULD_UPGRADE_POSTGRES: &str = "a start would upgrade the schema for good, and older instances would then refuse \
     every call; back it up, and replace them all at once";
-const WOULD_UPGRADE_SQLITE: &str = "a start would upgrade the file for good, and begin a new history; an older instance \
-    would then refuse calls, and could not start on it; back it up first";
+const WOULD_UPGRADE_SQLITE: &str = "a start would upgrade the file for good, which counts as a restart of the store; \
+    an older instance would then refuse calls, and could not start on it; back it up first";
 const WOULD_UPGRADE_METADATA: &str = "a start would upgrade the store's metadata for good, and older instances would then \
     refuse new keys; back it up, and replace them all at once";
 
@@ -39,7 +39,7 @@ pub fn check(mut settings: Settings) -> anyhow::Result<()> {
         }
         if settings.store.binds_tokens() {
             println!(
-                "tokens: bound, so the unused ones are void once the store may have gone back in time"
+                "tokens: after a restart, a failover or a restore of the store, the unused ones get 410"
             );
         }
         let verdict = if !warnings.is_empty() {
@@ -84,11 +84,11 @@ async fn look_at(store: Arc<Store>, settings: &Settings) -> anyhow::Result<(Stri
 fn change_by_a_start(summary: &LossSummary) -> String {
     match summary.new_event {
         _ if summary.is_new => {
-            "a start would note the store's first moment, and older keys would be forgotten".into()
+            "a start would begin with no records, so keys with an earlier first_sent_at would get 410".into()
         }
         _ if summary.is_in_an_earlier_format => WOULD_UPGRADE_METADATA.into(),
         Some(cause) => format!(
-            "a start would forget older keys, because {}; older instances would go on",
+            "a start would give 410 to unused keys with an earlier first_sent_at, because {}; older instances would go on",
             cause.describe()
         ),
         None => "a start would change nothing, and other instances would go on".into(),

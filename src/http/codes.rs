@@ -77,11 +77,11 @@ pub const REQUEST_TIMEOUT: Code = code(
 pub const ALREADY_GRANTED: Code = code(
     409,
     "already_granted",
-    "An attempt was granted this, and may have done the work. Do not do it. Look for the order in your own table; \
-     if there is none, try again later, or use wait_ms.",
+    "Another request is doing this work, or has done it. Do not do it. Look for the order in your own table; \
+     if there is none, try again later. `wait_ms` waits for the first result.",
 );
 pub const MAY_BE_GRANTED: Code = Code {
-    advice: "The store does not remember back to `first_sent_at`, so an attempt may be at work. Do not do it now. \
+    advice: "The store may have lost records since `first_sent_at`, so another request may be doing this work. Do not do it now. \
              Claim again after `lease_expires_at`, and then look for the order first.",
     ..ALREADY_GRANTED
 };
@@ -98,26 +98,27 @@ pub const CANCELLED: Code = code(
 pub const NOT_HOLDER: Code = code(
     409,
     "not_holder",
-    "This attempt does not hold the grant. Stop, and ask for status to learn what happened.",
+    "This `attempt` does not hold this token or key. Stop, and ask for the status to learn what happened.",
 );
 pub const TOKEN_INVALID: Code = code(
     410,
     "token_invalid",
     "The token is unknown, expired, replaced, or for another scope or subject. Do not do the work. \
-     Look for the order in your own table; if there is none, show the form with a new token and the same reference.",
+     Look for the order in your own table. If there is none, show the form again with a new token, and still store \
+     its order under the form's first token.",
 );
 pub const TOKEN_VOID: Code = Code {
-    advice: "The token is void: the store has restarted, failed over or been restored since it was issued, and may have lost its use. \
-             Do not do the work. Look for the order in your own table; if there is none, show the form with a new token \
-             and the same reference.",
+    advice: "The store has restarted, failed over or been restored since this token was issued, so it cannot tell whether \
+             the token was used. Do not do the work. Look for the order in your own table. If there is none, show the form \
+             again with a new token, and still store its order under the form's first token.",
     ..TOKEN_INVALID
 };
 pub const KEY_FORGOTTEN: Code = code(
     410,
     "key_forgotten",
-    "The store does not remember back to `first_sent_at`, so the work may have been done. Do not do it now. \
+    "The store may have lost records since `first_sent_at`, so the work may have been done. Do not do it now. \
      Look for the order in your own table. To go on without one, claim again with `recover_after_seconds`, the longest \
-     that your work can take. That long after the loss one attempt is granted, which must look for the order first.",
+     that your work can take. That long after the loss, one claim gets a 200, and must look for the order first.",
 );
 pub const FIRST_SENT_AHEAD: Code = Code {
     advice: "A number must be Unix seconds or milliseconds. Otherwise check its offset, the clock that made it, and the store's clock.",
@@ -154,7 +155,7 @@ pub const STORE_UNAVAILABLE: Code = code(
 );
 pub const STORE_FULL: Code = Code {
     advice: "The store is full, and takes no new tokens or records. Repeat the call later with the same attempt, and do no \
-             work without a grant. A complete may fit with a smaller result.",
+             work without a 200. A complete may fit with a smaller result.",
     ..STORE_UNAVAILABLE
 };
 pub const HISTORY_HIDDEN: Code = Code {

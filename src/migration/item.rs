@@ -8,7 +8,7 @@ use crate::{
     },
 };
 
-const GOOD_AGAIN: &str = "the source has an open grant of a token that the target issued in its present history, where \
+const GOOD_AGAIN: &str = "the source has an open grant of a token that the target issued since its last restart, where \
     that token could be granted again; settle the open grants first, or restart the target";
 
 pub enum Item {

@@ -135,13 +135,13 @@ impl Default for Metrics {
             tokens_bound: add(
                 all,
                 "tokens_bound",
-                "1 if new tokens are bound",
+                "1 if a restart, a failover or a restore of the store ends the unused tokens",
                 Gauge::default(),
             ),
             tokens_voided: add(
                 all,
                 "tokens_voided",
-                "Calls refused because the token was void",
+                "Calls refused because the token was issued before such an event",
                 Counter::default(),
             ),
             open_grants: add(

@@ -15,11 +15,12 @@ use super::{admin, app::App, checks::Checks, keys, probes, problem::Details, tok
 const OVERVIEW: &str = "\
 Lets any backend run an operation once.
 
-**Only a 200 from consume or claim means \"do the work\".** Every duplicate, refusal and doubt is a non-2xx.
+**Only a 200 from consume or claim means \"do the work\".** That reply is the **grant**. A duplicate never gets a 2xx.
 
-Store each order under its form's first token, the **reference**, in a UNIQUE column. After a 409 or a 410, look for the order there first.
+A **token** is issued when a page is rendered. A **key** is an idempotency key that the caller chooses. Once granted, both follow the same rules.
 
-A **token** is issued when a page is rendered. A **key** is chosen by the caller. Once granted, both follow the same rules.
+Store a form's order under the form's first token, in a UNIQUE column, and commit that row before you charge. After a 409 or a 410,
+look for the order there. If there is none, show the form again with a new token.
 
 A 4xx changes nothing. After a 5xx or a timeout the outcome is unknown: repeat the call with the same `attempt`.
 `null` is the same as leaving a field out. Replies will gain fields and codes, so ignore those that you do not know.

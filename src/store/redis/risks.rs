@@ -96,7 +96,7 @@ const UNKNOWN: Risk = Risk {
     )
 };
 const HISTORY_HIDDEN: Risk = Risk {
-    loses_writes: Some("it hides its history"),
+    loses_writes: Some("it hides INFO replication"),
     ..Risk::new(
         "history_hidden",
         "hides INFO replication from scripts, so a used token or key could come back unnoticed after a restart \

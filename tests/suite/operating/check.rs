@@ -65,7 +65,7 @@ async fn it_leaves_redis_as_it_is() {
         passes_and_says(&redis.url(), change);
         assert_eq!(redis.query::<String>("DEBUG DIGEST"), before);
     };
-    changes_nothing(&redis, "first moment");
+    changes_nothing(&redis, "begin with no records");
     redis.restart_from("tests/released/f142952/redis.rdb");
     wait_until("it has loaded", || redis.info("loading") == "0");
     changes_nothing(&redis, "older instances would then refuse new keys");
@@ -74,7 +74,7 @@ async fn it_leaves_redis_as_it_is() {
     redis.run("SAVE");
     redis.restart();
     wait_until("it has loaded", || redis.info("loading") == "0");
-    changes_nothing(&redis, "would forget older keys");
+    changes_nothing(&redis, "would give 410 to unused keys");
 }
 
 #[tokio::test]

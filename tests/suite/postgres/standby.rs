@@ -165,7 +165,7 @@ async fn a_promotion_voids_the_tokens_and_a_vacuum_does_not() {
     proxy.point_at(standby.port);
     assert_has(
         &used.grant("b").await.is(410, "token_invalid").text,
-        "is void",
+        r#""reason":"void""#,
     );
     kept.grant("b").await.is(409, "already_granted");
     service

@@ -1,4 +1,4 @@
--- Completes a grant inside the caller's transaction: see docs/guide.md. It makes the same edit as
+-- Completes a grant inside the caller's transaction: see docs/transactions.md. It makes the same edit as
 -- Record::completion in ledger/record.rs. postgres/mod.rs makes the handle.
 CREATE OR REPLACE FUNCTION idemtoken.complete(handle text, result text) RETURNS void LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
