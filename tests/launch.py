@@ -88,7 +88,8 @@ def postgres(folder: Path, port: int, **options: Any) -> AbstractContextManager[
     user = NOBODY if os.getuid() == 0 else None
     os.chown(folder, user or -1, -1)
     initdb: Command = [programs / "initdb", "--no-sync", "-Upostgres", "-EUTF8", "--locale=C", folder]
-    subprocess.run(initdb, user=user, cwd=folder, check=True, capture_output=True)
+    if not (folder / "PG_VERSION").exists():
+        subprocess.run(initdb, user=user, cwd=folder, check=True, capture_output=True)
     command: Command = [programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", ""]
     probe: Command = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port), "-Upostgres"]
     return running(command, {}, lambda: subprocess.call(probe) == 0, signal.SIGINT, user=user, cwd=folder, **options)

@@ -22,17 +22,22 @@ CREATE TABLE IF NOT EXISTS orders (
     id INTEGER PRIMARY KEY,
     customer TEXT NOT NULL,
     -- The form's reference, or the Idempotency-Key. Only this database can commit it with the order.
-    operation TEXT,
+    operation TEXT UNIQUE,
     sku TEXT NOT NULL REFERENCES products,
     quantity INTEGER NOT NULL,
-    paid INTEGER NOT NULL DEFAULT FALSE,
-    UNIQUE (customer, operation)
+    paid INTEGER NOT NULL DEFAULT FALSE
 );
 """
+# It names no customer, so that a form's order is found even after the shopper's session has ended.
+LOOKUP = "SELECT * FROM orders WHERE operation = ?"
 
 
 class Busy(NoEffect):
     """Another writer holds the database. The same request can be sent again."""
+
+
+class Unfinished(Exception):
+    """The order has begun, and may have been charged. It is no NoEffect, so its grant stays listed."""
 
 
 @contextmanager
@@ -64,33 +69,40 @@ def of(customer: str) -> list[sqlite3.Row]:
         return db.execute(query, [customer]).fetchall()
 
 
-def find(customer: str, operation: str | None) -> int | None:
-    return next((order["id"] for order in of(customer) if operation and order["operation"] == operation), None)
+def find(operation: str | None) -> sqlite3.Row | None:
+    with connect() as db:
+        return next(db.execute(LOOKUP, [operation]), None)
 
 
 def place(customer: str, operation: str | None, sku: Any, quantity: Any) -> int:
     """Returns the order's id. If a worker died half way through this operation, it finishes that worker's order."""
-    if not isinstance(sku, str) or type(quantity) is not int or not 1 <= quantity <= 99:
-        raise NoEffect("Choose a product, and a quantity from 1 to 99.")
-    order = find_or_reserve(customer, operation, sku, quantity)
+    order = find(operation) or reserve(customer, operation, sku, quantity)
+    if order["customer"] != customer:
+        raise NoEffect("This was already sent in another session.")
     if (order["sku"], order["quantity"]) != (sku, quantity):
-        raise NoEffect(f"This was already sent as {order['quantity']} × {order['sku']}. Send that again to finish it.")
+        message = f"This was already sent as {order['quantity']} × {order['sku']}. Send that again to finish it."
+        raise NoEffect(message) if order["paid"] else Unfinished(message)
     if not order["paid"]:
         charge(idempotency_key=f"order-{order['id']}")
-        with connect() as db:
-            db.execute("UPDATE orders SET paid = TRUE WHERE id = ?", [order["id"]])
+        try:
+            with connect() as db:
+                db.execute("UPDATE orders SET paid = TRUE WHERE id = ?", [order["id"]])
+        except Busy as error:
+            raise Unfinished("Your order is not confirmed yet. Please send it again.") from error
     return int(order["id"])
 
 
-def find_or_reserve(customer: str, operation: str | None, sku: str, quantity: int) -> sqlite3.Row:
+def reserve(customer: str, operation: str | None, sku: Any, quantity: Any) -> sqlite3.Row:
+    """Returns the new order, or the one that another worker has just begun."""
+    if not isinstance(sku, str) or type(quantity) is not int or not 1 <= quantity <= 99:
+        raise NoEffect("Choose a product, and a quantity from 1 to 99.")
     with connect() as db:
         # The write lock comes before the lookup, so two workers cannot both find nothing.
         db.execute("BEGIN IMMEDIATE")
-        lookup = "SELECT * FROM orders WHERE customer = ? AND operation = ?"
-        order: sqlite3.Row | None = db.execute(lookup, [customer, operation]).fetchone()
+        order: sqlite3.Row | None = db.execute(LOOKUP, [operation]).fetchone()
         if order is None:
-            reserve = "UPDATE products SET stock = stock - ? WHERE sku = ? AND stock >= ?"
-            if not db.execute(reserve, [quantity, sku, quantity]).rowcount:
+            take_stock = "UPDATE products SET stock = stock - ? WHERE sku = ? AND stock >= ?"
+            if not db.execute(take_stock, [quantity, sku, quantity]).rowcount:
                 raise NoEffect("We do not have that many in stock. Change your order and try again.")
             insert = "INSERT INTO orders (customer, operation, sku, quantity) VALUES (?, ?, ?, ?) RETURNING *"
             [order] = db.execute(insert, [customer, operation, sku, quantity])

@@ -5,6 +5,7 @@ import java.net.URI;
 import java.net.URLEncoder;
 import java.nio.charset.StandardCharsets;
 import java.security.Principal;
+import org.springframework.http.CacheControl;
 import org.springframework.http.HttpStatus;
 import org.springframework.http.MediaType;
 import org.springframework.http.ResponseEntity;
@@ -17,8 +18,8 @@ import org.springframework.web.bind.annotation.RestController;
 import org.springframework.web.util.HtmlUtils;
 
 /**
- * It needs one bean: {@code new Idemtoken("http://idemtoken:8080", apiKey)}. It names nothing from javax or jakarta, so it
- * needs no change between Spring's versions.
+ * The form recipe of docs/recipes.md, with a lease. It needs one bean: {@code new Idemtoken("http://idemtoken:8080", apiKey)}.
+ * It names nothing from javax or jakarta, so it needs no change between Spring's versions.
  */
 @RestController
 public class CheckoutController {
@@ -30,40 +31,52 @@ public class CheckoutController {
         this.orders = orders;
     }
 
+    /** The form's first token is its reference. It stays in the address, and the order is stored under it. */
     @GetMapping("/checkout")
     public ResponseEntity<String> checkout(Principal user) {
         return redirect("/checkout/" + idem.issue("checkout", user.getName()));
     }
 
-    /** Each new form has its own address, so Back finds the same token even where the browser fetches the page again. */
-    @GetMapping("/checkout/{token}")
-    public ResponseEntity<String> newForm(@PathVariable("token") String token,
+    @GetMapping("/checkout/{reference}")
+    public ResponseEntity<String> show(Principal user, @PathVariable("reference") String reference,
             @RequestParam(name = "changedTo", required = false) String sku) {
-        String notice = sku == null ? "" : "That form had become an order, so your changes were not ordered. Send this for a new order.";
-        return form(HttpStatus.OK, notice, token, token, sku);
+        Orders.Order order = orders.find(reference);
+        if (order == null) {
+            String notice = sku == null ? "" : "That form had become an order, so your changes were not ordered. Send this for a new order.";
+            return form(HttpStatus.OK, notice, reference, sku);
+        }
+        String text = order.customer().equals(user.getName())
+                ? "Thank you. Order %d is for a %s.".formatted(order.id(), order.sku())
+                : "This form was already sent in another session. If that was you, please do not order again.";
+        return page(HttpStatus.OK, "<p>%s</p> <a href='/checkout'>Start a new order</a>".formatted(HtmlUtils.htmlEscape(text)));
     }
 
-    @PostMapping("/orders")
-    public ResponseEntity<String> submit(Principal principal, @RequestParam("token") String token,
-            @RequestParam("reference") String reference, @RequestParam("sku") String sku) {
+    @PostMapping("/checkout/{reference}")
+    public ResponseEntity<String> submit(Principal principal, @PathVariable("reference") String reference,
+            @RequestParam("token") String token, @RequestParam("sku") String sku) {
         String user = principal.getName();
+        String notice = "Your order is not confirmed yet. Please send this form again.";
         // The lease lets a repeat take over from a dead worker. The UNIQUE column makes that safe.
         var operation = Idemtoken.Operation.token("checkout", user, token).leaseSeconds(5).waitMs(8000);
-        Orders.Order order;
         try {
-            order = idem.once(operation, Orders.Order.class, grant -> orders.place(user, reference, sku), () -> orders.find(user, reference)).result();
+            idem.once(operation, Long.class, grant -> orders.place(user, reference, sku).id());
         } catch (Idemtoken.NoEffect failure) {
-            return form(HttpStatus.CONFLICT, failure.getMessage(), token, reference, sku);
-        } catch (Idemtoken.Refused | Idemtoken.GrantLost | Idemtoken.ResultNotKept doubt) {
+            notice = failure.getMessage();
+        } catch (Idemtoken.Refused | Idemtoken.GrantLost error) {
             // Any other refusal is a fault in this call, such as a wrong API key.
-            if (doubt instanceof Idemtoken.Refused refused && refused.status != 409 && refused.status != 410) throw refused;
-            // An order may still be on its way. The new form keeps the reference, so it cannot make a second one.
-            return form(HttpStatus.CONFLICT, "Please send this form again.", idem.issue("checkout", user), reference, sku);
+            if (error instanceof Idemtoken.Refused refused && refused.status != 409 && refused.status != 410) throw refused;
+            // The order is still stored under the reference, so the new token cannot make a second one.
+            token = idem.issue("checkout", user);
         }
-        if (!order.sku().equals(sku)) {
-            return redirect("/checkout/" + idem.issue("checkout", user) + "?changedTo=" + URLEncoder.encode(sku, StandardCharsets.UTF_8));
+
+        Orders.Order order = orders.find(reference);
+        if (order == null) {
+            return form(HttpStatus.CONFLICT, notice, token, sku);
         }
-        return redirect("/orders/" + order.id());
+        if (order.customer().equals(user) && !order.sku().equals(sku)) {
+            return redirect("/checkout/" + idem.issue("checkout", user) + "?changedTo=" + encoded(sku));
+        }
+        return redirect("/checkout/" + encoded(reference));
     }
 
     @ExceptionHandler(Idemtoken.Unavailable.class)
@@ -75,16 +88,23 @@ public class CheckoutController {
         return ResponseEntity.status(HttpStatus.SEE_OTHER).location(URI.create(address)).body("");
     }
 
-    /** Put your own template here, with the two hidden fields. */
-    private static ResponseEntity<String> form(HttpStatus status, String notice, String token, String reference, String sku) {
-        return ResponseEntity.status(status).contentType(MediaType.TEXT_HTML).body("""
+    private static String encoded(String text) {
+        return URLEncoder.encode(text, StandardCharsets.UTF_8);
+    }
+
+    /** A browser can keep a page in memory despite no-store. So a form that was sent loads itself again after Back. */
+    private static ResponseEntity<String> form(HttpStatus status, String notice, String token, String sku) {
+        return page(status, """
                 <p>%s</p>
-                <form method="post" action="/orders">
+                <form method="post" onsubmit="onpageshow = () => location.replace(location.href)">
                   <input type="hidden" name="token" value="%s">
-                  <input type="hidden" name="reference" value="%s">
                   <select name="sku"><option>mug<option %s>teapot</select> <button>Order</button>
                 </form>
-                """.formatted(HtmlUtils.htmlEscape(notice), HtmlUtils.htmlEscape(token), HtmlUtils.htmlEscape(reference),
-                        "teapot".equals(sku) ? "selected" : ""));
+                """.formatted(HtmlUtils.htmlEscape(notice), HtmlUtils.htmlEscape(token), "teapot".equals(sku) ? "selected" : ""));
+    }
+
+    /** With no-store, Back asks for the page again, so a used form shows its order. */
+    private static ResponseEntity<String> page(HttpStatus status, String html) {
+        return ResponseEntity.status(status).cacheControl(CacheControl.noStore()).contentType(MediaType.TEXT_HTML).body(html);
     }
 }

@@ -11,7 +11,7 @@ import org.springframework.transaction.support.TransactionTemplate;
 
 @Repository
 public class Orders {
-    public record Order(long id, String sku) {}
+    public record Order(long id, String customer, String sku) {}
 
     private final JdbcTemplate db;
     private final TransactionTemplate transaction;
@@ -21,9 +21,10 @@ public class Orders {
         this.transaction = transaction;
     }
 
-    public Order find(String customer, String reference) {
-        String query = "SELECT id, sku FROM orders WHERE customer = ? AND reference = ?";
-        List<Order> found = db.query(query, (row, number) -> new Order(row.getLong("id"), row.getString("sku")), customer, reference);
+    /** By the reference alone, so that the order is found even if the shopper has since signed in as someone else. */
+    public Order find(String reference) {
+        List<Order> found = db.query("SELECT id, customer, sku FROM orders WHERE reference = ?",
+                (row, number) -> new Order(row.getLong("id"), row.getString("customer"), row.getString("sku")), reference);
         return found.isEmpty() ? null : found.get(0);
     }
 
@@ -35,10 +36,10 @@ public class Orders {
                 if (db.update("UPDATE stock SET units = units - 1 WHERE sku = ? AND units > 0", sku) == 0) {
                     throw new Idemtoken.NoEffect("That is out of stock.");
                 }
-                return find(customer, reference);
+                return find(reference);
             });
         } catch (DuplicateKeyException sameForm) {
-            return find(customer, reference);
+            return find(reference);
         } catch (DataAccessException | CannotCreateTransactionException rolledBack) {
             // All of the work is in this transaction, and the UNIQUE column guards a commit that did get through.
             throw new Idemtoken.NoEffect("We could not place your order. Please try again.", rolledBack);

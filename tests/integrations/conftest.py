@@ -188,7 +188,7 @@ def tab(request):
     keeps_pages = request.param == "Back keeps the page"
     browser = request.getfixturevalue("browser" if keeps_pages else "browser_without_back_forward_cache")
     with browser.new_context() as context:
-        yield Tab(context.new_page(), keeps_pages)
+        yield Tab(context.new_page())
 
 
 @pytest.fixture

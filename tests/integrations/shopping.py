@@ -13,14 +13,8 @@ CLICK = "[...document.querySelectorAll('button')].pop().click()"
 
 
 class Tab:
-    def __init__(self, page, keeps_pages):
-        self.page, self.keeps_pages = page, keeps_pages
-        self.chromium = page.context.new_cdp_session(page)
-        self.why_not_kept = []
-        self.chromium.on("Page.backForwardCacheNotUsed", self.why_not_kept.append)
-        self.chromium.send("Page.enable")
-        self.chromium.send("Network.enable")
-        self.chromium.send("Network.setCacheDisabled", {"cacheDisabled": not keeps_pages})
+    def __init__(self, page):
+        self.page, self.chromium = page, page.context.new_cdp_session(page)
 
     def run(self, script):
         reply = self.chromium.send("Runtime.evaluate", {"expression": script, "userGesture": True})
@@ -31,10 +25,12 @@ class Tab:
         """Runs a script that leads to another page, and returns that page's text."""
         visit = self.run("window.visit = Math.random()")
         self.run(f"setTimeout(() => {{ {script} }})")
+        return self.text_once(f"window.visit !== {visit}")
 
+    def text_once(self, condition):
         def has_arrived():
             try:
-                return self.run(f"window.visit !== {visit} && document.readyState === 'complete'")
+                return self.run(f"{condition} && document.readyState === 'complete'")
             except Error:
                 return False
 
@@ -62,7 +58,23 @@ class Tab:
         return self.leave("location.reload()")
 
     def back(self):
-        text = self.leave(BACK)
-        # Only a page that was kept has its variables.
-        assert self.run("'visit' in window") == self.keeps_pages, str(self.why_not_kept)
-        return text
+        """Goes back to a form that was sent, and waits until the browser has asked for its page again."""
+        self.run("window.visit = 1")
+        self.run(f"setTimeout(() => {BACK})")
+        # A page that comes from the browser's memory still has its variables.
+        return self.text_once("!('visit' in window)")
+
+    def address(self):
+        return self.run("location.href")
+
+    def has_a_form(self):
+        return self.run("!!document.querySelector('[name=token], [name=card]')")
+
+    def copy(self):
+        """Opens this address in another tab."""
+        other = Tab(self.page.context.new_page())
+        other.open(self.address())
+        return other
+
+    def end_session(self):
+        self.page.context.clear_cookies()

@@ -36,19 +36,15 @@ def test_with_the_protection_off_a_double_click_gives_two(page, shop):
     has_orders(page, 2)
 
 
-def test_reload_and_back_give_no_second_order_and_a_changed_form_is_told_so(tab, shop):
-    def orders():
-        return tab.run("document.querySelectorAll('.order').length")
-
+def test_a_used_form_shows_its_order_and_a_second_tab_with_other_choices_is_told_so(tab, shop):
     tab.open(shop)
-    assert "is confirmed" in tab.send() and "is confirmed" in tab.reload()
-    tab.back()
-    assert "is confirmed" in tab.send() and orders() == 1
-    tab.back()
-    assert "your changes were not ordered" in tab.send(quantity="3") and orders() == 1
-    assert "3 × " in tab.send()
-    tab.back()
-    assert "3 × " in tab.send() and orders() == 2
+    address, same, changed = tab.address(), tab.copy(), tab.copy()
+    for go in (tab.send, tab.reload, tab.back, lambda: tab.open(address)):
+        assert "is confirmed" in go() and not tab.has_a_form()
+    assert "is confirmed" in same.send()
+    assert "your changes were not ordered" in changed.send(quantity="3")
+    assert "confirmed: 3 × " in changed.send() and "confirmed: 3 × " in changed.back()
+    assert changed.run("document.querySelectorAll('.order').length") == 2
 
 
 def test_two_tabs_give_two_orders(page, shop):
@@ -78,7 +74,7 @@ def test_an_unknown_token_gets_a_fresh_form(page, shop):
     page.goto(shop)
     page.locator("[name=token]").evaluate("field => field.value = ''")
     order(page)
-    expect(page.get_by_role("alert")).to_contain_text("expired")
+    expect(page.get_by_role("alert")).to_contain_text("send this form again")
     order(page)
     has_orders(page, 1)
 

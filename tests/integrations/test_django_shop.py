@@ -70,13 +70,47 @@ def test_many_tabs_are_one_order_and_one_charge(shopper):
     assert shopper.orders_and_charges() == (1, 1)
 
 
-def test_back_makes_no_second_order(shopper, tab):
+def test_a_paid_cart_shows_its_order_after_back(shopper, tab):
     tab.open(shopper.url)
     assert "was declined" in tab.send(card="empty")
     assert "is confirmed" in tab.send(card="good")
-    # A page that is fetched again shows the order, and has no form.
-    if "is confirmed" not in tab.back():
-        assert "is confirmed" in tab.send(card="good")
+    for _ in range(2):
+        assert "is confirmed" in tab.back() and not tab.has_a_form()
+    assert shopper.orders_and_charges() == (1, 1)
+
+
+def test_a_shopper_who_leaves_the_banks_page_can_pay_with_another_card(shopper, tab):
+    tab.open(shopper.url)
+    assert "Your bank asks" in tab.send(card="secure")
+    bank = tab.copy()
+    tab.back()
+    tab.fill(card="good")
+    assert "is confirmed" in tab.double_click()
+    assert "is confirmed" in bank.leave("document.forms[0].approve.click()"), "the first payment was cancelled"
+    assert shopper.orders_and_charges() == (1, 1)
+
+
+@pytest.mark.parametrize("card", ["good", "secure"])
+def test_a_payment_that_the_bank_has_approved_counts_even_if_the_shopper_did_not_return(shopper, card):
+    shopper.pay("secure")
+    shopper.sql("UPDATE store_payment SET status = 'paid'")
+    assert is_confirmed(shopper.pay(card))
+    assert shopper.orders_and_charges() == (1, 1)
+
+
+def test_a_worker_that_dies_after_it_has_charged_the_second_card_leaves_one_charge(shopper):
+    shopper.pay("secure")
+    with pytest.raises(requests.ConnectionError):
+        shopper.pay(Die="before the commit")
+    assert is_confirmed(shopper.pay("secure"))
+    assert shopper.orders_and_charges() == (1, 1)
+
+
+def test_a_session_that_ends_at_the_bank_loses_no_order_and_asks_for_no_second_one(shopper):
+    bank = shopper.pay("secure").url
+    del shopper.http.cookies["sessionid"]
+    for reply in (shopper.post(bank, {"approve": ""}), shopper.pay()):
+        assert "please do not order again" in reply.text and "Order #" not in reply.text
     assert shopper.orders_and_charges() == (1, 1)
 
 

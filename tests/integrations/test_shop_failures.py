@@ -22,14 +22,14 @@ class Shop:
         command = ["flask", "--app", ROOT / "examples/shop/app.py", "run", "--port", str(self.port)]
         env = {"SHOP_DATA": str(self.folder), "SHOP_IDEMTOKEN": service}
         with running(command, env, lambda: requests.get(self.url).ok, signal.SIGKILL):
-            self.form = self.form or hidden_fields(self.http.get(self.url))
+            self.form = self.form or self.http.get(self.url)
             yield
 
     def order(self, way):
         item = {"sku": "mug", "quantity": 1}
         if way == "api":
             return requests.post(f"{self.url}/api/orders", json=item, headers={"Idempotency-Key": "k"})
-        return self.http.post(f"{self.url}/orders", self.form | item)
+        return self.http.post(self.form.url, hidden_fields(self.form) | item)
 
     def database(self):
         return closing(sqlite3.connect(self.folder / "shop.db"))
@@ -64,7 +64,7 @@ def test_a_busy_database_does_not_block_the_key(service, tmp_path, way):
         with shop.database() as db:
             db.execute("BEGIN IMMEDIATE")
             assert shop.order(way).status_code == 503
-        assert requests.post(f"{service}/grants/list", json={}).json()["grants"] == []
+        assert open_grants(service) == 0
         assert shop.order(way).ok
     assert shop.paid_flags() == [True]
 
@@ -76,8 +76,8 @@ def test_a_resubmit_is_no_second_order_even_if_redis_has_lost_everything(lossy, 
     lossy.lose_everything()
     with shop.running(lossy.url):
         reply = shop.order(way)
-        if "This form has expired" in reply.text:
-            shop.form = hidden_fields(reply)
+        if "send this form again" in reply.text:
+            shop.form = reply
             reply = shop.order(way)
         assert reply.ok and shop.order(way).ok
     assert shop.paid_flags() == [True]
@@ -89,8 +89,47 @@ def test_a_changed_form_is_told_so_even_if_redis_has_lost_everything(lossy, tmp_
         assert shop.order("form").ok
         lossy.lose_everything()
         teapot = {"sku": "teapot", "quantity": 1}
-        changed = shop.http.post(f"{shop.url}/orders", shop.form | teapot)
+        changed = shop.http.post(shop.form.url, hidden_fields(shop.form) | teapot)
         assert "your changes were not ordered" in changed.text
-        assert (
-            "confirmed: 1 × Iron teapot" in shop.http.post(f"{shop.url}/orders", hidden_fields(changed) | teapot).text
-        )
+        assert "confirmed: 1 × Iron teapot" in shop.http.post(changed.url, hidden_fields(changed) | teapot).text
+
+
+@pytest.mark.parametrize("is_paid", [False, True])
+def test_a_form_that_was_sent_is_no_second_order_after_its_session_has_ended(service, tmp_path, is_paid):
+    shop = Shop(tmp_path)
+    shop.die_while_paying(service, "form")
+    with shop.running(service):
+        if is_paid:
+            assert shop.order("form").ok
+        shop.http.cookies.clear()
+        for reply in (shop.order("form"), shop.http.get(shop.form.url)):
+            assert "already sent in another session" in reply.text and not hidden_fields(reply)
+    assert shop.paid_flags() == [is_paid]
+
+
+def open_grants(service):
+    return len(requests.post(f"{service}/grants/list").json()["grants"])
+
+
+def test_an_order_that_may_be_charged_stays_listed_until_it_is_finished(service, tmp_path):
+    shop = Shop(tmp_path)
+    with shop.running(service), ThreadPoolExecutor() as pool:
+        with shop.database() as db:
+            paying = pool.submit(shop.order, "form")
+            wait_until(shop.paid_flags)
+            db.execute("BEGIN IMMEDIATE")
+            assert "not confirmed yet" in paying.result().text and open_grants(service) == 1
+        changed = shop.http.post(shop.form.url, hidden_fields(shop.form) | {"sku": "mug", "quantity": 2})
+        assert "already sent as 1 × mug" in changed.text and open_grants(service) == 1
+        assert shop.order("form").ok and open_grants(service) == 0
+    assert shop.paid_flags() == [True]
+
+
+def test_the_form_of_an_unfinished_order_has_its_choices(service, tmp_path):
+    shop = Shop(tmp_path)
+    shop.die_while_paying(service, "form")
+    with shop.database() as db, db:
+        db.execute("UPDATE orders SET sku = 'notebook', quantity = 7")
+    with shop.running(service):
+        text = shop.http.get(shop.form.url).text
+    assert 'value="notebook" checked' in text and 'value="7"' in text

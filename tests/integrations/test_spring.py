@@ -42,7 +42,8 @@ class Shop:
         schema = (ROOT / "examples/spring/schema.sql").read_text()
         self.sql(f"DROP DATABASE test; CREATE DATABASE test; USE test; {schema}")
         self.start()
-        self.form = hidden_fields(requests.get(f"{self.url}/checkout"))
+        first_page = requests.get(f"{self.url}/checkout")
+        self.path, self.form = first_page.request.path_url, hidden_fields(first_page)
 
     def start(self):
         port = free_port()
@@ -64,7 +65,7 @@ class Shop:
         return subprocess.check_output(command, input=statements, text=True).strip()
 
     def submit(self, sku="mug", **headers):
-        reply = requests.post(f"{self.url}/orders", self.form | {"sku": sku}, headers=headers, allow_redirects=False)
+        reply = requests.post(self.url + self.path, self.form | {"sku": sku}, headers=headers, allow_redirects=False)
         self.form, self.page = hidden_fields(reply) or self.form, reply.text
         return reply.status_code
 
@@ -106,31 +107,30 @@ def test_a_dead_worker_leaves_one_order(shop, lossy, is_lost):
     assert shop.submit() == 303 and shop.has_one_order()
 
 
-def test_a_blank_result_and_a_lost_grant_get_no_500(shop, lossy):
-    holder = {"scope": "checkout", "subject": "ann", "token": shop.form["token"], "attempt": "a"}
-    for verb in ("consume", "complete"):
-        requests.post(f"{lossy.url}/tokens/{verb}", json=holder).raise_for_status()
-    assert shop.submit() == 409
+def test_after_a_lost_grant_the_order_is_shown(shop):
     shop.proxy.troubles = [None, "not the holder"]
-    assert [shop.submit(), shop.submit()] == [409, 303] and shop.has_one_order()
+    assert [shop.submit(), shop.submit()] == [303, 303] and shop.has_one_order()
 
 
 @pytest.mark.parametrize("is_lost", [False, True])
-def test_back_makes_no_second_order_and_a_changed_form_is_told_so(shop, tab, lossy, is_lost):
+def test_a_used_form_shows_its_order_and_a_second_tab_with_other_choices_is_told_so(shop, tab, lossy, is_lost):
     shop.sql("UPDATE stock SET units = 5 WHERE sku = 'teapot'")
     tab.open(f"{shop.url}/checkout")
-    tab.send()
+    address, other = tab.address(), tab.copy()
+    assert "is for a mug" in tab.send()
     if is_lost:
         lossy.lose_everything()
-    tab.back()
-    tab.send()
-    tab.back()
-    assert "your changes were not ordered" in tab.send(sku="teapot")
-    tab.send()
-    tab.back()
-    tab.send()
-    assert tab.run("location.pathname") == "/orders/2"
+    for go in (tab.back, lambda: tab.open(address)):
+        assert "is for a mug" in go() and not tab.has_a_form()
+    assert "your changes were not ordered" in other.send(sku="teapot")
+    assert "is for a teapot" in other.send() and "is for a teapot" in other.back()
     assert shop.sql("SELECT sku FROM orders ORDER BY id").split() == ["mug", "teapot"]
+
+
+def test_a_form_that_was_sent_is_no_second_order_for_another_user(shop):
+    assert [shop.submit(), shop.submit(User="bob")] == [303, 303] and shop.has_one_order()
+    text = requests.get(shop.url + shop.path, headers={"User": "bob"}).text
+    assert "already sent in another session" in text and "mug" not in text
 
 
 def test_once_inside_a_spring_transaction_is_refused_before_the_claim(shop):

@@ -10,7 +10,7 @@ payments = Payment.objects.using("provider")
 
 
 def charge(card: str, cents: int, idempotency_key: str) -> Payment:
-    details = {"cents": cents, "status": STATUS_OF_CARD.get(card, "declined")}
+    details = {"card": card, "cents": cents, "status": STATUS_OF_CARD.get(card, "declined")}
     payment, _ = payments.get_or_create(idempotency_key=idempotency_key, defaults=details)
     return payment
 
@@ -21,6 +21,12 @@ def find(idempotency_key: str) -> Payment | None:
 
 def get(payment_id: int) -> Payment:
     return payments.get(pk=payment_id)
+
+
+def cancel(payment_id: int) -> Payment:
+    """Too late if the bank has approved it. Returns the payment as it then is."""
+    payments.filter(pk=payment_id, status="needs_approval").update(status="cancelled")
+    return get(payment_id)
 
 
 def bank_page(request: HttpRequest, cart_id: int, payment_id: int) -> HttpResponse:

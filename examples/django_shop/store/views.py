@@ -1,4 +1,6 @@
-"""A checkout whose order and completion commit together. docs/guide.md explains it.
+"""The cart recipe of docs/recipes.md with a lease, declined cards and 3-D Secure.
+
+The order and its completion commit together, as docs/transactions.md explains.
 
 Start idemtoken on your PostgreSQL database, and then:
 
@@ -16,9 +18,10 @@ from collections.abc import Callable
 from django.conf import settings
 from django.db import connection
 from django.db.models import F
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
+from django.utils.cache import add_never_cache_headers
 from django.views.decorators.http import require_POST
 from idemtoken import GrantLost, Idemtoken, Json, NoEffect, Operation, Refused, ResultNotKept, Unavailable
 
@@ -30,7 +33,20 @@ idem = Idemtoken(settings.IDEMTOKEN_URL)
 
 @require_POST
 def pay(request: HttpRequest, cart_id: int) -> HttpResponse:
-    cart, card = own_cart(request, cart_id), request.POST["card"]
+    cart, card = get_object_or_404(Cart, pk=cart_id), request.POST["card"]
+    if not is_own(request, cart):
+        return cart_page(request, cart)
+    if cart.awaited_payment:
+        # The shopper has left the bank's page. Another card is charged only once the first can no longer be.
+        awaited = provider.get(cart.awaited_payment)
+        if awaited.card != card:
+            awaited = provider.cancel(awaited.pk)
+        if awaited.status == "paid":
+            return redirect("back_from_bank", cart.pk, awaited.pk)
+        if awaited.status != "needs_approval":
+            start_next_round(cart)
+            cart.refresh_from_db()
+
     # A key made of the cart, and not a token, so that two tabs are one order.
     key = f"{cart.pk}:{cart.payment_round}"
 
@@ -47,9 +63,10 @@ def pay(request: HttpRequest, cart_id: int) -> HttpResponse:
 
 
 def back_from_bank(request: HttpRequest, cart_id: int, payment_id: int) -> HttpResponse:
-    cart = own_cart(request, cart_id)
+    # It asks for no session: a payment that the bank has approved becomes an order even if the session has ended.
+    cart = get_object_or_404(Cart, pk=cart_id)
     if payment_id != cart.awaited_payment:
-        raise Http404
+        return redirect("cart", cart.pk)
 
     def order_if_paid(_grant: Json) -> str:
         payment = provider.get(payment_id)
@@ -80,16 +97,21 @@ def once(request: HttpRequest, cart: Cart, operation: Operation, work: Callable[
             raise
         return cart_page(request, cart, "A payment for this cart has started. Send it again to check.", 409)
     except Unavailable:
-        return cart_page(request, cart, "We cannot take payments just now. Please try again.", 503)
+        return cart_page(request, cart, "We cannot confirm a payment just now. Please reload this page.", 503)
 
 
 def end_round(cart: Cart, payment: Payment) -> str:
     if payment.status == "paid":
         Order.objects.create(cart=cart, payment=str(payment.pk), cents=payment.cents)
         return reverse("cart", args=[cart.pk])
-    # The provider would answer this key with the same refusal for ever, so the next try needs a new one.
-    Cart.objects.filter(pk=cart.pk, payment_round=cart.payment_round).update(payment_round=F("payment_round") + 1)
+    start_next_round(cart)
     return reverse("cart", args=[cart.pk]) + "?declined"
+
+
+def start_next_round(cart: Cart) -> None:
+    """The provider would answer this round's key with the same refusal for ever, so the next try needs a new one."""
+    unless_started = Cart.objects.filter(pk=cart.pk, payment_round=cart.payment_round)
+    unless_started.update(payment_round=F("payment_round") + 1, awaited_payment=None)
 
 
 def current_cart(request: HttpRequest) -> HttpResponse:
@@ -100,13 +122,18 @@ def current_cart(request: HttpRequest) -> HttpResponse:
 
 def show_cart(request: HttpRequest, cart_id: int) -> HttpResponse:
     notice = "Your card was declined. Try again, or try another one." if "declined" in request.GET else ""
-    return cart_page(request, own_cart(request, cart_id), notice)
+    return cart_page(request, get_object_or_404(Cart, pk=cart_id), notice)
 
 
-def own_cart(request: HttpRequest, cart_id: int) -> Cart:
-    return get_object_or_404(Cart, pk=cart_id, shopper=request.session.get("shopper"))
+def is_own(request: HttpRequest, cart: Cart) -> bool:
+    return bool(cart.shopper == request.session.get("shopper"))
 
 
 def cart_page(request: HttpRequest, cart: Cart, notice: str = "", status: int = 200) -> HttpResponse:
+    if not is_own(request, cart):
+        return render(request, "page.html", {"in_another_session": True}, status=403)
     order = Order.objects.filter(cart=cart).first()
-    return render(request, "page.html", {"cart": cart, "order": order, "notice": notice}, status=status)
+    response = render(request, "page.html", {"cart": cart, "order": order, "notice": notice}, status=status)
+    # So that Back asks for the page again, and a cart that is paid shows its order.
+    add_never_cache_headers(response)
+    return response

@@ -2,6 +2,7 @@ import idemtoken.Idemtoken;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.security.Principal;
+import java.util.Objects;
 import javax.servlet.ServletException;
 import javax.servlet.http.HttpServletRequest;
 import javax.servlet.http.HttpServletRequestWrapper;
@@ -51,7 +52,7 @@ public class SpringShop {
                 TransactionSynchronizationManager.setActualTransactionActive("outer transaction".equals(MISHAP.get()));
                 super.service(new HttpServletRequestWrapper(request) {
                     @Override
-                    public Principal getUserPrincipal() { return () -> "ann"; }
+                    public Principal getUserPrincipal() { return () -> Objects.requireNonNullElse(getHeader("User"), "ann"); }
                 }, response);
             }
         };
