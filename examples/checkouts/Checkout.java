@@ -1,11 +1,11 @@
 import idemtoken.Idemtoken;
 
-/** A checkout that stays one order through a double click, a dead worker and a failover. */
+/** The cart recipe of docs/recipes.md: one order through a double click, two tabs and a restart of the store. */
 class Checkout {
     static Long checkout(Idemtoken idem, Cart cart, Orders orders) {
-        // A lease lets place run again after an error or a crash. So a charge in it needs the provider's idempotency key.
+        // 30 seconds is the longest that place can take. The lookup must find only an order that is paid.
         var operation = Idemtoken.Operation.key("pay", cart.user(), cart.id())
-                .firstSentAt(cart.createdAt()).leaseSeconds(5).waitMs(8000);
+                .firstSentAt(cart.createdAt()).recoverAfterSeconds(30).waitMs(5000);
         try {
             return idem.once(operation, Long.class, grant -> orders.place(cart), () -> orders.idOf(cart)).result();
         } catch (Idemtoken.Refused | Idemtoken.Unavailable | Idemtoken.GrantLost | Idemtoken.ResultNotKept doubt) {

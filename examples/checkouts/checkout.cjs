@@ -1,9 +1,9 @@
-// A checkout that stays one order through a double click, a dead worker and a failover.
+// The cart recipe of docs/recipes.md: one order through a double click, two tabs and a restart of the store.
 const { GrantLost, Refused, ResultNotKept, Unavailable } = require("idemtoken");
 
 async function checkout(idem, cart, orders) {
-  // A lease lets `place` run again after an error or a crash. So a charge in it needs the provider's idempotency key.
-  const operation = { scope: "pay", subject: cart.user, key: cart.id, first_sent_at: cart.createdAt, lease_seconds: 5, wait_ms: 8000 };
+  // 30 seconds is the longest that `place` can take. The lookup must find only an order that is paid.
+  const operation = { scope: "pay", subject: cart.user, key: cart.id, first_sent_at: cart.createdAt, recover_after_seconds: 30, wait_ms: 5000 };
   try {
     return (await idem.once(operation, () => orders.place(cart), { find: () => orders.idOf(cart) })).result;
   } catch (error) {

@@ -1,4 +1,4 @@
-"""A checkout that stays one order through a double click, a dead worker and a failover."""
+"""The cart recipe of docs/recipes.md: one order through a double click, two tabs and a restart of the store."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from idemtoken import GrantLost, Idemtoken, Operation, Refused, ResultNotKept, U
 
 def checkout(idem: Idemtoken, cart: Any, orders: Any) -> Any:
     operation: Operation = {"scope": "pay", "subject": cart.user, "key": cart.id, "first_sent_at": cart.created_at}
-    # A lease lets `place` run again after an error or a crash. So a charge in it needs the provider's idempotency key.
-    operation |= {"lease_seconds": 5, "wait_ms": 8000}
+    # 30 seconds is the longest that `place` can take. The lookup must find only an order that is paid.
+    operation |= {"recover_after_seconds": 30, "wait_ms": 5000}
     try:
         return idem.once(operation, lambda grant: orders.place(cart), find=lambda: orders.id_of(cart)).result
     except (Refused, Unavailable, GrantLost, ResultNotKept) as error:

@@ -1,6 +1,7 @@
 """examples/checkouts and the rest of each client's API, with the real packages, from outside the checkout."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -11,14 +12,19 @@ from datetime import datetime, timezone
 import pytest
 import requests
 from callers import meddler
-from launch import wait_until
+from launch import ROOT, wait_until
 from packages import CLIENTS, build
 
 
 @pytest.fixture(scope="module")
 def commands(tmp_path_factory, installed):
     folder = tmp_path_factory.mktemp("shops")
-    classes = build(installed, folder, "examples/checkouts", "tests/integrations/shops")
+    for example in (ROOT / "examples/checkouts").glob("?heckout.*"):
+        # The tests' work is much shorter than the examples allow for.
+        code, count = re.subn(r"(?i)(after_?seconds\W+)30", r"\g<1>2", example.read_text())
+        assert count == 1
+        (folder / example.name).write_text(code)
+    classes = build(installed, folder, "tests/integrations/shops")
     return {
         "python": ["env", f"PYTHONPATH={installed}/python", sys.executable, folder / "shop.py"],
         "node": [os.environ["OLDEST_NODE"], "--no-warnings", folder / "shop.cjs"],
@@ -75,11 +81,11 @@ def test_a_rollback_a_failing_find_a_double_click_and_a_loss_leave_one_order(car
 
 
 @pytest.mark.parametrize("death", ["dies before", "dies after"])
-@pytest.mark.parametrize("is_lost", [False, True])
-def test_a_dead_worker_leaves_one_order(carts, lossy, death, is_lost):
+def test_a_dead_workers_cart_waits_and_after_a_loss_is_one_order(carts, lossy, death):
     all_say(carts, death, "")
-    if is_lost:
-        lossy.lose_everything()
+    all_say(carts, "pays", "again")
+    assert len(requests.post(f"{lossy.url}/grants/list").json()["grants"]) == len(carts)
+    lossy.lose_everything()
     all_say(carts, "pays", "1001")
     all_say(carts, Cart.orders, 1)
 

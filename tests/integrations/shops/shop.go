@@ -65,7 +65,10 @@ func play(ctx context.Context, idem idemtoken.Client, cart Cart, orders Orders) 
 			func() (int64, bool, error) { return orders.IDOf(cart) })
 		return fmt.Sprint(map[bool]string{false: "ran ", true: "replayed "}[outcome.Replayed], outcome.Result), err
 	}
-	return checkout(ctx, idem, cart, orders)
+	if id, err := checkout(ctx, idem, cart, orders); err == nil {
+		return id, nil
+	}
+	return "again", nil
 }
 
 func main() {
