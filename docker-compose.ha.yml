@@ -4,7 +4,7 @@
 #
 # By default both replicas confirm each record, so any failover is safe, and calls get 503 while a
 # Redis node is away. MIN_REPLICAS=1 serves on through the loss of one node, and then a key
-# needs first_sent_at. See docs/deploying.md.
+# needs first_sent_at. See docs/redis.md.
 
 x-idemtoken: &idemtoken
   image: ${IMAGE:-idemtoken:local}

@@ -2,7 +2,7 @@
 #
 #   docker compose -f docker-compose.postgres.yml up
 #
-# Put your order tables in the same database, and idemtoken.complete commits with them: see docs/guide.md.
+# Put your order tables in the same database, and idemtoken.complete commits with them: see docs/transactions.md.
 # The password is for trying it out. Set POSTGRES_PASSWORD, in letters and digits, before the first start.
 services:
   idemtoken:

@@ -12,10 +12,10 @@ CLIENTS = os.environ.get("CLIENTS", "python,node,go,java").split(",")
 JACKSON = ":".join(f"/usr/share/java/jackson-{part}.jar" for part in ("core", "databind", "annotations"))
 
 
-def code_in(page: str, heading: str, language: str) -> str:
-    """The first such block under that heading."""
+def code_in(page: str, heading: str, language: str, number: int = 1) -> str:
+    """The first such block under that heading, or the one with that number."""
     section = (ROOT / page).read_text().partition(f"# {heading}\n")[2]
-    return section.split(f"```{language}\n")[1].partition("```")[0]
+    return section.split(f"```{language}\n")[number].partition("```")[0]
 
 
 def install(origin: Path, project: Path) -> None:

@@ -100,7 +100,7 @@ def killer(get_response):
 def account_of_token(request):
     """The function in the docs."""
     recipe = {}
-    exec(code_in("docs/guide.md", "The account", "python"), recipe)
+    exec(code_in("docs/middleware.md", "The account", "python"), recipe)
     return recipe["account_of"](request)
 
 

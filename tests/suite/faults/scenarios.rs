@@ -44,7 +44,7 @@ pub enum Fault {
 /// How much the operator has done for the promise.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Care {
-    /// Every condition of docs/deploying.md.
+    /// Every condition of docs/redis.md.
     Full,
     /// No append-only file, and no waiting for a replica.
     Ordinary,

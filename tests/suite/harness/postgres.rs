@@ -153,7 +153,7 @@ impl Postgres {
             .unwrap()
     }
 
-    fn stop(&mut self) {
+    pub fn stop(&mut self) {
         self.process.signal("INT");
         self.process.wait();
     }

@@ -43,41 +43,49 @@ fn the_help_names_the_stores_and_the_api_keys() {
 }
 
 #[tokio::test]
-async fn the_runbooks_first_step_lists_a_stuck_grant() {
+async fn the_runbooks_calls_list_a_stuck_grant_and_complete_it() {
     let key = "an admin's key for a test";
     let setup = Setup::new().set("auth.anonymous_admin", false);
     let service = setup
         .set("auth.clients.ops.key", key)
         .set("auth.clients.ops.role", "admin")
         .start();
-    let stuck = service.with_key(key).key("stuck");
-    stuck.grant("a").await.is(200, "granted");
-    let step = documented("docs/runbook.md", "/grants/list")
-        .replace(":8080", &format!(":{}", service.port));
-    let mut shell = Command::new("sh");
-    shell.args(["-c", &step.replace(":900", ":0")]);
-    let listed = shell.env("ADMIN_KEY", key).output().unwrap().stdout;
-    assert_has(&String::from_utf8_lossy(&listed), r#""key":"stuck""#);
+    let stuck = Operation {
+        api: service.with_key(key),
+        identity: json!({"scope": "checkout", "subject": "42", "key": "KEY"}),
+    };
+    stuck.grant("ATTEMPT").await.is(200, "granted");
+    let run = |route| {
+        let step =
+            documented("docs/runbook.md", route).replace(":8080", &format!(":{}", service.port));
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &step.replace(":900", ":0")]);
+        String::from_utf8(shell.env("ADMIN_KEY", key).output().unwrap().stdout).unwrap()
+    };
+    assert_has(&run("/grants/list"), r#""key":"KEY""#);
+    assert_has(&run("/keys/complete"), r#""state":"completed""#);
 }
 
 #[test]
-fn the_runbooks_query_finds_only_a_cart_with_an_order_on_each_side_of_the_moment() {
+fn the_runbooks_query_finds_only_a_cart_with_an_order_on_each_side_of_the_loss() {
     let db = rusqlite::Connection::open_in_memory().unwrap();
     let orders = "CREATE TABLE orders (user_id, cart_id, created_at);
                   INSERT INTO orders VALUES (1, 10, 99), (1, 10, 101), (1, 11, 100), (2, 10, 98), (2, 12, 102)";
     db.execute_batch(orders).unwrap();
     let mut query = db
-        .prepare(&documented("docs/runbook.md", ":moment"))
+        .prepare(&documented("docs/runbook.md", ":time_of_loss"))
         .unwrap();
-    let rows = query.query_map(&[(":moment", &100)], |row| row.try_into());
+    let rows = query.query_map(&[(":time_of_loss", &100)], |row| row.try_into());
     let found: Vec<(i64, i64, i64)> = rows.unwrap().map(Result::unwrap).collect();
     assert_eq!(found, [(1, 10, 2)]);
 }
 
 #[test]
 fn every_link_in_the_docs_leads_somewhere() {
-    let pages = ["docs", "."]
+    let clients = ["python", "node", "go", "java"].map(|client| format!("clients/{client}"));
+    let pages = clients
         .into_iter()
+        .chain(["docs".into(), ".".into()])
         .flat_map(|folder| fs::read_dir(folder).unwrap());
     for page in pages
         .map(|entry| entry.unwrap().path())
@@ -112,9 +120,10 @@ fn anchors(page: &Path) -> Vec<String> {
         .map(|line| line.trim_start_matches(['#', ' ']));
     headings
         .map(|heading| {
-            heading
-                .replace(' ', "-")
-                .replace(|sign: char| sign != '-' && !sign.is_alphanumeric(), "")
+            heading.replace(' ', "-").replace(
+                |sign: char| !"-_".contains(sign) && !sign.is_alphanumeric(),
+                "",
+            )
         })
         .collect()
 }
@@ -122,7 +131,9 @@ fn anchors(page: &Path) -> Vec<String> {
 on_every_store!(the_readme_calls_give_the_replies_that_it_shows);
 
 async fn the_readme_calls_give_the_replies_that_it_shows(store: Store) {
-    let service = store.serve();
+    let store = store.durable();
+    let service = Setup::with_only(&store.url()).start();
+    service.until_ready().await;
     let readme = fs::read_to_string("README.md")
         .unwrap()
         .replace(":8080", &format!(":{}", service.port));
@@ -131,17 +142,25 @@ async fn the_readme_calls_give_the_replies_that_it_shows(store: Store) {
         .windows(2)
         .filter(|pair| pair[0].starts_with("curl "))
         .collect();
-    assert_eq!(calls.len(), 3);
-    let mut token = String::new();
+    assert_eq!(calls.len(), 6);
+    let (mut token, mut attempt) = (String::new(), String::new());
     for call in calls {
         let run = Command::new("sh")
-            .args(["-c", &call[0].replace("TOKEN", &token)])
+            .args([
+                "-c",
+                &call[0]
+                    .replace("TOKEN", &token)
+                    .replace("ATTEMPT", &attempt),
+            ])
             .output()
             .unwrap();
         let mut got: Value = serde_json::from_slice(&run.stdout).unwrap();
         let shown: Value = serde_json::from_str(call[1].strip_prefix("# ").unwrap()).unwrap();
         if let Some(issued) = got["token"].as_str() {
             token = issued.into();
+        }
+        if let Some(holder) = got["attempt"].as_str() {
+            attempt = holder.into();
         }
         // The README cuts short, with an ellipsis, the values that vary or are long.
         for (name, _) in shown

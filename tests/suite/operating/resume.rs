@@ -274,6 +274,39 @@ async fn a_clean_switchover_is_answered_and_an_idle_instance_follows() {
         .is(200, "granted");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn the_runbooks_switchover_of_postgres_keeps_every_key() {
+    let mut primary = Postgres::start("");
+    let (standby, address) = (primary.standby(), Proxy::start(primary.port));
+    let url = primary.url_via(address.port);
+    let instances = two_instances(&url);
+    eventually("the standby is noted", async || {
+        let risk = "store_risk{risk=\"replicas_not_awaited\"}";
+        instances[0].metric(risk).await == 1.0
+    })
+    .await;
+    let before = now().await;
+    claim(&instances[0].key("used")).await.is(200, "granted");
+
+    primary.stop();
+    standby.query("SELECT pg_promote()");
+    address.point_at(standby.port);
+    instances[0].until_ready().await;
+    says(nothing_was_lost(&url), &["undone: the doubt"]);
+
+    for instance in instances.iter() {
+        eventually("older keys are served", async || {
+            new_key_from(&before, instance).await.status == 200
+        })
+        .await;
+        new_plain_key(instance).await.is(200, "granted");
+        claim(&instance.key("used"))
+            .await
+            .is(409, "already_granted");
+    }
+}
+
 #[tokio::test]
 async fn an_instance_that_slept_through_a_loss_and_its_answer_begins_no_second_pause() {
     let mut redis = Redis::start(DURABLE);

@@ -1,4 +1,4 @@
-//! The steps of docs/deploying.md, and restores that go otherwise.
+//! The steps of docs/postgresql.md, and restores that go otherwise.
 
 use std::{env, process::Command};
 
@@ -7,7 +7,7 @@ use crate::harness::*;
 
 fn follow_the_docs(server: &Postgres, step: &str) {
     let path = format!("{}:/usr/bin:/bin", env::var("POSTGRES_BIN").unwrap());
-    let steps = documented("docs/deploying.md", step);
+    let steps = documented("docs/postgresql.md", step);
     succeeds(
         server
             .tool("/bin/sh", "shop", &["-ec", &steps])
@@ -122,7 +122,7 @@ async fn the_owner_backs_up_and_restores_and_no_used_token_comes_back() {
     service.until_ready().await;
     assert_has(
         &token.grant("b").await.is(410, "token_invalid").text,
-        "is void",
+        r#""reason":"void""#,
     );
     key.grant("b").await.is(409, "already_granted");
 }

@@ -19,6 +19,6 @@ async fn with_the_printed_sql_applied_a_user_needs_no_right_to_create() {
         server.port
     ));
     assert_has(&setup.refusal(), "grant the user its tables and functions");
-    server.query(&documented("docs/deploying.md", "GRANT SELECT, INSERT"));
+    server.query(&documented("docs/postgresql.md", "GRANT SELECT, INSERT"));
     serves(&setup.start()).await;
 }

@@ -182,16 +182,11 @@ async fn a_damaged_newer_or_foreign_file_is_refused_and_left_untouched() {
     }
 }
 
-/// Runs the block of docs/deploying.md that has this word.
+/// Runs the block of docs/sqlite.md that has this word.
 fn follow_the_manual(word: &str, service: &Service) {
-    let manual = fs::read_to_string("docs/deploying.md").unwrap();
-    let mut blocks = manual
-        .split("```sh\n")
-        .skip(1)
-        .map(|rest| rest.split("```").next().unwrap());
-    let script = blocks.find(|block| block.contains(word)).unwrap();
+    let script = documented("docs/sqlite.md", word);
     let run = std::process::Command::new("sh")
-        .args(["-ec", script])
+        .args(["-ec", &script])
         .current_dir(service.setup.path(""))
         .output()
         .unwrap();
