@@ -73,7 +73,7 @@ def readme_shop(service_url):
     provider, orders = Provider(), Orders()
 
     def insert_order(reference):
-        assert orders.insert(reference, current_user(), "mug")
+        return orders.insert(reference, current_user(), "mug")
 
     def form_page(token, notice=""):
         return f"<p>{notice}<form method=post><input type=hidden name=token value={token}><button>Order</button></form>"

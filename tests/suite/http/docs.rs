@@ -67,11 +67,11 @@ async fn the_runbooks_calls_list_a_stuck_grant_and_complete_it() {
 }
 
 #[test]
-fn the_runbooks_query_finds_only_a_cart_with_an_order_on_each_side_of_the_loss() {
+fn the_runbooks_query_finds_only_a_serial_with_a_transfer_on_each_side_of_the_loss() {
     let db = rusqlite::Connection::open_in_memory().unwrap();
-    let orders = "CREATE TABLE orders (user_id, cart_id, created_at);
-                  INSERT INTO orders VALUES (1, 10, 99), (1, 10, 101), (1, 11, 100), (2, 10, 98), (2, 12, 102)";
-    db.execute_batch(orders).unwrap();
+    let transfers = "CREATE TABLE transfers (caller, serial, created_at);
+                  INSERT INTO transfers VALUES (1, 10, 99), (1, 10, 101), (1, 11, 100), (2, 10, 98), (2, 12, 102)";
+    db.execute_batch(transfers).unwrap();
     let mut query = db
         .prepare(&documented("docs/runbook.md", ":time_of_loss"))
         .unwrap();
