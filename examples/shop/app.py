@@ -53,7 +53,7 @@ def form(reference: str) -> ResponseReturnValue:
     notice = None
     if order_id := request.args.get("after_order", type=int):
         notice = f"That form became order #{order_id}, so your changes were not ordered. Send this for a new order."
-    return order_or_form(reference, reference, notice)
+    return order_or_form(orders.find(reference), reference, notice)
 
 
 @app.post("/checkout/<reference>")
@@ -61,11 +61,11 @@ def submit(reference: str) -> ResponseReturnValue:
     token, sku, quantity = request.form["token"], request.form.get("sku"), request.form.get("quantity", type=int)
     operation: Operation = {"scope": "checkout", "subject": shopper(), "token": token}
     operation |= {"wait_ms": 5000, "lease_seconds": LEASE_SECONDS}
-    notice = TRY_AGAIN
+    notice, needs_new_token = TRY_AGAIN, False
     try:
         if not session.get("protected", True):
             return redirect(url_for("confirmation", order_id=orders.place(shopper(), None, sku, quantity)), 303)
-        idem.once(operation, lambda _: orders.place(shopper(), reference, sku, quantity))
+        needs_new_token = idem.once(operation, lambda _: orders.place(shopper(), reference, sku, quantity)).replayed
     except orders.Busy:
         raise
     except (NoEffect, orders.Unfinished) as failure:
@@ -74,8 +74,7 @@ def submit(reference: str) -> ResponseReturnValue:
         if isinstance(error, Refused) and error.status not in (409, 410):
             # A fault in this call, such as a wrong API key. Another try would not help.
             raise
-        # The order is still stored under the reference, so the new token cannot make a second one.
-        token = idem.issue("checkout", shopper())
+        needs_new_token = True
 
     order = orders.find(reference)
     is_changed = order and (order["sku"], order["quantity"]) != (sku, quantity)
@@ -83,11 +82,13 @@ def submit(reference: str) -> ResponseReturnValue:
         new_reference = idem.issue("checkout", shopper())
         address = url_for("form", reference=new_reference, after_order=order["id"], sku=sku, quantity=quantity)
         return redirect(address, 303)
-    return order_or_form(reference, token, notice, 409)
+    if needs_new_token and not (order and order["paid"]):
+        # The order is still stored under the reference, so the new token cannot make a second one.
+        token = idem.issue("checkout", shopper())
+    return order_or_form(order, token, notice, 409)
 
 
-def order_or_form(reference: str, token: str, notice: str | None, status: int = 200) -> ResponseReturnValue:
-    order = orders.find(reference)
+def order_or_form(order: sqlite3.Row | None, token: str, notice: str | None, status: int = 200) -> ResponseReturnValue:
     if order is None:
         return page("checkout.html", status, notice=notice, token=token)
     if order["customer"] != shopper():

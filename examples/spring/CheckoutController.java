@@ -58,20 +58,21 @@ public class CheckoutController {
         String notice = "Your order is not confirmed yet. Please send this form again.";
         // The lease lets a repeat take over from a dead worker. The UNIQUE column makes that safe.
         var operation = Idemtoken.Operation.token("checkout", user, token).leaseSeconds(5).waitMs(8000);
+        boolean needsNewToken = false;
         try {
-            idem.once(operation, Long.class, grant -> orders.place(user, reference, sku).id());
+            needsNewToken = idem.once(operation, Long.class, grant -> orders.place(user, reference, sku).id()).replayed();
         } catch (Idemtoken.NoEffect failure) {
             notice = failure.getMessage();
         } catch (Idemtoken.Refused | Idemtoken.GrantLost error) {
             // Any other refusal is a fault in this call, such as a wrong API key.
             if (error instanceof Idemtoken.Refused refused && refused.status != 409 && refused.status != 410) throw refused;
-            // The order is still stored under the reference, so the new token cannot make a second one.
-            token = idem.issue("checkout", user);
+            needsNewToken = true;
         }
 
         Orders.Order order = orders.find(reference);
         if (order == null) {
-            return form(HttpStatus.CONFLICT, notice, token, sku);
+            // The order is still stored under the reference, so the new token cannot make a second one.
+            return form(HttpStatus.CONFLICT, notice, needsNewToken ? idem.issue("checkout", user) : token, sku);
         }
         if (order.customer().equals(user) && !order.sku().equals(sku)) {
             return redirect("/checkout/" + idem.issue("checkout", user) + "?changedTo=" + encoded(sku));

@@ -156,12 +156,14 @@ def test_a_form_that_outlives_its_session_needs_one_more_click(shop, form):
     assert shop.provider.charges == ["mug"]
 
 
-@pytest.mark.parametrize("verb", ["cancel", "consume"])
-def test_a_form_whose_token_was_spent_without_an_order_needs_one_more_click(shop, form, lossy, verb):
+@pytest.mark.parametrize("verbs", [["cancel"], ["consume"], ["consume", "complete"]])
+def test_a_form_whose_token_was_spent_without_an_order_needs_one_more_click(shop, form, lossy, verbs):
     [cookie] = form.page.context.cookies()
     user = shop.app.session_interface.get_signing_serializer(shop.app).loads(cookie["value"])["user"]
     token = {"scope": "checkout", "subject": user, "token": form.field("token")}
-    requests.post(f"{lossy.url}/tokens/{verb}", json=token).raise_for_status()
+    for verb in verbs:
+        attempt = {} if verb == "cancel" else {"attempt": "a"}
+        requests.post(f"{lossy.url}/tokens/{verb}", json=token | attempt).raise_for_status()
     assert AGAIN in form.send() and THANKS in form.send()
     assert shop.provider.charges == ["mug"]
 

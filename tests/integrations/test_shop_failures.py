@@ -125,6 +125,17 @@ def test_an_order_that_may_be_charged_stays_listed_until_it_is_finished(service,
     assert shop.paid_flags() == [True]
 
 
+def test_a_form_that_was_completed_with_no_order_needs_one_more_click(service, tmp_path):
+    shop = Shop(tmp_path)
+    with shop.running(service):
+        assert shop.order("form").ok
+        with shop.database() as db, db:
+            db.execute("DELETE FROM orders")
+        shop.form = shop.order("form")
+        assert "send this form again" in shop.form.text and shop.order("form").ok
+    assert shop.paid_flags() == [True]
+
+
 def test_the_form_of_an_unfinished_order_has_its_choices(service, tmp_path):
     shop = Shop(tmp_path)
     shop.die_while_paying(service, "form")

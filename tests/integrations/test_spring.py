@@ -107,7 +107,11 @@ def test_a_dead_worker_leaves_one_order(shop, lossy, is_lost):
     assert shop.submit() == 303 and shop.has_one_order()
 
 
-def test_after_a_lost_grant_the_order_is_shown(shop):
+def test_a_blank_result_and_a_lost_grant_get_no_500(shop, lossy):
+    holder = {"scope": "checkout", "subject": "ann", "token": shop.form["token"], "attempt": "a"}
+    for verb in ("consume", "complete"):
+        requests.post(f"{lossy.url}/tokens/{verb}", json=holder).raise_for_status()
+    assert shop.submit() == 409
     shop.proxy.troubles = [None, "not the holder"]
     assert [shop.submit(), shop.submit()] == [303, 303] and shop.has_one_order()
 
