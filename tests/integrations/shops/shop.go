@@ -65,10 +65,11 @@ func play(ctx context.Context, idem idemtoken.Client, cart Cart, orders Orders) 
 			func() (int64, bool, error) { return orders.IDOf(cart) })
 		return fmt.Sprint(map[bool]string{false: "ran ", true: "replayed "}[outcome.Replayed], outcome.Result), err
 	}
-	if id, err := checkout(ctx, idem, cart, orders); err == nil {
-		return id, nil
+	id, err := checkout(ctx, idem, cart, orders)
+	if refused, isRefused := err.(*idemtoken.Refused); isRefused && refused.Status == 409 {
+		return "again", nil
 	}
-	return "again", nil
+	return id, err
 }
 
 func main() {

@@ -65,7 +65,7 @@ async fn it_leaves_redis_as_it_is() {
         passes_and_says(&redis.url(), change);
         assert_eq!(redis.query::<String>("DEBUG DIGEST"), before);
     };
-    changes_nothing(&redis, "begin with no records");
+    changes_nothing(&redis, "an earlier first_sent_at would get 410");
     redis.restart_from("tests/released/f142952/redis.rdb");
     wait_until("it has loaded", || redis.info("loading") == "0");
     changes_nothing(&redis, "older instances would then refuse new keys");
