@@ -17,6 +17,7 @@ import requests
 from launch import ROOT, TARGET, free_port, running, wait_until
 from packages import build, install
 from playwright.sync_api import expect, sync_playwright
+from restartable import REDIS_SETTINGS, restartable
 from shopping import Tab
 
 
@@ -61,6 +62,10 @@ def shop(tmp_path_factory):
 
 def metric(url, name):
     return float(requests.get(f"{url}/metrics").text.partition(f"\nidemtoken_{name} ")[2].split()[0])
+
+
+def open_grants(url):
+    return requests.post(f"{url}/grants/list").json()["grants"]
 
 
 class Redis:
@@ -109,10 +114,17 @@ def durable(tmp_path):
         subprocess.run([TARGET / "debug/idemtoken", "resume"], env=env, check=True)
 
     with (
-        launch.redis(tmp_path, port, ["--appendonly", "yes", "--appendfsync", "always"]),
+        launch.redis(tmp_path, port, REDIS_SETTINGS["durable Redis"]),
         idemtoken_with_only(STORE__URL=store) as url,
     ):
         yield SimpleNamespace(url=url, empty=empty, resume=resume)
+
+
+@pytest.fixture
+def servers(request):
+    """The service on a store that can be restarted. A test can choose the kind of store."""
+    with restartable(getattr(request, "param", "durable Redis")) as servers:
+        yield servers
 
 
 @pytest.fixture(scope="session")

@@ -6,12 +6,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import launch
+import pytest
 import requests
 from launch import TARGET, free_port, listens, wait_until
 
 DURABLE = ["durable Redis", "PostgreSQL", "SQLite"]
 # The last saves when it is stopped, but would lose writes in a crash.
 ANY = [*DURABLE, "ordinary Redis"]
+on_any_store = pytest.mark.parametrize("servers", ANY, indirect=True)
 REDIS_SETTINGS = {
     "durable Redis": ["--appendonly", "yes", "--appendfsync", "always"],
     "ordinary Redis": ["--save", "3600 1"],

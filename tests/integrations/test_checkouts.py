@@ -12,6 +12,7 @@ from datetime import datetime, timezone
 import pytest
 import requests
 from callers import meddler
+from conftest import open_grants
 from launch import ROOT, wait_until
 from packages import CLIENTS, build
 
@@ -84,7 +85,7 @@ def test_a_rollback_a_failing_find_a_double_click_and_a_loss_leave_one_order(car
 def test_a_dead_workers_cart_waits_and_after_a_loss_is_one_order(carts, lossy, death):
     all_say(carts, death, "")
     all_say(carts, "pays", "again")
-    assert len(requests.post(f"{lossy.url}/grants/list").json()["grants"]) == len(carts)
+    assert len(open_grants(lossy.url)) == len(carts)
     lossy.lose_everything()
     all_say(carts, "pays", "1001")
     all_say(carts, Cart.orders, 1)

@@ -11,7 +11,7 @@ from contextlib import closing, nullcontext
 from functools import partial
 
 import requests
-from conftest import idemtoken, metric
+from conftest import idemtoken, metric, open_grants
 from launch import ROOT, wait_until
 
 ORDERS = "CREATE TABLE orders (id INTEGER PRIMARY KEY, customer TEXT, operation TEXT, paid INTEGER)"
@@ -64,7 +64,7 @@ def test_of_1000_orders_the_50_that_died_are_listed_and_settled(store_url, tmp_p
             died.append((identity, dies))
 
         def listed():
-            return [name(grant) for grant in requests.post(f"{other}/grants/list").json()["grants"]]
+            return [name(grant) for grant in open_grants(other)]
 
         assert listed() == [name(identity) for identity, _ in died] and len(died) == 50
         wait_until(lambda: metric(other, "open_grants") == 50)
@@ -91,4 +91,4 @@ def test_what_the_table_cannot_settle_is_left_open(service, tmp_path):
     for path, named in [("keys/claim", {"key": "unpaid"}), ("tokens/consume", {"token": replacement})]:
         requests.post(f"{service}/{path}", json=identity | named | {"attempt": str(uuid.uuid4())}).raise_for_status()
     said = subprocess.check_output([sys.executable, ROOT / "examples/reconcile.py", service, database, "0"], text=True)
-    assert said.count("left open") == len(requests.post(f"{service}/grants/list").json()["grants"]) == 2
+    assert said.count("left open") == len(open_grants(service)) == 2

@@ -10,7 +10,7 @@ from launch import wait_until
 from packages import code_in
 from playwright.sync_api import expect
 from recipes import PAGE, Orders, Provider, Recipe, current_user
-from restartable import ANY, restartable
+from restartable import on_any_store
 from shopping import CLICK, Tab
 
 THANKS, AGAIN, CHECKING = "Thank you", "send this form again", "payment is being checked"
@@ -62,12 +62,6 @@ def form(shop, tab):
     return tab
 
 
-@pytest.fixture(params=ANY)
-def servers(request):
-    with restartable(request.param) as servers:
-        yield servers
-
-
 @contextmanager
 def readme_shop(service_url):
     provider, orders = Provider(), Orders()
@@ -91,6 +85,7 @@ def readme_shop(service_url):
         yield shop
 
 
+@on_any_store
 @pytest.mark.parametrize("make_shop", [readme_shop, shop_of], ids=["README", "recipe"])
 def test_every_form_is_one_order_through_a_double_click_and_a_restart(make_shop, servers, page):
     with make_shop(servers.url) as shop:
@@ -183,6 +178,7 @@ def shows(page, state):
     expect(page.locator("#state")).to_have_text(state)
 
 
+@on_any_store
 def test_a_single_page_app_orders_once_through_a_reload_and_a_restart(servers, page):
     with shop_of(servers.url) as shop:
         page.goto(f"{shop.url}/spa")
@@ -207,6 +203,7 @@ def test_a_single_page_app_orders_once_through_a_reload_and_a_restart(servers, p
         assert shop.provider.charges == ["mug", "teapot"]
 
 
+@on_any_store
 def test_an_app_on_a_device_finishes_its_orders_after_it_and_the_store_were_restarted(servers, page):
     with shop_of(servers.url) as shop:
         page.goto(f"{shop.url}/device")

@@ -9,19 +9,11 @@ from types import SimpleNamespace
 import pytest
 import requests
 from callers import meddler
+from conftest import open_grants
 from idemtoken import NoEffect
 from launch import wait_until
 from recipes import Orders, Provider, Recipe
-from restartable import ANY, DURABLE, restartable
-
-
-@pytest.fixture
-def servers(request):
-    with restartable(getattr(request, "param", "durable Redis")) as servers:
-        yield servers
-
-
-on_any_store = pytest.mark.parametrize("servers", ANY, indirect=True)
+from restartable import DURABLE, on_any_store
 
 
 class Table:
@@ -81,7 +73,7 @@ def test_a_cart_whose_charge_is_in_doubt_is_neither_charged_again_nor_shown_as_p
     lossy.lose_everything()
     with pytest.raises(RuntimeError, match="in doubt"):
         checkout(cart)
-    assert provider.charges == [1] and len(requests.post(f"{lossy.url}/grants/list").json()["grants"]) == 1
+    assert provider.charges == [1] and len(open_grants(lossy.url)) == 1
 
 
 @pytest.fixture

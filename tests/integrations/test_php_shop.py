@@ -6,9 +6,8 @@ import signal
 from contextlib import contextmanager
 
 import pytest
-import requests
+from conftest import open_grants
 from launch import ROOT, free_port, listens, running, wait_until
-from restartable import restartable
 from shopping import BACK, CLICK, Tab
 
 CODE = (ROOT / "examples/php/index.php").read_text()
@@ -106,7 +105,7 @@ def test_a_second_tab_with_other_choices_is_told_so_and_can_order_those_once(sho
 def test_after_a_payment_in_doubt_nothing_is_charged_again(shop, tab, lossy, card):
     other_tabs = [tab.copy(), tab.copy()]
     assert (CHECKING if card == "times out" else "Bad gateway") in tab.send(card=card)
-    [grant] = requests.post(f"{lossy.url}/grants/list").json()["grants"]
+    [grant] = open_grants(lossy.url)
     assert grant["token"] in tab.address()
     lossy.lose_everything()
     assert CHECKING in other_tabs[0].send() and CHECKING in tab.reload()
@@ -133,8 +132,8 @@ def test_when_redis_is_killed_during_the_charge_a_second_click_does_not_charge(s
     assert shop.charges() == ["mug"]
 
 
-def test_after_an_outage_and_a_restart_an_open_form_needs_one_more_click(page, tmp_path):
-    with restartable("durable Redis") as servers, shop_of(servers.url, tmp_path) as shop:
+def test_after_an_outage_and_a_restart_an_open_form_needs_one_more_click(servers, page, tmp_path):
+    with shop_of(servers.url, tmp_path) as shop:
         tab = Tab(page)
         tab.open(shop.url)
         servers.stop_store()

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 import requests
+from conftest import open_grants
 from launch import ROOT, free_port, running, wait_until
 
 
@@ -64,7 +65,7 @@ def test_a_busy_database_does_not_block_the_key(service, tmp_path, way):
         with shop.database() as db:
             db.execute("BEGIN IMMEDIATE")
             assert shop.order(way).status_code == 503
-        assert open_grants(service) == 0
+        assert len(open_grants(service)) == 0
         assert shop.order(way).ok
     assert shop.paid_flags() == [True]
 
@@ -107,10 +108,6 @@ def test_a_form_that_was_sent_is_no_second_order_after_its_session_has_ended(ser
     assert shop.paid_flags() == [is_paid]
 
 
-def open_grants(service):
-    return len(requests.post(f"{service}/grants/list").json()["grants"])
-
-
 def test_an_order_that_may_be_charged_stays_listed_until_it_is_finished(service, tmp_path):
     shop = Shop(tmp_path)
     with shop.running(service), ThreadPoolExecutor() as pool:
@@ -118,10 +115,10 @@ def test_an_order_that_may_be_charged_stays_listed_until_it_is_finished(service,
             paying = pool.submit(shop.order, "form")
             wait_until(shop.paid_flags)
             db.execute("BEGIN IMMEDIATE")
-            assert "not confirmed yet" in paying.result().text and open_grants(service) == 1
+            assert "not confirmed yet" in paying.result().text and len(open_grants(service)) == 1
         changed = shop.http.post(shop.form.url, hidden_fields(shop.form) | {"sku": "mug", "quantity": 2})
-        assert "already sent as 1 × mug" in changed.text and open_grants(service) == 1
-        assert shop.order("form").ok and open_grants(service) == 0
+        assert "already sent as 1 × mug" in changed.text and len(open_grants(service)) == 1
+        assert shop.order("form").ok and len(open_grants(service)) == 0
     assert shop.paid_flags() == [True]
 
 
